@@ -1,0 +1,1 @@
+"""Facts about footage: cuts, repeats, damage and loop points."""

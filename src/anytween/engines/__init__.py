@@ -1,0 +1,1 @@
+"""Engines answer one question: given frames at these times, what is at those times?"""

@@ -1,0 +1,30 @@
+"""What every engine offers, and all that a job knows of one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from anytween.frame import Frame
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an engine wants from a request."""
+
+    context: int  # frames that it can use on each side of a gap
+    history: int  # frames that it can use when all lie on one side of the targets
+    size: tuple[int, int] | None = None  # width and height, if fixed
+    grid: float | None = None  # targets lie at multiples of this, if they must
+
+
+class Engine(Protocol):
+    needs: Needs
+
+    def synthesize(
+        self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
+    ) -> Iterator[Frame]:
+        """Yield the frame at each time in `at`, in the context's size and format.
+
+        Times are in frame steps. `times` increases, and holds none of `at`.
+        """
+        ...

@@ -1,0 +1,1 @@
+"""The motion engine: a network that moves the context's own pixels."""

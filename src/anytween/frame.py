@@ -1,0 +1,87 @@
+"""One picture: its planes and their format."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Plane = NDArray[Any]  # (height, width)
+UNSPECIFIED = 2  # ITU-T H.273's code for an untagged matrix, primaries or transfer
+RGB_TO_LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a frame's planes mean. `bands` is any number of channels that are not colours."""
+
+    colour: Literal["grey", "rgb", "yuv", "bands"]
+    dtype: np.dtype[Any]
+    depth: int  # bits in use, which are the low ones
+    alpha: bool = False  # the last plane is straight, not premultiplied, alpha
+    subsampling: tuple[int, int] = (1, 1)  # luma samples for each chroma sample: across, down
+    full_range: bool = True
+    matrix: int = UNSPECIFIED
+    primaries: int = UNSPECIFIED
+    transfer: int = UNSPECIFIED
+
+    @property
+    def peak(self) -> float:
+        """The value of white and of opaque. Floats may go beyond it."""
+        return 1.0 if self.dtype.kind == "f" else float(2**self.depth - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """An upright picture. Planes are never written to, and need not be contiguous."""
+
+    planes: tuple[Plane, ...]
+    format: Format
+
+    @classmethod
+    def from_array(cls, array: NDArray[Any]) -> Self:
+        """Wrap (H, W) or (H, W, C). Three channels are RGB; others are bands."""
+        planes = (array,) if array.ndim == 2 else tuple(np.moveaxis(array, 2, 0))
+        depth = 8 * array.dtype.itemsize
+        if len(planes) == 1:
+            return cls(planes, Format("grey", array.dtype, depth))
+        return cls(planes, Format("rgb" if len(planes) == 3 else "bands", array.dtype, depth))
+
+    def to_array(self) -> NDArray[Any]:
+        """The planes, which must be of one size, as (H, W, C)."""
+        return np.stack(self.planes, axis=-1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height."""
+        height, width = self.planes[0].shape
+        return width, height
+
+    def brightness(self, size: tuple[int, int]) -> NDArray[np.float32]:
+        """One plane that shows the picture's structure, at `size`, in units of the peak."""
+        form = self.format
+        colours = self.planes[:-1] if form.alpha else self.planes
+        weights = {"rgb": RGB_TO_LUMA, "yuv": (1.0,)}.get(form.colour)
+        weights = weights or (1 / len(colours),) * len(colours)
+        grey = np.zeros(size[::-1], np.float32)
+        for weight, plane in zip(weights, colours, strict=False):
+            grey += resized(plane, size) * np.float32(weight / form.peak)
+        if form.alpha:  # lifted, so that the outline of a black shape shows too
+            grey = (0.25 + 0.75 * grey) * resized(self.planes[-1], size) / np.float32(form.peak)
+        return grey
+
+
+def resized(plane: Plane, size: tuple[int, int]) -> NDArray[np.float32]:
+    """A plane as finite floats at `size`. Values that are not finite take the others' mean."""
+    if plane.dtype not in (np.uint8, np.uint16):
+        plane = plane.astype(np.float32)
+        finite = np.isfinite(plane)
+        if not finite.all():
+            plane[~finite] = plane[finite].mean() if finite.any() else 0
+    if plane.shape[::-1] != size:
+        shrinking = size[0] < plane.shape[1]
+        plane = cv2.resize(
+            plane, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
+        )
+    return plane.astype(np.float32, copy=False)
