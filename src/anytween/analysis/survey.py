@@ -1,0 +1,36 @@
+"""One streaming pass that says what each frame is: a cut, a repeat, damaged, or none."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from anytween.analysis import cuts, damage, repeats
+from anytween.analysis.thumbnail import Thumbnail
+from anytween.analysis.window import Entry
+from anytween.timeline import Shown
+
+LOOK_AHEAD = damage.LOOK_AHEAD + cuts.LOOK_AHEAD + repeats.LOOK_AHEAD
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A frame and what is wrong with it, or special about it."""
+
+    shown: Shown
+    cut: bool = False  # starts a new shot, judged against the last good frame
+    repeat: bool = False  # shows the last picture again while the action goes on
+    damage: str | None = None  # "solid", "garbled", "undecodable" or "missing"
+    frozen_for: int = 0  # ends a freeze of this many frames, too long to be marked as repeats
+
+
+def survey(frames: Iterable[Shown]) -> Iterator[Finding]:
+    """One finding for each frame, in order, reading at most `LOOK_AHEAD` frames beyond it."""
+    waiting: deque[Shown] = deque()
+
+    def entries() -> Iterator[Entry]:
+        for shown in frames:
+            waiting.append(shown)
+            yield Entry(Thumbnail.of(shown.frame), shown.time, damage.declared(shown))
+
+    for entry in repeats.marked(cuts.marked(damage.marked(entries()))):
+        yield Finding(waiting.popleft(), entry.cut, entry.repeat, entry.damage, entry.frozen_for)
