@@ -1,0 +1,160 @@
+"""Changing a frame's size, depth and colour model."""
+
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from anytween.errors import InputError
+from anytween.frame import RGB_TO_LUMA, Format, Frame, Plane
+
+# Red's and blue's share of luma, by H.273 matrix. Others are read as BT.601, as FFmpeg does.
+_SHARES = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087)}
+_SHARES |= dict.fromkeys((9, 10), (0.2627, 0.0593))
+_YCGCO = 8
+
+
+def is_measured(form: Format) -> bool:
+    """Whether the values are quantities, with no level that means white."""
+    return form.colour == "bands" or not (
+        form.dtype.kind == "f" or form.dtype in (np.uint8, np.uint16)
+    )
+
+
+def convert(frame: Frame, format: Format, size: tuple[int, int] | None = None) -> Frame:
+    """The same picture in another format and size.
+
+    White stays white (1.0 in floats), while measured values stay as they are. A picture that loses
+    its alpha is laid over black. Primaries and transfer are relabelled, not mapped.
+    """
+    old, size = frame.format, size or frame.size
+    if old == format and size == frame.size:
+        return frame
+    if old.colour != format.colour and "bands" in (old.colour, format.colour):
+        raise InputError(f"{old.colour} frames cannot be turned into {format.colour} ones")
+    colours = frame.planes[:-1] if old.alpha else frame.planes
+    matrix = _matrix(old, format, len(colours))
+    if old.alpha and not format.alpha:
+        colours = _over_black(frame)
+    if np.allclose(matrix, np.eye(*matrix.shape)):
+        planes = [
+            _resampled(plane, frame.size, _step(old, n), size, _step(format, n))
+            for n, plane in enumerate(colours)
+        ]
+    else:
+        whole = [
+            _resampled(plane, frame.size, _step(old, n), size, (1, 1))
+            for n, plane in enumerate(colours)
+        ]
+        planes = [
+            _resampled(_mixed(whole, row), size, (1, 1), size, _step(format, n))
+            for n, row in enumerate(matrix)
+        ]
+    if format.alpha:
+        alpha = frame.planes[-1] if old.alpha else np.full(frame.size[::-1], old.peak)
+        planes.append(
+            _resampled(alpha, frame.size, (1, 1), size, (1, 1)) * (format.peak / old.peak)
+        )
+    return Frame(tuple(_stored(plane, format) for plane in planes), format)
+
+
+def _step(form: Format, index: int) -> tuple[int, int]:
+    return form.subsampling if index in (1, 2) else (1, 1)
+
+
+def _over_black(frame: Frame) -> tuple[Plane, ...]:
+    form = frame.format
+    *colours, alpha = frame.planes
+    if alpha.min() == form.peak:
+        return tuple(colours)
+    cover = alpha.astype(np.float32) / np.float32(form.peak)
+    blacks = _from_rgb(form)[:-1, -1].astype(np.float32)
+    return tuple(
+        black + (plane - black) * _resampled(cover, frame.size, (1, 1), frame.size, _step(form, n))
+        for n, (plane, black) in enumerate(zip(colours, blacks, strict=True))
+    )
+
+
+@cache
+def _matrix(old: Format, new: Format, count: int) -> NDArray[np.float64]:
+    """One row for each new colour plane: a weight for each old one, then an offset."""
+    if old.colour == new.colour and (is_measured(old) or is_measured(new)):
+        return np.eye(count, count + 1)
+    encode = _from_rgb(old)
+    if old.colour == "grey":
+        gain, black = encode[0, :3].sum(), encode[0, 3]
+        to_rgb = np.array([[1 / gain, -black / gain]] * 3 + [[0, 1]])
+    else:
+        to_rgb = np.linalg.inv(encode)
+    return np.asarray(_from_rgb(new) @ to_rgb)[:-1]
+
+
+def _from_rgb(form: Format) -> NDArray[np.float64]:
+    """The homogeneous matrix from RGB between 0 and 1 to a format's samples."""
+    red, blue = _SHARES.get(form.matrix, RGB_TO_LUMA[::2])
+    luma = np.array([red, 1 - red - blue, blue])
+    if form.colour != "yuv":
+        rows = luma[None] if form.colour == "grey" else np.eye(3)
+    elif form.matrix == _YCGCO:
+        rows = np.array([[1, 2, 1], [-1, 2, -1], [2, 0, -2]]) / 4
+    else:
+        unit = np.eye(3)
+        rows = np.stack([luma, (unit[2] - luma) / (2 - 2 * blue), (unit[0] - luma) / (2 - 2 * red)])
+    level = 1 / 255 if form.dtype.kind == "f" else 2.0 ** (form.depth - 8)
+    matrix = np.zeros((len(rows) + 1, 4))
+    matrix[-1, -1] = 1
+    for n, row in enumerate(rows):
+        chroma = form.colour == "yuv" and n > 0
+        matrix[n, :3] = row * (form.peak if form.full_range else (224 if chroma else 219) * level)
+        matrix[n, 3] = (128 if chroma else 0 if form.full_range else 16) * level
+    return matrix
+
+
+def _mixed(planes: list[Plane], row: NDArray[np.float64]) -> Plane:
+    total = np.full(planes[0].shape, row[-1], np.float32)
+    for plane, weight in zip(planes, row, strict=False):
+        if abs(weight) > 1e-12:
+            cv2.scaleAdd(plane.astype(np.float32, copy=False), weight, total, total)
+    return total
+
+
+def _resampled(
+    plane: Plane,
+    size: tuple[int, int],
+    step: tuple[int, int],
+    new_size: tuple[int, int],
+    new_step: tuple[int, int],
+) -> Plane:
+    """A plane with a sample every `step` pixels of `size`, on another such grid."""
+    if (size, step) == (new_size, new_step):
+        return plane
+    # Cubic weights overshoot, which suits pictures but would invent extremes in measurements.
+    enlarge = cv2.INTER_CUBIC if plane.dtype.kind == "u" else cv2.INTER_LINEAR
+    plane = plane.astype(np.result_type(plane.dtype, np.float32), copy=False)
+    if size[0] % step[0] or size[1] % step[1]:  # the last samples hang over the edge
+        plane = cv2.resize(plane, None, fx=step[0], fy=step[1], interpolation=enlarge)
+        plane = plane[: size[1], : size[0]]
+    spare = (-new_size[0] % new_step[0], -new_size[1] % new_step[1])
+    if any(spare):
+        plane = np.pad(_resized(plane, new_size, enlarge), ((0, spare[1]), (0, spare[0])), "edge")
+    across, down = ((n + s) // k for n, s, k in zip(new_size, spare, new_step, strict=True))
+    return _resized(plane, (across, down), enlarge)
+
+
+def _resized(plane: Plane, size: tuple[int, int], enlarge: int) -> Plane:
+    height, width = plane.shape
+    smaller = (min(width, size[0]), min(height, size[1]))
+    if smaller != (width, height):
+        plane = cv2.resize(plane, smaller, interpolation=cv2.INTER_AREA)
+    return plane if smaller == size else cv2.resize(plane, size, interpolation=enlarge)
+
+
+def _stored(plane: NDArray[Any], form: Format) -> Plane:
+    if form.dtype.kind != "f" and plane.dtype != form.dtype:
+        limits = np.iinfo(form.dtype)
+        plane = np.rint(plane, dtype=np.result_type(plane.dtype, np.float32))
+        np.fmax(plane, limits.min, out=plane)  # unlike clip, it leaves no NaN
+        np.minimum(plane, min(form.peak, limits.max), out=plane)
+    return plane.astype(form.dtype, copy=False)

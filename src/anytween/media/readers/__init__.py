@@ -1,0 +1,1 @@
+"""Each kind of input, opened as a source."""

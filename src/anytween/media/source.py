@@ -1,0 +1,58 @@
+"""What a reader gives."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+from anytween.media.pixels import CHROMA
+from anytween.timeline import Note, Shown, Video
+
+NOMINAL_RATE = Fraction(25)  # of images and stacks, which have no clock
+
+
+@dataclass(frozen=True)
+class Source:
+    """Footage that can be read any number of times. It holds no file open between readings."""
+
+    path: Path
+    video: Video
+    frames: Callable[[Note], Iterator[Shown]]
+    facts: Mapping[str, object]  # what only the reader knows: container, codec, tracks
+
+    def describe(self) -> dict[str, object]:
+        """Facts about the footage, ready for JSON. Colour tags are H.273 codes' usual names."""
+        video, form = self.video, self.video.format
+        return {
+            "path": str(self.path),
+            "width": video.size[0],
+            "height": video.size[1],
+            "frames": video.count,
+            "rate": str(video.rate) if video.clocked else None,
+            "steady": video.steady,
+            "pixel_aspect": str(video.pixel_aspect),
+            "colour": form.colour,
+            "chroma": CHROMA.get(form.subsampling) if form.colour == "yuv" else None,
+            "dtype": form.dtype.name,
+            "depth": form.depth,
+            "alpha": form.alpha,
+            "range": "full" if form.full_range else "limited",
+            "matrix": _MATRICES.get(form.matrix),
+            "primaries": _PRIMARIES.get(form.primaries),
+            "transfer": _TRANSFERS.get(form.transfer),
+            "hdr": [name.lower() for name, _ in video.hdr],
+            "duration": None,
+            "rotation": 0,
+            "mirrored": False,
+            "interlaced": False,
+            "tracks": [],
+            "chapters": [],
+            **self.facts,
+        }
+
+
+_SHARED = {1: "bt709", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m"}
+_MATRICES = _SHARED | {4: "fcc", 8: "ycgco", 9: "bt2020nc", 10: "bt2020c", 14: "ictcp"}
+_PRIMARIES = _SHARED | {4: "bt470m", 8: "film", 9: "bt2020", 11: "smpte431", 12: "smpte432"}
+_TRANSFERS = _SHARED | {4: "bt470m", 8: "linear", 13: "iec61966-2-1", 14: "bt2020-10"}
+_TRANSFERS |= {15: "bt2020-12", 16: "smpte2084", 18: "arib-std-b67"}

@@ -1,0 +1,1 @@
+"""Sound, subtitles and chapters, carried through an edit list."""

@@ -1,0 +1,1 @@
+"""Each kind of output, written as a stream."""

@@ -1,0 +1,241 @@
+"""Choosing a video encoder, its pixel format and its settings."""
+
+import struct
+from dataclasses import dataclass, field, replace
+
+import av
+
+from anytween.errors import OptionError, OutputError
+from anytween.frame import UNSPECIFIED, Format
+from anytween.media.pixels import CHROMA, layout_of, planar_name
+from anytween.media.writers.encoding import Encoding
+from anytween.media.writers.fitting import inexact, is_exact
+from anytween.timeline import Video
+
+Settings = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Codec:
+    """An encoder, and how it is told to look lossless or to be so."""
+
+    settings: Settings = field(default_factory=dict)
+    crf: tuple[int, int] | None = None  # the default and the largest
+    exact: Settings | None = None  # None if it cannot be lossless
+    whole_chroma: bool = False  # the size must be a multiple of the subsampling
+    smallest: int = 1
+    holds_aspect: bool = False  # in its own stream, so that Matroska need not
+
+
+_X264 = Codec({"preset": "veryfast"}, (18, 51), {"qp": "0"}, whole_chroma=True, holds_aspect=True)
+_VPX = {"b": "0", "deadline": "good", "cpu-used": "4", "row-mt": "1"}
+_FINE = {"flags": "+qscale", "global_quality": "236", "qmin": "2", "qmax": "2"}
+CODECS = {
+    "libx264": _X264,
+    "libx264rgb": _X264,
+    "libx265": replace(_X264, exact={}, smallest=16),
+    "libvpx-vp9": Codec(_VPX, (18, 63), {"lossless": "1"}),
+    "libvpx": Codec({"b": "50M", "auto-alt-ref": "0"}, (8, 63)),
+    "libsvtav1": Codec({"preset": "8"}, (20, 63), whole_chroma=True),
+    "prores_ks": Codec(whole_chroma=True),
+    "dnxhd": Codec(whole_chroma=True),
+    "ffv1": Codec({"level": "3", "g": "1"}, exact={}),
+    "mjpeg": Codec(_FINE),
+    "mpeg4": Codec(_FINE, holds_aspect=True),
+    **dict.fromkeys(("png", "qtrle", "utvideo", "huffyuv", "ffvhuff"), Codec(exact={})),
+}
+ALIASES = {"h264": "libx264", "x264": "libx264", "avc": "libx264", "av1": "libsvtav1"}
+ALIASES |= {"h265": "libx265", "x265": "libx265", "hevc": "libx265", "prores": "prores_ks"}
+ALIASES |= {"vp8": "libvpx", "vp9": "libvpx-vp9", "dnxhr": "dnxhd"}
+
+# Encoders by muxer, in order of preference.
+_LOSSY = {
+    "mp4": ("libx264", "libx265"),
+    "mov": ("libx264", "libx265", "prores_ks"),
+    "matroska": ("libx264", "libx265", "libvpx-vp9", "ffv1"),
+    "webm": ("libvpx-vp9",),
+}
+_LOSSLESS = {
+    "mp4": ("libx264", "libx264rgb", "libx265"),
+    "mov": ("libx264", "png", "libx265"),
+    "matroska": ("ffv1", "libx264", "libx264rgb", "libx265"),
+    "webm": ("libvpx-vp9",),
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How a video stream will be encoded."""
+
+    encoder: str
+    pixel_format: str
+    format: Format
+    settings: Settings
+    holds_aspect: bool
+
+
+def choose(video: Video, muxer: str, holder: str, options: Encoding) -> Choice:
+    """The first encoder that loses least of the video."""
+    old = video.format
+    names = list((_LOSSLESS if options.lossless else _LOSSY)[muxer])
+    if options.codec:
+        names = [_encoder(options.codec)]
+        if names == ["libx264"] and options.lossless:
+            names.append("libx264rgb")
+    elif old.depth > 8 and not options.lossless:  # hardware plays 10-bit HEVC, but not H.264
+        names.sort(key=lambda name: name != "libx265")
+    choices = [c for name in names if (c := _choice(name, video, muxer, options))]
+    if options.lossless:
+        choices = [choice for choice in choices if is_exact(old, choice.format)]
+        if not choices:
+            raise inexact(old, f"{options.codec} in {holder}" if options.codec else holder)
+    if not choices:
+        raise OutputError("{} cannot encode frames of {}x{}".format(names[0], *video.size))
+    return min(
+        choices,
+        key=lambda choice: (
+            choice.format.alpha < old.alpha,
+            max(0, min(old.depth, 16) - choice.format.depth) if old.dtype.kind != "f" else 0,
+            video.pixel_aspect != 1 and not choice.holds_aspect,
+        ),
+    )
+
+
+def _encoder(name: str) -> str:
+    try:
+        codec = av.Codec(ALIASES.get(name.lower(), name), "w")
+        if codec.type == "video" and codec.video_formats:
+            return codec.name
+    except ValueError:
+        pass
+    raise OptionError(f"{name} is not a video codec; try h264, hevc, vp9, av1, prores or ffv1")
+
+
+def _choice(name: str, video: Video, muxer: str, options: Encoding) -> Choice | None:
+    codec = CODECS.get(name, Codec())
+    if min(video.size) < codec.smallest or (options.lossless and codec.exact is None):
+        return None
+    held = {
+        pixels.name: layout
+        for pixels in av.Codec(name, "w").video_formats or ()
+        if pixels.components and not pixels.has_palette and pixels.components[0].bits >= 8
+        if (layout := layout_of(pixels.name)).dtype.kind != "f"
+        if not (layout.alpha and not _holds_alpha(name, muxer, layout))
+        if not codec.whole_chroma
+        or not any(n % step for n, step in zip(video.size, layout.subsampling, strict=True))
+        if name != "mjpeg" or pixels.name.startswith("yuvj")
+    }
+    if not held:
+        return None
+    wanted = video.format if options.lossless else _playable(video.format, options)
+    pixels = min(
+        held, key=lambda one: (*_distance(wanted, held[one]), one != planar_name(held[one]))
+    )
+    form = _tagged(held[pixels], video.format, pixels)
+    settings = (
+        codec.settings | _quality(name, codec, options) | _particular(name, video, form, options)
+    )
+    aspect = codec.holds_aspect or muxer in ("mp4", "mov")
+    return Choice(name, pixels, form, settings, aspect)
+
+
+def _holds_alpha(name: str, muxer: str, layout: Format) -> bool:
+    if name.startswith("libvpx"):
+        return muxer in ("matroska", "webm") and planar_name(layout) == "yuva420p"
+    return name != "libx265"  # few decoders read its alpha layer
+
+
+def _playable(form: Format, options: Encoding) -> Format:
+    """What to ask a lossy encoder for: video as it is, and other pictures as ordinary video."""
+    if form.dtype.kind == "f":
+        form = replace(form, depth=10)
+    if options.codec and CODECS.get(_encoder(options.codec), Codec()).crf is None:
+        return form
+    studio = form.colour == "yuv" and form.subsampling in ((1, 1), (2, 1))
+    if studio and (options.codec or form.depth > 8 or not form.full_range):
+        return form
+    return replace(form, colour="yuv", subsampling=(2, 2))
+
+
+def _distance(wanted: Format, held: Format) -> tuple[int, ...]:
+    """What is lost, the gravest first, and then what is wasted."""
+    steps = list(zip(wanted.subsampling, held.subsampling, strict=True))
+    return (
+        held.colour == "grey" and wanted.colour != "grey",
+        held.alpha < wanted.alpha,
+        max(0, wanted.depth - held.depth),
+        held.colour != wanted.colour,
+        held.colour != "rgb" and wanted.colour == "grey",
+        sum(theirs > ours for ours, theirs in steps),
+        held.alpha > wanted.alpha,
+        held.depth,
+        held.subsampling not in (wanted.subsampling, (1, 1), (2, 1)),
+        sum(ours // theirs for ours, theirs in steps),
+    )
+
+
+def _tagged(layout: Format, old: Format, pixels: str) -> Format:
+    """A layout with the source's colour tags, or with the usual ones for new YUV."""
+    form = replace(layout, primaries=old.primaries, transfer=old.transfer)
+    if layout.colour == old.colour:
+        form = replace(form, matrix=old.matrix, full_range=old.full_range)
+    elif layout.colour == "yuv":
+        primaries, transfer = (1 if t == UNSPECIFIED else t for t in (old.primaries, old.transfer))
+        form = replace(
+            form, matrix=9 if primaries == 9 else 1, primaries=primaries, transfer=transfer
+        )
+    if pixels.startswith("yuvj"):  # JPEG knows only one kind of YUV
+        form = replace(form, matrix=5, full_range=True)
+    return form
+
+
+def _quality(name: str, codec: Codec, options: Encoding) -> Settings:
+    if options.lossless:
+        return codec.exact or {}
+    if codec.crf is None:
+        if options.crf is not None:
+            raise OptionError(f"--crf does not apply to {name}; choose h264, hevc, vp9 or av1")
+        return {}
+    usual, largest = codec.crf
+    crf = usual if options.crf is None else options.crf
+    if not 0 <= crf <= largest:
+        raise OptionError(f"--crf must be from 0 to {largest} for {name}, not {crf:g}")
+    return {"crf": f"{crf:g}"}
+
+
+def _particular(name: str, video: Video, form: Format, options: Encoding) -> Settings:
+    """The settings that depend on the video."""
+    chroma = CHROMA[form.subsampling]
+    # Reordered frames make MP4 lose the last one's duration, and x265 fail on very short clips.
+    in_order = not video.steady or video.count < 4
+    if name == "libx265":
+        words = ["log-level=none", *_light_levels(video, "master-display", "max-cll")]
+        words += ["lossless=1"] * options.lossless + ["bframes=0"] * in_order
+        return {"x265-params": ":".join(words)}
+    if name.startswith("libx264"):
+        words = _light_levels(video, "mastering-display", "cll") + ["bframes=0"] * in_order
+        return {"x264-params": ":".join(words)} if words else {}
+    if name == "prores_ks":
+        return {"profile": "4444" if chroma == "444" else "hq"}
+    if name == "dnxhd":
+        return {
+            "profile": "dnxhr_" + ("444" if chroma == "444" else "hqx" if form.depth > 8 else "hq")
+        }
+    if name == "ffv1" and min(video.size) < 16:  # too small to cut into slices
+        return {"level": "1"}
+    return {}
+
+
+def _light_levels(video: Video, display_key: str, content_key: str) -> list[str]:
+    """HDR10 side data, which is FFmpeg's structures as bytes, in x264's and x265's words."""
+    words, hdr = [], dict(video.hdr)
+    if display := hdr.get("MASTERING_DISPLAY_METADATA"):
+        numbers = struct.unpack_from("20i", display)
+        values = [n / (d or 1) for n, d in zip(numbers[::2], numbers[1::2], strict=True)]
+        rx, ry, gx, gy, bx, by, wx, wy = (round(50000 * value) for value in values[:8])
+        darkest, brightest = (round(10000 * value) for value in values[8:])
+        corners = f"G({gx},{gy})B({bx},{by})R({rx},{ry})WP({wx},{wy})"
+        words.append(f"{display_key}={corners}L({brightest},{darkest})")
+    if content := hdr.get("CONTENT_LIGHT_LEVEL"):
+        words.append("{}={},{}".format(content_key, *struct.unpack_from("2I", content)))
+    return words

@@ -1,0 +1,86 @@
+"""MP4, MOV, Matroska and WebM."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, cast
+
+import av
+from av.container import OutputContainer
+
+from anytween.errors import OutputError
+from anytween.media.pixels import tag, to_av
+from anytween.media.writers.codecs import Choice, choose
+from anytween.media.writers.encoding import Encoding
+from anytween.media.writers.fitting import fitted, refuse_measured, with_square_pixels
+from anytween.timeline import Note, Shown, Span, Video
+
+MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+
+
+def write_movie(
+    path: Path,
+    video: Video,
+    frames: Iterable[Shown],
+    edits: Sequence[Span],
+    options: Encoding,
+    note: Note,
+) -> None:
+    """Encode the frames, with the edit list's tracks woven between them."""
+    holder = path.suffix.lower()
+    muxer = MUXERS[holder]
+    refuse_measured(video.format, holder)
+    if muxer in ("matroska", "webm") and video.rate > 1000:
+        raise OutputError(f"{holder} cannot hold over 1000 frames a second; .mp4 and .mov can")
+    choice = choose(video, muxer, holder, options)
+    target = replace(video, format=choice.format)
+    if not choice.holds_aspect:
+        target = with_square_pixels(target, resize=not options.lossless)
+    frames = fitted(frames, video, target, holder, options.lossless, note)
+    flags = {"movflags": "+faststart"} if muxer in ("mp4", "mov") else {}
+    with ExitStack() as stack:
+        output = av.open(str(path), "w", muxer, container_options=flags)
+        stack.enter_context(closing(output))
+        stream = _add_video(output, target, choice, holder)
+        output.start_encoding()
+        tick = stream.codec_context.time_base
+        lengths: dict[int | None, int] = {}  # of the frames still in the encoder, by timestamp
+
+        def mux(packets: Iterable["av.Packet[Any]"]) -> None:
+            for packet in packets:
+                packet.duration = lengths.pop(packet.pts, packet.duration)
+                output.mux(packet)
+
+        stamp = -1
+        for shown in frames:
+            picture = to_av(shown.frame, choice.pixel_format)
+            end = shown.time + shown.duration
+            stamp = max(stamp + 1, round(shown.time / tick))
+            picture.pts, picture.time_base = stamp, tick
+            lengths[stamp] = max(1, round(end / tick) - stamp)
+            mux(stream.encode(picture))
+        mux(stream.encode(None))
+
+
+def _add_video(
+    output: OutputContainer, video: Video, choice: Choice, holder: str
+) -> av.VideoStream:
+    rate = video.rate if video.rate.numerator < 2**24 else video.rate.limit_denominator(1001)
+    try:
+        stream = cast(av.VideoStream, output.add_stream(choice.encoder, rate, choice.settings))
+    except ValueError as error:
+        raise OutputError(f"{holder} cannot hold {choice.encoder} video; .mkv can") from error
+    encoder = stream.codec_context
+    encoder.width, encoder.height = video.size
+    encoder.pix_fmt = choice.pixel_format
+    # A whole number of ticks a frame, and fine enough for uneven steps.
+    tick = Fraction(1, rate.numerator * max(1, 60000 // rate.numerator))
+    encoder.time_base = stream.time_base = tick
+    encoder.sample_aspect_ratio = video.pixel_aspect
+    encoder.thread_type = "AUTO"
+    tag(encoder, video.format)
+    if encoder.codec.canonical_name == "hevc" and output.format.name in ("mp4", "mov"):
+        encoder.codec_tag = "hvc1"  # Apple's players refuse the default
+    return stream
