@@ -1,11 +1,55 @@
-"""Telling what kind of footage a path is, by its content."""
+"""Telling what kind of footage a path is, by its content before its name."""
 
+import struct
+from functools import partial
 from pathlib import Path
 
+from anytween.errors import InputError
+from anytween.files import is_image_name
+from anytween.media.readers.arrays import open_npy, open_stack
+from anytween.media.readers.folder import open_folder, open_images
 from anytween.media.readers.movie import open_movie
+from anytween.media.readers.tiff import TIFF_HEADS, tiff_count, tiff_frames
+from anytween.media.readers.webp import open_animated_webp
 from anytween.media.source import Source
 
 
 def open_source(path: Path) -> Source:
-    """Open a video."""
-    return open_movie(path)
+    """Open a video, an animation, a folder of images, a stack or a still."""
+    try:
+        return open_folder(path) if path.is_dir() else _open_file(path)
+    except FileNotFoundError as error:
+        raise InputError(f"{path} was not found") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def _open_file(path: Path) -> Source:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not an ordinary file; save the video to one first")
+    with path.open("rb") as file:
+        head = file.read(32)
+    if not head:
+        raise InputError(f"{path} is empty")
+    if head.startswith(b"\x93NUMPY"):
+        return open_npy(path)
+    if head.startswith(TIFF_HEADS):
+        return open_stack(path, "tiff", tiff_count(path), partial(tiff_frames, path))
+    if head[8:16] == b"WEBPVP8X" and int.from_bytes(head[20:21]) & 2:
+        return open_animated_webp(path)
+    if head.startswith(b"\x89PNG"):
+        still = not _is_animated_png(path)
+    else:
+        still = is_image_name(path) and not head.startswith(b"GIF8")
+    return open_images(path, [path]) if still else open_movie(path)
+
+
+def _is_animated_png(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(8)
+        while len(header := file.read(8)) == 8:
+            length, name = struct.unpack(">I4s", header)
+            if name in (b"acTL", b"IDAT"):
+                return bool(name == b"acTL")
+            file.seek(length + 4, 1)
+    return False

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import av
 import numpy as np
@@ -69,7 +69,7 @@ def from_av(picture: av.VideoFrame) -> Frame:
         transfer=_known(picture.color_trc),
     )
     if picture.format.has_palette:
-        colours = np.frombuffer(picture.planes[1], np.uint32, 256)[_rows(picture.planes[0], "u1")]
+        colours = _rows(picture.planes[1], "u4")[0][_rows(picture.planes[0], "u1")]
         return Frame(tuple((colours >> bit).astype(np.uint8) for bit in (16, 8, 0, 24)), form)
     if not _PLANAR.fullmatch(name):
         picture = picture.reformat(format=planar_name(form), interpolation=_ACCURATE, threads=1)
@@ -114,4 +114,5 @@ def _planes(picture: av.VideoFrame) -> list[Plane]:
 def _rows(plane: VideoPlane, dtype: str, samples: int = 1) -> NDArray[Any]:
     shape = (plane.height, plane.width * samples)
     offset = max(0, -plane.line_size) * (plane.height - 1)  # bottom-up pictures step backwards
-    return np.ndarray(shape, dtype, plane, offset, (plane.line_size, np.dtype(dtype).itemsize))
+    memory = cast(bytes, plane)
+    return np.ndarray(shape, dtype, memory, offset, (plane.line_size, np.dtype(dtype).itemsize))

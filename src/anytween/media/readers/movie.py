@@ -89,11 +89,8 @@ def _frames(
             previous, frame = frame, turn.upright(from_av(picture))
             if frame.size != video.size and not resized:
                 resized = True
-                note(
-                    "The size changes to {}x{} at frame {}; every frame is resized to {}x{}.".format(
-                        *frame.size, index, *video.size
-                    )
-                )
+                new, old = ("{}x{}".format(*size) for size in (frame.size, video.size))
+                note(f"The size changes to {new} at frame {index}; every frame is made {old}.")
             frame = convert(frame, video.format, video.size)
             for lost in range(count, index):
                 yield Shown(previous or frame, *clock.slot(lost), broken=True)
@@ -132,7 +129,6 @@ def _progressive(numbered: Iterator[Numbered], note: Note) -> Iterator[Numbered]
     def fed() -> Iterator[av.VideoFrame]:
         for number, picture in chain([(index, first)], numbered):
             waiting.append(number)
-            picture.pts = number
             yield picture.reformat(first.width, first.height, first.format.name)
 
     for picture in filters.run(fed(), [("bwdif", "mode=send_frame:deint=interlaced")]):

@@ -14,6 +14,7 @@ from anytween.media.readers.clock import Clock, Ticks
 from anytween.media.source import NOMINAL_RATE
 
 _UNSET = np.iinfo(np.int64).min
+_NO_TIMESTAMPS, _TS_DISCONT = 0x80, 0x200  # FFmpeg's AVFMT_ flags
 _SPLICE = 10  # seconds; a longer leap in a broadcast stream is a new clock, not a pause
 
 
@@ -48,9 +49,7 @@ def scan(container: InputContainer, stream: av.VideoStream, first: list[av.Video
     tick = Fraction(stream.time_base or 1)
     timed = has_presentation_times(container) and first[0].pts is not None
     stamps = shown if timed else decoded
-    if container.format.flags & av.format.Flags.no_timestamps.value or not _usable(
-        stamps, decoded, tick, container
-    ):
+    if container.format.flags & _NO_TIMESTAMPS or not _usable(stamps, decoded, tick, container):
         rate = declared[0] if declared else NOMINAL_RATE
         return Schedule(Clock.regular(rate, max(1, len(stamps))), None, cut_short)
     last = int(lengths[stamps.argmax()])
@@ -74,7 +73,7 @@ def _usable(stamps: Ticks, decoded: Ticks, tick: Fraction, container: InputConta
     if not len(stamps) or (stamps == _UNSET).any() or 2 * len(np.unique(stamps)) <= len(stamps):
         return False
     steps = np.diff(decoded[decoded != _UNSET]) * float(tick)
-    spliced = container.format.flags & av.format.Flags.ts_discont.value
+    spliced = container.format.flags & _TS_DISCONT
     return not (spliced and ((steps < 0) | (steps > _SPLICE)).any())
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -28,9 +29,14 @@ def as_image(form: Format, depth: int = 16) -> Format:
     )
 
 
+def is_numbers(form: Format) -> bool:
+    """Whether the samples are more than 8 to 16-bit levels, so that only arrays hold them."""
+    return form.dtype.kind == "f" or is_measured(form)
+
+
 def is_exact(old: Format, new: Format) -> bool:
     """Whether the old samples can be had back from the new ones."""
-    if old.dtype.kind == "f" or is_measured(old):
+    if is_numbers(old):
         return old == new
     return (
         (new.colour == old.colour or (old.colour, new.colour) == ("grey", "rgb"))
@@ -49,8 +55,7 @@ def refuse_measured(form: Format, holder: str) -> None:
 
 def exact_holder(form: Format) -> str:
     """A suffix whose format holds these samples exactly."""
-    measured = form.dtype.kind == "f" or is_measured(form)
-    return ".tif" if measured or (form.colour == "grey" and form.alpha) else ".mkv"
+    return ".tif" if is_numbers(form) or (form.colour == "grey" and form.alpha) else ".mkv"
 
 
 def inexact(form: Format, holder: str) -> OutputError:
@@ -96,7 +101,7 @@ def with_square_pixels(video: Video, resize: bool) -> Video:
     width, height = video.size
     if resize and video.pixel_aspect != 1:
         width = max(2, 2 * round(width * video.pixel_aspect / 2))
-    return replace(video, size=(width, height), pixel_aspect=type(video.pixel_aspect)(1))
+    return replace(video, size=(width, height), pixel_aspect=Fraction(1))
 
 
 def _watched(frames: Iterable[Shown], holder: str, note: Note) -> Iterator[Shown]:

@@ -12,6 +12,7 @@ from av.container import OutputContainer
 
 from anytween.errors import OutputError
 from anytween.media.pixels import tag, to_av
+from anytween.media.tracks.weaving import add_tracks
 from anytween.media.writers.codecs import Choice, choose
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import fitted, refuse_measured, with_square_pixels
@@ -44,6 +45,11 @@ def write_movie(
         output = av.open(str(path), "w", muxer, container_options=flags)
         stack.enter_context(closing(output))
         stream = _add_video(output, target, choice, holder)
+        feeds = add_tracks(output, edits, video.loops, options.lossless, note)
+        for feed in feeds:
+            stack.callback(feed.close)
+        if flags and any("." in key for key in output.metadata):  # such as a phone's make and place
+            output.container_options["movflags"] += "+use_metadata_tags"
         output.start_encoding()
         tick = stream.codec_context.time_base
         lengths: dict[int | None, int] = {}  # of the frames still in the encoder, by timestamp
@@ -53,7 +59,7 @@ def write_movie(
                 packet.duration = lengths.pop(packet.pts, packet.duration)
                 output.mux(packet)
 
-        stamp = -1
+        stamp, end = -1, Fraction(0)
         for shown in frames:
             picture = to_av(shown.frame, choice.pixel_format)
             end = shown.time + shown.duration
@@ -61,7 +67,12 @@ def write_movie(
             picture.pts, picture.time_base = stamp, tick
             lengths[stamp] = max(1, round(end / tick) - stamp)
             mux(stream.encode(picture))
+            for feed in feeds:
+                output.mux(list(feed.until(end)))
         mux(stream.encode(None))
+        for feed in feeds:
+            for packet in feed.finish(end):
+                output.mux(packet)
 
 
 def _add_video(
@@ -83,4 +94,9 @@ def _add_video(
     tag(encoder, video.format)
     if encoder.codec.canonical_name == "hevc" and output.format.name in ("mp4", "mov"):
         encoder.codec_tag = "hvc1"  # Apple's players refuse the default
+    try:
+        encoder.open()
+    except av.FFmpegError as error:
+        kind = "{}x{} {}".format(*video.size, choice.pixel_format)
+        raise OutputError(f"{choice.encoder} cannot encode {kind}; try another --codec") from error
     return stream

@@ -1,0 +1,37 @@
+"""One image file as a frame."""
+
+from pathlib import Path
+
+import av
+
+from anytween.errors import InputError
+from anytween.frame import Frame
+from anytween.media.pixels import from_av
+from anytween.media.readers.orientation import Orientation
+from anytween.media.readers.tiff import TIFF_HEADS, tiff_frames
+
+# FFmpeg's decoders, since they keep 16 bits, floats and JPEG's own YUV.
+_BY_HEAD = {b"\x89PNG": "png", b"\xff\xd8\xff": "mjpeg", b"v/1\x01": "exr", b"RIFF": "webp"}
+_BY_SUFFIX = {".jp2": "jpeg2000", ".tga": "targa", ".jpg": "mjpeg", ".jpeg": "mjpeg"}
+
+
+def read_still(path: Path) -> Frame:
+    """Decode an image, upright."""
+    data = path.read_bytes()
+    suffix = path.suffix.lower()
+    if data.startswith(TIFF_HEADS):
+        return next(tiff_frames(path))
+    name = next((name for head, name in _BY_HEAD.items() if data.startswith(head)), None)
+    try:
+        decoder = av.Codec(name or _BY_SUFFIX.get(suffix, suffix[1:]), "r").create("video")
+        decoder.options = {"err_detect": "explode"}
+        decoder.thread_count = 1
+        picture = (decoder.decode(av.Packet(data)) or decoder.decode(None))[0]
+    except (av.FFmpegError, ValueError, IndexError) as error:
+        raise broken_image(path) from error
+    return Orientation.of(picture).upright(from_av(picture))
+
+
+def broken_image(path: Path) -> InputError:
+    """The error for an image that cannot be decoded."""
+    return InputError(f"{path} is truncated, damaged or not an image")

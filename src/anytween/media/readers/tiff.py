@@ -1,0 +1,108 @@
+"""The frames of a TIFF file, one at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from anytween.errors import InputError
+from anytween.frame import Frame
+from anytween.media.readers.arrays import as_frame
+
+TIFF_HEADS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    count: int
+    shape: tuple[int, ...]  # of a frame, as stored
+    channels_first: bool
+
+
+def tiff_count(path: Path) -> int:
+    """How many frames the file holds."""
+    with _opened(path) as file:
+        return _layout(file, path).count
+
+
+def tiff_frames(path: Path) -> Iterator[Frame]:
+    """The frames, with their values as stored."""
+    with _opened(path) as file:
+        layout, first = _layout(file, path), file.pages.first
+        for array in _arrays(file, path, layout):
+            array = np.moveaxis(array, 0, -1) if layout.channels_first else array
+            if first.photometric == tifffile.PHOTOMETRIC.PALETTE and first.colormap is not None:
+                colours = first.colormap.T >> (8 if first.colormap.max() > 255 else 0)
+                if not file.is_imagej:  # whose colour tables only dress up measurements
+                    array = colours.astype(np.uint8)[array]
+            yield _labelled(as_frame(array, path), first)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+    try:
+        with tifffile.TiffFile(path) as file:
+            yield file
+    except InputError:
+        raise
+    except Exception as error:  # damage surfaces as whatever the parser or a codec tripped over
+        raise InputError(f"{path} is truncated or damaged: {error}") from error
+
+
+def _layout(file: tifffile.TiffFile, path: Path) -> _Layout:
+    series = file.series[0]
+    shape, axes = tuple(series.shape), series.axes
+    if len(file.series) > 1 and len(series.pages) == 1:  # pages appended one by one
+        count = sum(not page.aspage().is_reduced for page in file.pages)
+        shape, axes = (count, *shape), f"I{axes}"
+    elif axes in ("YX", "YXS", "SYX") and len(shape) <= 3:
+        shape, axes = (1, *shape), f"I{axes}"
+    if len(shape) not in (3, 4):
+        raise InputError(f"{path} has axes {axes} of {shape}; it must be (N, H, W) or (N, H, W, C)")
+    return _Layout(shape[0], shape[1:], len(shape) == 4 and axes[1] in "CSZ")
+
+
+def _arrays(file: tifffile.TiffFile, path: Path, layout: _Layout) -> Iterator[NDArray[Any]]:
+    series, size = file.series[0], math.prod(layout.shape)
+    if series.dataoffset is not None and series.size == layout.count * size:
+        dtype = series.dtype.newbyteorder(file.byteorder)
+        for index in range(layout.count):
+            offset = series.dataoffset + index * size * dtype.itemsize
+            yield np.fromfile(path, dtype, size, offset=offset).reshape(layout.shape)
+        return
+    pages = (page.aspage() for page in file.pages)
+    arrays = (_decoded(page, path) for page in pages if not page.is_reduced)
+    for index in range(layout.count):
+        parts = [next(arrays) for _ in range(max(1, size // file.pages.first.size))]
+        if sum(part.size for part in parts) != size or parts[0].dtype != series.dtype:
+            raise InputError(f"frame {index} of {path} differs from the first in size or type")
+        yield np.stack(parts).reshape(layout.shape)
+
+
+def _decoded(page: tifffile.TiffPage, path: Path) -> NDArray[Any]:
+    if page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
+        return page.asarray()
+    # tifffile needs a large optional package for LZW and JPEG, which OpenCV has built in.
+    data = np.memmap(path, np.uint8, "r")
+    read, arrays = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page.index, page.index + 1))
+    if not read or arrays[0].size != page.size:
+        raise InputError(f"{path} is damaged, or its compression needs `pip install imagecodecs`")
+    array = arrays[0]
+    if array.ndim == 3:
+        array = array[..., [2, 1, 0, 3][: array.shape[2]]]
+    return np.moveaxis(array, -1, 0) if page.axes == "SYX" else array
+
+
+def _labelled(frame: Frame, page: tifffile.TiffPage) -> Frame:
+    """Mark a last channel that the file calls alpha as such."""
+    if page.extrasamples != (tifffile.EXTRASAMPLE.UNASSALPHA,) or len(frame.planes) not in (2, 4):
+        return frame
+    form = replace(frame.format, colour="grey" if len(frame.planes) == 2 else "rgb", alpha=True)
+    return Frame(frame.planes, form)

@@ -1,0 +1,93 @@
+"""One sound track of an output: copied if it can be, else encoded anew."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any, cast
+
+import av
+from av.container import OutputContainer
+
+from anytween.media.tracks.contents import Track
+from anytween.media.tracks.samples import FADE, Samples, Tape, as_frame, edited, faded
+from anytween.timeline import Note, Span
+
+# What players expect in each container, which is less than FFmpeg would put there.
+_COPIED = {
+    "mp4": "aac|mp3|e?ac3|dts|alac|flac|opus",
+    "mov": r"aac|mp3|e?ac3|alac|pcm_(u8|[sf](16|24|32)[lb]e)",
+    "matroska": r"aac|mp[23]|e?ac3|dts|truehd|alac|flac|opus|vorbis|pcm_(u8|s\d\d[lb]e|f32le)",
+    "webm": "opus|vorbis",
+}
+_EXACT_ENCODERS = {"mp4": "alac", "mov": "pcm_s24le", "matroska": "flac"}
+_EXACT_CODECS = "pcm_.*|flac|alac|truehd"
+_LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "7.1", "7.1")
+
+
+def can_copy(track: Track, muxer: str) -> bool:
+    """Whether the container takes the track's packets as they are."""
+    return bool(re.fullmatch(_COPIED[muxer], track.codec or ""))
+
+
+class Sound:
+    """Encodes an edit list's sound as far as the picture has got."""
+
+    def __init__(
+        self,
+        output: OutputContainer,
+        edits: Sequence[Span],
+        tracks: Sequence[Track | None],
+        loops: bool,
+        lossless: bool,
+        note: Note,
+    ) -> None:
+        present, muxer = [track for track in tracks if track], output.format.name
+        exact = lossless or (muxer != "mp4" and re.fullmatch(_EXACT_CODECS, present[0].codec or ""))
+        name = "libopus" if muxer == "webm" else _EXACT_ENCODERS[muxer] if exact else "aac"
+        if lossless and muxer == "webm":
+            note("Sound in .webm is encoded as Opus, which is lossy; .mkv keeps it exactly.")
+        channels = max(track.channels for track in present)
+        if channels > len(_LAYOUTS):
+            note(f"Sound with {channels} channels is mixed down to 7.1.")
+        self._layout = _LAYOUTS[min(channels, len(_LAYOUTS)) - 1]
+        if name == "alac":  # it has its own speaker positions
+            self._layout = {"quad": "4.0", "7.1": "7.1(wide)"}.get(self._layout, self._layout)
+        codec = av.Codec(name, "w")
+        self._rate = max(track.sample_rate for track in present)
+        if codec.audio_rates and self._rate not in codec.audio_rates:
+            self._rate = 48000
+        self._stream = cast(
+            av.AudioStream, output.add_stream(name, self._rate, layout=self._layout)
+        )
+        self._stream.time_base = self._stream.codec_context.time_base = Fraction(1, self._rate)
+        channels = self._stream.channels
+        if name in ("aac", "libopus"):
+            self._stream.bit_rate = (128_000 if channels <= 2 else 80_000) * channels
+        else:
+            formats = codec.audio_formats or ()
+            self._stream.format = max(formats, key=lambda one: one.bits)
+        present[0].label(self._stream)
+        self._blocks = edited(edits, tracks, self._rate, self._layout, loops)
+        self._tape = Tape(self._blocks, channels)
+        self._done = 0
+
+    def until(self, time: Fraction) -> Iterator["av.Packet[Any]"]:
+        """Packets up to `time`, short of what a closing fade would need."""
+        return self._encoded(self._tape.read(int((time - FADE) * self._rate) - self._done))
+
+    def finish(self, end: Fraction) -> Iterator["av.Packet[Any]"]:
+        """The rest, which fades out where the picture ends."""
+        count = round(end * self._rate) - self._done
+        yield from self._encoded(faded(self._tape.read(count), self._rate, False, count))
+        yield from self._stream.encode(None)
+
+    def close(self) -> None:
+        """Let go of the source files."""
+        self._blocks.close()
+
+    def _encoded(self, blocks: Iterator[Samples]) -> Iterator["av.Packet[Any]"]:
+        for block in blocks:
+            frame = as_frame(block, self._rate, self._layout)
+            frame.pts = self._done
+            self._done += frame.samples
+            yield from self._stream.encode(frame)

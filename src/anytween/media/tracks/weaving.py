@@ -1,0 +1,118 @@
+"""Adding an edit list's tracks, chapters and tags to an output."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+import av
+from av.container import OutputContainer
+from av.stream import Stream
+
+from anytween.media.tracks.contents import Contents, Packets, contents_of, moved, placed
+from anytween.media.tracks.sound import Sound, can_copy
+from anytween.media.tracks.subtitles import add_subtitles
+from anytween.timeline import Note, Span
+
+if TYPE_CHECKING:
+    from av.container.core import Chapter
+
+_PRIMING = Fraction(1, 10)  # seconds of sound before the first frame that a decoder may need
+
+
+class Relay:
+    """Hands on ready-made packets as the picture reaches them."""
+
+    def __init__(self, stream: Stream, packets: Packets, whole: bool) -> None:
+        self._stream, self._packets, self._whole = stream, packets, whole
+        self._waiting: av.Packet[Any] | None = None
+
+    def until(self, time: Fraction | None) -> Iterator["av.Packet[Any]"]:
+        """Packets that start before `time`, or all of them."""
+        while (packet := self._waiting or next(self._packets, None)) is not None:
+            start = (packet.pts or 0) * packet.time_base
+            self._waiting = packet if time is not None and start >= time else None
+            if self._waiting is not None:
+                return
+            if start + (packet.duration or 0) * packet.time_base > -_PRIMING:
+                packet.stream = self._stream
+                yield packet
+
+    def finish(self, end: Fraction) -> Iterator["av.Packet[Any]"]:
+        """The rest. Only an unedited track goes on after the picture."""
+        return self.until(None if self._whole else end)
+
+    def close(self) -> None:
+        """Let go of the source file."""
+        self._packets.close()
+
+
+def add_tracks(
+    output: OutputContainer, edits: Sequence[Span], loops: bool, lossless: bool, note: Note
+) -> list[Relay | Sound]:
+    """Declare everything but the picture, whose stream must be there already.
+
+    The first sound tracks of all the spans make one track, the second ones another, and so on.
+    """
+    muxer, files = output.format.name, _contents(edits)
+    whole = len(edits) == 1 and edits[0] == Span(edits[0].source) and not loops
+    feeds: list[Relay | Sound] = []
+    if any(not track.channels for file in files for track in file.sounds):
+        note("A sound track that cannot be decoded is left out.")
+    for tracks in zip_longest(*([t for t in file.sounds if t.channels] for file in files)):
+        if whole and tracks[0] and can_copy(tracks[0], muxer):
+            feeds.append(Relay(tracks[0].add_copy(output), tracks[0].packets(), whole))
+        else:
+            feeds.append(Sound(output, edits, tracks, loops, lossless, note))
+    for tracks in zip_longest(*(file.subtitles for file in files)):
+        if added := add_subtitles(output, edits, tracks, note):
+            feeds.append(Relay(*added, whole))
+    attachments = dict.fromkeys(one for file in files for one in file.attachments)
+    if attachments and muxer != "matroska":
+        note("Attachments, such as fonts, are left out; .mkv holds them.")
+    else:
+        for attachment in attachments:
+            output.add_attachment(*attachment)
+    output.set_chapters(_chapters(edits, files))
+    for file in reversed(files):
+        output.metadata.update(file.tags)
+        output.streams.video[0].metadata.update(file.video_tags)
+    return feeds
+
+
+def note_left_out(edits: Sequence[Span], holder: str, note: Note) -> None:
+    """Say what an output of pictures alone loses."""
+    files = _contents(edits)
+    kinds = {"sound": "sounds", "subtitles": "subtitles", "chapters": "chapters"}
+    lost = [kind for kind, name in kinds.items() if any(getattr(file, name) for file in files)]
+    if lost:
+        note(f"There is no room for {' or '.join(lost)} in {holder}; there is in .mp4 and .mkv.")
+
+
+def _contents(edits: Sequence[Span]) -> list[Contents]:
+    known = {source: contents_of(source) for source in {span.source for span in edits}}
+    return [known[span.source] for span in edits]
+
+
+def _chapters(edits: Sequence[Span], files: Sequence[Contents]) -> list["Chapter"]:
+    chapters: list[Chapter] = []
+    previous, tick = None, Fraction(1, 1000)
+    for (span, at, _), file in zip(placed(edits), files, strict=False):
+        for number, (start, end, tags) in enumerate(file.chapters):
+            if not (interval := moved(span, at, start, end)):
+                continue
+            first, last = (round(time / tick) for time in interval)
+            if previous == (span.source, number):  # an edit inside a chapter does not split it
+                chapters[-1]["end"] = last
+                continue
+            previous = span.source, number
+            chapters.append(
+                {
+                    "id": len(chapters) + 1,
+                    "start": first,
+                    "end": last,
+                    "time_base": tick,
+                    "metadata": tags,
+                }
+            )
+    return chapters

@@ -1,0 +1,124 @@
+"""Folders of images, TIFF stacks and NumPy arrays: outputs with no clock."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from anytween.errors import OptionError
+from anytween.files import FRAME_PREFIX
+from anytween.frame import Frame
+from anytween.media.pixels import to_av
+from anytween.media.writers.encoding import Encoding
+from anytween.media.writers.fitting import as_image, fitted, is_numbers, with_square_pixels
+from anytween.timeline import Note, Shown, Video
+
+FOLDER = "a folder of images"
+_BEHIND = 4  # images being saved while the caller works
+_CLASSIC_TIFF_BYTES = 2**30  # well under its 4 GB, since the count is an estimate
+_PNG_FORMATS = {
+    "grey": (("gray", "ya8"), ("gray16be", "ya16be")),
+    "rgb": (("rgb24", "rgba"), ("rgb48be", "rgba64be")),
+}
+
+
+def write_folder(
+    path: Path, video: Video, frames: Iterable[Shown], options: Encoding, note: Note
+) -> None:
+    """Numbered PNGs, or TIFFs for values that PNG cannot hold."""
+    numbers = is_numbers(video.format)
+    codec = (options.codec or ("tiff" if numbers else "png")).lower()
+    if codec not in (("tiff",) if numbers else ("png", "tiff")):
+        raise OptionError(f"--codec must be {'' if numbers else 'png or '}tiff for these images")
+    pictures = _fitted(video, frames, FOLDER, options, note)
+    path.mkdir()
+
+    def save(index: int, frame: Frame) -> None:
+        name = f"{FRAME_PREFIX}{index:06}"
+        if codec == "png":
+            (path / f"{name}.png").write_bytes(as_png(frame))
+        else:
+            tifffile.imwrite(path / f"{name}.tif", _array(frame), **_tiff_layout(frame))
+
+    with ThreadPoolExecutor(2) as pool:
+        saving: deque[Future[None]] = deque()
+        for index, frame in enumerate(pictures):
+            saving.append(pool.submit(save, index, frame))
+            if len(saving) > _BEHIND:
+                saving.popleft().result()
+        for job in saving:
+            job.result()
+
+
+def write_tiff(
+    path: Path, video: Video, frames: Iterable[Shown], options: Encoding, note: Note
+) -> None:
+    """One uncompressed page for each frame."""
+    pictures = _fitted(video, frames, ".tif", options, note)
+    frame = next(pictures)
+    big = video.count * _array(frame).nbytes > _CLASSIC_TIFF_BYTES
+    with tifffile.TiffWriter(path, bigtiff=big) as file:
+        file.write(_array(frame), contiguous=True, **_tiff_layout(frame))
+        for frame in pictures:
+            file.write(_array(frame), contiguous=True, **_tiff_layout(frame))
+
+
+def write_npy(
+    path: Path, video: Video, frames: Iterable[Shown], options: Encoding, note: Note
+) -> None:
+    """(N, H, W) or (N, H, W, C). NumPy pads its header so that N can be rewritten in place."""
+    pictures = _fitted(video, frames, ".npy", options, note)
+    with path.open("wb") as file:
+        for count, frame in enumerate(pictures, 1):
+            array = _array(frame)
+            header = np.lib.format.header_data_from_array_1_0(array)
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *array.shape)})
+            file.seek(0, 2)
+            file.write(array.data)
+
+
+def as_png(frame: Frame) -> bytes:
+    """A grey or RGB frame of 8 or 16 bits as a PNG file."""
+    form = frame.format
+    name = _PNG_FORMATS[form.colour][form.depth > 8][form.alpha]
+    encoder = av.Codec("png", "w").create("video")
+    encoder.width, encoder.height = frame.size
+    encoder.pix_fmt, encoder.time_base, encoder.thread_count = name, Fraction(1), 1
+    encoder.options = {"compression_level": "3", "pred": "paeth"}
+    return b"".join(map(bytes, encoder.encode(to_av(frame, name)) + encoder.encode(None)))
+
+
+def _fitted(
+    video: Video, frames: Iterable[Shown], holder: str, options: Encoding, note: Note
+) -> Iterator[Frame]:
+    target = with_square_pixels(video, resize=not options.lossless)
+    if not is_numbers(video.format):
+        target = replace(target, format=as_image(video.format))
+    frames = fitted(frames, video, target, holder, options.lossless, note)
+    if video.clocked and not video.steady:
+        note(f"The uneven frame times are not recorded in {holder}; they are in .mkv.")
+    return (shown.frame for shown in frames)
+
+
+def _array(frame: Frame) -> NDArray[Any]:
+    return np.ascontiguousarray(frame.planes[0] if len(frame.planes) == 1 else frame.to_array())
+
+
+def _tiff_layout(frame: Frame) -> dict[str, Any]:
+    layout: dict[str, Any] = {
+        "photometric": "rgb" if frame.format.colour == "rgb" else "minisblack"
+    }
+    if len(frame.planes) > 1:
+        layout["planarconfig"] = "contig"
+    if frame.format.alpha:
+        layout["extrasamples"] = ["unassalpha"]
+    return layout
