@@ -1,13 +1,34 @@
 """Frames that hold no usable picture."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
+from anytween.analysis.light import fades
+from anytween.analysis.matching import aligned, correlation, detail
+from anytween.analysis.thumbnail import BLOCK, Map, Thumbnail, difference, pooled
 from anytween.analysis.window import Entry, windows
 from anytween.timeline import Shown
 
-LOOK_AHEAD = 4
+LONGEST_SOLID = 4  # frames; a longer run is a shot of its own
+LONGEST_GARBLED = 3
+LOOK_AHEAD = LONGEST_SOLID + 1  # the good frame after the run, and one more to rule out a fade
+
+NOISE = 4.0  # levels; a smaller departure is never damage
+FLAT = 0.04  # share of the neighbours' contrast that a codec leaves in a solid frame...
+GHOST = 0.5  # ...or, in faint footage, this many levels...
+FAINT_FLAT = 0.15  # ...while that is under this share
+
+GARBLED_AREA = 0.05  # smaller things do appear for one frame: birds, sparks, raindrops
+DEPARTURE = 0.25  # of the contrast: the least by which a garbled block stands out
+# How many times as far a frame is from both neighbours as they are from each other.
+SUSPECT = 1.0  # before motion is matched; steady motion gives 0.5
+CONFIRMED = 2.5  # after; an arm that sweeps past the lens stays under this
+RELIT = 0.4  # correlation of detail above which the picture is still there, in other light
+WHITE = 0.8  # a patch that rises above this is a burst of light, whose detail is clipped
 
 
 def declared(shown: Shown) -> str | None:
@@ -21,11 +42,75 @@ def declared(shown: Shown) -> str | None:
 
 
 def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Mark solid frames."""
-    for past, entry, coming in windows(entries, 1, LOOK_AHEAD):
-        sides = [side.thumbnail.contrast for side in past + coming[:1]]
-        if not entry.damage and sides and entry.thumbnail.contrast < 0.03 * min(sides):
-            steps = [e.thumbnail.contrast for e in coming[:2]]
-            if len(steps) < 2 or steps[0] > 0.8 * steps[1]:
-                entry.damage = "solid"
+    """Mark short runs of solid and of garbled frames."""
+    for past, entry, coming in windows(entries, 2, LOOK_AHEAD):
+        if not entry.damage:
+            ahead = [later for later in (entry, *coming) if not later.damage]
+            before = [earlier.thumbnail for earlier in reversed(past)]
+            pictures = [later.thumbnail for later in ahead]
+            solid = _solid_run(before, pictures, ending=len(coming) < LOOK_AHEAD)
+            for damaged in ahead[: solid or _garbled_run(before, pictures)]:
+                damaged.damage = "solid" if solid else "garbled"
         yield entry
+
+
+def _solid_run(before: list[Thumbnail], pictures: list[Thumbnail], ending: bool) -> int:
+    """How many of the pictures, from the first, are flat colour that comes and goes abruptly."""
+    normal = before[0] if before else max(pictures, key=lambda picture: picture.contrast)
+    run = list(takewhile(lambda picture: _flat(picture, normal), pictures))
+    after = pictures[len(run) :]
+    if not 0 < len(run) <= LONGEST_SOLID or not (after or ending) or len(before + after) < 2:
+        return 0
+    for side, solid in ((before, run[0]), (after, run[-1])):
+        if side and (not _flat(solid, side[0]) or _gap(solid, side[0]) <= NOISE * solid.level):
+            return 0
+        if len(side) > 1 and fades(side[1], side[0], solid):
+            return 0
+    return len(run)
+
+
+def _flat(picture: Thumbnail, normal: Thumbnail) -> bool:
+    ghost = min(GHOST * picture.level, FAINT_FLAT * normal.contrast)
+    return picture.contrast < max(FLAT * normal.contrast, ghost)
+
+
+def _gap(first: Thumbnail, second: Thumbnail) -> float:
+    return float(difference(first.coarse, second.coarse).max())
+
+
+def _garbled_run(before: list[Thumbnail], pictures: list[Thumbnail]) -> int:
+    """How many of the pictures, from the first, depart from two neighbours that agree."""
+    for length, after in enumerate(pictures[1 : LONGEST_GARBLED + 1] if before else [], 1):
+        if all(_garbled(before[0], picture, after) for picture in pictures[:length]):
+            return length
+    return 0
+
+
+def _garbled(before: Thumbnail, picture: Thumbnail, after: Thumbnail) -> bool:
+    least = max(DEPARTURE * max(before.contrast, after.contrast), NOISE * picture.level)
+    first, middle, last = before.coarse, picture.coarse, after.coarse
+    away = np.minimum(_blocks(first, middle), _blocks(last, middle))
+    between = _blocks(first, last)
+    if not _odd_blocks(away, between, SUSPECT, least).any() or _flat(picture, before):
+        return False  # a flat frame that is not solid is the bottom of a fade
+    expected = aligned(first, middle)
+    away = np.minimum(away, _blocks(expected, middle))
+    away = np.minimum(away, _blocks(aligned(last, middle), middle))
+    between = np.minimum(between, _blocks(aligned(last, first), first))
+    odd = _odd_blocks(away, between, CONFIRMED, least)
+    if not odd.any():
+        return False
+    area = odd.repeat(BLOCK // 2, 0).repeat(BLOCK // 2, 1)
+    if np.median(middle[0][area]) > max(WHITE, float(np.median(first[0][area]))):
+        return False
+    return correlation(detail(middle[0])[area], detail(expected[0])[area]) < RELIT
+
+
+def _odd_blocks(away: Map, between: Map, ratio: float, least: float) -> NDArray[np.bool_]:
+    """The blocks that stand out, or none unless they are many and the whole frame does too."""
+    odd = away > ratio * cv2.blur(between, (3, 3)) + least
+    return odd & (odd.mean() >= GARBLED_AREA and away.mean() > ratio * between.mean())
+
+
+def _blocks(first: Map, second: Map) -> Map:
+    return pooled(difference(first, second), BLOCK // 2)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from anytween.analysis import cuts, damage, repeats
 from anytween.analysis.thumbnail import Thumbnail
-from anytween.analysis.window import Entry
+from anytween.analysis.window import Entry, stepped
 from anytween.timeline import Shown
 
 LOOK_AHEAD = damage.LOOK_AHEAD + cuts.LOOK_AHEAD + repeats.LOOK_AHEAD
@@ -32,5 +32,5 @@ def survey(frames: Iterable[Shown]) -> Iterator[Finding]:
             waiting.append(shown)
             yield Entry(Thumbnail.of(shown.frame), shown.time, damage.declared(shown))
 
-    for entry in repeats.marked(cuts.marked(damage.marked(entries()))):
+    for entry in repeats.marked(cuts.marked(stepped(damage.marked(entries())))):
         yield Finding(waiting.popleft(), entry.cut, entry.repeat, entry.damage, entry.frozen_for)

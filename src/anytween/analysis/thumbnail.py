@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.frame import Frame, Plane, resized
+from anytween.frame import Format, Frame, Plane, resized
 
 Map = NDArray[np.float32]
 
@@ -22,6 +22,7 @@ class Thumbnail:
     """Brightness, then any colour differences, as (C, H, W) in units of the format's peak."""
 
     channels: Map
+    level: float  # the scale of rounding and codec noise; 0 for floats, whose units are unknown
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
@@ -33,34 +34,39 @@ class Thumbnail:
         planes = tuple(_shrunk(plane, size) for plane in frame.planes)
         grey = Frame(planes, form).brightness(size)
         colours = np.stack(planes[:-1] if form.alpha else planes) / np.float32(form.peak)
-        if form.colour == "yuv":
-            tints = colours[1:] - np.float32(0.5)
-        else:
-            tints = colours[1:] - colours.mean(axis=0)
+        tints = colours[1:] - (np.float32(0.5) if form.colour == "yuv" else colours.mean(axis=0))
         if form.alpha:
             tints *= planes[-1] / np.float32(form.peak)
-        return cls(np.concatenate([grey[None], tints]))
+        return cls(np.concatenate([grey[None], tints]), _level(form))
 
-    @property
-    def grey(self) -> Map:
-        """The brightness channel."""
-        grey: Map = self.channels[0]
-        return grey
+    @cached_property
+    def coarse(self) -> Map:
+        """The channels at half the size, for all that does not hang on small things."""
+        return np.stack([pooled(channel, 2) for channel in self.channels])
 
     @cached_property
     def contrast(self) -> float:
         """The spread of the picture's values: the yardstick, since units are arbitrary."""
-        return float(sum(cv2.meanStdDev(c - c[0, 0])[1].item() ** 2 for c in self.channels) ** 0.5)
-
-    def change(self, other: Self) -> Map:
-        """Mean absolute difference in each block, summed over channels."""
-        return pooled(np.abs(self.channels - other.channels).sum(axis=0))
+        return float(self.coarse.var(axis=(1, 2), dtype=np.float64).sum() ** 0.5)
 
 
-def pooled(values: Map, side: int = BLOCK) -> Map:
+def difference(first: Map, second: Map) -> Map:
+    """Absolute difference, summed over channels: (C, H, W) to (H, W)."""
+    total: Map = np.abs(first - second).sum(axis=0)
+    return total
+
+
+def pooled(values: Map, side: int) -> Map:
     """The mean of each square of a map."""
     height, width = values.shape
-    return resized(values, (width // side, height // side))
+    size = width // side, height // side
+    return np.asarray(cv2.resize(values, size, interpolation=cv2.INTER_AREA), np.float32)
+
+
+def _level(form: Format) -> float:
+    if form.dtype.kind == "f":
+        return 0.0
+    return 1 / 255 if form.colour == "yuv" else 1 / form.peak  # deep video is no less lossy
 
 
 def _shrunk(plane: Plane, size: tuple[int, int]) -> Map:

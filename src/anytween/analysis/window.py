@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 
+from anytween.analysis.steps import Step
 from anytween.analysis.thumbnail import Thumbnail
 
 
@@ -16,6 +17,7 @@ class Entry:
     thumbnail: Thumbnail
     time: Fraction
     damage: str | None = None
+    step: Step | None = None  # from the last good frame, if there is one and this one is good
     cut: bool = False
     repeat: bool = False
     frozen_for: int = 0
@@ -24,13 +26,32 @@ class Entry:
 def windows(
     entries: Iterable[Entry], behind: int, ahead: int
 ) -> Iterator[tuple[list[Entry], Entry, list[Entry]]]:
-    """Each entry, with the last `behind` good ones and the good ones among the next `ahead`."""
+    """Each entry, between the last `behind` good ones and the next `ahead`, good or not."""
     source = iter(entries)
     past: deque[Entry] = deque(maxlen=behind)
     coming = deque(islice(source, ahead + 1))
     while coming:
         entry = coming.popleft()
-        yield list(past), entry, [later for later in coming if not later.damage]
+        yield list(past), entry, list(coming)
         if not entry.damage:
             past.append(entry)
         coming.extend(islice(source, 1))
+
+
+def stepped(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Give each good frame its step from the last good one."""
+    for past, entry, _ in windows(entries, 1, 0):
+        if past and not entry.damage:
+            entry.step = Step(past[0].thumbnail, entry.thumbnail, float(entry.time - past[0].time))
+        yield entry
+
+
+def steps(entries: Iterable[Entry]) -> list[Step]:
+    """The steps into these frames, up to the first that is known to be a cut."""
+    found = []
+    for entry in entries:
+        if entry.cut:
+            break
+        if entry.step:
+            found.append(entry.step)
+    return found
