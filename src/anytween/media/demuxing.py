@@ -1,7 +1,9 @@
 """Opening a file with FFmpeg, and getting packets and pictures out of it despite damage."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Generator, Iterator
 from fractions import Fraction
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ from anytween.errors import InputError
 # Only formats that hold their own pictures: playlists and scripts would open other files.
 _FORMATS = (
     "apng,asf,av1,avi,bink,dirac,dnxhd,dv,flic,flv,gif,gxf,h261,h263,h264,hevc,ivf,m4v,matroska,"
-    "mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,ogg,rm,smk,swf,vc1,vvc,wtv,yuv4mpegpipe,"
+    "jpeg_pipe,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,obu,ogg,rm,smk,swf,vc1,vvc,wtv,"
+    "yuv4mpegpipe,"
     "aac,ac3,aiff,flac,mp3,wav"  # sound alone, so that it is refused for the right reason
 )
 _PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"<MPD")
@@ -37,47 +40,67 @@ def open_container(path: Path) -> InputContainer:
         raise InputError(f"{path} is not a video, an image or a stack of images") from error
 
 
-def video_stream(container: InputContainer) -> av.VideoStream | None:
+def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     """The main picture, which is never cover art."""
     moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not moving:
+        raise InputError(f"{path} has no video")
     best = container.streams.best("video")
-    return next((s for s in moving if s is best), moving[0] if moving else None)
+    stream = next((s for s in moving if s is best), moving[0])
+    if stream.codec_context is None:
+        raise InputError(f"{path} uses a video codec that cannot be decoded")
+    return stream
 
 
-def packets(container: InputContainer, stream: Stream) -> Iterator["av.Packet[Any]"]:
-    """One stream's packets, as far as the file can be read."""
+def packets(container: InputContainer, *streams: Stream) -> Iterator["av.Packet[Any]"]:
+    """Some streams' packets, as far as the file can be read."""
     for other in container.streams:
-        if other is not stream:
+        if other not in streams:
             other.discard = Discard.all
     try:
-        yield from (packet for packet in container.demux(stream) if packet.size)
+        yield from (packet for packet in container.demux(*streams) if packet.size)
     except (av.InvalidDataError, av.EOFError, IndexError):  # the last: a stream appeared in noise
         return
     except av.FFmpegError as error:
         raise InputError(f"cannot read {container.name}: {error.strerror}") from error
 
 
-def pictures(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
+def pictures(path: Path) -> Generator[av.VideoFrame | None, None, None]:
     """Decoded pictures in the order shown, with None wherever the decoder failed."""
-    decoder = stream.codec_context
-    tags = {key.lower(): value for key, value in stream.metadata.items()}
-    if tags.get("alpha_mode") == "1" and decoder.name in ("vp8", "vp9"):
-        # FFmpeg's own decoders drop the alpha plane.
-        name = "libvpx" if decoder.name == "vp8" else "libvpx-vp9"
-        with_alpha = av.Codec(name, "r").create("video")
-        for field in ("colorspace", "color_range", "color_primaries", "color_trc"):
-            setattr(with_alpha, field, getattr(decoder, field))
-        decoder = with_alpha
-    decoder.thread_type = "AUTO"
-    for packet in packets(container, stream):
-        try:
-            yield from decoder.decode(packet)
-        except av.FFmpegError:
+    for given, picture in enumerate(_decoded(path, threads=0)):
+        if picture is None:
+            # With threads, a failure is reported late and takes good pictures with it.
+            yield from islice(_decoded(path, threads=1), given, None)
+            return
+        yield picture
+
+
+def _decoded(path: Path, threads: int) -> Iterator[av.VideoFrame | None]:
+    with open_container(path) as container:
+        stream = video_stream(container, path)
+        decoder = stream.codec_context
+        tags = {key.lower(): value for key, value in stream.metadata.items()}
+        if tags.get("alpha_mode") == "1" and decoder.name in ("vp8", "vp9"):
+            # FFmpeg's own decoders drop the alpha plane.
+            name = "libvpx" if decoder.name == "vp8" else "libvpx-vp9"
+            decoder = av.Codec(name, "r").create("video")
+            for field in ("colorspace", "color_range", "color_primaries", "color_trc"):
+                setattr(decoder, field, getattr(stream.codec_context, field))
+        decoder.thread_type, decoder.thread_count = "AUTO", threads
+        owed, latest_in, latest_out = 0, -math.inf, -math.inf
+        for packet in chain(packets(container, stream), [None]):
+            if packet is not None and not packet.is_discard:
+                owed += 1
+                latest_in = max(latest_in, math.inf if packet.pts is None else packet.pts)
+            try:
+                for picture in decoder.decode(packet):
+                    owed -= 1
+                    latest_out = max(latest_out, picture.pts or 0)
+                    yield picture
+            except av.FFmpegError:
+                yield None
+        if owed > 0 and latest_out < latest_in:  # PyAV hides a failure among the last pictures
             yield None
-    try:
-        yield from decoder.decode(None)
-    except av.FFmpegError:
-        yield None
 
 
 def has_presentation_times(container: InputContainer) -> bool:
@@ -88,12 +111,10 @@ def has_presentation_times(container: InputContainer) -> bool:
 def first_frame_time(path: Path) -> Fraction:
     """When a file's first picture is shown, on the clock that its tracks share."""
     with open_container(path) as container:
-        stream = video_stream(container)
-        if stream is None or stream.time_base is None:
-            return Fraction(0)
+        stream = video_stream(container, path)
         if has_presentation_times(container):
-            first = next(filter(None, pictures(container, stream)), None)
+            first = next(filter(None, pictures(path)), None)
             stamp = first.pts if first else None
         else:
             stamp = next((packet.dts for packet in packets(container, stream)), None)
-        return (stamp or 0) * Fraction(stream.time_base)
+        return (stamp or 0) * Fraction(stream.time_base or 0)

@@ -27,7 +27,7 @@ def layout_of(name: str) -> Format:
     """The untagged planar format that holds the pixel format `name` without loss."""
     pixels = av.VideoFormat(name, 16, 16)
     parts = pixels.components
-    alpha = pixels.has_palette or (len(parts) in (2, 4))
+    alpha = len(parts) in (2, 4)
     colour: Literal["grey", "rgb", "yuv"] = "yuv" if len(parts) > 2 else "grey"
     if pixels.is_rgb or pixels.has_palette or name.startswith("xyz"):
         colour = "rgb"
@@ -69,8 +69,10 @@ def from_av(picture: av.VideoFrame) -> Frame:
         transfer=_known(picture.color_trc),
     )
     if picture.format.has_palette:
-        colours = _rows(picture.planes[1], "u4")[0][_rows(picture.planes[0], "u1")]
-        return Frame(tuple((colours >> bit).astype(np.uint8) for bit in (16, 8, 0, 24)), form)
+        palette = _rows(picture.planes[1], "u4")[0]
+        form = replace(form, alpha=bool(palette.min() >> 24 < 255))
+        colours, bits = palette[_rows(picture.planes[0], "u1")], (16, 8, 0, 24)[: 3 + form.alpha]
+        return Frame(tuple((colours >> bit).astype(np.uint8) for bit in bits), form)
     if not _PLANAR.fullmatch(name):
         picture = picture.reformat(format=planar_name(form), interpolation=_ACCURATE, threads=1)
     return Frame(tuple(plane.astype(form.dtype, copy=False) for plane in _planes(picture)), form)

@@ -58,7 +58,7 @@ def write(
                 raise OptionError(f"{option} is for .mp4, .mov, .mkv and .webm, not {holder}")
             note_left_out(edits, holder, note)
             if video.format.transfer in HDR_TRANSFERS:
-                note(f"HDR will look washed out in {holder}; .mp4 and .mkv keep it.")
+                note(f"HDR looks washed out in most viewers of {holder}; .mp4 and .mkv keep it.")
             _PICTURE_WRITERS[suffix](temporary, video, frames, options, note)
         except av.FFmpegError as error:
             raise OutputError(f"cannot write {path}: {error.strerror}") from error

@@ -41,9 +41,10 @@ class Clock:
             slots = np.rint(position).astype(np.int64)
             slack = min(float(max(tick, Fraction(1, 1000)) * rate), 0.25)
             on_grid = np.ptp(position - slots) <= slack * 1.001 and (np.diff(slots) > 0).all()
+            held = last * tick * rate  # muxers are careless about it, unless it is a real pause
+            on_grid &= held < 1.5 or abs(held - round(held)) <= slack
             if on_grid and round(usual * tick * rate) == 1:
-                end = slots[-1] + max(1, round(last * tick * rate))
-                return cls(rate, 1 / rate, np.append(slots, end))
+                return cls(rate, 1 / rate, np.append(slots, slots[-1] + max(1, round(held))))
         close = (rate for rate in map(_standard, declared) if abs(rate / measured - 1) < 0.03)
         return cls(
             next(close, 1 / (usual * tick)), tick, np.append(ticks, ticks[-1] + (last or usual))

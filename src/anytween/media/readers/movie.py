@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -12,7 +13,6 @@ import av
 from av.container import InputContainer
 
 from anytween.errors import InputError
-from anytween.frame import Frame
 from anytween.media import filters
 from anytween.media.conversion import convert
 from anytween.media.demuxing import open_container, pictures, video_stream
@@ -28,9 +28,9 @@ Numbered = tuple[int, av.VideoFrame]
 
 def open_movie(path: Path) -> Source:
     """Decode the start for the format, and scan the rest for the times."""
-    with open_container(path) as container:
-        stream = _stream(container, path)
-        decoded = filter(None, pictures(container, stream))
+    with open_container(path) as container, closing(pictures(path)) as attempts:
+        stream = video_stream(container, path)
+        decoded = filter(None, attempts)
         start = list(islice(decoded, 2))
         if not start:
             raise InputError(f"{path} is truncated or damaged: no frame can be decoded")
@@ -38,9 +38,8 @@ def open_movie(path: Path) -> Source:
         frame = turn.upright(from_av(first))
         form = frame.format
         # These decoders give an alpha plane whether or not the file uses it.
-        if form.alpha and (container.format.name in ("gif", "apng") or first.format.has_palette):
-            checked = chain(start, decoded if container.format.name in ("gif", "apng") else ())
-            form = replace(form, alpha=any(is_transparent(from_av(one)) for one in checked))
+        if form.alpha and container.format.name in ("gif", "apng"):
+            form = replace(form, alpha=any(map(_is_transparent, chain(start, decoded))))
         aspect = Fraction(stream.sample_aspect_ratio or 1)
         facts = _facts(container, stream) | {
             "pixel_format": first.format.name,
@@ -48,8 +47,7 @@ def open_movie(path: Path) -> Source:
             "mirrored": turn.mirrored,
             "interlaced": bool(first.interlaced_frame),
         }
-    with open_container(path) as container:
-        schedule = scan(container, _stream(container, path), start)
+        schedule = scan(container, stream, start)
     clock = schedule.clock
     video = Video(
         frame.size,
@@ -64,18 +62,9 @@ def open_movie(path: Path) -> Source:
     return Source(path, video, partial(_frames, path, video, schedule, turn), facts)
 
 
-def is_transparent(frame: Frame) -> bool:
-    """Whether anything shows through the frame."""
+def _is_transparent(picture: av.VideoFrame) -> bool:
+    frame = from_av(picture)
     return frame.format.alpha and bool(frame.planes[-1].min() < frame.format.peak)
-
-
-def _stream(container: InputContainer, path: Path) -> av.VideoStream:
-    stream = video_stream(container)
-    if stream is None:
-        raise InputError(f"{path} has no video")
-    if stream.codec_context is None:
-        raise InputError(f"{path} uses a video codec that cannot be decoded")
-    return stream
 
 
 def _frames(
@@ -83,9 +72,8 @@ def _frames(
 ) -> Iterator[Shown]:
     clock, count, broken, resized = schedule.clock, 0, 0, False
     frame = None
-    with open_container(path) as container:
-        numbered = _numbered(pictures(container, _stream(container, path)), schedule)
-        for index, picture in _progressive(numbered, note):
+    with closing(pictures(path)) as decoded:
+        for index, picture in _progressive(_numbered(decoded, schedule), note):
             previous, frame = frame, turn.upright(from_av(picture))
             if frame.size != video.size and not resized:
                 resized = True

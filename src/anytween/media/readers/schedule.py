@@ -3,13 +3,14 @@
 from array import array
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from anytween.media.demuxing import has_presentation_times, packets
+from anytween.media.demuxing import has_presentation_times, open_container, packets
 from anytween.media.readers.clock import Clock, Ticks
 from anytween.media.source import NOMINAL_RATE
 
@@ -52,7 +53,8 @@ def scan(container: InputContainer, stream: av.VideoStream, first: list[av.Video
     if container.format.flags & _NO_TIMESTAMPS or not _usable(stamps, decoded, tick, container):
         rate = declared[0] if declared else NOMINAL_RATE
         return Schedule(Clock.regular(rate, max(1, len(stamps))), None, cut_short)
-    last = int(lengths[stamps.argmax()])
+    # MP4 gives lengths in decoding order, whichever frames they go with.
+    last = int(lengths[-1 if container.format.name.startswith("mov") else stamps.argmax()])
     stamps = np.sort(stamps)
     if timed:
         stamps = stamps[stamps >= min(first[0].pts or 0, stamps[-1])]  # it may start mid-group
@@ -96,13 +98,12 @@ def _promises_more(
         return bool(len(entries)) and entries[len(entries) - 1].pos >= size > 0
     if name == "avi":
         return stream.frames * Fraction(stream.time_base or 0) > end + slack
-    if name.startswith("matroska") and (length := stream.metadata.get("DURATION")):
-        try:
-            hours, minutes, seconds = map(float, length.split(":"))
-        except ValueError:
-            return False
-        return 3600 * hours + 60 * minutes + seconds > end + slack
-    if name.startswith(("matroska", "flv")) and container.duration:
-        # The file's length is its longest track's, and sound often outlasts the picture.
-        return container.duration / av.time_base > end + slack + (len(container.streams) > 1) * end
+    promised = Fraction(container.duration or 0, av.time_base) - slack
+    if name.startswith(("matroska", "flv")) and promised > end:
+        # The header has only the longest track's length, and that need not be the picture.
+        with open_container(Path(container.name)) as again:
+            return not any(
+                ((packet.pts or 0) + (packet.duration or 0)) * packet.time_base >= promised
+                for packet in packets(again, *again.streams)
+            )
     return False

@@ -17,7 +17,10 @@ _BY_SUFFIX = {".jp2": "jpeg2000", ".tga": "targa", ".jpg": "mjpeg", ".jpeg": "mj
 
 def read_still(path: Path) -> Frame:
     """Decode an image, upright."""
-    data = path.read_bytes()
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     suffix = path.suffix.lower()
     if data.startswith(TIFF_HEADS):
         return next(tiff_frames(path))

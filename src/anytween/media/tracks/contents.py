@@ -5,11 +5,12 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import av
-from av.container import OutputContainer
+from av.container import InputContainer, OutputContainer
 from av.stream import AttachmentStream, Disposition, Stream
 
 from anytween.errors import InputError
@@ -94,26 +95,18 @@ def contents_of(path: Path | None) -> Contents:
         streams, marks = container.streams, container.chapters()
         timed = streams.audio or streams.subtitles or marks
         origin = first_frame_time(path) if timed else Fraction(0)
-        video = video_stream(container)
+        video = video_stream(container, path)
         return Contents(
             [_track(path, stream, origin) for stream in streams.audio],
             [_track(path, stream, origin) for stream in streams.subtitles],
-            [
-                (
-                    stream.name or "attachment",
-                    stream.mimetype or "application/octet-stream",
-                    stream.data,
-                )
-                for stream in streams
-                if isinstance(stream, AttachmentStream)
-            ],
+            list(_attachments(container)),
             [
                 (mark["start"] * tick - origin, mark["end"] * tick - origin, mark["metadata"])
                 for mark in marks
                 if (tick := mark["time_base"])
             ],
             _current(container.metadata),
-            _current(video.metadata) if video else {},
+            _current(video.metadata),
         )
 
 
@@ -136,6 +129,18 @@ def moved(
     if first > last or (first == last and (start != end or first == span.end)):
         return None
     return at + (first - span.start) * span.slow, at + (last - span.start) * span.slow
+
+
+def _attachments(container: InputContainer) -> Iterator[tuple[str, str, bytes]]:
+    for stream in container.streams:
+        if isinstance(stream, AttachmentStream):
+            kind = stream.mimetype or "application/octet-stream"
+            yield stream.name or "attachment", kind, stream.data
+    covers = [s for s in container.streams.video if s.disposition & Disposition.attached_pic]
+    for packet in islice(packets(container, *covers), len(covers)):
+        data = bytes(packet)
+        suffix, kind = ("png", "image/png") if data[1:4] == b"PNG" else ("jpg", "image/jpeg")
+        yield packet.stream.metadata.get("filename", f"cover.{suffix}"), kind, data
 
 
 def _track(path: Path, stream: Stream, origin: Fraction) -> Track:

@@ -1,5 +1,6 @@
 """An edit list's sound as one endless run of samples, each block (channels, samples)."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from fractions import Fraction
 from itertools import chain, groupby, repeat
@@ -108,7 +109,11 @@ def _stretched(
     blocks: Iterator[Samples], rate: int, layout: str, slow: Fraction
 ) -> Iterator[Samples]:
     """The same pitch, `slow` times as long. One stage of atempo can at most halve or double."""
-    stages = max(1, int(np.ceil(abs(np.log2(float(slow))))))
+    stages = max(1, math.ceil(abs(math.log2(slow))))
     tempo = min(max(float(slow) ** (-1 / stages), 0.5), 2)
+    if slow > 1:  # atempo then runs early by a quarter of its window
+        window = 2 ** math.ceil(math.log2(rate // 24))
+        lead = np.zeros((av.AudioLayout(layout).nb_channels, window // 4), np.float32)
+        blocks = chain([lead], blocks)
     frames = (as_frame(block, rate, layout) for block in blocks)
     return map(_as_block, filters.run(frames, [("atempo", repr(tempo))] * stages))

@@ -69,7 +69,7 @@ def add_tracks(
             feeds.append(Relay(*added, whole))
     attachments = dict.fromkeys(one for file in files for one in file.attachments)
     if attachments and muxer != "matroska":
-        note("Attachments, such as fonts, are left out; .mkv holds them.")
+        note("Attachments, such as fonts and cover art, are left out; .mkv holds them.")
     else:
         for attachment in attachments:
             output.add_attachment(*attachment)

@@ -1,24 +1,21 @@
 """GIF, animated PNG and animated WebP, which all loop for ever.
 
-The last two are assembled here from stills, since their libraries keep every frame in memory.
+They are assembled here from stills, since their libraries keep every frame in memory.
 """
 
 import io
 import struct
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
-import av
 from PIL import Image
+from PIL.GifImagePlugin import getdata
 
 from anytween.errors import OutputError
 from anytween.frame import Frame
-from anytween.media import filters
-from anytween.media.pixels import to_av
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import (
     as_image,
@@ -28,6 +25,7 @@ from anytween.media.writers.fitting import (
     with_square_pixels,
 )
 from anytween.media.writers.images import as_png
+from anytween.media.writers.palette import CLEAR, paletted
 from anytween.timeline import Note, Shown, Video
 
 _GIF_RATE = 50  # players slow down delays under 20 ms
@@ -38,32 +36,25 @@ _WEBP_SIDE = 16383
 def write_gif(
     path: Path, video: Video, frames: Iterable[Shown], options: Encoding, note: Note
 ) -> None:
-    """Each frame has its own palette, and a fixed dither that does not shimmer."""
+    """Every frame is whole, and has its own palette."""
     if options.lossless:
         raise inexact(video.format, ".gif")
     target, frames = _fitted(video, frames, ".gif", 8, options, note)
     if video.format.alpha:
         note("Each pixel of a GIF is either clear or opaque; .webp and .png keep soft edges.")
-    tick, grid = Fraction(1, 100), 2 if video.rate > _GIF_RATE else 1
-    with av.open(str(path), "w", "gif", container_options={"loop": "0"}) as output:
-        stream = output.add_stream("gif", options={"gifflags": "0", "global_palette": "0"})
-        stream.width, stream.height = target.size
-        stream.pix_fmt = "pal8"
-        stream.time_base = stream.codec_context.time_base = tick
-        delays: deque[int] = deque()
-
-        def pictures() -> Iterator[av.VideoFrame]:
-            for frame, delay in _delays(frames, tick * grid, 2 // grid, _GIF_RATE, ".gif", note):
-                delays.append(delay * grid)
-                yield to_av(frame, "bgra" if frame.format.alpha else "rgb24")
-
-        time = 0
-        for picture in filters.paletted(pictures()):
-            picture.pts, picture.time_base, delay = time, tick, delays.popleft()
-            time += delay
-            for packet in stream.encode(picture):
-                packet.duration = delay
-                output.mux(packet)
+    grid = 2 if video.rate > _GIF_RATE else 1  # hundredths of a second; 2 keeps the steps even
+    clear = {"transparency": CLEAR, "disposal": 2} if video.format.alpha else {"disposal": 1}
+    with path.open("wb") as file:
+        file.write(b"GIF89a" + struct.pack("<2H3B", *target.size, 0x70, 0, 0))
+        file.write(b"!\xff\x0bNETSCAPE2.0\x03\x01\0\0\0")
+        for frame, delay in _delays(
+            frames, Fraction(grid, 100), 2 // grid, _GIF_RATE, ".gif", note
+        ):
+            image, duration = paletted(frame), 10 * min(delay * grid, 65535)
+            blocks = getdata(image, (0, 0), duration=duration, include_color_table=True, **clear)
+            file.writelines(blocks)
+            blocks.clear()  # Pillow leaves the list to the cycle collector
+        file.write(b";")
 
 
 def write_apng(

@@ -91,11 +91,12 @@ def choose(video: Video, muxer: str, holder: str, options: Encoding) -> Choice:
             raise inexact(old, f"{options.codec} in {holder}" if options.codec else holder)
     if not choices:
         raise OutputError("{} cannot encode frames of {}x{}".format(names[0], *video.size))
+    depth = 10 if old.dtype.kind == "f" else old.depth
     return min(
         choices,
         key=lambda choice: (
             choice.format.alpha < old.alpha,
-            max(0, min(old.depth, 16) - choice.format.depth) if old.dtype.kind != "f" else 0,
+            max(0, depth - choice.format.depth),
             video.pixel_aspect != 1 and not choice.holds_aspect,
         ),
     )
@@ -127,11 +128,11 @@ def _choice(name: str, video: Video, muxer: str, options: Encoding) -> Choice | 
     }
     if not held:
         return None
-    wanted = video.format if options.lossless else _playable(video.format, options)
+    wanted = video.format if options.lossless else _playable(video.format, codec, options)
     pixels = min(
         held, key=lambda one: (*_distance(wanted, held[one]), one != planar_name(held[one]))
     )
-    form = _tagged(held[pixels], video.format, pixels)
+    form = _tagged(held[pixels], video.format, name)
     settings = (
         codec.settings | _quality(name, codec, options) | _particular(name, video, form, options)
     )
@@ -145,12 +146,12 @@ def _holds_alpha(name: str, muxer: str, layout: Format) -> bool:
     return name != "libx265"  # few decoders read its alpha layer
 
 
-def _playable(form: Format, options: Encoding) -> Format:
+def _playable(form: Format, codec: Codec, options: Encoding) -> Format:
     """What to ask a lossy encoder for: video as it is, and other pictures as ordinary video."""
-    if form.dtype.kind == "f":
-        form = replace(form, depth=10)
-    if options.codec and CODECS.get(_encoder(options.codec), Codec()).crf is None:
+    if codec.crf is None:  # one for editing or archiving
         return form
+    if form.depth > 12:
+        form = replace(form, depth=10)
     studio = form.colour == "yuv" and form.subsampling in ((1, 1), (2, 1))
     if studio and (options.codec or form.depth > 8 or not form.full_range):
         return form
@@ -174,7 +175,7 @@ def _distance(wanted: Format, held: Format) -> tuple[int, ...]:
     )
 
 
-def _tagged(layout: Format, old: Format, pixels: str) -> Format:
+def _tagged(layout: Format, old: Format, name: str) -> Format:
     """A layout with the source's colour tags, or with the usual ones for new YUV."""
     form = replace(layout, primaries=old.primaries, transfer=old.transfer)
     if layout.colour == old.colour:
@@ -184,8 +185,8 @@ def _tagged(layout: Format, old: Format, pixels: str) -> Format:
         form = replace(
             form, matrix=9 if primaries == 9 else 1, primaries=primaries, transfer=transfer
         )
-    if pixels.startswith("yuvj"):  # JPEG knows only one kind of YUV
-        form = replace(form, matrix=5, full_range=True)
+    if name in ("mjpeg", "libvpx"):  # JPEG and VP8 each know only one kind of YUV
+        form = replace(form, matrix=5, full_range=name == "mjpeg")
     return form
 
 

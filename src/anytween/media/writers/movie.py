@@ -1,5 +1,6 @@
 """MP4, MOV, Matroska and WebM."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -94,6 +95,7 @@ def _add_video(
     tag(encoder, video.format)
     if encoder.codec.canonical_name == "hevc" and output.format.name in ("mp4", "mov"):
         encoder.codec_tag = "hvc1"  # Apple's players refuse the default
+    os.environ.setdefault("SVT_LOG", "0")  # or the AV1 encoder prints a page of settings
     try:
         encoder.open()
     except av.FFmpegError as error:
