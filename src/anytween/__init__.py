@@ -1,1 +1,21 @@
 """Give it some frames of a video, and it makes the frames at any other times."""
+
+from anytween.api.arrays import synthesize
+from anytween.api.clip import Clip, open
+from anytween.api.saving import Result
+from anytween.api.training import Trained, train
+from anytween.errors import AnytweenError, InputError, ModelError, OptionError, OutputError
+
+__all__ = [
+    "AnytweenError",
+    "Clip",
+    "InputError",
+    "ModelError",
+    "OptionError",
+    "OutputError",
+    "Result",
+    "Trained",
+    "open",
+    "synthesize",
+    "train",
+]

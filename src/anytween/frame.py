@@ -1,5 +1,6 @@
 """One picture: its planes and their format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -85,3 +86,11 @@ def resized(plane: Plane, size: tuple[int, int]) -> NDArray[np.float32]:
             plane, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
         )
     return plane.astype(np.float32, copy=False)
+
+
+def levels(pictures: Sequence[Plane]) -> tuple[float, float]:
+    """The lowest value and the range that the pictures really use, leaving out hot pixels."""
+    sample = np.concatenate([picture[::3, ::3].ravel() for picture in pictures]).astype(np.float64)
+    reach = 8 * sample.std()
+    low, high = max(sample.min(), sample.mean() - reach), min(sample.max(), sample.mean() + reach)
+    return float(low), float(high - low) or 1.0

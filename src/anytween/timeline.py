@@ -8,6 +8,7 @@ from pathlib import Path
 from anytween.frame import Format, Frame
 
 Note = Callable[[str], None]  # takes one sentence for the user
+Progress = Callable[[str, int, int], None]  # takes a stage's name, its frames done and expected
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Shown:
     frame: Frame
     time: Fraction
     duration: Fraction  # until the next frame, or the end of the clip
-    made: bool = False  # by an engine, not by the camera
+    made_by: str | None = None  # the model, or "hold" for a repeat; None for a real frame
     broken: bool = False  # the decoder failed here, so `frame` is only a stand-in
 
 

@@ -1,0 +1,3 @@
+from anytween.cli import main
+
+main()

@@ -1,0 +1,79 @@
+"""Frames from frames, as arrays."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from anytween.engines.contract import check
+from anytween.errors import InputError, OptionError
+from anytween.frame import Frame
+
+
+def synthesize(
+    frames: ArrayLike,
+    times: ArrayLike,
+    at: ArrayLike,
+    model: str | Path = "default",
+    seed: int = 0,
+    device: str = "auto",
+) -> NDArray[Any]:
+    """The frames at the times `at`, given `frames` at `times`, in the same layout and dtype.
+
+    `frames` is (N, H, W, C) or (N, H, W). Times are real numbers in any order, and targets may lie
+    before, between or after them. A frame that is all NaN counts as missing.
+    """
+    from anytween.engines.models import load_engine
+
+    stack = _stack(frames)
+    known, wanted = _times(times, "times"), _times(at, "at")
+    if len(known) != len(stack):
+        raise OptionError(f"there are {len(stack)} frames but {len(known)} times")
+    if len(np.unique(known)) != len(known):
+        raise OptionError("two frames have the same time")
+    present = [
+        i for i in np.argsort(known) if stack.dtype.kind != "f" or not np.isnan(stack[i]).all()
+    ]
+    if not present:
+        raise InputError("there are no frames to work from")
+
+    result = np.empty((len(wanted), *stack.shape[1:]), stack.dtype)
+    given = {known[i]: i for i in present}
+    places: dict[float, list[int]] = {}
+    for place, time in enumerate(wanted.tolist()):
+        if time in given:
+            result[place] = stack[given[time]]
+        else:
+            places.setdefault(time, []).append(place)
+    if places:
+        engine, targets = load_engine(model, device), sorted(places)
+        native = stack.dtype.newbyteorder("=")
+        context = [Frame.from_array(stack[i].astype(native, copy=False)) for i in present]
+        check(engine.needs, context, targets)
+        made = engine.synthesize(context, known[present].tolist(), targets, seed)
+        for time, frame in zip(targets, made, strict=True):
+            result[places[time]] = frame.to_array().reshape(stack.shape[1:])
+    return result
+
+
+def _stack(frames: ArrayLike) -> NDArray[Any]:
+    try:
+        stack = np.asarray(frames)
+    except ValueError as error:
+        raise InputError("the frames must all have one shape") from error
+    if stack.ndim not in (3, 4) or 0 in stack.shape:
+        raise InputError(f"frames must be (N, H, W, C) or (N, H, W), not {stack.shape}")
+    if stack.dtype.kind not in "buif":
+        raise InputError(f"frames must be integers or floats, not {stack.dtype}")
+    return stack
+
+
+def _times(values: ArrayLike, name: str) -> NDArray[np.float64]:
+    try:
+        times = np.atleast_1d(np.asarray(values, np.float64))
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"`{name}` must be a list of numbers") from error
+    if times.ndim != 1 or not np.isfinite(times).all():
+        raise OptionError(f"`{name}` must be a list of finite numbers")
+    return times

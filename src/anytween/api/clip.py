@@ -1,0 +1,155 @@
+"""The lazy clip: jobs chain on it, and nothing is made until it is saved."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+from anytween import media
+from anytween.api import values
+from anytween.api.run import Run
+from anytween.api.saving import Result, save
+from anytween.api.times import Times, read_times
+from anytween.api.values import Value
+from anytween.errors import OptionError
+from anytween.jobs.extend import extend
+from anytween.jobs.inspect import inspect
+from anytween.jobs.reel import Reel
+from anytween.jobs.repair import repair
+from anytween.jobs.requests import Maker
+from anytween.jobs.retime import retime
+from anytween.timeline import Progress, Shown, Span, Video
+
+
+class EngineOptions(TypedDict, total=False):
+    model: str | Path  # a bundled name, a folder or a Hugging Face id; "default" if not given
+    device: str  # "auto" if not given
+    seed: int
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Footage and the jobs to run on it. Each job returns a new clip."""
+
+    sources: tuple[media.Source, ...]
+    times: Times | None
+    build: Callable[[Run], Reel]
+    done: tuple[str, ...] = ()  # a word for each job, for the output's name
+
+    def retime(
+        self, fps: Value | None = None, slow: Value | None = None, **engine: Unpack[EngineOptions]
+    ) -> Self:
+        """Change the rate to `fps` (60, 59.94, "2x"), last `slow` times as long, or both."""
+        if fps is None and slow is None:
+            raise OptionError("say what to change: --fps, --slow or both")
+        rate = values.parse_rate("1x" if fps is None else fps)
+        factor = values.parse_slow(1 if slow is None else slow)
+        words = [] if fps is None else [f"{float(rate.value):.5g}{'x' if rate.relative else 'fps'}"]
+        words += [] if slow is None else [f"slow{float(factor):.5g}"]
+        return self._then(
+            "-".join(words),
+            lambda reel, maker: retime(reel, maker, rate.given(reel.video.rate), factor),
+            engine,
+        )
+
+    def repair(
+        self, frames: str | Iterable[int] | None = None, **engine: Unpack[EngineOptions]
+    ) -> Self:
+        """Rebuild stalled, dropped and damaged frames, or only `frames` ("60-65,90", or numbers)."""
+        text = frames if frames is None or isinstance(frames, str) else ",".join(map(str, frames))
+        named = None if text is None else values.parse_frames(text)
+        return self._then("repaired", lambda reel, maker: repair(reel, maker, named), engine)
+
+    def extend(
+        self, after: str | None = None, before: str | None = None, **engine: Unpack[EngineOptions]
+    ) -> Self:
+        """Add frames at either end. Lengths carry a unit: "1.5s" or "12f"."""
+        if after is None and before is None:
+            raise OptionError("say how much to add: --after, --before or both, such as --after 12f")
+        lengths = [
+            None if length is None else values.parse_length(length, option)
+            for length, option in ((after, "--after"), (before, "--before"))
+        ]
+
+        def job(reel: Reel, maker: Maker) -> Reel:
+            return extend(reel, maker, *(n.frames(reel.video.rate) if n else 0 for n in lengths))
+
+        return self._then("extended", job, engine)
+
+    def inspect(self, progress: Progress | None = None) -> dict[str, Any]:
+        """The input's format, and the clip's cuts, stalls, dropped and damaged frames."""
+        run = Run(progress)
+        reel = self.build(run)
+        faults = inspect(reel.play("Inspecting", run.progress), reel.video.rate)
+        return {**self.sources[0].describe(), **vars(faults), "notes": list(run.notes)}
+
+    def save(
+        self,
+        path: str | Path | None = None,
+        *,
+        overwrite: bool = False,
+        lossless: bool = False,
+        codec: str | None = None,
+        crf: float | None = None,
+        report: str | Path | None = None,
+        progress: Progress | None = None,
+    ) -> Result:
+        """Run the jobs and write the result: by default beside the input, named for what was done.
+
+        `report` is a CSV or JSON file that lists each frame as real or made. `progress` is called
+        with the name of a stage, its frames done and its frames expected.
+        """
+        target = self._default_path() if path is None else Path(path)
+        encoding = media.Encoding(lossless, codec, crf, overwrite)
+        inputs = [source.path for source in self.sources]
+        listing = None if report is None else Path(report)
+        return save(self.build, inputs, self.times, target, encoding, listing, Run(progress))
+
+    def _then(self, word: str, job: Callable[[Reel, Maker], Reel], engine: EngineOptions) -> Self:
+        def build(run: Run) -> Reel:
+            return job(self.build(run), run.maker(**engine))
+
+        return replace(self, build=build, done=(*self.done, word))
+
+    def _default_path(self) -> Path:
+        source = self.sources[0]
+        path = source.path if source.path.name not in ("", "..") else source.path.resolve()
+        stem = path.name.replace(".", "_") if path.is_dir() else path.stem
+        words = "-".join(self.done or ["copy"]).replace(".", "_")
+        return path.with_name(f"{stem}-{words}{media.default_suffix(source)}")
+
+
+def open(
+    path: str | Path, size: str | tuple[int, int] | None = None, times: str | Path | None = None
+) -> Clip:
+    """Open a video, an animation, a folder of images or a stack.
+
+    `size` resizes it first. `times` is a file with each frame's time, one a line.
+    """
+    shape = None if size is None else values.parse_size(size)
+    source = media.open_source(Path(path))
+    clock = None if times is None else read_times(Path(times))
+
+    def build(run: Run) -> Reel:
+        reel = Reel(source.video, lambda: source.frames(run.note), [Span(source.path)])
+        if clock:
+            if source.describe()["tracks"]:
+                run.note("Sound and subtitles were left out, since --times sets a new clock.")
+            reel = clock.applied(reel)
+        if shape:
+            reel = conformed(reel, replace(reel.video, size=shape, pixel_aspect=Fraction(1)))
+        return reel
+
+    return Clip((source,), clock, build)
+
+
+def conformed(reel: Reel, like: Video) -> Reel:
+    """The reel at the size and in the format of `like`."""
+    video = replace(reel.video, size=like.size, format=like.format, pixel_aspect=like.pixel_aspect)
+
+    def frames() -> Iterator[Shown]:
+        for shown in reel.frames():
+            yield replace(shown, frame=media.convert(shown.frame, like.format, like.size))
+
+    return Reel(video, frames, reel.edits)

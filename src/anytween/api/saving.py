@@ -1,0 +1,71 @@
+"""Running a chain of jobs into a file."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from pathlib import Path
+
+from anytween import media
+from anytween.api.report import reported
+from anytween.api.run import Run
+from anytween.api.times import Times
+from anytween.errors import OutputError
+from anytween.files import refuse_input, replacing
+from anytween.jobs.reel import Reel
+from anytween.timeline import Shown
+
+PLAYBACK = Fraction(10)  # frames a second for measured data that has fewer than one
+CLOCKLESS = ("", ".npy", ".tif", ".tiff")
+
+
+@dataclass
+class Result:
+    """What was written."""
+
+    path: Path
+    size: tuple[int, int]
+    rate: Fraction
+    frames: int = 0
+    made: int = 0  # how many of the frames are new
+    duration: float = 0.0  # seconds
+    notes: list[str] = field(default_factory=list)  # what the user should know
+
+
+def save(
+    build: Callable[[Run], Reel],
+    inputs: Sequence[Path],
+    times: Times | None,
+    target: Path,
+    encoding: media.Encoding,
+    report: Path | None,
+    run: Run,
+) -> Result:
+    inputs = [*inputs, times.path] if times else inputs
+    for output in filter(None, (target, report)):
+        refuse_input(output, inputs)
+    if report and target.resolve() in (report.resolve(), *report.resolve().parents):
+        raise OutputError(f"the report {report} must lie outside the output {target}")
+    reel = build(run)
+    with ExitStack() as stack:
+        video, frames = reel.video, reel.play("Making frames", run.progress)
+        if report:
+            listing = stack.enter_context(replacing(report, encoding.overwrite))
+            frames = stack.enter_context(closing(reported(frames, listing, times and times.label)))
+        if times and video.rate < 1 and target.suffix.lower() not in CLOCKLESS:
+            scale = video.rate / PLAYBACK
+            frames = (replace(s, time=s.time * scale, duration=s.duration * scale) for s in frames)
+            video = replace(video, rate=PLAYBACK)
+            run.note(f"The frames are over a second apart, so they play at {PLAYBACK} fps.")
+        result = Result(target, video.size, video.rate)
+        media.write(target, video, _tallied(frames, result), reel.edits, encoding, run.note)
+    result.notes += run.notes
+    return result
+
+
+def _tallied(frames: Iterable[Shown], result: Result) -> Iterator[Shown]:
+    for shown in frames:
+        result.frames += 1
+        result.made += shown.made_by is not None
+        result.duration = float(shown.time + shown.duration)
+        yield shown

@@ -1,0 +1,107 @@
+"""The commands."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import anytween
+from anytween import Clip
+from anytween.cli import display, options
+from anytween.cli.shared import Shared, job
+
+app = Typer(
+    help="Give it some frames of a video, and it makes the frames at any other times.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+@job
+def retime(
+    shared: Shared,
+    source: options.Input,
+    fps: Annotated[
+        str | None, Option(metavar="RATE", help="The new rate: 60, 59.94, 60000/1001 or 2x.")
+    ] = None,
+    slow: Annotated[
+        str | None, Option(metavar="FACTOR", help="Last this many times as long.")
+    ] = None,
+) -> Clip:
+    """Change the frame rate, or make slow motion."""
+    return shared.open(source).retime(fps, slow, **shared.engine)
+
+
+@app.command()
+def inspect(
+    source: options.Input,
+    as_json: Annotated[bool, Option("--json", help="Answer in JSON.")] = False,
+    times: options.Times = None,
+) -> None:
+    """List a clip's format, cuts, stalls, and dropped and damaged frames."""
+    with display.progress_bar() as progress:
+        facts = anytween.open(source, times=times).inspect(progress)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        display.inspection(facts)
+
+
+@app.command()
+@job
+def repair(
+    shared: Shared,
+    source: options.Input,
+    frames: Annotated[
+        str | None, Option(metavar="LIST", help="Rebuild only these, from 0: 60-65,90.")
+    ] = None,
+) -> Clip:
+    """Rebuild stalled, dropped and damaged frames."""
+    return shared.open(source).repair(frames, **shared.engine)
+
+
+@app.command()
+@job
+def extend(
+    shared: Shared,
+    source: options.Input,
+    after: Annotated[
+        str | None, Option(metavar="LENGTH", help="To add at the end: 1s, 12f.")
+    ] = None,
+    before: Annotated[str | None, Option(metavar="LENGTH", help="To add at the start.")] = None,
+) -> Clip:
+    """Predict what comes after a clip, or what came before it."""
+    return shared.open(source).extend(after, before, **shared.engine)
+
+
+@app.command()
+def train(
+    footage: Annotated[list[Path], Argument(help="Clips, or folders of clips.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model's folder.")],
+    engine: Annotated[str, Option(help="The kind of model.")] = "motion",
+    budget: Annotated[str, Option(metavar="TIME", help="How long to train: 20m, 2h.")] = "20m",
+    overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
+    seed: options.Seed = 0,
+) -> None:
+    """Train a model on footage. Run it again to go on after a stop."""
+    with display.progress_bar() as progress:
+        trained = anytween.train(
+            footage,
+            output,
+            engine=engine,
+            budget=budget,
+            device=device,
+            seed=seed,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    display.show_notes(trained.notes)
+    display.say(
+        f"Wrote {trained.path}: {trained.steps:,} steps in {trained.seconds / 60:.1f} minutes."
+        f" TensorBoard curves are in {trained.workshop}."
+    )

@@ -1,0 +1,59 @@
+"""The arguments and options that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_OUTPUT, _INPUT, _MODEL = "Output", "Input", "Model"
+
+Input = Annotated[
+    Path, Argument(metavar="IN", help="A video, an animation, a folder of images or a stack.")
+]
+Size = Annotated[
+    str | None, Option(metavar="WxH", help="Resize the input first.", rich_help_panel=_INPUT)
+]
+Times = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Each input frame's time: numbers or ISO dates, one a line.",
+        rich_help_panel=_INPUT,
+    ),
+]
+Output = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        help="Its suffix chooses the format; with none it is a folder of images."
+        " By default it goes beside the input.",
+        rich_help_panel=_OUTPUT,
+    ),
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an existing output.", rich_help_panel=_OUTPUT)
+]
+Lossless = Annotated[
+    bool, Option("--lossless", help="Store every value exactly.", rich_help_panel=_OUTPUT)
+]
+Codec = Annotated[
+    str | None,
+    Option(help="Such as h264, hevc, av1, vp9, prores or ffv1.", rich_help_panel=_OUTPUT),
+]
+Crf = Annotated[
+    float | None, Option(help="Lower is better and larger; 18 for h264.", rich_help_panel=_OUTPUT)
+]
+Report = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="List each output frame as real or made, in CSV or JSON.",
+        rich_help_panel=_OUTPUT,
+    ),
+]
+Model = Annotated[
+    str, Option(help="A bundled name, a folder or a Hugging Face id.", rich_help_panel=_MODEL)
+]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=_MODEL)]
+Seed = Annotated[int, Option(help="For whatever is random.", rich_help_panel=_MODEL)]

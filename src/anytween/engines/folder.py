@@ -1,0 +1,46 @@
+"""A model is a folder: config.json and model.safetensors."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from anytween.errors import ModelError
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+def write_model(folder: Path, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
+    """Write both files into `folder`, which exists."""
+    text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
+    (folder / CONFIG).write_text(text + "\n", encoding="utf-8")
+    (folder / WEIGHTS).write_bytes(
+        save({k: v.detach().cpu().contiguous() for k, v in weights.items()})
+    )
+
+
+def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The configuration and the weights."""
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            raise ModelError(f"{folder} is not a model: it has no {name}")
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+        check_version(config, folder)
+        return config, load_file(folder / WEIGHTS)
+    except (OSError, ValueError, RecursionError, SafetensorError) as error:
+        raise ModelError(f"the model in {folder} is damaged: {error}") from error
+
+
+def check_version(stored: object, path: Path) -> None:
+    """Refuse a model or checkpoint that this release cannot open whole."""
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise ModelError(f"{path} was not made by anytween: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise ModelError(f"{path} has format version {version}; upgrade anytween to open it")

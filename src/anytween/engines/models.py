@@ -1,0 +1,88 @@
+"""Finding a model by name and loading its engine on a device."""
+
+import re
+from functools import cache, lru_cache
+from pathlib import Path
+
+import torch
+
+from anytween.engines.contract import Engine
+from anytween.engines.folder import CONFIG, WEIGHTS, read_model
+from anytween.engines.motion.engine import MotionEngine
+from anytween.errors import ModelError, OptionError
+
+BUNDLED = Path(__file__).parent.parent / "models"
+ENGINES = {"motion": MotionEngine}
+
+
+def load_engine(model: str | Path, device: str) -> Engine:
+    """The engine of a bundled name, a folder or a Hugging Face id."""
+    folder = find_model(model)
+    stamps = tuple(
+        path.stat().st_mtime_ns for name in (CONFIG, WEIGHTS) for path in folder.glob(name)
+    )
+    return _load(folder, choose_device(device), stamps)
+
+
+@lru_cache(maxsize=2)
+def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Engine:
+    """`stamps` is only there so that a model which has been rewritten is read again."""
+    config, weights = read_model(folder)
+    name = str(config.get("engine"))
+    if name not in ENGINES:
+        raise ModelError(
+            f"{folder} needs the engine {name!r}; this release has {', '.join(ENGINES)}"
+        )
+    try:
+        return ENGINES[name](config, weights, device)
+    except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+        raise ModelError(f"the model in {folder} is damaged: its two files do not fit") from error
+
+
+def find_model(model: str | Path) -> Path:
+    bundled = sorted(path.parent.name for path in BUNDLED.glob(f"*/{CONFIG}"))
+    if model in bundled:
+        return BUNDLED / model
+    if Path(model).is_dir():
+        return Path(model).absolute()
+    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
+        if not Path(model).parent.exists():  # otherwise it is a mistyped folder
+            return _download(model)
+    raise ModelError(
+        f"model not found: {model}; give a folder, a Hugging Face id or one of: {', '.join(bundled)}"
+    )
+
+
+def model_name(model: str | Path) -> str:
+    """For reports. A folder goes by its whole path, which no spreadsheet takes for a formula."""
+    folder = find_model(model)
+    return str(folder if folder == Path(model).absolute() else model)
+
+
+@cache
+def _download(repository: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS]))
+    except Exception as error:  # the hub client has no common base for its failures
+        raise ModelError(
+            f"model not found: {repository} is not a folder, and Hugging Face did not serve it"
+        ) from error
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto` is the accelerator if there is one."""
+    present = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name == "auto":
+        return torch.device(next(kind for kind, count in present.items() if count))
+    found = re.fullmatch(r"(cpu|mps|cuda)(?::([0-9]{1,3}))?", name)
+    if not found:
+        raise OptionError(f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps")
+    if int(found[2] or 0) >= present[found[1]]:
+        raise OptionError(f"this machine has no {name} device; use --device cpu")
+    return torch.device(name)

@@ -1,0 +1,141 @@
+"""Moving, smoothing and resizing fields of shape (batch, channels, height, width).
+
+OpenCV does some of this several times as fast as torch, and takes over wherever it can.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_EDGE = cv2.BORDER_REPLICATE
+
+
+@lru_cache(maxsize=16)
+def positions(height: int, width: int, device: torch.device) -> Tensor:
+    """The x and y of each cell, (2, H, W)."""
+    with torch.inference_mode(False):  # the cache serves training too
+        rows, columns = torch.arange(height, device=device), torch.arange(width, device=device)
+        return torch.stack(torch.meshgrid(columns, rows, indexing="xy")).float()
+
+
+def warp(source: Tensor, flow: Tensor, cell: float, mode: str = "bilinear") -> Tensor:
+    """Sample `source`, which may be of any resolution, where `flow` points.
+
+    `flow` is (B, ..., 2, H, W), in pixels, on cells `cell` pixels wide. The result is
+    (B, C, ..., H, W).
+    """
+    batch, *extra, _, height, width = flow.shape
+    unit = flow.new_tensor([2 / width, 2 / height])[:, None, None]
+    grid = torch.addcmul(
+        (positions(height, width, flow.device) + 0.5) * unit - 1, flow, unit / cell
+    )
+    grid = grid.movedim(-3, -1).reshape(batch, -1, width, 2).clamp(-1, 1)
+    padding = "reflection" if flow.is_mps else "border"  # the same once the grid is clamped
+    moved = F.grid_sample(source, grid, mode, padding, align_corners=False)
+    return moved.view(batch, -1, *extra, height, width)
+
+
+def carry(picture: Tensor, flow: Tensor, cell: float) -> Tensor:
+    """Warp a picture without blurring or resizing it, along a flow of any resolution."""
+    height, width = picture.shape[-2:]
+    scale = flow.new_tensor([width / flow.shape[-1], height / flow.shape[-2]]) / cell
+    flow = resize(flow * scale[:, None, None], (height, width))
+    if not _plain(flow):
+        return warp(picture, flow, 1, "bicubic")
+    x, y = flow[0].add_(positions(height, width, flow.device)).numpy()
+    return _each_plane(
+        picture, (height, width), lambda p, out: cv2.remap(p, x, y, cv2.INTER_CUBIC, out, _EDGE)
+    )
+
+
+def outside(flow: Tensor, cell: float) -> Tensor:
+    """From 0 to 1 as `flow` (B, 2, H, W) points beyond the frame."""
+    height, width = flow.shape[-2:]
+    centre = flow.new_tensor([(width - 1) / 2, (height - 1) / 2])[:, None, None]
+    beyond = (positions(height, width, flow.device) - centre + flow / cell).abs() - centre
+    return beyond.amax(1, keepdim=True).clamp(0, 1)
+
+
+def splat(values: Tensor, weight: Tensor, flow: Tensor, cell: float) -> tuple[Tensor, Tensor]:
+    """Carry `values` along `flow`: their weighted mean where they land, and the weight there."""
+    batch, channels, height, width = values.shape
+    landing = positions(height, width, flow.device) + flow / cell
+    corner = landing.floor()
+    right, down = (landing - corner).split(1, 1)
+    # A margin of two cells takes whatever leaves the frame.
+    x, y = corner[:, :1].clamp(-2, width) + 2, corner[:, 1:].clamp(-2, height) + 2
+    index = (y.long() * (width + 4) + x.long()).flatten(2).expand(-1, channels + 1, -1)
+    load = torch.cat([values * weight, weight], 1)
+    total = values.new_zeros(batch, channels + 1, (height + 4) * (width + 4))
+    for row, row_load in ((0, load * (1 - down)), (width + 4, load * down)):
+        for column, share in ((0, 1 - right), (1, right)):
+            total[..., row + column :].scatter_add_(2, index, (row_load * share).flatten(2))
+    total = total.view(batch, -1, height + 4, width + 4)[..., 2:-2, 2:-2]
+    landed, trace = total[:, -1:], 1e-5  # where nothing lands, the values stay as they were
+    return (total[:, :-1] + trace * values) / (landed + trace), landed
+
+
+def resize(field: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Bilinear resampling to (height, width)."""
+    if field.shape[-2:] == size:
+        return field
+    if _plain(field):
+        return _each_plane(field, size, lambda plane, out: cv2.resize(plane, size[::-1], out))
+    return F.interpolate(field, size, mode="bilinear", align_corners=False)
+
+
+def halve(field: Tensor) -> Tensor:
+    if _plain(field):  # bilinear resampling to half the size takes the same means
+        return resize(field, (field.shape[2] // 2, field.shape[3] // 2))
+    rows = field[..., ::2, :] + field[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) * 0.25
+
+
+def soften(field: Tensor) -> Tensor:
+    """The 3x3 binomial blur."""
+    if _plain(field):
+        size = field.shape[-2:]
+        return _each_plane(
+            field, size, lambda p, out: cv2.GaussianBlur(p, (3, 3), 0, out, 0, _EDGE)
+        )
+    field = F.pad(field, (1, 1, 1, 1), mode="replicate")
+    rows = torch.add(field[..., 2:, :] + field[..., :-2, :], field[..., 1:-1, :], alpha=2)
+    return torch.add(rows[..., 2:] + rows[..., :-2], rows[..., 1:-1], alpha=2) * (1 / 16)
+
+
+def spread(field: Tensor, cells: int) -> Tensor:
+    """A wide blur, with a standard deviation of about `cells`."""
+    height, width = field.shape[-2:]
+    coarse = F.avg_pool2d(field, cells, ceil_mode=True)
+    return resize(soften(coarse), (height, width))
+
+
+def gradient(field: Tensor) -> tuple[Tensor, Tensor]:
+    """Central differences across and down."""
+    field = F.pad(field, (1, 1, 1, 1), mode="replicate") * 0.5
+    return field[..., 1:-1, 2:] - field[..., 1:-1, :-2], field[..., 2:, 1:-1] - field[
+        ..., :-2, 1:-1
+    ]
+
+
+def length(vectors: Tensor) -> Tensor:
+    """The lengths of (..., 2, H, W), as (..., 1, H, W)."""
+    x, y = vectors.split(1, -3)
+    return torch.addcmul(x * x, y, y).sqrt()
+
+
+def _plain(field: Tensor) -> bool:
+    """Whether OpenCV can take over: one example, on the CPU, with no gradient."""
+    return len(field) == 1 and field.is_cpu and not field.requires_grad
+
+
+def _each_plane(field: Tensor, size: tuple[int, ...], fill: Callable[[Any, Any], object]) -> Tensor:
+    result = field.new_empty(1, field.shape[1], *size)
+    for plane, out in zip(field[0].numpy(), result[0].numpy(), strict=True):
+        fill(plane, out)
+    return result

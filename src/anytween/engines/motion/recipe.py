@@ -1,0 +1,74 @@
+"""How the motion network learns."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import AdamW, Muon, Optimizer
+
+from anytween.engines.motion import examples
+from anytween.engines.motion.fields import halve, resize, warp
+from anytween.engines.motion.gap import flows, gap_of
+from anytween.engines.motion.network import Dimensions, Network
+from anytween.engines.motion.render import render, share
+from anytween.engines.recipe import Batch, Draw
+
+DETAIL = 0.95  # least share of the truth's edge strength; blur would otherwise buy a lower error
+
+
+class MotionRecipe:
+    def __init__(self) -> None:
+        self.dimensions = Dimensions()
+        self.network: nn.Module = Network(self.dimensions)
+
+    def config(self) -> dict[str, Any]:
+        return {"engine": "motion", "dimensions": asdict(self.dimensions)}
+
+    def optimizers(self) -> list[Optimizer]:
+        named = dict(self.network.named_parameters())
+        hidden = [named.pop(n) for n in list(named) if n.endswith("weight") and "head" not in n]
+        return [
+            Muon(hidden, 3e-3, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+            AdamW(named.values(), 1e-3, betas=(0.9, 0.99), weight_decay=0),
+        ]
+
+    def batches(self, draw: Draw, rng: np.random.Generator) -> Iterator[Batch]:
+        return examples.batches(draw, rng)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        first, second, truth = batch["images"].split(1, 1)
+        gap, t = gap_of(batch["images"], batch["matches"], batch["steps"]), batch["t"]
+        *drafts, plan = self.network(gap, t)
+        made = render(first, second, plan, t)
+        error = made - truth
+        squared = _mean(error * error) + 2e-6
+        # Logarithms, so that hard examples do not drown easy ones.
+        loss = 0.6 * _log_error(error) + 0.2 * squared.log()
+        loss = loss + 0.15 * _log_error(halve(halve(error)))
+        detail = (_edges(made) + 1e-3) / (_edges(truth) + 1e-3)
+        loss = loss + 0.4 * (DETAIL - detail).clamp(0, 0.15)
+        known = batch["travel"][:, :1].isfinite()
+        for draft in drafts:
+            size = gap[0].images[2].shape[-2:]
+            back, ahead = flows(resize(draft.path, size), t)
+            moved = warp(gap[0].images[2], back, 2), warp(gap[1].images[2], ahead, 2)
+            sketch = torch.lerp(*moved, resize(share(draft, t), size))
+            miss = (draft.path[:, :2] - batch["travel"].nan_to_num()).abs().sum(1, keepdim=True)
+            loss = loss + 0.15 * _log_error(sketch - halve(truth))
+            loss = loss + 0.15 * _mean((1 + miss / 2).log() * known)
+        return {"loss": loss.mean(), "psnr": -10 * squared.log10().mean(), "detail": detail.mean()}
+
+
+def _mean(field: Tensor) -> Tensor:
+    return field.mean((1, 2, 3))
+
+
+def _log_error(error: Tensor) -> Tensor:
+    return (_mean(error.abs()) + 2e-3).log()
+
+
+def _edges(image: Tensor) -> Tensor:
+    return _mean(image.diff(dim=2).abs()) + _mean(image.diff(dim=3).abs())

@@ -1,0 +1,79 @@
+"""What the engine derives from frames, kept for as long as the frames themselves are in use."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+import cv2
+import numpy as np
+
+from anytween.engines.motion.flow import CELL, SMALLEST, Field, Grey, match
+from anytween.frame import Frame, levels
+
+T = TypeVar("T")
+
+SMALL_AREA = 50_000  # frames with fewer pixels are analysed at twice their size
+WHOLE_AREA = 450_000  # frames with up to this many, at their own size; the rest, at half or less
+LARGEST_AREA = 600_000
+
+
+def working_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The size at which the network sees frames of `size`."""
+    area = size[0] * size[1]
+    if area <= WHOLE_AREA:
+        scale = 2.0 if area < SMALL_AREA else 1.0
+    else:
+        scale = 1 / max(2, math.ceil(math.sqrt(area / LARGEST_AREA)))
+    width, height = (max(SMALLEST, CELL * round(side * scale / CELL)) for side in size)
+    return width, height
+
+
+class Once(Generic[T]):
+    """A value that the first thread to want it computes, while any others wait."""
+
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self.value: T | None = None
+
+    def get(self, compute: Callable[[], T]) -> T:
+        with self.lock:
+            if self.value is None:
+                self.value = compute()
+            return self.value
+
+
+@dataclass
+class _Derived:
+    brightness: Once[Field] = field(default_factory=Once)
+    matches: WeakKeyDictionary[Frame, Once[Field]] = field(default_factory=WeakKeyDictionary)
+
+
+class Sightings:
+    """Safe to share among threads."""
+
+    def __init__(self) -> None:
+        self._derived: WeakKeyDictionary[Frame, _Derived] = WeakKeyDictionary()
+
+    def pictures(self, *frames: Frame) -> list[Field]:
+        """The frames' brightness at the working size, stretched alike to run from 0 to 1."""
+        pictures = [self._brightness(frame) for frame in frames]
+        low, span = levels(pictures)
+        return [((picture - low) * (1 / span)).clip(-0.1, 1.1) for picture in pictures]
+
+    def match(self, source: Frame, target: Frame) -> Field:
+        once = self._of(source).matches.setdefault(target, Once())
+        return once.get(lambda: match(*map(half_size, self.pictures(source, target))))
+
+    def _brightness(self, frame: Frame) -> Field:
+        return self._of(frame).brightness.get(lambda: frame.brightness(working_size(frame.size)))
+
+    def _of(self, frame: Frame) -> _Derived:
+        return self._derived.setdefault(frame, _Derived())
+
+
+def half_size(picture: Field) -> Grey:
+    half = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return np.rint(half.clip(0, 1) * 255).astype(np.uint8)

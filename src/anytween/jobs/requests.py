@@ -1,0 +1,83 @@
+"""How jobs ask an engine for frames."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import count
+
+import numpy as np
+
+from anytween.engines.contract import Engine, check
+from anytween.timeline import Note, Progress, Shown
+
+HOLD = "hold"  # stands for the model of a frame that only repeats another
+REQUESTS_AHEAD = 4  # asked before their frames are needed, so that an engine can overlap them
+FRAMES_AHEAD = 12  # known frames that may wait behind those requests
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A frame to make: the moment that it shows, and when and how long it is on screen."""
+
+    moment: Fraction  # on the context's clock
+    time: Fraction
+    duration: Fraction
+
+
+@dataclass(frozen=True)
+class Request:
+    context: Sequence[Shown]  # in time order
+    slots: Sequence[Slot]
+
+
+@dataclass(frozen=True)
+class Maker:
+    """An engine as one job uses it, and the job's way of speaking to the user."""
+
+    engine: Engine
+    model: str
+    seed: int
+    note: Note
+    progress: Progress
+
+    def ask(self, request: Request, rate: Fraction, place: int = 0) -> Iterator[Shown]:
+        """The request's frames. `place` tells it from the job's other requests, for its seed."""
+        origin = request.context[0].time
+        context = [shown.frame for shown in request.context]
+        times = [float((shown.time - origin) * rate) for shown in request.context]
+        at = [float((slot.moment - origin) * rate) for slot in request.slots]
+        check(self.engine.needs, context, at)
+        seed = int(np.random.SeedSequence([self.seed, place]).generate_state(1)[0])
+        made = zip(self.engine.synthesize(context, times, at, seed), request.slots, strict=True)
+        return (Shown(frame, slot.time, slot.duration, self.model) for frame, slot in made)
+
+    def answer(self, plan: Iterable[Shown | Request], rate: Fraction) -> Iterator[Shown]:
+        """The plan's frames in order, each request replaced by what the engine makes for it."""
+        waiting: deque[Shown | Iterator[Shown]] = deque()
+        places = count()
+        for step in plan:
+            waiting.append(step if isinstance(step, Shown) else self.ask(step, rate, next(places)))
+            while waiting and _due(waiting):
+                yield from _frames(waiting.popleft())
+        for rest in waiting:
+            yield from _frames(rest)
+
+
+def slots_from(start: Fraction, frames: int, rate: Fraction) -> list[Slot]:
+    """Evenly spaced slots, each shown at its own moment."""
+    return [Slot(start + i / rate, start + i / rate, 1 / rate) for i in range(frames)]
+
+
+def delayed(frames: Iterable[Shown], by: Fraction) -> Iterator[Shown]:
+    return (replace(shown, time=shown.time + by) for shown in frames)
+
+
+def _due(waiting: deque[Shown | Iterator[Shown]]) -> bool:
+    known = sum(isinstance(step, Shown) for step in waiting)
+    behind = len(waiting) - known > REQUESTS_AHEAD or known > FRAMES_AHEAD
+    return behind or isinstance(waiting[0], Shown)
+
+
+def _frames(step: Shown | Iterator[Shown]) -> Iterable[Shown]:
+    return [step] if isinstance(step, Shown) else step

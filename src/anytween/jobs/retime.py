@@ -1,0 +1,122 @@
+"""A new frame rate, or slow motion."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain, islice
+
+from anytween.analysis.survey import Finding, survey
+from anytween.engines.contract import Needs
+from anytween.errors import InputError
+from anytween.jobs.reel import Reel, slowed
+from anytween.jobs.requests import HOLD, Maker, Request, Slot, delayed
+from anytween.jobs.shots import Interval, Key, intervals
+from anytween.timeline import Note, Shown, Video
+
+PAUSE = 13  # usual steps; a longer one is a pause, and the picture waits instead of creeping
+NEAR = Fraction(1, 50)  # of a step: a target this close to a known frame is that frame
+
+
+def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
+    """The same action at `rate` frames a second, lasting `slow` times as long."""
+    count = frames_in(reel.video.count / reel.video.rate * slow, rate)
+
+    def frames() -> Iterator[Shown]:
+        steps = plan(
+            survey(_two_or_more(reel)), reel.video, maker.engine.needs, rate, slow, maker.note
+        )
+        return maker.answer(steps, reel.video.rate)
+
+    video = replace(reel.video, rate=rate, count=count, steady=True)
+    return Reel(video, frames, slowed(reel.edits, slow))
+
+
+def frames_in(duration: Fraction, rate: Fraction) -> int:
+    """The count that comes nearest to `duration`."""
+    return max(1, math.floor(duration * rate + Fraction(1, 2)))
+
+
+def plan(
+    findings: Iterable[Finding],
+    video: Video,
+    needs: Needs,
+    rate: Fraction,
+    slow: Fraction,
+    note: Note,
+) -> Iterator[Shown | Request]:
+    """Output frame k shows the moment k / (rate * slow) of the source."""
+    pace, usual = 1 / (rate * slow), 1 / video.rate
+    near = min(pace, usual) * NEAR
+    index = 0
+    opening: list[Shown] = []
+    keys = _paused(_keys(findings, note), usual)
+    for interval in intervals(keys, needs.history, needs.context):
+        first = interval.before[-1]
+        end = first.time + first.duration
+        stop = frames_in(end, 1 / pace)
+        if interval.after:
+            stop = math.ceil((end - near) / pace)
+        elif video.loops and opening:
+            interval = replace(interval, after=list(delayed(opening, end)), joined=True)
+        if video.loops and len(opening) < needs.context:
+            opening.append(first)
+        if index < stop and abs(index * pace - first.time) <= near:
+            yield replace(first, time=index / rate, duration=1 / rate)
+            index += 1
+        slots = (Slot(k * pace, k / rate, 1 / rate) for k in range(index, stop))
+        context = _context(interval, needs, usual, slow)
+        if not context:
+            yield from (Shown(first.frame, slot.time, slot.duration, HOLD) for slot in slots)
+        elif index < stop:
+            yield Request(context, list(slots))
+        index = max(index, stop)
+
+
+def _two_or_more(reel: Reel) -> Iterator[Shown]:
+    frames = reel.frames()
+    opening = list(islice(frames, 2))
+    if len(opening) < 2:
+        raise InputError("the input has only one frame, and retiming needs at least two frames")
+    return chain(iter(opening), frames)
+
+
+def _context(interval: Interval, needs: Needs, usual: Fraction, slow: Fraction) -> list[Shown]:
+    """What the interval's frames are made from; nothing if its first frame is to be held."""
+    if interval.joined:
+        return interval.before[-needs.context :] + interval.after
+    # A shot's last frame stays for one step, as in the source. Slowed, that would be a freeze.
+    runs_on = slow > 1 and len(interval.before) > 1 and interval.before[-1].duration <= 2 * usual
+    return interval.before if runs_on else []
+
+
+def _keys(findings: Iterable[Finding], note: Note) -> Iterator[Key]:
+    """The frames to work from, each lasting until the next. Repeats and holes are looked through."""
+    held: Key | None = None
+    apart = True
+    for finding in findings:
+        shown, lost = finding.shown, finding.damage in ("missing", "undecodable")
+        if held and (finding.repeat or lost):
+            duration = shown.time + shown.duration - held.shown.time
+            held = replace(held, shown=replace(held.shown, duration=duration))
+            if lost:
+                note("Missing or undecodable frames were made again from their neighbours.")
+            continue
+        if held:
+            yield held
+        held = Key(shown, not (apart or finding.cut or finding.damage))
+        apart = finding.damage is not None
+    if held:
+        yield held
+
+
+def _paused(keys: Iterable[Key], usual: Fraction) -> Iterator[Key]:
+    """Split each pause into a still, and one last step in which the action resumes."""
+    for key in keys:
+        shown = key.shown
+        if shown.duration <= PAUSE * usual:
+            yield key
+            continue
+        still = shown.duration - usual
+        yield replace(key, shown=replace(shown, duration=still))
+        yield Key(Shown(shown.frame, shown.time + still, usual, HOLD), joined=False)

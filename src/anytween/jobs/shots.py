@@ -1,0 +1,45 @@
+"""Walking through footage with each frame's neighbours at hand, never across a break."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, takewhile
+
+from anytween.timeline import Shown
+
+
+@dataclass(frozen=True)
+class Key:
+    """A frame that an engine may be shown."""
+
+    shown: Shown
+    joined: bool  # the action runs on unbroken from the key before
+
+
+@dataclass(frozen=True)
+class Interval:
+    """From one key to the next."""
+
+    before: list[Shown]  # the key that opens it, last, and those joined to it
+    after: list[Shown]  # the key that closes it, first, and so on; empty at the end of the clip
+    joined: bool
+
+
+def intervals(keys: Iterable[Key], behind: int, ahead: int) -> Iterator[Interval]:
+    """The interval after each key, with up to `behind` and `ahead` keys on its two sides."""
+    past: deque[Shown] = deque(maxlen=behind)
+    coming: deque[Key] = deque()
+    for key in chain(keys, [None] * ahead):
+        if key is not None:
+            coming.append(key)
+        if not coming or (key is not None and len(coming) <= ahead):
+            continue
+        current = coming.popleft()
+        if not current.joined:
+            past.clear()
+        past.append(current.shown)
+        following = list(coming)
+        after = following[:1] + list(takewhile(lambda later: later.joined, following[1:]))
+        yield Interval(
+            list(past), [later.shown for later in after], bool(after) and after[0].joined
+        )
