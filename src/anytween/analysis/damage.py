@@ -5,7 +5,6 @@ from itertools import takewhile
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from anytween.analysis.light import fades
 from anytween.analysis.matching import aligned, correlation, detail
@@ -25,8 +24,8 @@ FAINT_FLAT = 0.15  # ...while that is under this share
 GARBLED_AREA = 0.05  # smaller things do appear for one frame: birds, sparks, raindrops
 DEPARTURE = 0.25  # of the contrast: the least by which a garbled block stands out
 # How many times as far a frame is from both neighbours as they are from each other.
-SUSPECT = 1.0  # before motion is matched; steady motion gives 0.5
-CONFIRMED = 2.5  # after; an arm that sweeps past the lens stays under this
+SUSPECT = 1.3  # in those blocks, before motion is matched; steady motion gives 0.5 to 1
+CONFIRMED = 2.5  # there and overall, after; an arm that sweeps past the lens stays under this
 RELIT = 0.4  # correlation of detail above which the picture is still there, in other light
 WHITE = 0.8  # a patch that rises above this is a burst of light, whose detail is clipped
 
@@ -64,7 +63,7 @@ def _solid_run(before: list[Thumbnail], pictures: list[Thumbnail], ending: bool)
     for side, solid in ((before, run[0]), (after, run[-1])):
         if side and (not _flat(solid, side[0]) or _gap(solid, side[0]) <= NOISE * solid.level):
             return 0
-        if len(side) > 1 and fades(side[1], side[0], solid):
+        if side and fades(side[1:], side[0], solid):
             return 0
     return len(run)
 
@@ -91,25 +90,20 @@ def _garbled(before: Thumbnail, picture: Thumbnail, after: Thumbnail) -> bool:
     first, middle, last = before.coarse, picture.coarse, after.coarse
     away = np.minimum(_blocks(first, middle), _blocks(last, middle))
     between = _blocks(first, last)
-    if not _odd_blocks(away, between, SUSPECT, least).any() or _flat(picture, before):
-        return False  # a flat frame that is not solid is the bottom of a fade
+    suspect = away > SUSPECT * between + least
+    if suspect.mean() < GARBLED_AREA or picture.blank_beside(before):
+        return False  # a blank frame that is not solid is the bottom of a fade
     expected = aligned(first, middle)
     away = np.minimum(away, _blocks(expected, middle))
     away = np.minimum(away, _blocks(aligned(last, middle), middle))
     between = np.minimum(between, _blocks(aligned(last, first), first))
-    odd = _odd_blocks(away, between, CONFIRMED, least)
-    if not odd.any():
+    odd = away > CONFIRMED * cv2.blur(between, (3, 3)) + least
+    if odd.mean() < GARBLED_AREA or away.mean() < CONFIRMED * between.mean():
         return False
     area = odd.repeat(BLOCK // 2, 0).repeat(BLOCK // 2, 1)
     if np.median(middle[0][area]) > max(WHITE, float(np.median(first[0][area]))):
         return False
     return correlation(detail(middle[0])[area], detail(expected[0])[area]) < RELIT
-
-
-def _odd_blocks(away: Map, between: Map, ratio: float, least: float) -> NDArray[np.bool_]:
-    """The blocks that stand out, or none unless they are many and the whole frame does too."""
-    odd = away > ratio * cv2.blur(between, (3, 3)) + least
-    return odd & (odd.mean() >= GARBLED_AREA and away.mean() > ratio * between.mean())
 
 
 def _blocks(first: Map, second: Map) -> Map:

@@ -35,6 +35,11 @@ def likeness(first: Map, second: Map) -> float:
     return _registered(detail(toned.reshape(darker.shape)), detail(brighter))[0]
 
 
+def layout(first: Map, second: Map) -> float:
+    """Correlation of broad areas of light and colour, which outlast detail in fast motion."""
+    return correlation(centred(first), centred(aligned(second, first)))
+
+
 def palette_shift(first: Map, second: Map) -> float:
     """Earth mover's distance between the values of each channel, in units of their spread."""
     ranked = np.sort(np.stack([first, second]).reshape(2, len(first), -1)).astype(np.float64)
@@ -47,8 +52,13 @@ def palette_shift(first: Map, second: Map) -> float:
 
 def aligned(source: Map, target: Map) -> Map:
     """The channels of `source`, moved to where they are in `target`."""
-    places = _registered(detail(target[0]), detail(source[0]))[1]
-    return np.stack([_sampled(channel, places) for channel in source])
+    moves = flow(target, source)
+    return np.stack([_moved(channel, moves) for channel in source])
+
+
+def flow(start: Map, end: Map) -> Map:
+    """Where each pixel of `start` has gone in `end`, as offsets (H, W, 2)."""
+    return _registered(detail(start[0]), detail(end[0]))[1]
 
 
 def detail(grey: Map) -> Map:
@@ -59,6 +69,12 @@ def detail(grey: Map) -> Map:
     return fine / (_blurred(np.abs(fine), DETAIL_BLUR) + np.float32(FAINT))
 
 
+def centred(channels: Map) -> Map:
+    """Each channel less its mean."""
+    rest: Map = channels - channels.mean(axis=(1, 2), keepdims=True)
+    return rest
+
+
 def correlation(first: Map, second: Map) -> float:
     """The cosine between two maps, and 0 if either is blank."""
     a, b = first.astype(np.float64), second.astype(np.float64)
@@ -67,24 +83,24 @@ def correlation(first: Map, second: Map) -> float:
 
 
 def _registered(target: Map, source: Map) -> tuple[float, Map]:
-    """The best correlation found, and the place in `source` of each pixel of `target`."""
+    """The best correlation found, and the flow that gives it."""
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     solver.setFinestScale(0)
     fixed, moving = (
         cv2.convertScaleAbs(d.clip(-3), None, DETAIL_LEVELS, 128) for d in (target, source)
     )
-    grid = np.dstack(np.indices(target.shape, np.float32)[::-1])
     pan, _ = cv2.phaseCorrelate(target, source)  # reaches further than the flow does
     trials = []
     for start in {(0, 0), (round(pan[0]), round(pan[1]))}:
-        places = grid + np.array(start, np.float32)
-        flow = solver.calc(fixed, _sampled(moving, places), None)
-        places += _blurred(flow, FLOW_BLUR)
-        trials.append((correlation(target, _sampled(source, places)), places))
+        moves = np.full((*target.shape, 2), start, np.float32)
+        rest = solver.calc(fixed, _moved(moving, moves), np.zeros_like(moves))
+        moves += _blurred(rest, FLOW_BLUR)
+        trials.append((correlation(target, _moved(source, moves)), moves))
     return max(trials, key=lambda trial: trial[0])
 
 
-def _sampled(plane: Plane, places: Map) -> Plane:
+def _moved(plane: Plane, moves: Map) -> Plane:
+    places = np.indices(plane.shape, np.float32)[::-1].transpose(1, 2, 0) + moves
     return cv2.remap(plane, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 

@@ -1,4 +1,7 @@
-"""Frames that show the last picture again while the action goes on."""
+"""Frames that show the last picture again while the action goes on.
+
+Lists of steps run outwards from the frame or hold in question, and stop at the ends of its shot.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -6,6 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from anytween.analysis.steps import Step
+from anytween.analysis.thumbnail import Thumbnail
 from anytween.analysis.window import Entry, steps, windows
 
 LONGEST_HOLD = 7  # repeats in a row; a longer freeze is only reported
@@ -13,17 +17,28 @@ LONGEST_CADENCE = 5  # repeats of every picture: 10 a second, shown at 60
 LOOK_AHEAD = LONGEST_HOLD + 1  # the step that ends a hold, and one more to compare it with
 LOOK_BEHIND = LONGEST_CADENCE + 2  # the hold before this one, and a step on each side of it
 
-NOISE = 2.0  # levels; a codec makes steps this large, with holds between, in a still scene
+# What x264 does up to CRF 28, in levels.
+NOISE = 2.0  # steps in the busiest block of a still scene, often with exact holds between them
+REFRESH = 6.0  # change in the busiest block of a held frame...
+REFRESH_SHARE = 0.15  # ...or this share of the contrast, where units are unknown
+SPECKS = 8.0  # usual change in its busiest pixel
+SPIKY = 5.0  # that pixel can reach this many times the block's limit; a cursor goes beyond
 
 # A held frame's change, as a share of the motion on both sides of it.
-CLEAR = 0.18  # in the busiest block; real motion dips to 0.24
-NOISY = 0.45  # in the busiest block and the busiest pixel, where codec noise rivals the motion...
-WHERE_MOVING = 0.2  # ...if this holds in the blocks that move, and a jump follows
+CLEAR = 0.18  # in the busiest block and pixel; real motion dips to 0.24
+NOISY = 0.5  # the same, where codec noise rivals the motion, provided...
+WHERE_MOVING = 0.25  # ...that this holds in the blocks that move, and that a jump follows
+ONE_SIDED = 0.6  # tightens those at a shot's ends, where motion may simply start or stop
 
-JUMP = 1.2  # times the pace; no higher, as change levels off in fast motion and in fine texture
+# A jump is this many times the steps on both sides, by any one measure.
+JUMP = 1.25  # mean change; no higher, as it levels off in fast motion and in fine texture
+PEAK_JUMP = 1.5  # change in the busiest block, for small movers in noise
+TRAVEL_JUMP = 1.6  # distance moved, for motion so fast that change has levelled off...
+SLIP = 0.3  # ...plus the flow's own error, in coarse pixels
+
 # The change across a hold and the steps on both sides of it, in steps.
-TURN = 0.8  # less, and something has stopped only to go back
-ONWARD = 1.7  # what a noisy hold must show; three steps are hidden in it
+TURN = 0.6  # less, and something has stopped only to go back: a swing, a blink, a flash
+ONWARD = 1.6  # what a noisy hold must show, with at least three steps hidden in it
 
 
 def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
@@ -35,13 +50,13 @@ def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
         before, onward = steps(reversed(past)), steps(ahead)
         if entry.cut:
             motion = []
-        elif entry.step and motion and _quiet([entry.step], motion, CLEAR):
+        elif entry.step and motion and _quiet([entry.step], motion, NOISY):
             frozen += 1
         elif entry.step and motion:
             entry.frozen_for = frozen if _jumps(entry.step, motion[:1] + onward[1:2]) else 0
             motion = []
         elif entry.step and not entry.repeat:
-            for repeat in ahead[: _hold(before, onward)]:
+            for repeat in ahead[: _count(before, onward)]:
                 repeat.repeat = True
             recent = _moving(before)
             if len(onward) > LONGEST_HOLD and _quiet(onward[: LONGEST_HOLD + 1], recent, CLEAR):
@@ -49,7 +64,7 @@ def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield entry
 
 
-def _hold(before: list[Step], onward: list[Step]) -> int:
+def _count(before: list[Step], onward: list[Step]) -> int:
     """How many of the onward steps, from the first, are repeats."""
     quiet = takewhile(lambda step: not before or _quiet([step], before[:1], NOISY), onward)
     counts = range(min(len(list(quiet)), LONGEST_HOLD), 0, -1)
@@ -57,36 +72,45 @@ def _hold(before: list[Step], onward: list[Step]) -> int:
 
 
 def _repeats(before: list[Step], still: list[Step], after: list[Step]) -> bool:
-    """`before` and `after` run outwards from the hold, and stop at the ends of the shot."""
-    sides = [before[0], after[0]] if before and after else _moving(before or after)
-    if len(sides) < 2 or not _quiet(still, sides, NOISY):
-        return False
     pace = before[:1] + _moving(after, before[:1])[1:]
-    jump = bool(after) and _jumps(after[0], pace)
-    across = np.inf
     if before and after:
+        sides = [before[0], after[0]]
+        if not _quiet(still, sides, NOISY):
+            return False
         across = Step(before[0].start, after[0].end, 0).peak / min(side.peak for side in sides)
-    if not _quiet(still, sides, CLEAR):
-        return jump and across > ONWARD and _still_where_moving(still, sides)
+        if not _quiet(still, sides, CLEAR):
+            return across > ONWARD and _still_where_moving(still, sides) and _jumps(after[0], pace)
+        if across < TURN:
+            return False
+    else:
+        sides = _moving(before or after)
+        if not (_quiet(still, sides[:1], CLEAR, ONE_SIDED) and _quiet(still, sides[1:], CLEAR)):
+            return False
     # Nothing real stops for just one frame, or after every frame, so those need no jump.
     beside = max(_held(before), _held(after))
-    cadence = beside > 0 and len(still) <= min(beside + 1, LONGEST_CADENCE)
-    return across > TURN and (jump or cadence or len(still) == 1)
+    if len(still) <= min(beside + 1, LONGEST_CADENCE):
+        return True
+    return bool(after) and _jumps(after[0], pace)
 
 
-def _quiet(still: list[Step], motion: list[Step], share: float) -> bool:
-    """Whether there is real motion, and the still steps are under that share of it."""
+def _quiet(still: list[Step], motion: list[Step], share: float, slack: float = 1.0) -> bool:
+    """Whether the motion is real, and the still steps are mere noise and under a share of it."""
     return bool(motion) and all(
         moving.peak > NOISE * moving.end.level
-        and step.peak < share * moving.peak * moving.share(step.seconds)
-        and step.pixels.max() < NOISY * moving.pixels.max()
+        and step.peak < slack * share * moving.peak * moving.share(step.seconds)
+        and max(step.peak, step.sharpest / SPIKY) <= slack * _refresh(step.end)
+        and step.sharpest < share * moving.sharpest + SPECKS * step.end.level
         for moving in motion
         for step in still
     )
 
 
+def _refresh(picture: Thumbnail) -> float:
+    return max(REFRESH * picture.level, REFRESH_SHARE * picture.contrast)
+
+
 def _held(outward: list[Step], motion: list[Step] | None = None) -> int:
-    """The length of the hold beyond the first step, or 0 if no motion is seen beyond it."""
+    """The length of the hold beyond the first step, or 0 if no motion is seen beyond that."""
     rest = outward[1:]
     motion = motion or sorted(rest, key=lambda step: step.peak)[-1:]
     count = len(list(takewhile(lambda step: _quiet([step], motion, CLEAR), rest)))
@@ -99,14 +123,16 @@ def _moving(outward: list[Step], motion: list[Step] | None = None) -> list[Step]
 
 
 def _jumps(step: Step, pace: list[Step]) -> bool:
-    return all(step.mean * step.share(usual.seconds) > JUMP * usual.mean for usual in pace)
+    shares = [(step.share(usual.seconds), usual) for usual in pace]
+    return (
+        all(share * step.mean > JUMP * usual.mean for share, usual in shares)
+        or all(share * step.peak > PEAK_JUMP * usual.peak for share, usual in shares)
+        or all(share * step.travel > TRAVEL_JUMP * usual.travel + SLIP for share, usual in shares)
+    )
 
 
 def _still_where_moving(still: list[Step], sides: list[Step]) -> bool:
     """Codec noise is everywhere, so look only where there is motion on both sides."""
-    first, second = (side.blocks.astype(np.float64) ** 2 for side in sides)
-    weight = np.minimum(first, second)
-    motion = ((weight * first).sum() * (weight * second).sum()) ** 0.5
-    return all(
-        (weight * step.blocks * step.blocks).sum() < WHERE_MOVING**2 * motion for step in still
-    )
+    weight = np.minimum(sides[0].blocks, sides[1].blocks).astype(np.float64)
+    first, second, *held = (np.linalg.norm(weight * step.blocks) for step in sides + still)
+    return bool(max(held) < WHERE_MOVING * np.sqrt(first * second))

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from anytween.analysis.matching import flow
 from anytween.analysis.thumbnail import BLOCK, Map, Thumbnail, difference, pooled
 
 
@@ -33,6 +36,17 @@ class Step:
     def mean(self) -> float:
         """The change over the whole picture."""
         return float(self.blocks.mean())
+
+    @cached_property
+    def sharpest(self) -> float:
+        """The change at the pixel that changes most: all that a cursor leaves."""
+        return float(self.pixels.max())
+
+    @cached_property
+    def travel(self) -> float:
+        """How far what changes has moved, in coarse pixels. Costly, but it does not level off."""
+        distance = np.linalg.norm(flow(self.start.coarse, self.end.coarse), axis=2)
+        return float(np.average(distance, weights=pooled(self.pixels, 2))) if self.peak else 0.0
 
     def share(self, seconds: float) -> float:
         """How much of this step would fit in that time, if it is the shorter."""

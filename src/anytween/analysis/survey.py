@@ -28,9 +28,11 @@ def survey(frames: Iterable[Shown]) -> Iterator[Finding]:
     waiting: deque[Shown] = deque()
 
     def entries() -> Iterator[Entry]:
+        thumbnail = None
         for shown in frames:
             waiting.append(shown)
-            yield Entry(Thumbnail.of(shown.frame), shown.time, damage.declared(shown))
+            thumbnail = Thumbnail.of(shown.frame, thumbnail)
+            yield Entry(thumbnail, shown.time, damage.declared(shown))
 
     for entry in repeats.marked(cuts.marked(stepped(damage.marked(entries())))):
         yield Finding(waiting.popleft(), entry.cut, entry.repeat, entry.damage, entry.frozen_for)

@@ -15,6 +15,8 @@ Map = NDArray[np.float32]
 AREA = 160 * 96  # averages away grain and most codec noise, yet a cursor in 4K still shows
 BLOCK = 8  # side of the squares over which change is pooled
 SHORTEST_SIDE = 4 * BLOCK  # optical flow needs this much, however thin the frame
+HOLE = 0.25  # a pixel made from more than this share of NaN is unknown
+BLANK = 0.02  # contrast, as a share of a change, that is lost in it
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +27,20 @@ class Thumbnail:
     level: float  # the scale of rounding and codec noise; 0 for floats, whose units are unknown
 
     @classmethod
-    def of(cls, frame: Frame) -> Self:
-        """Every frame gives about the same area, so one set of thresholds fits all sizes."""
+    def of(cls, frame: Frame, last: Self | None = None) -> Self:
+        """The `last` thumbnail gives the size, and fills holes of NaN so that they are no event."""
         form = frame.format
-        width, height = frame.size
-        across = np.clip((AREA * width / height) ** 0.5, SHORTEST_SIDE, AREA / SHORTEST_SIDE)
-        size = BLOCK * round(across / BLOCK), BLOCK * round(AREA / across / BLOCK)
+        size = (last.channels.shape[2], last.channels.shape[1]) if last else _fitted(*frame.size)
         planes = tuple(_shrunk(plane, size) for plane in frame.planes)
         grey = Frame(planes, form).brightness(size)
         colours = np.stack(planes[:-1] if form.alpha else planes) / np.float32(form.peak)
         tints = colours[1:] - (np.float32(0.5) if form.colour == "yuv" else colours.mean(axis=0))
         if form.alpha:
             tints *= planes[-1] / np.float32(form.peak)
-        return cls(np.concatenate([grey[None], tints]), _level(form))
+        channels = np.concatenate([grey[None], tints])
+        if last and form.dtype.kind == "f" and (holes := ~np.isfinite(frame.planes[0])).any():
+            channels = np.where(_shrunk(holes, size) > HOLE, last.channels, channels)
+        return cls(channels, _level(form))
 
     @cached_property
     def coarse(self) -> Map:
@@ -48,6 +51,10 @@ class Thumbnail:
     def contrast(self) -> float:
         """The spread of the picture's values: the yardstick, since units are arbitrary."""
         return float(self.coarse.var(axis=(1, 2), dtype=np.float64).sum() ** 0.5)
+
+    def blank_beside(self, other: Self) -> bool:
+        """Whether this is a plain colour, next to how far it is from the other picture."""
+        return self.contrast <= BLANK * float(difference(self.coarse, other.coarse).mean())
 
 
 def difference(first: Map, second: Map) -> Map:
@@ -61,6 +68,12 @@ def pooled(values: Map, side: int) -> Map:
     height, width = values.shape
     size = width // side, height // side
     return np.asarray(cv2.resize(values, size, interpolation=cv2.INTER_AREA), np.float32)
+
+
+def _fitted(width: int, height: int) -> tuple[int, int]:
+    """Every frame gives about the same area, so one set of thresholds fits all sizes."""
+    across = np.clip((AREA * width / height) ** 0.5, SHORTEST_SIDE, AREA / SHORTEST_SIDE)
+    return BLOCK * round(across / BLOCK), BLOCK * round(AREA / across / BLOCK)
 
 
 def _level(form: Format) -> float:
