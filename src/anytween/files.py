@@ -42,23 +42,41 @@ def replacing(path: Path, overwrite: bool, ours: Sequence[str] = FRAMES) -> Iter
 
     An existing folder is replaced only if every name in it matches a glob pattern in `ours`.
     """
-    place = Path(os.path.realpath(path))
-    temporary = place.parent / f".{place.stem[:40]}.{secrets.token_hex(4)}.part{path.suffix}"
+    check_free(path, overwrite, ours)
+    temporary = _hidden_sibling(path)
     try:
-        if not place.parent.is_dir():
-            raise OutputError(f"cannot write {path}: the folder {path.parent} does not exist")
-        _check_free(path, overwrite, ours)
-        temporary.touch(exist_ok=False)  # fails now, not after the work, in a read-only folder
-        temporary.unlink()
-        yield temporary
-        _check_free(path, overwrite, ours)  # something may have appeared meanwhile
-        _move(temporary, place)
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+        with _reported(path):
+            yield temporary
+            check_free(path, overwrite, ours)  # something may have appeared meanwhile
+            _move(temporary, Path(os.path.realpath(path)))
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
         with suppress(OSError):
             temporary.unlink()
+
+
+def check_free(path: Path, overwrite: bool, ours: Sequence[str] = FRAMES) -> None:
+    """Raise, before any long work, if `replacing` would refuse `path` or fail to write there."""
+    with _reported(path):
+        trial = _hidden_sibling(path)
+        if not trial.parent.is_dir():
+            raise OutputError(f"cannot write {path}: the folder {path.parent} does not exist")
+        _refuse_taken(path, overwrite, ours)
+        trial.touch(exist_ok=False)
+        trial.unlink()
+
+
+@contextmanager
+def _reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _hidden_sibling(path: Path) -> Path:
+    place = Path(os.path.realpath(path))
+    return place.parent / f".{place.stem[:40]}.{secrets.token_hex(4)}.part{path.suffix}"
 
 
 def _same(one: Path, other: Path) -> bool:
@@ -68,7 +86,7 @@ def _same(one: Path, other: Path) -> bool:
         return False
 
 
-def _check_free(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
+def _refuse_taken(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
     if path.is_dir():
         entries = sorted(entry for entry in path.iterdir() if entry.name not in THUMBNAILS)
         for entry in entries:

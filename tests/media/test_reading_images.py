@@ -97,6 +97,17 @@ def test_tiff_stacks(tmp_path, options):
     assert (values(tmp_path / "a.tif")[..., 0] == GREY).all()
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_three_planes_are_frames_alone_and_colours_in_a_folder(tmp_path, compression):
+    layout = {"photometric": "rgb", "planarconfig": "separate", "compression": compression}
+    tifffile.imwrite(tmp_path / "a.tif", GREY[:3], **layout)
+    assert (values(tmp_path / "a.tif")[..., 0] == GREY[:3]).all()
+    assert (values(tmp_path)[0] == np.moveaxis(GREY[:3], 0, -1)).all()
+    tifffile.imwrite(tmp_path / "a.tif", GREY)
+    with pytest.raises(InputError, match="stack of 5"):
+        open_source(tmp_path)
+
+
 def test_tiffs_from_other_writers(tmp_path):
     for page in GREY:
         tifffile.imwrite(tmp_path / "appended.tif", page, append=True)

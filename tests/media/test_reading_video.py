@@ -124,6 +124,13 @@ def test_a_truncated_file_gives_what_is_there(tmp_path, name):
     assert "truncated" in notes[-1]
 
 
+def test_a_truncated_gif_is_noted(tmp_path):
+    path = ffmpeg(tmp_path / "a.gif", "", pan())
+    assert read(path)[2] == []
+    os.truncate(path, path.stat().st_size * 2 // 3)
+    assert "truncated" in read(path)[2][-1]
+
+
 def test_long_sound_is_not_truncation(tmp_path):
     for name in ("a.mkv", "a.flv"):
         assert read(ffmpeg(tmp_path / name, f"{tone(2)} {X264} -c:a aac", pan()))[2] == []

@@ -37,8 +37,8 @@ def open_movie(path: Path) -> Source:
         first, turn = start[0], Orientation.of(start[0])
         frame = turn.upright(from_av(first))
         form = frame.format
-        # These decoders give an alpha plane whether or not the file uses it.
-        if form.alpha and container.format.name in ("gif", "apng"):
+        # Animations and palettes come with alpha whether or not they use it.
+        if form.alpha and (container.format.name in ("gif", "apng") or first.format.has_palette):
             form = replace(form, alpha=any(map(_is_transparent, chain(start, decoded))))
         aspect = Fraction(stream.sample_aspect_ratio or 1)
         facts = _facts(container, stream) | {

@@ -90,12 +90,16 @@ def _spread(stamps: Ticks) -> Ticks:
 def _promises_more(
     container: InputContainer, stream: av.VideoStream, end: Fraction, rate: Fraction
 ) -> bool:
-    """Whether the header describes video beyond `end`, where the packets stop."""
+    """Whether the file says that it goes on beyond `end`, where the packets stop."""
     name, slack = container.format.name, max(2 / rate, Fraction(1, 10))
     if name.startswith("mov"):
         entries = stream.index_entries
         size = container.size or 0
         return bool(len(entries)) and entries[len(entries) - 1].pos >= size > 0
+    if name == "gif":
+        with Path(container.name).open("rb") as file:
+            file.seek(max(0, (container.size or 0) - 256))
+            return b"\0;" not in file.read()  # its closing bytes
     if name == "avi":
         return stream.frames * Fraction(stream.time_base or 0) > end + slack
     promised = Fraction(container.duration or 0, av.time_base) - slack

@@ -1,11 +1,13 @@
 """One image file as a frame."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import av
 
 from anytween.errors import InputError
 from anytween.frame import Frame
+from anytween.media.conversion import convert
 from anytween.media.pixels import from_av
 from anytween.media.readers.orientation import Orientation
 from anytween.media.readers.tiff import TIFF_HEADS, tiff_frames
@@ -23,7 +25,7 @@ def read_still(path: Path) -> Frame:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     suffix = path.suffix.lower()
     if data.startswith(TIFF_HEADS):
-        return next(tiff_frames(path))
+        return next(tiff_frames(path, still=True))
     name = next((name for head, name in _BY_HEAD.items() if data.startswith(head)), None)
     try:
         decoder = av.Codec(name or _BY_SUFFIX.get(suffix, suffix[1:]), "r").create("video")
@@ -32,7 +34,9 @@ def read_still(path: Path) -> Frame:
         picture = (decoder.decode(av.Packet(data)) or decoder.decode(None))[0]
     except (av.FFmpegError, ValueError, IndexError) as error:
         raise broken_image(path) from error
-    return Orientation.of(picture).upright(from_av(picture))
+    frame = Orientation.of(picture).upright(from_av(picture))
+    # CMYK JPEGs come with an alpha plane that means nothing.
+    return convert(frame, replace(frame.format, alpha=False)) if name == "mjpeg" else frame
 
 
 def broken_image(path: Path) -> InputError:

@@ -32,10 +32,12 @@ def tiff_count(path: Path) -> int:
         return _layout(file, path).count
 
 
-def tiff_frames(path: Path) -> Iterator[Frame]:
-    """The frames, with their values as stored."""
+def tiff_frames(path: Path, still: bool = False) -> Iterator[Frame]:
+    """The frames, with their values as stored. A `still` must have only one."""
     with _opened(path) as file:
-        layout, first = _layout(file, path), file.pages.first
+        layout, first = _layout(file, path, still), file.pages.first
+        if still and layout.count > 1:
+            raise InputError(f"{path} is a stack of {layout.count} images; open it by itself")
         for array in _arrays(file, path, layout):
             array = np.moveaxis(array, 0, -1) if layout.channels_first else array
             if first.photometric == tifffile.PHOTOMETRIC.PALETTE and first.colormap is not None:
@@ -56,12 +58,14 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
         raise InputError(f"{path} is truncated or damaged: {error}") from error
 
 
-def _layout(file: tifffile.TiffFile, path: Path) -> _Layout:
+def _layout(file: tifffile.TiffFile, path: Path, still: bool = False) -> _Layout:
     series = file.series[0]
     shape, axes = tuple(series.shape), series.axes
     if len(file.series) > 1 and len(series.pages) == 1:  # pages appended one by one
         count = sum(not page.aspage().is_reduced for page in file.pages)
         shape, axes = (count, *shape), f"I{axes}"
+    elif axes == "SYX" and file.is_shaped and not still:
+        pass  # tifffile stores a stack of three or four frames as the planes of one image
     elif axes in ("YX", "YXS", "SYX") and len(shape) <= 3:
         shape, axes = (1, *shape), f"I{axes}"
     if len(shape) not in (3, 4):
@@ -77,10 +81,13 @@ def _arrays(file: tifffile.TiffFile, path: Path, layout: _Layout) -> Iterator[ND
             offset = series.dataoffset + index * size * dtype.itemsize
             yield np.fromfile(path, dtype, size, offset=offset).reshape(layout.shape)
         return
+    if size < file.pages.first.size:
+        yield from _decoded(file.pages.first, path)
+        return
     pages = (page.aspage() for page in file.pages)
     arrays = (_decoded(page, path) for page in pages if not page.is_reduced)
     for index in range(layout.count):
-        parts = [next(arrays) for _ in range(max(1, size // file.pages.first.size))]
+        parts = [next(arrays) for _ in range(size // file.pages.first.size)]
         if sum(part.size for part in parts) != size or parts[0].dtype != series.dtype:
             raise InputError(f"frame {index} of {path} differs from the first in size or type")
         yield np.stack(parts).reshape(layout.shape)

@@ -9,7 +9,7 @@ import numpy as np
 from anytween.errors import OutputError
 from anytween.frame import UNSPECIFIED, Format
 from anytween.media.conversion import convert, is_measured
-from anytween.media.pixels import dtype_for
+from anytween.media.pixels import CHROMA, dtype_for
 from anytween.timeline import Note, Shown, Video
 
 HDR_TRANSFERS = (16, 18)  # PQ and HLG
@@ -53,18 +53,14 @@ def refuse_measured(form: Format, holder: str) -> None:
         raise OutputError(f"{holder} cannot hold {kind}; .tif and .npy can")
 
 
-def exact_holder(form: Format) -> str:
-    """A suffix whose format holds these samples exactly."""
-    return ".tif" if is_numbers(form) or (form.colour == "grey" and form.alpha) else ".mkv"
-
-
 def inexact(form: Format, holder: str) -> OutputError:
     """The refusal of `--lossless`."""
     colour = "grey" if form.colour == "grey" else form.colour.upper()
     kind = f"{form.depth}-bit {colour}{' with alpha' if form.alpha else ''}"
-    return OutputError(
-        f"{holder} cannot hold these frames ({kind}) exactly; {exact_holder(form)} can"
-    )
+    keeper = ".tif" if is_numbers(form) or (form.colour == "grey" and form.alpha) else ".mkv"
+    if form.subsampling not in CHROMA:  # 4:1:1 on its side
+        keeper = "no format"
+    return OutputError(f"{holder} cannot hold these frames ({kind}) exactly; {keeper} can")
 
 
 def fitted(
