@@ -19,6 +19,8 @@ def fades(outer: list[Thumbnail], near: Thumbnail, far: Thumbnail) -> bool:
     """Whether the step carries on the change that led to it."""
     if not outer:
         return False
+    if far.blank_beside(near) and outer[0].contrast > (1 + EASING) * near.contrast:
+        return True  # contrast drains away, which shows through any motion
     lead, change = centred(near.coarse - outer[0].coarse), centred(far.coarse - near.coarse)
     comparable = np.abs(lead).mean() > EASING * np.abs(change).mean()
     return bool(comparable) and correlation(lead, change) > TREND

@@ -3,8 +3,9 @@
 Lists of steps run outwards from the frame or hold in question, and stop at the ends of its shot.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
+from operator import attrgetter
 
 import numpy as np
 
@@ -33,7 +34,8 @@ ONE_SIDED = 0.6  # tightens those at a shot's ends, where motion may simply star
 # A jump is this many times the steps on both sides, by any one measure.
 JUMP = 1.25  # mean change; no higher, as it levels off in fast motion and in fine texture
 PEAK_JUMP = 1.5  # change in the busiest block, for small movers in noise
-TRAVEL_JUMP = 1.6  # distance moved, for motion so fast that change has levelled off...
+LEVELLED = 1.03  # mean change in very fast motion, where it is enough that...
+TRAVEL_JUMP = 1.6  # ...the distance moved is this many times as far...
 SLIP = 0.3  # ...plus the flow's own error, in coarse pixels
 
 # The change across a hold and the steps on both sides of it, in steps.
@@ -123,12 +125,16 @@ def _moving(outward: list[Step], motion: list[Step] | None = None) -> list[Step]
 
 
 def _jumps(step: Step, pace: list[Step]) -> bool:
-    shares = [(step.share(usual.seconds), usual) for usual in pace]
-    return (
-        all(share * step.mean > JUMP * usual.mean for share, usual in shares)
-        or all(share * step.peak > PEAK_JUMP * usual.peak for share, usual in shares)
-        or all(share * step.travel > TRAVEL_JUMP * usual.travel + SLIP for share, usual in shares)
-    )
+    def exceeds(measure: Callable[[Step], float], ratio: float, margin: float = 0.0) -> bool:
+        return all(
+            step.share(usual.seconds) * measure(step) > ratio * measure(usual) + margin
+            for usual in pace
+        )
+
+    mean, peak, travel = map(attrgetter, ("mean", "peak", "travel"))
+    if exceeds(mean, JUMP) or exceeds(peak, PEAK_JUMP):
+        return True
+    return exceeds(mean, LEVELLED) and exceeds(travel, TRAVEL_JUMP, SLIP)
 
 
 def _still_where_moving(still: list[Step], sides: list[Step]) -> bool:
