@@ -115,6 +115,19 @@ def spread(field: Tensor, cells: int) -> Tensor:
     return resize(soften(coarse), (height, width))
 
 
+def gaussian(field: Tensor, sigma: float) -> Tensor:
+    """For one example on the CPU."""
+    size = field.shape[-2:]
+    return _each_plane(
+        field, size, lambda p, out: cv2.GaussianBlur(p, (0, 0), sigma, out, 0, _EDGE)
+    )
+
+
+def median(field: Tensor) -> Tensor:
+    """The 5x5 median, for one example on the CPU."""
+    return _each_plane(field, field.shape[-2:], lambda plane, out: cv2.medianBlur(plane, 5, out))
+
+
 def gradient(field: Tensor) -> tuple[Tensor, Tensor]:
     """Central differences across and down."""
     field = F.pad(field, (1, 1, 1, 1), mode="replicate") * 0.5
