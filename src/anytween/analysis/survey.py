@@ -21,6 +21,7 @@ class Finding:
     repeat: bool = False  # shows the last picture again while the action goes on
     damage: str | None = None  # "solid", "garbled", "undecodable" or "missing"
     frozen_for: int = 0  # ends a freeze of this many frames, too long to be marked as repeats
+    blank_for: int = 0  # ends an abrupt run of this many solid frames, too long to be damage
 
 
 def survey(frames: Iterable[Shown]) -> Iterator[Finding]:
@@ -34,5 +35,14 @@ def survey(frames: Iterable[Shown]) -> Iterator[Finding]:
             thumbnail = Thumbnail.of(shown.frame, thumbnail)
             yield Entry(thumbnail, shown.time, damage.declared(shown))
 
+    blank, picture = 0, None
     for entry in repeats.marked(cuts.marked(stepped(damage.marked(entries())))):
-        yield Finding(waiting.popleft(), entry.cut, entry.repeat, entry.damage, entry.frozen_for)
+        blank_for = 0
+        if picture and (blank or entry.cut) and entry.thumbnail.blank_beside(picture):
+            blank += 1
+        elif not entry.damage:
+            blank_for = blank if entry.cut and blank > damage.LONGEST_SOLID else 0
+            blank, picture = 0, entry.thumbnail
+        yield Finding(
+            waiting.popleft(), entry.cut, entry.repeat, entry.damage, entry.frozen_for, blank_for
+        )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from anytween.analysis.drops import dropped_after
+from anytween.analysis.drops import with_drops
 from anytween.analysis.survey import survey
 from anytween.timeline import Shown
 
@@ -22,11 +22,12 @@ class Faults:
 
 
 def inspect(frames: Iterable[Shown], rate: Fraction) -> Faults:
-    faults, dropped = Faults(), 0
-    for number, finding in enumerate(survey(frames)):
-        if dropped:  # counted only now, since a last frame may stay as long as it likes
-            faults.dropped.append({"after": number - 1, "count": dropped})
-        dropped = dropped_after(finding.shown, rate)
+    faults = Faults()
+    for number, (finding, dropped) in enumerate(with_drops(survey(frames), rate)):
+        if dropped:
+            faults.dropped.append({"after": number, "count": dropped})
+        blanks = range(number - finding.blank_for, number)
+        faults.damaged += [{"frame": blank, "kind": "solid"} for blank in blanks]
         faults.stalls += range(number - finding.frozen_for, number + finding.repeat)
         if finding.cut:
             faults.cuts.append(number)

@@ -1,4 +1,4 @@
-"""What a job takes and gives: frames that can be played again, and the sound that goes with them."""
+"""What a job takes and gives: frames that can be played again, and their sound."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace

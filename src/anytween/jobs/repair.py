@@ -1,21 +1,23 @@
 """Rebuilding stalled, dropped and damaged frames, and leaving all others alone."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import takewhile
 
-from anytween.analysis.drops import dropped_after
+from anytween.analysis.drops import with_drops
 from anytween.analysis.survey import Finding, survey
 from anytween.engines.contract import Needs
 from anytween.errors import OptionError
+from anytween.jobs.listing import listed
 from anytween.jobs.reel import Reel
 from anytween.jobs.requests import Maker, Request, Slot
-from anytween.timeline import Note, Shown
+from anytween.timeline import Note, Progress, Shown
 
 LONGEST_GAP = 12  # frames rebuilt between two good ones; more would be invention
 LONGEST_END = 3  # frames rebuilt at an end of the clip, from one side only
+TOO_LONG = "the gap is too long"
 
 
 @dataclass(frozen=True)
@@ -30,28 +32,61 @@ class Cell:
     cut: bool = False
 
 
+class Outcome:
+    """Which of the input's frames were rebuilt, and which were left and why."""
+
+    def __init__(self) -> None:
+        # By obstacle, if there was one, and by whether these are frames that gaps follow.
+        self.frames: defaultdict[tuple[str | None, bool], set[int]] = defaultdict(set)
+
+    def add(self, numbers: Iterable[int], obstacle: str | None, dropped: bool = False) -> None:
+        for number in numbers:
+            self.frames[obstacle, dropped].add(number)
+
+    def tell(self, note: Note) -> None:
+        if not self.frames:
+            note("No frame needed repair.")
+        for (obstacle, dropped), numbers in self.frames.items():
+            which = ("what was dropped after " if dropped else "") + listed(sorted(numbers))
+            note(f"Did not rebuild {which}: {obstacle}." if obstacle else f"Rebuilt {which}.")
+
+
 def repair(reel: Reel, maker: Maker, named: Sequence[range] | None) -> Reel:
     """Rebuild the `named` frames, or else all that are found to be faulty."""
     rate = reel.video.rate
+    if named:
+        _check_early(reel, named, maker.progress)
 
     def frames() -> Iterator[Shown]:
-        if named is None:
-            cells = _found(survey(reel.frames()), rate, maker.note)
-        else:
+        outcome = Outcome()
+        if named:
             cells = _named(reel.frames(), named)
-        return maker.answer(plan(cells, maker.engine.needs, maker.note), rate)
+        else:
+            cells = _found(survey(reel.frames()), rate, outcome)
+        yield from maker.answer(plan(cells, maker.engine.needs, outcome), rate)
+        outcome.tell(maker.note)
 
     return replace(reel, frames=frames)
 
 
-def _found(findings: Iterable[Finding], rate: Fraction, note: Note) -> Iterator[Cell]:
-    for number, finding in enumerate(findings):
-        if finding.frozen_for:
-            note(_left(number - finding.frozen_for, number - 1, "the freeze is too long"))
+def _check_early(reel: Reel, named: Sequence[range], progress: Progress) -> None:
+    """The reel's count is an estimate, so frames are counted before a number is refused."""
+    if any(span.stop > reel.video.count for span in named):
+        _check(named, sum(1 for _ in reel.play("Counting frames", progress)))
+
+
+def _check(named: Sequence[range], count: int) -> None:
+    if (last := max(span[-1] for span in named)) >= count:
+        raise OptionError(f"there is no frame {last}: the clip has frames 0 to {count - 1}")
+
+
+def _found(findings: Iterable[Finding], rate: Fraction, outcome: Outcome) -> Iterator[Cell]:
+    for number, (finding, dropped) in enumerate(with_drops(findings, rate)):
+        outcome.add(range(number - finding.frozen_for, number), "the freeze is too long")
+        outcome.add(range(number - finding.blank_for, number), "the solid stretch is too long")
         shown, bad = finding.shown, bool(finding.repeat or finding.damage)
-        dropped = dropped_after(shown, rate)
         if dropped > LONGEST_GAP:
-            note(f"The {dropped} frames missing after frame {number} are too many to rebuild.")
+            outcome.add([number], TOO_LONG, dropped=True)
             dropped = 0
         step = shown.duration / (dropped + 1)
         yield Cell(replace(shown, duration=step), number, bad, usable=not bad, cut=finding.cut)
@@ -61,20 +96,24 @@ def _found(findings: Iterable[Finding], rate: Fraction, note: Note) -> Iterator[
 
 
 def _named(frames: Iterable[Shown], named: Sequence[range]) -> Iterator[Cell]:
-    def is_named(number: int) -> bool:
-        return any(number in span for span in named)
+    originals: deque[tuple[Shown, bool]] = deque()
 
-    # Marked as broken, they are neither taken for cuts nor allowed to hide one.
-    marked = (replace(s, broken=s.broken or is_named(i)) for i, s in enumerate(frames))
+    def marked() -> Iterator[Shown]:
+        """As broken, named frames are neither taken for cuts nor allowed to hide one."""
+        for number, shown in enumerate(frames):
+            bad = any(number in span for span in named)
+            originals.append((shown, bad))
+            yield replace(shown, broken=shown.broken or bad)
+
     number = -1
-    for number, finding in enumerate(survey(marked)):
+    for number, finding in enumerate(survey(marked())):
+        shown, bad = originals.popleft()
         usable = not (finding.damage or finding.repeat)
-        yield Cell(finding.shown, number, is_named(number), usable=usable, cut=finding.cut)
-    if (last := max(span[-1] for span in named)) > number:
-        raise OptionError(f"there is no frame {last}: the clip has frames 0 to {number}")
+        yield Cell(shown, number, bad, usable=usable, cut=finding.cut)
+    _check(named, number + 1)
 
 
-def plan(cells: Iterable[Cell], needs: Needs, note: Note) -> Iterator[Shown | Request]:
+def plan(cells: Iterable[Cell], needs: Needs, outcome: Outcome) -> Iterator[Shown | Request]:
     """Good frames as they are, and a request for each gap that can be filled honestly."""
     source = iter(cells)
     coming: deque[Cell] = deque()
@@ -96,27 +135,25 @@ def plan(cells: Iterable[Cell], needs: Needs, note: Note) -> Iterator[Shown | Re
             past.extend([cell.shown] if cell.usable else [])
             continue
         read(LONGEST_GAP + 1 + needs.history)
-        gap = list(takewhile(lambda cell: cell.bad, coming))
-        context, obstacle = _context(list(past), list(coming), len(gap), needs)
-        if obstacle is None:
-            yield from [last] if last else []
-            last = None
-            shown = [coming.popleft().shown for _ in gap]
-            yield Request(context, [Slot(s.time, s.time, s.duration) for s in shown])
-            continue
-        first = cell = gap[0]
+        length = sum(1 for _ in takewhile(lambda cell: cell.bad, coming))
+        context, obstacle = _context(list(past), list(coming), length, needs)
+        slots = []
         while read(1) and coming[0].bad:
             cell = coming.popleft()
-            if cell.dropped and last:
+            outcome.add([cell.number], obstacle, cell.dropped)
+            if not obstacle:
+                slots.append(Slot(cell.shown.time, cell.shown.time, cell.shown.duration))
+            elif cell.dropped and last:
                 last = replace(last, duration=last.duration + cell.shown.duration)
             else:
                 yield from [last] if last else []
                 last = cell.shown
-        past.clear()
-        if all(other.dropped for other in gap):
-            note(f"The frames missing after frame {first.number} were not rebuilt: {obstacle}.")
+        if obstacle:
+            past.clear()
         else:
-            note(_left(first.number + first.dropped, cell.number, obstacle))
+            yield from [last] if last else []
+            last = None
+            yield Request(context, slots)
     yield from [last] if last else []
 
 
@@ -132,13 +169,8 @@ def _context(
             return [], "the gap spans a cut"
         after += [cell.shown] if index >= length and cell.usable else []
     if length > (LONGEST_GAP if past and after else LONGEST_END):
-        return [], "the gap is too long"
+        return [], TOO_LONG
     if past and after:
         return past[-needs.context :] + after[: needs.context], None
     context = past or after[: needs.history]
     return context, None if len(context) > 1 else "there are too few good frames beside the gap"
-
-
-def _left(first: int, last: int, why: str) -> str:
-    frames = f"Frame {first} was" if first == last else f"Frames {first}-{last} were"
-    return f"{frames} not rebuilt: {why}."

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from itertools import chain, islice
 
 from anytween.analysis.survey import Finding, survey
 from anytween.engines.contract import Needs
-from anytween.errors import InputError
+from anytween.errors import InputError, OptionError
 from anytween.jobs.reel import Reel, slowed
 from anytween.jobs.requests import HOLD, Maker, Request, Slot, delayed
 from anytween.jobs.shots import Interval, Key, intervals
@@ -16,18 +15,39 @@ from anytween.timeline import Note, Shown, Video
 
 PAUSE = 13  # usual steps; a longer one is a pause, and the picture waits instead of creeping
 NEAR = Fraction(1, 50)  # of a step: a target this close to a known frame is that frame
+DENSEST = 1000  # output frames for each input frame
 
 
 def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
     """The same action at `rate` frames a second, lasting `slow` times as long."""
-    count = frames_in(reel.video.count / reel.video.rate * slow, rate)
+    density = rate * slow / reel.video.rate
+    if reel.video.count < 2:
+        raise InputError("the input has only one frame, and retiming needs at least two frames")
+    if density > DENSEST:
+        raise OptionError(
+            f"that would make {round(density):,} frames for each one, and the limit is {DENSEST:,};"
+            " give a multiple, such as --fps 4x"
+        )
 
     def frames() -> Iterator[Shown]:
-        steps = plan(
-            survey(_two_or_more(reel)), reel.video, maker.engine.needs, rate, slow, maker.note
-        )
-        return maker.answer(steps, reel.video.rate)
+        end = Fraction(0)
 
+        def source() -> Iterator[Shown]:
+            nonlocal end
+            for shown in reel.frames():
+                end = shown.time + shown.duration
+                yield shown
+
+        steps = plan(survey(source()), reel.video, maker.engine.needs, rate, slow, maker.note)
+        made = maker.answer(steps, reel.video.rate)
+        last = next(made)  # held back: at a lower rate, only the clip's end shows if it belongs
+        for shown in made:
+            yield last
+            last = shown
+        if last.time * rate < frames_in(end * slow, rate):
+            yield last
+
+    count = frames_in(reel.video.count / reel.video.rate * slow, rate)
     video = replace(reel.video, rate=rate, count=count, steady=True)
     return Reel(video, frames, slowed(reel.edits, slow))
 
@@ -73,14 +93,6 @@ def plan(
         index = max(index, stop)
 
 
-def _two_or_more(reel: Reel) -> Iterator[Shown]:
-    frames = reel.frames()
-    opening = list(islice(frames, 2))
-    if len(opening) < 2:
-        raise InputError("the input has only one frame, and retiming needs at least two frames")
-    return chain(iter(opening), frames)
-
-
 def _context(interval: Interval, needs: Needs, usual: Fraction, slow: Fraction) -> list[Shown]:
     """What the interval's frames are made from; nothing if its first frame is to be held."""
     if interval.joined:
@@ -91,23 +103,27 @@ def _context(interval: Interval, needs: Needs, usual: Fraction, slow: Fraction) 
 
 
 def _keys(findings: Iterable[Finding], note: Note) -> Iterator[Key]:
-    """The frames to work from, each lasting until the next. Repeats and holes are looked through."""
+    """The frames to work from, each lasting until the next, looking through repeats and holes."""
     held: Key | None = None
     apart = True
     for finding in findings:
         shown, lost = finding.shown, finding.damage in ("missing", "undecodable")
-        if held and (finding.repeat or lost):
-            duration = shown.time + shown.duration - held.shown.time
-            held = replace(held, shown=replace(held.shown, duration=duration))
-            if lost:
-                note("Missing or undecodable frames were made again from their neighbours.")
+        if lost:
+            note("Missing or undecodable frames were filled in from the frames beside them.")
+        if finding.repeat or lost:
+            if held:
+                duration = shown.time + shown.duration - held.shown.time
+                held = replace(held, shown=replace(held.shown, duration=duration))
             continue
         if held:
             yield held
+        elif shown.time:  # the clip opens with a hole
+            yield Key(Shown(shown.frame, Fraction(0), shown.time, HOLD), joined=False)
         held = Key(shown, not (apart or finding.cut or finding.damage))
         apart = finding.damage is not None
-    if held:
-        yield held
+    if not held:
+        raise InputError("every frame of the input is missing or undecodable")
+    yield held
 
 
 def _paused(keys: Iterable[Key], usual: Fraction) -> Iterator[Key]:

@@ -1,0 +1,86 @@
+"""An engine whose answers can be worked out by hand, and reels to give it."""
+
+import weakref
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from hypothesis import settings
+
+from anytween.engines.contract import Needs
+from anytween.frame import Frame
+from anytween.jobs.reel import Reel
+from anytween.jobs.requests import Maker
+from anytween.timeline import Shown, Span, Video
+from tests.analysis.footage import timed
+
+RATE = Fraction(24)
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+
+
+class Blender:
+    """Draws a straight line through the two nearest frames, and holds callers to the contract."""
+
+    needs = Needs(context=2, history=3)
+
+    def __init__(self) -> None:
+        self.seeds: list[int] = []
+        self.alive: weakref.WeakSet[Frame] = weakref.WeakSet()  # of all that it saw or made
+
+    def synthesize(
+        self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
+    ) -> Iterator[Frame]:
+        assert len(context) == len(times) > 1 and list(times) == sorted(set(times))
+        assert at and not set(at) & set(times)
+        self.seeds.append(seed)
+        self.alive.update(context)
+        return (self._frame(context, times, time) for time in at)
+
+    def _frame(self, context: Sequence[Frame], times: Sequence[float], time: float) -> Frame:
+        place = min(max(bisect(times, time), 1), len(times) - 1)
+        part = (time - times[place - 1]) / (times[place] - times[place - 1])
+        form, pairs = (
+            context[0].format,
+            zip(*(f.planes for f in context[place - 1 :][:2]), strict=True),
+        )
+        planes = [(1 - part) * a.astype(float) + part * b for a, b in pairs]
+        if form.dtype.kind != "f":
+            planes = [np.rint(plane).clip(0, form.peak) for plane in planes]
+        frame = Frame(tuple(plane.astype(form.dtype) for plane in planes), form)
+        self.alive.add(frame)
+        return frame
+
+
+def maker(notes: list[str] | None = None, seed: int = 0) -> Maker:
+    note = ([] if notes is None else notes).append
+    return Maker(Blender(), "blend", seed, note, lambda stage, done, total: None)
+
+
+def reel_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) -> Reel:
+    """The pictures at 24 a second, or at those multiples of that step."""
+    frames = timed(pictures, ticks)
+    video = Video(frames[0].frame.size, frames[0].frame.format, RATE, len(frames), not ticks)
+    return Reel(video, lambda: iter(frames), [Span(Path("in.mp4"))])
+
+
+def ramp(times: Iterable[float]) -> np.ndarray:
+    """Float pictures that change in a straight line, with the time itself at the top left."""
+    texture = np.random.default_rng(0).uniform(0, 500, (12, 16))
+    texture[0, 0] = 0
+    return np.stack([texture + float(time) for time in times])
+
+
+def moments(frames: Iterable[Shown]) -> list[float]:
+    """The time that each frame of a ramp shows."""
+    return [float(shown.frame.planes[0][0, 0]) for shown in frames]
+
+
+def made(frames: Iterable[Shown]) -> list[int]:
+    return [number for number, shown in enumerate(frames) if shown.made_by]
+
+
+def gapless(frames: Sequence[Shown]) -> bool:
+    """Whether the first starts at 0, and each other where the one before it ends."""
+    return [s.time for s in frames] == [0, *(s.time + s.duration for s in frames[:-1])]

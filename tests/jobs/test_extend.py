@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from anytween.errors import InputError
+from anytween.jobs.extend import extend
+from anytween.jobs.reel import silence
+from tests.analysis.footage import shot
+from tests.jobs.fakes import RATE, gapless, made, maker, moments, ramp, reel_of
+
+
+def extended(pictures, after=0, before=0):
+    notes = []
+    return list(extend(reel_of(pictures), maker(notes), after, before).frames()), notes
+
+
+def test_both_ends_carry_on_and_the_sound_waits():
+    source = reel_of(ramp(range(25)))
+    reel = extend(source, maker(notes := []), after=3, before=2)
+    frames = list(reel.frames())
+    assert moments(frames) == pytest.approx(range(-2, 28)) and gapless(frames)
+    assert made(frames) == [0, 1, 27, 28, 29] and reel.video.count == 30
+    assert reel.edits == [silence(2 / RATE), *source.edits]
+    assert not notes
+
+
+def test_the_user_hears_when_the_model_fails_its_trial():
+    _, notes = extended(shot(12, speed=6), after=5)
+    assert len(notes) == 1 and "own end, the model beat a held frame for 0 of the 5" in notes[0]
+
+
+@pytest.mark.parametrize(("count", "words"), [(2, "too short to try"), (7, "for 4 of the 9")])
+def test_the_user_hears_when_the_clip_is_too_short_for_the_trial(count, words):
+    frames, notes = extended(ramp(range(count)), before=9)
+    assert moments(frames) == pytest.approx(range(-9, count))
+    assert len(notes) == 1 and words in notes[0]
+
+
+def test_missing_frames_at_the_end_are_not_context():
+    frames, _ = extended(ramp([0, 1, 2, 3, 4, 5, np.nan, np.nan, np.nan]), after=1)
+    assert moments(frames)[-1] == pytest.approx(9)
+
+
+def test_a_last_shot_of_one_frame_is_held():
+    pictures = [*shot(8), *shot(1, seed=1)]
+    frames, notes = extended(pictures, after=2)
+    assert np.array_equal(frames[-1].frame.to_array(), pictures[-1])
+    assert frames[-1].made_by == "hold" and "is held" in notes[0]
+
+
+@pytest.mark.parametrize(("times", "words"), [([0], "one frame"), ([np.nan] * 2, "missing")])
+def test_footage_with_no_motion_to_go_on_is_refused(times, words):
+    with pytest.raises(InputError, match=words):
+        extended(ramp(times), after=1)

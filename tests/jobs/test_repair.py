@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anytween.errors import OptionError
+from anytween.jobs.repair import LONGEST_GAP, Cell, Outcome, plan, repair
+from tests.analysis.footage import shot, timed
+from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
+
+
+def repaired(reel, named=None):
+    notes = []
+    return list(repair(reel, maker(notes), named).frames()), notes
+
+
+@quick
+@given(st.lists(st.tuples(st.sampled_from("ggbbc"), st.integers(1, 15)), min_size=1, max_size=7))
+def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounted_for(runs):
+    kinds = "".join(kind * (1 if kind == "c" else count) for kind, count in runs)
+    truth = np.arange(len(kinds)) + 1000 * np.cumsum([kind == "c" for kind in kinds])
+    source = timed(ramp(np.where([kind == "b" for kind in kinds], -1, truth)))
+    cells = (
+        Cell(shown, n, bad=kinds[n] == "b", usable=kinds[n] != "b", cut=kinds[n] == "c")
+        for n, shown in enumerate(source)
+    )
+    blender, outcome = maker(), Outcome()
+    frames = list(blender.answer(plan(cells, blender.engine.needs, outcome), RATE))
+    rebuilt = made(frames)
+    assert gapless(frames) and len(frames) == len(source)
+    assert all(frames[n] is source[n] for n in range(len(source)) if n not in rebuilt)
+    assert [moments(frames)[n] for n in rebuilt] == pytest.approx(truth[rebuilt], abs=1e-9)
+    assert outcome.frames[None, False] == set(rebuilt)
+    assert set().union(*outcome.frames.values()) == {n for n, k in enumerate(kinds) if k == "b"}
+
+
+def test_stalls_and_solid_frames_are_found_and_listed():
+    pictures = shot(24)
+    pictures[5], pictures[11:14], pictures[19] = pictures[4], pictures[10], (0, 200, 0)
+    frames, notes = repaired(reel_of(pictures))
+    assert made(frames) == [5, 11, 12, 13, 19]
+    assert notes == ["Rebuilt frames 5,11-13,19."]
+
+
+def test_sound_footage_passes_through():
+    reel = reel_of(shot(8))
+    assert repaired(reel) == (list(reel.frames()), ["No frame needed repair."])
+
+
+def test_dropped_frames_are_put_back():
+    ticks = [0, 1, 2, 5, 6, 7]
+    frames, notes = repaired(reel_of(ramp(ticks), ticks))
+    assert moments(frames) == pytest.approx(range(8)) and gapless(frames)
+    assert notes == ["Rebuilt what was dropped after frame 2."]
+
+
+def test_a_last_frame_that_lingers_is_not_a_gap():
+    reel = reel_of(ramp(range(5)))
+    *rest, last = reel.frames()
+    source = [*rest, replace(last, duration=3 * last.duration)]
+    assert repaired(replace(reel, frames=lambda: iter(source)))[0] == source
+
+
+def test_a_long_drop_is_reported():
+    ticks = [0, 1, 2, 4 + LONGEST_GAP, 5 + LONGEST_GAP]
+    reel = reel_of(ramp(ticks), ticks)
+    frames, notes = repaired(reel)
+    assert frames == list(reel.frames())
+    assert notes == ["Did not rebuild what was dropped after frame 2: the gap is too long."]
+
+
+def test_a_drop_at_a_cut_is_reported():
+    reel = reel_of([*shot(5), *shot(5, seed=1)], [0, 1, 2, 3, 4, 6, 7, 8, 9, 10])
+    frames, notes = repaired(reel)
+    assert frames == list(reel.frames())
+    assert notes == ["Did not rebuild what was dropped after frame 4: the gap spans a cut."]
+
+
+@pytest.mark.parametrize("length", [5, 9, 25])
+@pytest.mark.parametrize("colour", [0, (0, 200, 0)])
+def test_a_long_solid_stretch_is_reported(length, colour):
+    pictures = shot(12 + length)
+    pictures[6:-6] = colour
+    frames, notes = repaired(reel_of(pictures))
+    assert not made(frames)
+    assert notes == [f"Did not rebuild frames 6-{5 + length}: the solid stretch is too long."]
+
+
+@pytest.mark.parametrize("length", [8, 14, 30])
+def test_a_long_freeze_is_reported(length):
+    pictures = shot(12 + length)
+    pictures[6:-6] = pictures[5]
+    frames, notes = repaired(reel_of(pictures))
+    assert not made(frames)
+    assert notes == [f"Did not rebuild frames 6-{5 + length}: the freeze is too long."]
+
+
+def test_only_named_frames_are_rebuilt_even_at_the_ends():
+    pictures = ramp([-9, -9, 2, 3, 4, np.nan, 6, 7, 8, -9])
+    frames, notes = repaired(reel_of(pictures), [range(2), range(9, 10)])
+    assert moments(frames) == pytest.approx([0, 1, 2, 3, 4, np.nan, 6, 7, 8, 9], nan_ok=True)
+    assert notes == ["Rebuilt frames 0-1,9."]
+
+
+@pytest.mark.parametrize(
+    ("named", "why"),
+    [
+        (range(4), "0-3: the gap is too long"),
+        (range(7, 9), "7-8: the gap spans a cut"),
+        (range(16), "0-15: the gap is too long"),
+    ],
+)
+def test_named_frames_that_cannot_be_rebuilt_stay_as_they_were(named, why):
+    reel = reel_of([*shot(8), *shot(8, seed=1)])
+    assert repaired(reel, [named]) == (list(reel.frames()), [f"Did not rebuild frames {why}."])
+
+
+def test_a_frame_past_the_end_is_refused_before_any_work():
+    with pytest.raises(OptionError, match="no frame 5: the clip has frames 0 to 4"):
+        repair(reel_of(ramp(range(5))), maker(), [range(3, 6)])
+
+
+def test_an_estimated_count_does_not_refuse_a_frame_that_exists():
+    reel = reel_of(ramp(range(6)))
+    frames, _ = repaired(replace(reel, video=replace(reel.video, count=3)), [range(4, 5)])
+    assert made(frames) == [4]

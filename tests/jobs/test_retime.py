@@ -1,0 +1,115 @@
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from anytween.analysis.survey import Finding
+from anytween.errors import InputError, OptionError
+from anytween.jobs.retime import frames_in, plan, retime
+from tests.analysis.footage import shot
+from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
+
+RATES = st.sampled_from([Fraction(n) for n in ("1", "10", "24", "25", "48", "60000/1001")])
+SLOWS = st.sampled_from([Fraction(n) for n in ("1", "1/3", "5/2", "4")])
+
+
+def retimed(reel, rate, slow=1, notes=None):
+    return list(retime(reel, maker(notes), Fraction(rate), Fraction(slow)).frames())
+
+
+@settings(quick, max_examples=20)
+@given(st.integers(2, 12), RATES, SLOWS)
+@example(8, Fraction(4), Fraction(1))  # a frame at 0.25 s would mostly lie beyond the end
+def test_the_length_is_the_nearest_whole_count(count, rate, slow):
+    reel = retime(reel_of(ramp(range(count))), maker(), rate, slow)
+    frames = list(reel.frames())
+    assert len(frames) == reel.video.count == frames_in(count / RATE * slow, rate)
+    assert gapless(frames) and {shown.duration for shown in frames} == {1 / rate}
+
+
+@quick
+@given(st.lists(st.tuples(st.integers(1, 30), st.booleans()), min_size=1, max_size=9), RATES, SLOWS)
+def test_each_frame_shows_its_own_moment_and_none_mixes_two_shots(steps, rate, slow):
+    ticks = np.cumsum([0, *(step for step, _ in steps)]).tolist()
+    shots = np.cumsum([0, *(cut for _, cut in steps)])
+    reel = reel_of(ramp(ticks + 10_000 * shots), ticks)
+    cuts = [False, *(cut for _, cut in steps)]
+    findings, blender = map(Finding, reel.frames(), cuts), maker()
+    steps = plan(findings, reel.video, blender.engine.needs, rate, slow, blender.note)
+    frames = list(blender.answer(steps, RATE))
+    assert gapless(frames)
+    for shown, value in zip(frames, moments(frames), strict=True):
+        tick = float(shown.time / slow * RATE)
+        last = np.searchsorted(ticks, tick + 0.0201 * min(1, RATE / rate / slow)) - 1
+        expected = ticks[last] if shown.made_by in (None, "hold") else tick
+        value -= 10_000 * shots[last]
+        if shown.made_by == "blend" and np.diff(ticks)[max(0, last - 1) : last + 1].max() > 13:
+            assert ticks[last] < value < ticks[last] + 60  # beside a pause, the pace is its own
+        else:
+            assert value == pytest.approx(expected)
+
+
+def test_doubling_keeps_every_known_frame():
+    reel = reel_of(ramp(range(5)))
+    frames = retimed(reel, 48)
+    assert [s.frame for s in frames[::2]] == [s.frame for s in reel.frames()]
+    assert moments(frames) == pytest.approx([0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4])
+    assert [s.made_by for s in frames[-3:]] == ["blend", None, "hold"]
+
+
+def test_slow_motion_runs_on_to_the_end_and_slows_the_sound():
+    reel = retime(reel_of(ramp(range(4))), maker(), RATE, Fraction(4))
+    assert moments(reel.frames()) == pytest.approx(np.arange(16) / 4)
+    assert [span.slow for span in reel.edits] == [4]
+
+
+def test_a_variable_rate_comes_out_even():
+    ticks = [0, 1, 3, 4, 7, 8]
+    assert moments(retimed(reel_of(ramp(ticks), ticks), 24)) == pytest.approx(range(9))
+
+
+def test_a_pause_waits_and_then_moves_in_one_step():
+    frames = retimed(reel_of(ramp(range(4)), [0, 1, 21, 22]), 48)
+    assert moments(frames) == pytest.approx([0, 0.5, *[1] * 39, 1.5, 2, 2.5, 3, 3])
+
+
+def test_a_cut_stays_a_cut():
+    pictures = np.concatenate([shot(6), shot(6, seed=1)])
+    frames = retimed(reel_of(pictures), 48)
+    assert np.array_equal(frames[11].frame.to_array(), pictures[5])
+    assert np.array_equal(frames[12].frame.to_array(), pictures[6])
+
+
+def test_animation_on_twos_is_looked_through_to_its_end():
+    frames = retimed(reel_of(shot(25).repeat(2, axis=0)), 24)
+    assert [s.made_by for s in frames] == [None, "blend"] * 24 + [None, "hold"]
+
+
+def test_holes_are_filled_even_at_the_ends():
+    pictures, notes = ramp(range(9)), []
+    pictures[[0, 1, 4, 8]] = np.nan
+    frames = retimed(reel_of(pictures), 24, notes=notes)
+    assert moments(frames) == pytest.approx([2, 2, 2, 3, 4, 5, 6, 7, 7])
+    assert made(frames) == [0, 1, 4, 8] and "filled in" in notes[0]
+
+
+def test_a_loop_leads_back_to_its_start():
+    reel = reel_of(ramp([0, 1, 2, 1]))
+    frames = retimed(replace(reel, video=replace(reel.video, loops=True)), 48)
+    assert moments(frames)[-1] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("pictures", "rate", "error", "words"),
+    [
+        (ramp([0]), 48, InputError, "only one frame"),
+        (ramp([np.nan] * 3), 48, InputError, "every frame"),
+        (ramp([0, 1]), 48_000, OptionError, "2,000 frames for each"),
+    ],
+)
+def test_what_cannot_be_retimed_is_refused(pictures, rate, error, words):
+    with pytest.raises(error, match=words):
+        retimed(reel_of(pictures), rate)
