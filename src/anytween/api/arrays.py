@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from anytween.api.values import check_seed
 from anytween.engines.contract import check
 from anytween.errors import InputError, OptionError
 from anytween.frame import Frame
@@ -24,8 +25,9 @@ def synthesize(
     `frames` is (N, H, W, C) or (N, H, W). Times are real numbers in any order, and targets may lie
     before, between or after them. A frame that is all NaN counts as missing.
     """
-    from anytween.engines.models import load_engine
+    from anytween.engines.models import load_engine  # imports torch
 
+    check_seed(seed)
     stack = _stack(frames)
     known, wanted = _times(times, "times"), _times(at, "at")
     if len(known) != len(stack):
@@ -71,6 +73,8 @@ def _stack(frames: ArrayLike) -> NDArray[Any]:
 
 def _times(values: ArrayLike, name: str) -> NDArray[np.float64]:
     try:
+        if np.asarray(values).dtype.kind in "cmM":  # dates would be cast, each in its own unit
+            raise TypeError
         times = np.atleast_1d(np.asarray(values, np.float64))
     except (TypeError, ValueError) as error:
         raise OptionError(f"`{name}` must be a list of numbers") from error

@@ -12,7 +12,7 @@ COLUMNS = ("frame", "time", "kind", "model")
 
 
 def reported(
-    frames: Iterable[Shown], path: Path, label: Callable[[Fraction], str] | None
+    frames: Iterable[Shown], path: Path, label: Callable[[Fraction], str | float] | None
 ) -> Generator[Shown, None, None]:
     """Pass the frames on, writing a row for each: JSON if `path` ends in .json, else CSV."""
     as_json = path.suffix.lower() == ".json"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from anytween.errors import OptionError
+from anytween.api.values import check_seed
 from anytween.jobs.requests import Maker
 from anytween.timeline import Progress
 
@@ -18,6 +18,5 @@ class Run:
     def maker(self, model: str | Path = "default", device: str = "auto", seed: int = 0) -> Maker:
         from anytween.engines.models import load_engine, model_name  # imports torch
 
-        if seed < 0:
-            raise OptionError("--seed cannot be negative")
+        check_seed(seed)
         return Maker(load_engine(model, device), model_name(model), seed, self.note, self.progress)

@@ -11,11 +11,12 @@ from anytween.api.report import reported
 from anytween.api.run import Run
 from anytween.api.times import Times
 from anytween.errors import OutputError
-from anytween.files import refuse_input, replacing
+from anytween.files import check_free, refuse_input, replacing
 from anytween.jobs.reel import Reel
 from anytween.timeline import Shown
 
-PLAYBACK = Fraction(10)  # frames a second for measured data that has fewer than one
+PLAYBACK = Fraction(10)  # frames a second for measured data whose own rate is not playable
+PLAYABLE = 1, 1000  # frames a second
 CLOCKLESS = ("", ".npy", ".tif", ".tiff")
 
 
@@ -44,21 +45,29 @@ def save(
     inputs = [*inputs, times.path] if times else inputs
     for output in filter(None, (target, report)):
         refuse_input(output, inputs)
+        check_free(output, encoding.overwrite)
     if report and target.resolve() in (report.resolve(), *report.resolve().parents):
         raise OutputError(f"the report {report} must lie outside the output {target}")
+    if report and report.is_dir():
+        raise OutputError(f"the report {report} is a folder; name a file")
     reel = build(run)
+    edits, label = reel.edits, None
+    if times:
+        label = times.labels(edits)
+        edits = [replace(s, source=None) if s.source == times.path else s for s in edits]
     with ExitStack() as stack:
         video, frames = reel.video, reel.play("Making frames", run.progress)
         if report:
             listing = stack.enter_context(replacing(report, encoding.overwrite))
-            frames = stack.enter_context(closing(reported(frames, listing, times and times.label)))
-        if times and video.rate < 1 and target.suffix.lower() not in CLOCKLESS:
+            frames = stack.enter_context(closing(reported(frames, listing, label)))
+        playable = PLAYABLE[0] <= video.rate <= PLAYABLE[1]
+        if times and not playable and target.suffix.lower() not in CLOCKLESS:
             scale = video.rate / PLAYBACK
             frames = (replace(s, time=s.time * scale, duration=s.duration * scale) for s in frames)
             video = replace(video, rate=PLAYBACK)
-            run.note(f"The frames are over a second apart, so they play at {PLAYBACK} fps.")
+            run.note(f"The frames cannot be watched at their true pace, so play at {PLAYBACK} fps.")
         result = Result(target, video.size, video.rate)
-        media.write(target, video, _tallied(frames, result), reel.edits, encoding, run.note)
+        media.write(target, video, _tallied(frames, result), edits, encoding, run.note)
     result.notes += run.notes
     return result
 

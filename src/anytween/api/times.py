@@ -1,21 +1,23 @@
 """Time files: when each frame of measured data was taken."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
-from statistics import median_low
 
+from anytween.api.clock import regularised
 from anytween.errors import InputError
 from anytween.jobs.reel import Reel
-from anytween.timeline import Shown
+from anytween.timeline import Shown, Span
 
 LARGEST_FILE = 100_000_000  # bytes: millions of lines
+HEADINGS = 3  # lines of words that may come first
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
+_COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{2}){0,3}")
 _MICROSECOND = timedelta(microseconds=1)
 
 Moment = Fraction | datetime
@@ -27,34 +29,49 @@ class Times:
     origin: Moment
     seconds: list[Fraction]  # since the origin; plain numbers count as seconds
 
-    def label(self, seconds: Fraction) -> str:
-        """A time in the file's own terms."""
-        if isinstance(self.origin, datetime):
-            return (self.origin + round(seconds * 1_000_000) * _MICROSECOND).isoformat()
-        return f"{float(self.origin + seconds):.15g}"
-
     def applied(self, reel: Reel) -> Reel:
-        """The reel on this clock. Sound belongs to the old clock, so it is left out."""
-        steps = [later - earlier for earlier, later in pairwise(self.seconds)]
-        usual = median_low(steps)
-        steps.append(usual)
+        """The reel on this clock. In the edit list, this file takes the place of the sound."""
+        self._check(reel.video.count)
+        usual, starts = regularised(self.seconds)
+        steps = [later - earlier for earlier, later in pairwise(starts)] + [usual]
 
         def frames() -> Iterator[Shown]:
             count = 0
             for count, shown in enumerate(reel.frames(), 1):
                 if count <= len(steps):
-                    yield replace(shown, time=self.seconds[count - 1], duration=steps[count - 1])
-            if count != len(steps):
-                raise InputError(
-                    f"{self.path} has {len(steps)} times, but there are {count} frames"
-                )
+                    yield replace(shown, time=starts[count - 1], duration=steps[count - 1])
+            self._check(count)  # a damaged video may not have the frames that it lists
 
         video = replace(reel.video, rate=1 / usual, steady=len(set(steps)) == 1, clocked=True)
-        return Reel(video, frames, [])
+        return Reel(video, frames, [Span(self.path)])
+
+    def labels(self, edits: Sequence[Span]) -> Callable[[Fraction], str | float]:
+        """What turns a time in a result with this edit list back into the file's own terms."""
+        stated = dict(zip(regularised(self.seconds)[1], self.seconds, strict=True))
+        lead = Fraction(0)
+        for span in [*edits, Span(None)]:
+            if span.source == self.path or span.end is None:
+                break
+            lead += (span.end - span.start) * span.slow
+
+        def label(time: Fraction) -> str | float:
+            seconds = span.start + (time - lead) / span.slow
+            seconds = stated.get(seconds, seconds)
+            if isinstance(self.origin, datetime):
+                return (self.origin + round(seconds * 1_000_000) * _MICROSECOND).isoformat()
+            return float(self.origin + seconds)
+
+        return label
+
+    def _check(self, frames: int) -> None:
+        if frames != len(self.seconds):
+            raise InputError(
+                f"{self.path} has {len(self.seconds)} times, but there are {frames} frames"
+            )
 
 
 def read_times(path: Path) -> Times:
-    """One number or ISO date a line. A heading, blank lines and empty columns are passed over."""
+    """One number or ISO date a line. Headings, blank lines and empty columns are passed over."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is too large for a list of times")
@@ -67,19 +84,22 @@ def read_times(path: Path) -> Times:
 
 
 def parse_times(text: str, path: Path) -> Times:
-    cells = (line.strip().rstrip(",; \t").strip("\"' ") for line in text.splitlines())
+    cells = (line.strip().strip(",; \t").strip("\"' ") for line in text.splitlines())
     rows = [(line, cell) for line, cell in enumerate(cells, 1) if cell and cell[0] != "#"]
-    if rows and _is_heading(rows[0][1]):
-        del rows[0]
+    rows = list(dropwhile(lambda row: _is_heading(row[1]), rows[:HEADINGS])) + rows[HEADINGS:]
     if len(rows) < 2:
         raise InputError(f"{path} must hold at least two times, one a line")
+    if all(_COMPACT_DATE.fullmatch(cell) for _, cell in rows):
+        raise InputError(
+            f"{path}, line {rows[0][0]}: {rows[0][1]} could be a date or a number;"
+            " write dates as 2024-05-01T12:30, or numbers with a decimal point"
+        )
     moments = [_moment(cell, f"{path}, line {line}") for line, cell in rows]
     origin, seconds = moments[0], [Fraction(0)]
     for (line, cell), moment in list(zip(rows, moments, strict=True))[1:]:
         if _kind(moment) != _kind(origin):
-            raise InputError(
-                f"{path}, line {line}: {cell!r} is {_kind(moment)}, but the first is {_kind(origin)}"
-            )
+            kinds = f"{_kind(moment)}, but the first is {_kind(origin)}"
+            raise InputError(f"{path}, line {line}: {cell!r} is {kinds}")
         since = moment - origin  # type: ignore[operator]
         seconds.append(
             Fraction(since // _MICROSECOND, 10**6) if isinstance(since, timedelta) else since
@@ -91,23 +111,23 @@ def parse_times(text: str, path: Path) -> Times:
 
 def _is_heading(cell: str) -> bool:
     """Words, as opposed to a mistyped or missing first time."""
-    return (cell[0].isalpha() or cell[0] in "_[(") and cell.lower() not in (
-        "nan",
-        "nat",
-        "na",
-        "inf",
-    )
+    missing = cell.lower() in ("nan", "nat", "na", "n/a", "null", "none", "inf")
+    return (cell[0].isalpha() or cell[0] in "_[(") and not missing
 
 
 def _moment(cell: str, where: str) -> Moment:
     if _NUMBER.fullmatch(cell):
         return Fraction(Decimal(cell))
+    fault = f"{where}: {cell[:60]!r}"
+    if re.fullmatch(r"[+-]?[0-9]+,[0-9]+", cell):
+        raise InputError(f"{fault} has a decimal comma or two columns; write one number, as 1.5")
+    if re.search(r"[,;\t]", cell):  # fromisoformat would read "2024-05-01,12" as noon
+        raise InputError(f"{fault} has several columns; keep only the times, one a line")
     try:
         return datetime.fromisoformat(cell.upper())
     except ValueError:
         raise InputError(
-            f"{where}: {cell[:60]!r} is not one number, such as 1.5, or one ISO date,"
-            " such as 2024-05-01T12:30"
+            f"{fault} is not one number, such as 1.5, or one ISO date, such as 2024-05-01T12:30"
         ) from None
 
 

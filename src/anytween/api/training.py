@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from anytween.api.run import Run
-from anytween.api.values import parse_seconds
+from anytween.api.values import check_seed, parse_seconds
 from anytween.data.footage import load_runs
 from anytween.data.takes import draw_take
-from anytween.errors import AnytweenError, OptionError
+from anytween.errors import AnytweenError, OptionError, OutputError
 from anytween.files import refuse_input, replacing
 from anytween.timeline import Progress
 
@@ -39,15 +39,14 @@ def train(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Trained:
-    """Train a model on clips, or folders of clips, for `budget`, and write it to the folder `output`.
+    """Train on clips, or folders of clips, for `budget`, and write the model's folder `output`.
 
     Curves and a checkpoint go to `output` + "-training"; a stopped run goes on from there.
     `progress` counts seconds.
     """
     if engine != "motion":
         raise OptionError(f"unknown engine {engine!r}; this release trains: motion")
-    if seed < 0:
-        raise OptionError("--seed cannot be negative")
+    check_seed(seed)
     seconds = parse_seconds(budget, "--budget")
     if not (find_spec("lightning") and find_spec("tensorboard")):
         raise AnytweenError(
@@ -61,9 +60,11 @@ def train(
     from anytween.training.loop import CHECKPOINT, Learner, fit
 
     run, folder, where = Run(progress), Path(output), choose_device(device)
-    workshop = Path(f"{folder.absolute()}-training")
+    workshop = Path(f"{folder.resolve()}-training")
     paths = [Path(footage)] if isinstance(footage, str | Path) else [Path(p) for p in footage]
     refuse_input(folder, paths)
+    if folder.is_file():
+        raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")
 
     def report(elapsed: float) -> None:
         run.progress("Training", int(min(elapsed, seconds)), int(seconds))

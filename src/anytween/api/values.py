@@ -15,6 +15,7 @@ WIDEST = 16_384  # pixels
 
 _DECIMAL = r"[0-9]{1,12}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _NUMBER = rf"({_DECIMAL})(?: ?/ ?([1-9][0-9]{{0,11}}))?"
+_SECONDS: dict[str, Fraction | int]
 _SECONDS = {"ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _NTSC = [Fraction(1000 * whole, 1001) for whole in (24, 30, 48, 60, 120, 240)]
 
@@ -88,7 +89,7 @@ def parse_frames(text: str) -> list[range]:
     """60-65,90: ranges include both ends."""
     spans = []
     joined = re.sub(r"\s*[-\N{EN DASH}]\s*", "-", text)
-    for part in joined.replace(",", " ").split() or [""]:
+    for part in re.findall(r"[^\s,;]+", joined) or [""]:
         found = re.fullmatch(r"([0-9]{1,12})(?:-([0-9]{1,12}))?", part)
         if not found or int(found[2] or found[1]) < int(found[1]):
             raise OptionError(
@@ -96,6 +97,11 @@ def parse_frames(text: str) -> list[range]:
             )
         spans.append(range(int(found[1]), int(found[2] or found[1]) + 1))
     return spans
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise OptionError(f"--seed must be from 0 to {2**63 - 1}")
 
 
 def _split(value: Value, option: str, units: tuple[str, ...], wanted: str) -> tuple[Fraction, str]:

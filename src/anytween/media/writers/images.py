@@ -104,9 +104,16 @@ def _fitted(
     if not is_numbers(video.format):
         target = replace(target, format=as_image(video.format))
     frames = fitted(frames, video, target, holder, options.lossless, note)
-    if video.clocked and not video.steady:
-        note(f"The uneven frame times are not recorded in {holder}; they are in .mkv.")
-    return (shown.frame for shown in frames)
+
+    def pictures() -> Iterator[Frame]:
+        uneven = False
+        for shown in frames:
+            uneven |= shown.duration * video.rate != 1
+            yield shown.frame
+        if video.clocked and uneven:
+            note(f"The uneven frame times are not recorded in {holder}; they are in .mkv.")
+
+    return pictures()
 
 
 def _array(frame: Frame) -> NDArray[Any]:

@@ -36,6 +36,8 @@ def write_movie(
     refuse_measured(video.format, holder)
     if muxer in ("matroska", "webm") and video.rate > 1000:
         raise OutputError(f"{holder} cannot hold over 1000 frames a second; .mp4 and .mov can")
+    if video.rate < Fraction(1, 1000):
+        raise OutputError(f"{holder} cannot hold frames over 1000 seconds apart; a folder can")
     choice = choose(video, muxer, holder, options)
     target = replace(video, format=choice.format)
     if not choice.holds_aspect:

@@ -1,0 +1,142 @@
+import csv
+import json
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import anytween
+from anytween import InputError, OutputError
+from anytween.engines import models
+from tests.analysis.footage import shot
+from tests.jobs.fakes import Blender, ramp
+from tests.media import footage
+
+
+@pytest.fixture(autouse=True)
+def loaded(monkeypatch, tmp_path):
+    """The models that jobs asked for. Each is a Blender."""
+    names = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(models, "load_engine", lambda name, _: names.append(name) or Blender())
+    return names
+
+
+def measured(tmp_path, values, times=None):
+    np.save("in.npy", ramp(values))
+    (tmp_path / "times.txt").write_text("\n".join(map(str, times or [])))
+    return anytween.open("in.npy", times=times and "times.txt")
+
+
+def rows(path):
+    return json.loads(path.read_text())
+
+
+def test_100_frames_at_25_give_240_at_60(tmp_path):
+    footage.save(tmp_path / "in.mp4", footage.as_frames(footage.pan(100)))
+    result = anytween.open("in.mp4").retime(fps=60).save()
+    source, frames, _ = footage.read(tmp_path / "in-60fps.mp4")
+    assert (len(frames), source.video.rate, source.video.steady) == (240, 60, True)
+    assert (result.frames, result.made, result.duration, result.notes) == (240, 220, 4, [])
+
+
+def test_sound_follows_slow_motion_and_a_new_opening(tmp_path):
+    tone = footage.tone(0.4, during="0.1,0.3")
+    footage.ffmpeg(tmp_path / "in.mkv", f"{tone} {footage.X264} -c:a flac", footage.pan(10))
+    result = anytween.open("in.mkv").retime(slow=3).extend(before="5f").save("out.mkv")
+    assert (result.frames, result.rate) == (35, 25)
+    assert footage.heard(footage.sound(result.path)) == pytest.approx((0.5, 1.1), abs=0.06)
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.mkv"])
+def test_lossless_repair_changes_only_the_bad_frame(tmp_path, name):
+    pictures = shot(10)
+    pictures[4] = pictures[3]
+    footage.ffmpeg(tmp_path / "in.mp4", footage.X264, pictures)
+    result = anytween.open("in.mp4").repair().save(name, lossless=True)
+    before, after = (footage.read(tmp_path / path)[1] for path in ("in.mp4", name))
+    pairs = zip(before, after, strict=True)
+    same = [all(map(np.array_equal, a.frame.planes, b.frame.planes)) for a, b in pairs]
+    assert same == [n != 4 for n in range(10)] and result.notes == ["Rebuilt frame 4."]
+
+
+def test_gaps_in_measured_data_are_filled_in_its_own_units_and_reported(tmp_path):
+    dates = [f"2024-05-01T12:{minute:02}:00" for minute in (0, 5, 10, 20, 25, 30)]
+    clip = measured(tmp_path, [-90, np.nan, -80, -70, -65, -60], dates)
+    result = clip.repair().save("out.npy", report="report.csv")
+    assert np.load("out.npy") == pytest.approx(ramp(range(-90, -55, 5)))
+    assert result.notes == ["Rebuilt frame 1.", "Rebuilt what was dropped after frame 2."]
+    table = list(csv.reader((tmp_path / "report.csv").read_text().splitlines()))
+    assert table[0] == ["frame", "time", "kind", "model"] and len(table) == 8
+    assert table[3:5] == [
+        ["2", "2024-05-01T12:10:00", "real", ""],
+        ["3", "2024-05-01T12:15:00", "made", "default"],
+    ]
+
+
+def test_reported_times_stay_true_through_a_chain(tmp_path):
+    clip = measured(tmp_path, [10, 12, 14, 16], [10, 12, 14, 16])
+    clip.extend(before="1f").retime(slow=2).save("out.npy", report="report.json")
+    assert [row["time"] for row in rows(tmp_path / "report.json")] == list(range(8, 18))
+    assert np.load("out.npy")[:, 0, 0] == pytest.approx(range(8, 18))
+
+
+def test_rounded_times_keep_every_frame_and_their_own_labels(tmp_path):
+    times = [0, 0.033, 0.067, 0.1, 0.133]
+    clip = measured(tmp_path, range(5), times)
+    assert clip.retime("2x").save("out.npy", report="report.json").rate == 60
+    real = [row["time"] for row in rows(tmp_path / "report.json") if row["kind"] == "real"]
+    assert real == times
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.mkv", "out.gif"])
+@pytest.mark.parametrize(
+    ("times", "rate"),
+    [([0, 3600, 7200, 10900], 10), ([0, 1e-6, 2e-6, 3e-6], 10), ([0, 0.2, 0.1 * 3, 0.5], 5)],
+)
+def test_any_clock_gives_a_playable_video(tmp_path, name, times, rate):
+    np.save("in.npy", footage.pan(4))
+    (tmp_path / "times.txt").write_text("\n".join(map(str, times)))
+    result = anytween.open("in.npy", times="times.txt").extend(before="1f").save(name)
+    source, frames, _ = footage.read(result.path)
+    assert result.rate == rate and len(frames) == 5 and not source.describe()["tracks"]
+    assert not any("ound" in note for note in result.notes)
+
+
+def test_size_comes_before_the_job(tmp_path):
+    np.save("in.npy", footage.pan(3))
+    result = anytween.open("in.npy", size="21x9").retime("2x").save()
+    assert np.load("in-2x.npy").shape == (6, 9, 21, 3) and result.size == (21, 9)
+
+
+@pytest.mark.parametrize(
+    ("output", "report", "words"),
+    [
+        ("taken.npy", None, "already exists"),
+        ("out.npy", "taken.npy", "already exists"),
+        ("in.npy", None, "is an input"),
+        ("out.npy", "times.txt", "is an input"),
+        ("absent/out.npy", None, "does not exist"),
+        ("out.npy", "out.npy", "outside the output"),
+        ("out.npy", "empty", "is a folder"),
+    ],
+)
+def test_a_bad_output_is_refused_before_a_model_loads(tmp_path, loaded, output, report, words):
+    (tmp_path / "taken.npy").touch()
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(OutputError, match=words):
+        measured(tmp_path, range(3), [0, 1, 2]).repair().save(output, report=report)
+    assert not loaded
+
+
+def test_a_failed_job_leaves_no_output_and_no_report(tmp_path):
+    clip = measured(tmp_path, [np.nan] * 3).extend(after="1f")
+    with pytest.raises(InputError):
+        clip.save("out.npy", report="report.csv")
+    assert {path.name for path in tmp_path.iterdir()} == {"in.npy", "times.txt"}
+
+
+def test_a_rate_too_low_for_video_is_refused(tmp_path):
+    np.save("in.npy", footage.pan(3))
+    with pytest.raises(OutputError, match="seconds apart"):
+        anytween.open("in.npy").retime(Fraction(1, 10**10)).save("out.mp4")

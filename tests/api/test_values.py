@@ -1,0 +1,80 @@
+from fractions import Fraction
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anytween.api import values
+from anytween.errors import OptionError
+from anytween.jobs.listing import ranges
+from tests.jobs.fakes import quick
+
+length = partial(values.parse_length, option="--after")
+seconds = partial(values.parse_seconds, option="--budget")
+rate, slow, size, frames = (
+    values.parse_rate,
+    values.parse_slow,
+    values.parse_size,
+    values.parse_frames,
+)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (60, "60"),
+        (" 60 FPS", "60"),
+        (59.94, "60000/1001"),
+        ("23.98", "24000/1001"),
+        ("2997/100", "2997/100"),
+        (Fraction(30000, 1001), "30000/1001"),
+        ("2x", "50"),
+        (".5x", "25/2"),
+    ],
+)
+def test_rates(given, expected):
+    assert rate(given).given(Fraction(25)) == Fraction(expected)
+
+
+def test_lengths_sizes_and_frame_lists():
+    counts = [length(text).frames(Fraction(24)) for text in ("12f", "1.5s", "250ms", "1ms", "1min")]
+    assert counts == [12, 36, 6, 1, 1440]
+    assert seconds("1.5h") == 5400 and slow("2.5x") == Fraction(5, 2)
+    assert size("640 X 360") == size((640, 360)) == (640, 360)
+    assert frames("60 \N{EN DASH} 65; 90,\n") == [range(60, 66), range(90, 91)]
+
+
+@pytest.mark.parametrize(
+    ("parse", "texts"),
+    [
+        (rate, ["", "0", "-1", "nan", "1/0", "29,97", "1e9", "20000", True]),
+        (slow, ["0", "fast", "5000", "0.0001"]),
+        (length, ["12", 12, "1.5f", "0s", "-1s"]),
+        (seconds, ["20", "20f"]),
+        (size, ["640", "0x10", "99999x1", (1, 2, 3)]),
+        (frames, ["", "5-3", "-1", "1.5", "3-"]),
+    ],
+)
+def test_bad_values_name_their_option(parse, texts):
+    for text in texts:
+        with pytest.raises(OptionError, match=r"^--"):
+            parse(text)
+
+
+@pytest.mark.parametrize("parse", [rate, slow, length, seconds, size, frames])
+@quick
+@given(
+    text=st.text("0123456789./-, xfs\n\N{SUPERSCRIPT TWO}\N{ARABIC-INDIC DIGIT ONE}", max_size=6)
+)
+def test_any_text_gives_a_value_or_one_line(parse, text):
+    try:
+        assert parse(text)
+    except OptionError as error:
+        assert "\n" not in str(error)
+
+
+@quick
+@given(st.sets(st.integers(0, 40), min_size=1).map(sorted))
+def test_listed_frames_can_be_given_back(numbers):
+    assert [n for span in frames(",".join(ranges(numbers))) for n in span] == numbers
