@@ -1,15 +1,15 @@
 """What the command line shows. Results go to standard output, and all else to standard error."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import groupby
 from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
 from anytween import Result
+from anytween.jobs.listing import ranges
 from anytween.timeline import Progress
 
 
@@ -31,10 +31,12 @@ def show_notes(notes: Iterable[str]) -> None:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     console = Console(stderr=True)
-    columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn()
-    columns += bars.TimeRemainingColumn(), "left"  # type: ignore[assignment]
     with bars.Progress(
-        *columns,
+        "{task.description}",
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        "left",
         console=console,
         transient=True,
         refresh_per_second=4,
@@ -59,8 +61,10 @@ def closing_line(result: Result) -> None:
 
 
 def inspection(facts: Mapping[str, Any]) -> None:
-    rate = "no clock" if facts["rate"] is None else _rate(Fraction(facts["rate"]))
-    rate += "" if facts["steady"] else ", varying"
+    pace = "no clock"
+    if facts["rate"]:
+        pace = f"{facts['duration']:.2f} s, {_rate(Fraction(facts['rate']))}"
+        pace += "" if facts["steady"] else ", varying"
     colour = [facts["colour"], facts["chroma"], f"{facts['depth']}-bit", facts["alpha"] and "alpha"]
     colour += [facts["matrix"], facts["transfer"] != facts["matrix"] and facts["transfer"]]
     kinds = sorted({entry["kind"] for entry in facts["damaged"]})
@@ -68,7 +72,7 @@ def inspection(facts: Mapping[str, Any]) -> None:
     rows = {
         "Format": ", ".join(filter(None, (facts.get("container"), facts.get("codec")))),
         "Picture": f"{facts['width']}x{facts['height']}, {', '.join(filter(None, colour))}",
-        "Length": f"{facts['frames']:,} frames, {facts['duration']:.2f} s, {rate}",
+        "Length": f"{facts['frames']:,} frames, {pace}",
         "Tracks": ", ".join(f"{track['kind']} ({track['codec']})" for track in facts["tracks"]),
         "Cuts": ",".join(map(str, facts["cuts"])),
         "Stalls": _ranges(facts["stalls"]),
@@ -82,11 +86,9 @@ def inspection(facts: Mapping[str, Any]) -> None:
     show_notes(facts["notes"])
 
 
-def _ranges(frames: Sequence[int]) -> str:
-    """As --frames takes them."""
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(frames), lambda p: p[1] - p[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+def _ranges(frames: Iterable[int]) -> str:
+    return ",".join(ranges(frames))
 
 
 def _rate(rate: Fraction) -> str:
-    return f"{float(rate):.5g} fps"
+    return f"{float(rate):.5g} fps" if rate >= 1 else f"one frame in {float(1 / rate):.7g} s"

@@ -1,4 +1,4 @@
-"""Footage to learn from: short runs of grey frames, none of which spans a cut."""
+"""Footage to learn from: short runs of grey frames, none of which spans a cut or a gap."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from anytween.analysis.drops import with_drops
 from anytween.analysis.survey import survey
 from anytween.errors import InputError
 from anytween.files import is_image_name
@@ -16,6 +17,7 @@ from anytween.timeline import Note
 Run = NDArray[np.uint8]  # (frames, H, W)
 
 SHORTEST, LONGEST = 3, 64  # frames in a run
+SMALLEST = 16  # pixels on a side
 AREA = 640 * 480  # larger frames are shrunk to this, about the size at which they are analysed
 MEMORY = 1_500_000_000  # bytes of runs; longer footage is sampled evenly
 
@@ -24,7 +26,10 @@ def clips_in(path: Path) -> list[Path]:
     """A file or an image folder is one clip; any other folder is searched for clips."""
     if not path.is_dir():
         return [path]
-    entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    try:
+        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     files = [entry for entry in entries if entry.is_file()]
     if 2 * sum(map(is_image_name, files)) > len(files) > 1:
         return [path]
@@ -57,11 +62,15 @@ def _runs(clip: Path, note: Note) -> Iterator[Run]:
     width, height = source.video.size
     scale = min(1, (AREA / (width * height)) ** 0.5)
     size = max(1, round(width * scale)), max(1, round(height * scale))
+    if min(size) < SMALLEST:
+        raise InputError(f"{clip} is {width}x{height}; training needs {SMALLEST} pixels a side")
     run: list[NDArray[np.float32]] = []
-    for finding in survey(source.frames(note)):
-        if finding.cut or finding.damage or len(run) == LONGEST:
+    leap = False
+    for finding, dropped in with_drops(survey(source.frames(note)), source.video.rate):
+        if finding.cut or finding.damage or leap or len(run) == LONGEST:
             yield from _finished(run)
             run = []
+        leap = dropped > 0
         if not (finding.damage or finding.repeat):
             run.append(finding.shown.frame.brightness(size))
     yield from _finished(run)

@@ -32,9 +32,12 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         config = json.loads((folder / CONFIG).read_bytes())
         check_version(config, folder)
-        return config, load_file(folder / WEIGHTS)
+        weights = load_file(folder / WEIGHTS)
     except (OSError, ValueError, RecursionError, SafetensorError) as error:
         raise ModelError(f"the model in {folder} is damaged: {error}") from error
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise ModelError(f"the model in {folder} is damaged: some weights are not finite")
+    return config, weights
 
 
 def check_version(stored: object, path: Path) -> None:

@@ -45,12 +45,12 @@ def find_model(model: str | Path) -> Path:
         return BUNDLED / model
     if Path(model).is_dir():
         return Path(model).absolute()
-    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
-        if not Path(model).parent.exists():  # otherwise it is a mistyped folder
-            return _download(model)
-    raise ModelError(
-        f"model not found: {model}; give a folder, a Hugging Face id or one of: {', '.join(bundled)}"
-    )
+    # Under a folder that exists, it is a mistyped path and not an id.
+    elsewhere = isinstance(model, str) and not Path(model).parent.exists()
+    if elsewhere and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model)):
+        return _download(str(model))
+    names = ", ".join(bundled)
+    raise ModelError(f"model not found: {model}; give a folder, a Hugging Face id or: {names}")
 
 
 def model_name(model: str | Path) -> str:
@@ -62,9 +62,11 @@ def model_name(model: str | Path) -> str:
 @cache
 def _download(repository: str) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
-        return Path(snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS]))
+        with disable_progress_bars():
+            return Path(snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS]))
     except Exception as error:  # the hub client has no common base for its failures
         raise ModelError(
             f"model not found: {repository} is not a folder, and Hugging Face did not serve it"

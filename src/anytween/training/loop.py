@@ -18,7 +18,7 @@ from torch.optim import Optimizer
 
 from anytween.engines.folder import FORMAT_VERSION, check_version
 from anytween.engines.recipe import Batch, Draw, Recipe
-from anytween.errors import ModelError
+from anytween.errors import ModelError, OutputError
 from anytween.timeline import Note
 
 CHECKPOINT = "checkpoint.ckpt"
@@ -55,7 +55,8 @@ class Learner(lightning.LightningModule):
         norm = torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
         left = max(0.0, 1 - self.elapsed / self.budget)
         rate = min(1, (self.steps + 1) / WARM_UP_STEPS, left / DECAY)
-        for optimizer in self.optimizers():  # type: ignore[union-attr]
+        optimizers = self.optimizers()  # Lightning unwraps a list of one
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
                 group["lr"] = group.setdefault("peak_lr", group["lr"]) * rate
             if norm.isfinite():
@@ -92,9 +93,13 @@ def fit(learner: Learner, workshop: Path, device: torch.device, note: Note) -> N
     """Train until the budget is spent, going on from the checkpoint in `workshop` if it has one."""
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # set by torchrun
     checkpoint = workshop / CHECKPOINT
+    try:
+        workshop.mkdir(exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot write {workshop}: {error.strerror}") from error
     resumed = checkpoint.exists()
     if resumed:
-        _check(checkpoint)
+        _check(checkpoint, learner.recipe)
         note(f"Training went on from {checkpoint}.")
     with _quiet():
         trainer = lightning.Trainer(
@@ -108,15 +113,22 @@ def fit(learner: Learner, workshop: Path, device: torch.device, note: Note) -> N
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        trainer.fit(learner, ckpt_path=checkpoint if resumed else None, weights_only=True)
+        try:
+            trainer.fit(learner, ckpt_path=checkpoint if resumed else None, weights_only=True)
+        except SystemExit as stop:  # Lightning answers Ctrl-C by ending the caller's program
+            if isinstance(stop.__context__, KeyboardInterrupt):
+                raise stop.__context__ from None
+            raise
 
 
-def _check(checkpoint: Path) -> None:
+def _check(checkpoint: Path, recipe: Recipe) -> None:
     try:
         stored = torch.load(checkpoint, map_location="cpu", weights_only=True)
     except Exception as error:  # torch has no common base for the ways in which a file can be bad
         raise ModelError(f"{checkpoint} is damaged; delete it to start again") from error
     check_version(stored, checkpoint)
+    if stored.get("config") != recipe.config():
+        raise ModelError(f"{checkpoint} is of another kind of model; delete it to start again")
 
 
 @contextmanager
