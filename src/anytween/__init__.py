@@ -1,7 +1,7 @@
 """Give it some frames of a video, and it makes the frames at any other times."""
 
 from anytween.api.arrays import synthesize
-from anytween.api.clip import Clip, open
+from anytween.api.clip import Clip, bridge, open
 from anytween.api.saving import Result
 from anytween.api.training import Trained, train
 from anytween.errors import AnytweenError, InputError, ModelError, OptionError, OutputError
@@ -15,6 +15,7 @@ __all__ = [
     "OutputError",
     "Result",
     "Trained",
+    "bridge",
     "open",
     "synthesize",
     "train",

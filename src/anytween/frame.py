@@ -59,6 +59,12 @@ class Frame:
         height, width = self.planes[0].shape
         return width, height
 
+    def size_within(self, area: int) -> tuple[int, int]:
+        """The frame's size, shrunk if need be to about `area` pixels."""
+        width, height = self.size
+        scale = min(1, (area / (width * height)) ** 0.5)
+        return max(1, round(width * scale)), max(1, round(height * scale))
+
     def brightness(self, size: tuple[int, int]) -> NDArray[np.float32]:
         """One plane that shows the picture's structure, at `size`, in units of the peak."""
         form = self.format

@@ -7,7 +7,9 @@ from statistics import median
 from anytween.analysis.light import fades, flashes
 from anytween.analysis.matching import framed, layout, likeness, palette_shift
 from anytween.analysis.steps import Step
+from anytween.analysis.thumbnail import Thumbnail
 from anytween.analysis.window import Entry, steps, windows
+from anytween.frame import Frame
 
 LOOK_AHEAD = 3  # enough to see the next drawing of animation on threes
 LOOK_BEHIND = 12  # enough to see the motion before the longest stall that is mended
@@ -36,6 +38,14 @@ def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
             sides = (earlier, step.start, step.end), (later, step.end, step.start)
             entry.cut = not any(fades(*side) or flashes(*side) for side in sides)
         yield entry
+
+
+def unrelated(first: Frame, second: Frame) -> bool:
+    """Whether the pictures differ in colours, in detail and in layout, as different shots do."""
+    thumbnail = Thumbnail.of(first)
+    pair = framed(thumbnail, Thumbnail.of(second, thumbnail))
+    alike = likeness(*pair)
+    return alike < UNLIKE and palette_shift(*pair) * (1 - alike) * (1 - layout(*pair)) > UNRELATED
 
 
 def _breaks(step: Step, before: list[Step], after: list[Step]) -> bool:

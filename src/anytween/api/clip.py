@@ -1,25 +1,27 @@
 """The lazy clip: jobs chain on it, and nothing is made until it is saved."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from anytween import media
 from anytween.api import values
+from anytween.api.conforming import matched, resized
 from anytween.api.run import Run
 from anytween.api.saving import Result, save
 from anytween.api.times import Times, read_times
 from anytween.api.values import Value
 from anytween.errors import OptionError
+from anytween.jobs import bridge as bridging
 from anytween.jobs.extend import extend
 from anytween.jobs.inspect import inspect
+from anytween.jobs.loop import loop
 from anytween.jobs.reel import Reel
 from anytween.jobs.repair import repair
 from anytween.jobs.requests import Maker
 from anytween.jobs.retime import retime
-from anytween.timeline import Progress, Shown, Span, Video
+from anytween.timeline import Progress, Span
 
 
 class EngineOptions(TypedDict, total=False):
@@ -77,6 +79,20 @@ class Clip:
 
         return self._then("extended", job, engine)
 
+    def loop(
+        self, keep_all: bool = False, duration: str | None = None, **engine: Unpack[EngineOptions]
+    ) -> Self:
+        """Make the end lead back to the start, keeping at least half of the clip, or all of it.
+
+        `duration` is that of the new frames. By default there are as many as a smooth seam needs.
+        """
+        length = None if duration is None else values.parse_length(duration, "--duration")
+
+        def job(reel: Reel, maker: Maker) -> Reel:
+            return loop(reel, maker, keep_all, length.frames(reel.video.rate) if length else None)
+
+        return self._then("loop", job, engine)
+
     def inspect(self, progress: Progress | None = None) -> dict[str, Any]:
         """The input's format, and the clip's cuts, stalls, dropped and damaged frames."""
         run = Run(progress)
@@ -117,7 +133,10 @@ class Clip:
         path = source.path if source.path.name not in ("", "..") else source.path.resolve()
         stem = path.name.replace(".", "_") if path.is_dir() else path.stem
         words = "-".join(self.done or ["copy"]).replace(".", "_")
-        return path.with_name(f"{stem}-{words}{media.default_suffix(source)}")
+        suffix = media.default_suffix(source)
+        if source.video.count == 1 and suffix in (".png", ".webp"):
+            suffix = ".mp4"  # it would pass for another still
+        return path.with_name(f"{stem}-{words}{suffix}")
 
 
 def open(
@@ -137,19 +156,26 @@ def open(
             if source.describe()["tracks"]:
                 run.note("Sound and subtitles were left out, since --times sets a new clock.")
             reel = clock.applied(reel)
-        if shape:
-            reel = conformed(reel, replace(reel.video, size=shape, pixel_aspect=Fraction(1)))
-        return reel
+        return resized(reel, shape) if shape else reel
 
     return Clip((source,), clock, build)
 
 
-def conformed(reel: Reel, like: Video) -> Reel:
-    """The reel at the size and in the format of `like`."""
-    video = replace(reel.video, size=like.size, format=like.format, pixel_aspect=like.pixel_aspect)
+def bridge(
+    first: Clip | str | Path,
+    second: Clip | str | Path,
+    duration: str = "0.5s",
+    **engine: Unpack[EngineOptions],
+) -> Clip:
+    """`first`, new frames that last `duration`, and `second`, conformed to the first."""
+    length = values.parse_length(duration, "--duration")
+    one, other = (clip if isinstance(clip, Clip) else open(clip) for clip in (first, second))
+    if one.times or other.times:
+        raise OptionError("--times cannot be used with bridge, since each clip has its own clock")
 
-    def frames() -> Iterator[Shown]:
-        for shown in reel.frames():
-            yield replace(shown, frame=media.convert(shown.frame, like.format, like.size))
+    def build(run: Run) -> Reel:
+        maker = run.maker(**engine)
+        before, after = matched(one.build(run), other.build(run), maker)
+        return bridging.bridge(before, after, maker, length.frames(before.video.rate))
 
-    return Reel(video, frames, reel.edits)
+    return Clip(one.sources + other.sources, None, build, (*one.done, "bridged"))

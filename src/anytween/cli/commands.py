@@ -79,6 +79,34 @@ def extend(
 
 
 @app.command()
+@job
+def loop(
+    shared: Shared,
+    source: options.Input,
+    keep_all: Annotated[
+        bool, Option("--keep-all", help="Keep every frame, not just the best half or more.")
+    ] = False,
+    duration: Annotated[
+        str | None, Option(metavar="LENGTH", help="Of the new frames; by default, what it takes.")
+    ] = None,
+) -> Clip:
+    """Make a clip's end lead back to its start."""
+    return shared.open(source).loop(keep_all, duration, **shared.engine)
+
+
+@app.command()
+@job
+def bridge(
+    shared: Shared,
+    first: Annotated[Path, Argument(metavar="A", help="A clip or a still.")],
+    second: Annotated[Path, Argument(metavar="B", help="Another, which is conformed to A.")],
+    duration: Annotated[str, Option(metavar="LENGTH", help="Of the new frames: 8f, 1s.")] = "0.5s",
+) -> Clip:
+    """Join two clips or stills with new frames."""
+    return anytween.bridge(shared.open(first), shared.open(second), duration, **shared.engine)
+
+
+@app.command()
 def train(
     footage: Annotated[list[Path], Argument(help="Clips, or folders of clips.")],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model's folder.")],

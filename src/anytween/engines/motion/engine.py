@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from anytween.engines.contract import Needs
+from anytween.engines.motion.crossing import Crossing, Side, render_crossing
 from anytween.engines.motion.fields import halve, warp
 from anytween.engines.motion.flow import CELL
 from anytween.engines.motion.forecast import Momentum, forecast, render_forecast
@@ -22,8 +24,30 @@ from anytween.engines.motion.sightings import Once, Sightings
 from anytween.engines.workers import in_order
 from anytween.frame import Frame
 
-FARTHEST = 2.5  # a frame more than this many gaps beyond an anchor says little about its speed
-Task = Callable[[], Frame]
+# How far a frame lies beyond an anchor, in lengths of the gap:
+FARTHEST = 2.5  # past this it says little about the anchor's speed
+NEAR = 0.4  # within this the gap is long, and that speed is a guide across it
+Make = Callable[[float], Frame]
+
+
+@dataclass(frozen=True)
+class Context:
+    frames: Sequence[Frame]
+    times: Sequence[float]
+
+    def __getitem__(self, part: slice) -> "Context":
+        return Context(self.frames[part], self.times[part])
+
+    def reversed(self) -> "Context":
+        return Context(self.frames[::-1], [-time for time in self.times[::-1]])
+
+    def reach(self, own: int, other: int) -> float:
+        """How far the frame beyond anchor `own` lies from it, in gaps; 0 if there is none to use."""
+        beyond, times = 2 * own - other, self.times
+        if not 0 <= beyond < len(times):
+            return 0
+        reach = (times[own] - times[beyond]) / (times[other] - times[own])
+        return reach if reach <= FARTHEST else 0
 
 
 class MotionEngine:
@@ -42,48 +66,48 @@ class MotionEngine:
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
     ) -> Iterator[Frame]:
         """The engine is deterministic, so `seed` has no effect."""
-        return in_order(self._tasks(list(context), list(times), at), self.device)
+        return in_order(self._tasks(Context(context, times), at), self.device)
 
-    def _tasks(
-        self, context: list[Frame], times: list[float], at: Sequence[float]
-    ) -> Iterator[Task]:
-        for place, targets in groupby(at, partial(bisect, times)):
-            if len(context) == 1:  # there is no motion to go on
-                yield from (partial(context.__getitem__, 0) for _ in targets)
-            elif place == 0:  # the past is the future of the reversed clip
-                make = self._after(context[2::-1], [-time for time in times[2::-1]])
-                yield from (partial(make, -time) for time in targets)
+    def _tasks(self, known: Context, at: Sequence[float]) -> Iterator[Callable[[], Frame]]:
+        for place, targets in groupby(at, partial(bisect, known.times)):
+            if place == 0:  # the past is the future of the reversed clip
+                prepare, sign = partial(self._after, known[:3].reversed()), -1
+            elif place == len(known.times):
+                prepare, sign = partial(self._after, known[-3:]), 1
             else:
-                inside = place < len(times)
-                make = (
-                    self._between(context, times, place)
-                    if inside
-                    else self._after(context[-3:], times[-3:])
-                )
-                yield from (partial(make, time) for time in targets)
+                prepare, sign = partial(self._between, known, place), 1
+            make = Once[Make]()
+            yield from (partial(_make, make, prepare, sign * time) for time in targets)
 
-    def _between(
-        self, context: list[Frame], times: list[float], place: int
-    ) -> Callable[[float], Frame]:
-        """What makes the frames between context[place - 1] and context[place]."""
-        gap: Once[Gap] = Once()
+    def _between(self, known: Context, place: int) -> Make:
+        """What makes the frames between the known ones at `place - 1` and `place`."""
+        start, end = known.times[place - 1 : place + 1]
+        anchors, gap = known.frames[place - 1 : place + 1], self._gap(known, place)
+        crossing = self._crossing(known, place, gap)
 
         def make(time: float) -> Frame:
-            part = (time - times[place - 1]) / (times[place] - times[place - 1])
-            plan, t = self._plan(gap.get(lambda: self._gap(context, times, place)), part)
-            anchors = context[place - 1 : place + 1]
+            part = (time - start) / (end - start)
+            if crossing:
+                sweep = crossing.plan(part)
+                return mixed(
+                    anchors, lambda p, _: render_crossing(p[0], p[1], sweep, part), self.device
+                )
+            plan, t = self._plan(gap, part)
             return mixed(anchors, lambda p, span: render(p[0], p[1], plan, t, span), self.device)
 
         return make
 
-    def _after(self, context: list[Frame], times: list[float]) -> Callable[[float], Frame]:
-        """What makes the frames after the last of two or three."""
-        momentum: Once[Momentum] = Once()
+    def _after(self, known: Context) -> Make:
+        """What makes the frames after the last known one."""
+        if len(known.frames) == 1:  # there is no motion to go on
+            return lambda _: known.frames[0]
+        momentum = self._momentum(known)
 
         def make(time: float) -> Frame:
-            steps = (time - times[-1]) / (times[-1] - times[-2])
-            plan = forecast(momentum.get(lambda: self._momentum(context, times)), steps)
-            return mixed(context[-1:], lambda p, _: render_forecast(p[0], plan), self.device)
+            plan = forecast(
+                momentum, (time - known.times[-1]) / (known.times[-1] - known.times[-2])
+            )
+            return mixed(known.frames[-1:], lambda p, _: render_forecast(p[0], plan), self.device)
 
         return make
 
@@ -91,23 +115,37 @@ class MotionEngine:
         t = torch.full((1, 1, 1, 1), min(max(part, 1e-5), 1 - 1e-5), device=self.device)
         return self.network(gap, t)[-1], t
 
-    def _gap(self, context: list[Frame], times: list[float], place: int) -> Gap:
-        matches, steps = [], []
+    def _gap(self, known: Context, place: int) -> Gap:
+        frames, matches, reaches = known.frames, [], []
         for own, other in ((place - 1, place), (place, place - 1)):
-            beyond, step = 2 * own - other, 0.0
-            if 0 <= beyond < len(times):
-                step = (times[own] - times[beyond]) / (times[other] - times[own])
-            steps.append(step if step <= FARTHEST else 0)
-            pair = (other, beyond if steps[-1] else other)
-            matches.append([self.sightings.match(context[own], context[i]) for i in pair])
-        parts = self.sightings.pictures(context[place - 1], context[place]), matches, steps
+            reach = known.reach(own, other)
+            outer = self.sightings.match(frames[own], frames[2 * own - other if reach else other])
+            hint = outer[:2] / -reach if 0 < reach < NEAR else None
+            matches.append([self.sightings.match(frames[own], frames[other], hint), outer])
+            reaches.append(reach)
+        parts = self.sightings.pictures(frames[place - 1], frames[place]), matches, reaches
         return gap_of(*(torch.from_numpy(np.array([p], "f4")).to(self.device) for p in parts))
 
-    def _momentum(self, context: list[Frame], times: list[float]) -> Momentum:
-        """The network's motion has the sharper edges, and the mean with plain flow the least noise."""
-        gap = self._gap(context, times, len(context) - 1)
+    def _momentum(self, known: Context) -> Momentum:
+        """The network's motion has sharp edges; its mean with the plain flow has less noise."""
+        gap = self._gap(known, len(known.frames) - 1)
         plan, _ = self._plan(gap, 0.9)
         velocity = (halve(plan.path[:, :2]) + gap[1].travel) / 2
         earlier = gap[0].outer * gap[0].leverage - gap[0].acceleration
         change = velocity * gap[0].leverage - warp(earlier, -velocity, CELL)
         return Momentum.of(velocity.cpu(), change.cpu())
+
+    def _crossing(self, known: Context, place: int, gap: Gap) -> Crossing | None:
+        reaches = known.reach(place - 1, place), known.reach(place, place - 1)
+        if not all(0 < reach < NEAR for reach in reaches):
+            return None
+        runs = known[place - 2 : place], known[place : place + 2].reversed()
+        first, second = (
+            Side(anchor.images[1].cpu(), self._momentum(run), 1 / reach)
+            for anchor, run, reach in zip(gap, runs, reaches, strict=True)
+        )
+        return Crossing.needed((first, second), gap[0].travel.cpu(), -gap[1].travel.cpu())
+
+
+def _make(make: Once[Make], prepare: Callable[[], Make], time: float) -> Frame:
+    return make.get(prepare)(time)

@@ -1,5 +1,6 @@
 """Classical motion between two pictures: the evidence that the network starts from."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -11,57 +12,119 @@ Grey = NDArray[np.uint8]
 Field = NDArray[np.float32]
 
 CELL = 4  # working pixels across one cell of a match
+SMALLEST = 32  # working pixels on a side: DIS needs more than a patch at half of this
 REACH = 6  # cells searched around the broad motion
 WINDOW = (5, 5)  # cells compared in that search
-SMALLEST = 32  # working pixels on a side: DIS needs more than a patch at half of this
+LOST = 0.12  # with more of the picture than this unmatched, the motion may be too large for DIS
 
 
-def match(source: Grey, target: Grey, seed: Field | None = None) -> Field:
+def match(source: Grey, target: Grey, hint: Field | None = None) -> Field:
     """Where each cell of `source` went in `target`, both at half the working size.
 
     The result is (6, H, W), on cells, in working pixels. Channels 0-2 are the optical flow and its
     mismatch. Channels 3-5 are the flow that a search found, and how much better that matches.
+    `hint` is a flow like channels 0-1 that is worth starting from.
     """
-    flow = optical_flow(source, target, seed)
-    mismatch = _shrink(cv2.absdiff(source, _pull(target, flow)))
+    flow = _optical_flow(source, target)
+    mismatch = _mismatch(source, target, flow)
+    seeds = [] if hint is None else [_resized(_calm(np.dstack(list(hint))), source) / 2]
+    if _lost(source, mismatch):
+        seeds.append(_far_flow(source, target))
+    if seeds:
+        flow = _best(source, target, [flow, *(_seeded(source, target, seed) for seed in seeds)])
+        mismatch = _mismatch(source, target, flow)
     flow = _shrink(flow) * 2
-    found, gain = _search(_shrink(source), _shrink(target), flow / CELL)
-    return np.stack([*cv2.split(flow), mismatch / 255, *cv2.split(found * CELL), gain]).astype("f4")
+    found, gain = _thin_things(_shrink(source), _shrink(target), flow / CELL)
+    channels = [*cv2.split(flow), _shrink(mismatch) / 255, *cv2.split(found * CELL), gain]
+    return np.stack(channels).astype(np.float32)
 
 
-def optical_flow(source: Grey, target: Grey, seed: Field | None = None) -> Field:
+def half_size(picture: Field) -> Grey:
+    """A working picture, which runs from 0 to 1, as `match` takes it."""
+    return np.asarray(np.rint(_shrink(picture).clip(0, 1) * 255), np.uint8)
+
+
+def _optical_flow(source: Grey, target: Grey) -> Field:
     """Dense inverse search (Kroeger et al. 2016), as (H, W, 2) in the pictures' own pixels."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     search.setFinestScale(0)
-    return np.asarray(search.calc(source, target, seed), np.float32)  # type: ignore[arg-type]
+    return np.asarray(search.calc(source, target, None), np.float32)  # type: ignore[call-overload]
 
 
-def _search(source: Grey, target: Grey, flow: Field) -> tuple[Field, Field]:
-    """Try every nearby displacement, to find thin, fast things that a pyramid blurs away."""
-    height, width = source.shape
+def _lost(source: Grey, mismatch: Grey) -> bool:
+    texture = cv2.absdiff(source, cv2.blur(source, (9, 9)))
+    unmatched = cv2.blur(mismatch, (9, 9)) > cv2.add(cv2.blur(texture, (9, 9)) // 2, 3)  # type: ignore[call-overload]
+    return bool(unmatched.mean() > LOST)
+
+
+def _far_flow(source: Grey, target: Grey) -> Field:
+    """Rough motion of up to a third of the picture, by search at a small size."""
+    scale = min(1, 64 / max(source.shape))
+    size = [max(1, round(side * scale)) for side in source.shape[::-1]]
+    small = (cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in (source, target))
+    detail = [cv2.addWeighted(image, 1, cv2.blur(image, (9, 9)), -0.7, 90) for image in small]
+    steps, _ = _search(*detail, reach=20, window=(13, 13))  # type: ignore[call-arg]
+    return _resized(_calm(steps), source) / np.float32(scale)
+
+
+def _calm(flow: Field) -> Field:
+    return np.asarray(cv2.blur(cv2.medianBlur(cv2.medianBlur(flow, 5), 5), (3, 3)), np.float32)
+
+
+def _seeded(source: Grey, target: Grey, seed: Field) -> Field:
+    rest = _optical_flow(source, _pull(target, seed))
+    return rest + _pull(seed, rest)
+
+
+def _best(source: Grey, target: Grey, flows: Sequence[Field]) -> Field:
+    """In each place, the flow that matches best and most smoothly around it."""
+    costs = []
+    for flow in flows:
+        mismatch = _mismatch(source, target, flow).astype(np.float32)
+        inside = _pull(np.full(source.shape, 255, np.uint8), flow, cv2.BORDER_CONSTANT) > 0
+        if inside.any():  # what has left the picture cannot be judged
+            mismatch[~inside] = np.median(mismatch[inside]) + 1
+        rough = np.abs(flow - cv2.blur(flow, (5, 5))).sum(-1).clip(max=1)
+        costs.append(cv2.GaussianBlur(mismatch + 4 * rough, (0, 0), 5))
+    return np.take_along_axis(np.stack(flows), np.argmin(costs, 0)[None, ..., None], 0)[0]
+
+
+def _thin_things(source: Grey, target: Grey, flow: Field) -> tuple[Field, Field]:
+    """Search around the broad motion, for the thin, fast things that a pyramid blurs away."""
     broad = np.asarray(cv2.blur(flow, (25, 25)), np.float32)
-    padded = np.pad(_pull(target, broad), REACH, mode="edge")
-    side = 2 * REACH + 1
-    shifted = sliding_window_view(padded, (height, width)).reshape(-1, width)
-    costs = cv2.blur(cv2.absdiff(shifted, np.tile(source, (side * side, 1))), WINDOW)
-    steps = np.indices((side, side))[::-1].reshape(2, -1).T - REACH  # (side², 2)
-    order = np.argsort(np.hypot(*steps.T), kind="stable")  # ties go to the shortest step
-    ranked = costs.reshape(-1, height, width).astype(np.uint16) << 8
-    ranked |= np.argsort(order).astype(np.uint16)[:, None, None]
-    best = ranked.min(0)
-    before = cv2.blur(cv2.absdiff(source, _pull(target, flow)), WINDOW).astype(np.float32)
-    cost = (best >> 8).astype(np.float32)
-    return broad + steps[order].astype(np.float32)[best & 255], (before - cost) / (
-        before + cost + 4
-    )
+    steps, cost = _search(source, _pull(target, broad), REACH, WINDOW)
+    before = cv2.blur(_mismatch(source, target, flow), WINDOW).astype(np.float32)
+    return broad + steps, (before - cost) / (before + cost + 4)
 
 
-def _pull(image: Grey, flow: Field) -> Grey:
-    where = flow.copy()
-    where[..., 0] += np.arange(flow.shape[1], dtype=np.float32)
-    where[..., 1] += np.arange(flow.shape[0], dtype=np.float32)[:, None]
-    moved = cv2.remap(image, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-    return np.asarray(moved)
+def _search(source: Grey, target: Grey, reach: int, window: tuple[int, int]) -> tuple[Field, Field]:
+    """Each pixel's best whole step of up to `reach`, and its cost. Ties go to the shortest."""
+    height, width = source.shape
+    side = 2 * reach + 1
+    steps = np.indices((side, side))[::-1].reshape(2, -1).T  # (side², 2)
+    steps = steps[np.argsort(np.hypot(*(steps - reach).T), kind="stable")]
+    shifted = sliding_window_view(np.pad(target, reach, mode="edge"), (height, width))
+    tall = shifted[steps[:, 1], steps[:, 0]].reshape(-1, width)  # one picture, for one call each
+    costs = cv2.blur(cv2.absdiff(tall, np.tile(source, (len(steps), 1))), window)
+    kind = np.min_scalar_type(256 * len(steps))
+    ranked = np.multiply(costs.reshape(-1, height, width), len(steps), dtype=kind)
+    ranked += np.arange(len(steps), dtype=kind)[:, None, None]
+    cost, best = np.divmod(ranked.min(0), len(steps))
+    return (steps - reach).astype(np.float32)[best], cost.astype(np.float32)
+
+
+def _mismatch(source: Grey, target: Grey, flow: Field) -> Grey:
+    return np.asarray(cv2.absdiff(source, _pull(target, flow)), np.uint8)
+
+
+def _pull(image: NDArray[Any], flow: Field, border: int = cv2.BORDER_REPLICATE) -> NDArray[Any]:
+    x = flow[..., 0] + np.arange(flow.shape[1], dtype=np.float32)
+    y = flow[..., 1] + np.arange(flow.shape[0], dtype=np.float32)[:, None]
+    return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=border)
+
+
+def _resized(field: NDArray[Any], like: Grey) -> NDArray[Any]:
+    return cv2.resize(field, like.shape[::-1])
 
 
 def _shrink(field: NDArray[Any]) -> NDArray[Any]:

@@ -44,6 +44,7 @@ class Momentum:
     limb: Tensor  # small things, against those
     camera_change: Tensor  # in each step
     body_change: Tensor
+    body_life: float = BODY_LIFE
 
     @classmethod
     def of(cls, velocity: Tensor, change: Tensor) -> Self:
@@ -51,6 +52,10 @@ class Momentum:
         body = median(median(velocity - camera))
         body_change = gaussian(median(change - camera_change), 1.5)
         return cls(camera, body, velocity - camera - body, camera_change, body_change)
+
+    @property
+    def velocity(self) -> Tensor:
+        return self.camera + self.body
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,11 @@ class Forecast:
     haze: Tensor
 
 
-def forecast(momentum: Momentum, steps: float) -> Forecast:
+def forecast(momentum: Momentum, steps: float, shift: Tensor | float = 0) -> Forecast:
+    """`shift` is added to the flows from the target."""
     push = ACCELERATION * _run(steps, ACCELERATION_LIFE) * min(1, steps)
     camera = momentum.camera * _run(steps, CAMERA_LIFE) + momentum.camera_change * push
-    move = momentum.body * _run(steps, BODY_LIFE) + momentum.limb * _run(steps, LIMB_LIFE)
+    move = momentum.body * _run(steps, momentum.body_life) + momentum.limb * _run(steps, LIMB_LIFE)
     move = move + momentum.body_change * push
 
     nearness = 0.3 + length(momentum.body)  # what moves against the camera is usually in front
@@ -75,6 +81,7 @@ def forecast(momentum: Momentum, steps: float) -> Forecast:
     leaning = (length(move - back) - length(move - front)) / (length(front - back) + 0.5)
     in_front = (2 * leaning + 0.5).clamp(0, 1)
     flows = [_inverse(front, camera, nearness**2), _inverse(back, camera, nearness**-1)]
+    flows = [flow + shift for flow in flows]
     # The front layer also fills the hole that it leaves, with what was trailing it.
     cover = torch.maximum(*(warp(in_front, flow, CELL) for flow in flows))
 

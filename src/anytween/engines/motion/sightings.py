@@ -7,10 +7,7 @@ from threading import Lock
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
-import cv2
-import numpy as np
-
-from anytween.engines.motion.flow import CELL, SMALLEST, Field, Grey, match
+from anytween.engines.motion.flow import CELL, SMALLEST, Field, half_size, match
 from anytween.frame import Frame, levels
 
 T = TypeVar("T")
@@ -63,17 +60,17 @@ class Sightings:
         low, span = levels(pictures)
         return [((picture - low) * (1 / span)).clip(-0.1, 1.1) for picture in pictures]
 
-    def match(self, source: Frame, target: Frame) -> Field:
-        once = self._of(source).matches.setdefault(target, Once())
-        return once.get(lambda: match(*map(half_size, self.pictures(source, target))))
+    def match(self, source: Frame, target: Frame, hint: Field | None = None) -> Field:
+        def compute() -> Field:
+            first, second = map(half_size, self.pictures(source, target))
+            return match(first, second, hint)
+
+        if hint is not None:  # the result depends on more than the two frames
+            return compute()
+        return self._of(source).matches.setdefault(target, Once()).get(compute)
 
     def _brightness(self, frame: Frame) -> Field:
         return self._of(frame).brightness.get(lambda: frame.brightness(working_size(frame.size)))
 
     def _of(self, frame: Frame) -> _Derived:
         return self._derived.setdefault(frame, _Derived())
-
-
-def half_size(picture: Field) -> Grey:
-    half = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return np.rint(half.clip(0, 1) * 255).astype(np.uint8)

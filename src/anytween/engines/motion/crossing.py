@@ -1,0 +1,107 @@
+"""A long gap whose two sides do not lead to each other, as at the seam of a loop.
+
+Interpolating there would run the action backwards, or melt what has no match. Instead each side's
+motion runs on into the gap, as in CPAG, and a soft edge sweeps from the one picture to the other,
+so that no place shows two things at once for long.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from anytween.engines.motion.fields import gaussian, halve, length, positions, resize, warp
+from anytween.engines.motion.flow import CELL, half_size, match
+from anytween.engines.motion.forecast import Forecast, Momentum, forecast, render_forecast
+
+EDGE = 0.14  # width of the sweeping edge, as a share of the picture
+NUDGE = 24  # working pixels by which the two sides may be pulled into line
+BODY_LIFE = 4.0  # steps for which things keep moving against the camera; they must stay whole
+# The flow across a gap is some multiple of where the sides' own motion leads. The sides join up if
+# that is over BACKWARD, or over ONWARD where more than UNMATCHED of what differs has no match.
+BACKWARD, ONWARD, UNMATCHED = -0.3, 0.4, 0.5
+CLOSER = 0.93  # they also do if running on leaves less than this share of their difference
+
+
+@dataclass(frozen=True)
+class Side:
+    image: Tensor  # (1, 1, H, W), at the working size
+    momentum: Momentum  # into the gap
+    steps: float  # the gap's length, in this side's steps
+
+
+@dataclass(frozen=True)
+class Crossing:
+    sides: Sequence[Side]
+    nudge: Tensor  # from the first side to the second, where they meet
+    order: Tensor  # from 0 to 1, as the edge reaches each cell
+
+    @classmethod
+    def needed(cls, sides: Sequence[Side], ahead: Tensor, back: Tensor) -> Self | None:
+        """None if the gap can be interpolated along the flows `ahead` and `back` across it."""
+        first, second = (side.image for side in sides)
+        apart = _difference(first, second)
+        leaving, arriving = (side.momentum.velocity * side.steps for side in sides)
+        drift = (leaving - arriving) / 2
+        along = (apart * drift * ahead).sum() / ((apart * drift * drift).sum() + apart.sum())
+        unmatched = (apart * (1 - _agreement(ahead, back))).sum() / apart.sum()
+        if along > (ONWARD if unmatched > UNMATCHED else BACKWARD):
+            return None
+        if _difference(*_halfway(sides)).sum() < CLOSER * apart.sum():
+            return None
+        calm = [replace(s, momentum=replace(s.momentum, body_life=BODY_LIFE)) for s in sides]
+        return cls(calm, _nudge(*_halfway(calm)), _order(*(side.momentum for side in sides)))
+
+    def plan(self, t: float) -> tuple[Forecast, Forecast, Tensor]:
+        """Each side's forecast, and the second's share of each cell."""
+        plans, ease = [], t * t * (3 - 2 * t)
+        for side, part, pull in zip(self.sides, (t, 1 - t), (-ease, 1 - ease), strict=True):
+            plans.append(forecast(side.momentum, part * side.steps, pull * self.nudge))
+        share = ((t * (1 + EDGE) - self.order) / EDGE).clamp(0, 1)
+        return plans[0], plans[1], share * share * (3 - 2 * share)
+
+
+def render_crossing(
+    first: Tensor, second: Tensor, plan: tuple[Forecast, Forecast, Tensor], t: float
+) -> Tensor:
+    """The target, from the anchors' planes (1, C, H, W)."""
+    before, after = render_forecast(first, plan[0]), render_forecast(second, plan[1])
+    share = resize(plan[2].to(first.device), first.shape[-2:])
+    # Exposure changes evenly over the whole picture, not at the edge.
+    exposure = halve(second - first).flatten(2).median(2).values[..., None, None]
+    return torch.lerp(before, after, share) + exposure * (t - share)
+
+
+def _halfway(sides: Sequence[Side]) -> tuple[Tensor, Tensor]:
+    first, second = (render_forecast(s.image, forecast(s.momentum, s.steps / 2)) for s in sides)
+    return first, second
+
+
+def _difference(first: Tensor, second: Tensor) -> Tensor:
+    """On cells, apart from exposure."""
+    change = halve(second - first)
+    return halve((change - change.median()).abs()) + 1e-6
+
+
+def _agreement(ahead: Tensor, back: Tensor) -> Tensor:
+    """From 0 to 1, as following one flow and then the other leads home."""
+    miss = length(ahead + warp(back, ahead, CELL))
+    return 1 / (1 + (miss / (3 + 0.05 * length(ahead))) ** 4)
+
+
+def _nudge(first: Tensor, second: Tensor) -> Tensor:
+    greys = [half_size(image[0, 0].numpy()) for image in (first, second)]
+    ahead, back = (torch.from_numpy(match(*pair)[None, :2]) for pair in (greys, greys[::-1]))
+    trust = _agreement(ahead, back) / (1 + (length(ahead) / NUDGE) ** 6)
+    total = gaussian(torch.cat([ahead * trust, trust], 1), 10)
+    return total[:, :2] / (total[:, 2:] + 0.03)
+
+
+def _order(leaving: Momentum, arriving: Momentum) -> Tensor:
+    """The edge travels with the picture, so that it hides the borders that a pan uncovers."""
+    drift = leaving.camera - arriving.camera
+    heading = drift.flatten(2).mean(2)[0] + drift.new_tensor([0.5, 0])
+    place = (positions(*drift.shape[-2:], drift.device) * heading[:, None, None]).sum(0)
+    return ((place - place.min()) / (place.max() - place.min() + 1e-6))[None, None]

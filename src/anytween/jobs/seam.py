@@ -1,0 +1,71 @@
+"""The place where one stretch of footage is joined to another."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import islice
+from typing import Literal, Self
+
+from anytween.analysis.cuts import unrelated
+from anytween.analysis.survey import survey
+from anytween.errors import InputError
+from anytween.jobs.requests import Maker, Request, Slot, delayed
+from anytween.timeline import Shown
+
+SPARE = 4  # frames read beyond the engine's need, since some may be repeats or damaged
+NOTHING_IN_COMMON = (
+    "The two ends have nothing in common, so the new frames only sweep from one to the other."
+    " Inventing a way between them takes a model of the diffusion engine."
+)
+
+
+@dataclass(frozen=True)
+class Seam:
+    leaving: list[Shown]  # the last frames of the first side, in order
+    arriving: list[Shown]  # the first frames of the second, which starts at time 0
+    start: Fraction  # when the first side ends
+    rate: Fraction
+
+    @classmethod
+    def between(
+        cls, first: Iterable[Shown], second: Iterable[Shown], rate: Fraction, maker: Maker
+    ) -> Self:
+        """Reads all of `first`, and the start of `second`."""
+        wanted = max(3, maker.engine.needs.context)
+        tail = deque(first, wanted + SPARE)
+        leaving = edge_shot(tail, "end")[:wanted][::-1]
+        arriving = edge_shot(islice(second, wanted + SPARE), "start")[:wanted]
+        if unrelated(leaving[-1].frame, arriving[0].frame):
+            maker.note(NOTHING_IN_COMMON)
+        return cls(leaving, arriving, tail[-1].time + tail[-1].duration, rate)
+
+    def request(self, maker: Maker, parts: Sequence[Fraction]) -> Request:
+        """Evenly timed frames that show these parts, from 0 to 1, of the way across."""
+        step, wanted = 1 / self.rate, maker.engine.needs.context
+        before = self.leaving[-wanted:]
+        after = list(delayed(self.arriving[:wanted], self.start + len(parts) * step))
+        if len(before) == 1 < wanted:  # a still is at rest
+            before.insert(0, replace(before[0], time=before[0].time - step))
+        if len(after) == 1 < wanted:
+            after.append(replace(after[0], time=after[0].time + step))
+        origin, length = self.start - step, (len(parts) + 1) * step
+        slots = [
+            Slot(origin + p * length, self.start + i * step, step) for i, p in enumerate(parts)
+        ]
+        return Request(before + after, slots)
+
+
+def evenly(count: int) -> list[Fraction]:
+    return [Fraction(i + 1, count + 1) for i in range(count)]
+
+
+def edge_shot(frames: Iterable[Shown], edge: Literal["start", "end"]) -> list[Shown]:
+    """The good frames of the first or the last shot, from the clip's edge inwards."""
+    findings = list(survey(frames))
+    cuts = [0, *(i for i, finding in enumerate(findings) if finding.cut), len(findings)]
+    shot = findings[: cuts[1]] if edge == "start" else findings[cuts[-2] :][::-1]
+    good = [finding.shown for finding in shot if not (finding.damage or finding.repeat)]
+    if not good:
+        raise InputError(f"the frames at the clip's {edge} are missing or damaged")
+    return good
