@@ -2,6 +2,7 @@
 
 from anytween.api.arrays import synthesize
 from anytween.api.clip import Clip, bridge, open
+from anytween.api.demo import demo
 from anytween.api.saving import Result
 from anytween.api.training import Trained, train
 from anytween.errors import AnytweenError, InputError, ModelError, OptionError, OutputError
@@ -16,6 +17,7 @@ __all__ = [
     "Result",
     "Trained",
     "bridge",
+    "demo",
     "open",
     "synthesize",
     "train",

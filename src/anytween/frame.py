@@ -65,33 +65,32 @@ class Frame:
         scale = min(1, (area / (width * height)) ** 0.5)
         return max(1, round(width * scale)), max(1, round(height * scale))
 
-    def brightness(self, size: tuple[int, int]) -> NDArray[np.float32]:
+    def brightness(self, size: tuple[int, int]) -> Plane:
         """One plane that shows the picture's structure, at `size`, in units of the peak."""
         form = self.format
         colours = self.planes[:-1] if form.alpha else self.planes
         weights = {"rgb": RGB_TO_LUMA, "yuv": (1.0,)}.get(form.colour)
         weights = weights or (1 / len(colours),) * len(colours)
-        grey = np.zeros(size[::-1], np.float32)
-        for weight, plane in zip(weights, colours, strict=False):
-            grey += resized(plane, size) * np.float32(weight / form.peak)
+        grey = resized(colours[0], size) * (weights[0] / form.peak)
+        for weight, plane in zip(weights[1:], colours[1:], strict=False):
+            grey += resized(plane, size) * (weight / form.peak)
         if form.alpha:  # lifted, so that the outline of a black shape shows too
-            grey = (0.25 + 0.75 * grey) * resized(self.planes[-1], size) / np.float32(form.peak)
+            grey = (0.25 + 0.75 * grey) * resized(self.planes[-1], size) / form.peak
         return grey
 
 
-def resized(plane: Plane, size: tuple[int, int]) -> NDArray[np.float32]:
-    """A plane as finite floats at `size`. Values that are not finite take the others' mean."""
+def resized(plane: Plane, size: tuple[int, int]) -> Plane:
+    """A plane at `size`, as the smallest floats that hold it. NaN and infinity become the mean."""
+    floats, mean = np.promote_types(plane.dtype, np.float32), 0.0
     if plane.dtype not in (np.uint8, np.uint16):
-        plane = plane.astype(np.float32)
         finite = np.isfinite(plane)
-        if not finite.all():
-            plane[~finite] = plane[finite].mean() if finite.any() else 0
+        mean = float(plane.mean(where=finite, dtype=np.float64)) if finite.any() else 0.0
+        # OpenCV's weights are too coarse for small changes on a large offset.
+        plane = np.where(finite, plane.astype(floats) - mean, 0)
     if plane.shape[::-1] != size:
-        shrinking = size[0] < plane.shape[1]
-        plane = cv2.resize(
-            plane, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
-        )
-    return plane.astype(np.float32, copy=False)
+        method = cv2.INTER_AREA if size[0] < plane.shape[1] else cv2.INTER_CUBIC
+        plane = cv2.resize(plane, size, interpolation=method)
+    return np.add(plane, mean, dtype=floats)
 
 
 def levels(pictures: Sequence[Plane]) -> tuple[float, float]:

@@ -38,7 +38,7 @@ def loop_points(frames: Iterable[Frame], count: int, shortest: int) -> tuple[int
             continue
         squares = np.einsum("ij,ij->i", starts, starts)[:, None], np.einsum("ij,ij->i", ends, ends)
         # The floor is above the rounding error, so that among equals the longest wins.
-        costs = np.maximum(sum(squares) - 2 * starts @ ends.T, 1e-5 * sum(squares) + 1e-30)
+        costs = np.maximum(sum(squares) - 2 * starts @ ends.T, 1e-5 * squares[0][0] + 1e-30)
         lengths = places - numbers[:, None]
         costs = np.where(lengths < shortest, np.inf, costs * (1 - LONGER) ** (2 * lengths / count))
         row, column = np.unravel_index(costs.argmin(), costs.shape)

@@ -58,7 +58,7 @@ class Clip:
     def repair(
         self, frames: str | Iterable[int] | None = None, **engine: Unpack[EngineOptions]
     ) -> Self:
-        """Rebuild stalled, dropped and damaged frames, or only `frames` ("60-65,90", or numbers)."""
+        """Rebuild stalled, dropped and damaged frames, or only `frames`: "60-65,90" or numbers."""
         text = frames if frames is None or isinstance(frames, str) else ",".join(map(str, frames))
         named = None if text is None else values.parse_frames(text)
         return self._then("repaired", lambda reel, maker: repair(reel, maker, named), engine)
@@ -98,7 +98,8 @@ class Clip:
         run = Run(progress)
         reel = self.build(run)
         faults = inspect(reel.play("Inspecting", run.progress), reel.video.rate)
-        return {**self.sources[0].describe(), **vars(faults), "notes": list(run.notes)}
+        clock = {"rate": str(reel.video.rate), "steady": reel.video.steady} if self.times else {}
+        return {**self.sources[0].describe(), **clock, **vars(faults), "notes": list(run.notes)}
 
     def save(
         self,

@@ -21,6 +21,20 @@ app = Typer(
 
 
 @app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")] = Path(
+        "anytween-demo"
+    ),
+    overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
+) -> None:
+    """Run every job on a generated scene, and write a page that plays the results."""
+    with display.progress_bar() as progress:
+        page = anytween.demo(output, overwrite=overwrite, device=device, progress=progress)
+    display.say(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
+
+
+@app.command()
 @job
 def retime(
     shared: Shared,

@@ -60,9 +60,7 @@ def load_runs(footage: Sequence[Path], rng: np.random.Generator, note: Note) -> 
 def _runs(clip: Path, note: Note) -> Iterator[Run]:
     source = open_source(clip)
     width, height = source.video.size
-    scale = min(1, (AREA / (width * height)) ** 0.5)
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    if min(size) < SMALLEST:
+    if min(width, height) < SMALLEST:
         raise InputError(f"{clip} is {width}x{height}; training needs {SMALLEST} pixels a side")
     run: list[NDArray[np.float32]] = []
     leap = False
@@ -72,7 +70,8 @@ def _runs(clip: Path, note: Note) -> Iterator[Run]:
             run = []
         leap = dropped > 0
         if not (finding.damage or finding.repeat):
-            run.append(finding.shown.frame.brightness(size))
+            frame = finding.shown.frame
+            run.append(frame.brightness(frame.size_within(AREA)))
     yield from _finished(run)
 
 

@@ -39,13 +39,13 @@ def caption(rng: Generator, side: int) -> tuple[Plane, Plane]:
     x, y = (int(n) for n in rng.integers(side // 8, 7 * side // 8, 2))
     if rng.random() < 0.15:
         letters[: y // 2] = 255
-        return np.zeros(letters.shape, np.float32), letters.astype(np.float32) / 255
+        return np.zeros(letters.shape, np.float32), (letters > 0).astype(np.float32)
     scale = rng.uniform(0.35, 1.1)
     for line in range(rng.integers(1, 3)):
         text = "".join(rng.choice(list(string.ascii_letters + " " * 8), rng.integers(3, 20)))
         origin = (x - side // 3, y + int(line * 32 * scale))
         cv2.putText(letters, text, origin, 0, scale, 255, int(rng.integers(1, 3)), cv2.LINE_AA)
     border = int(rng.choice((1, 3, 5, 15)))
-    alpha = cv2.dilate(letters, np.ones((border, border), np.uint8)).astype(np.float32) / 255
+    alpha = np.asarray(cv2.dilate(letters, np.ones((border, border), np.uint8)) / 255, np.float32)
     ink = letters.astype(np.float32) if border > 1 else np.full(letters.shape, 255, np.float32)
     return (ink if rng.random() < 0.75 else 255 - ink), alpha

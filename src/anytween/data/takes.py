@@ -29,6 +29,7 @@ class LayeredTake:
     exposure: NDArray[np.float64]  # for each frame
     noise: float
     rng: Generator
+    quality: int | None = None  # of JPEG, which stands in for a poor codec
 
     def frame(self, time: int) -> NDArray[np.uint8]:
         size, canvas = (self.side, self.side), np.zeros((self.side, self.side), np.float32)
@@ -40,7 +41,11 @@ class LayeredTake:
         canvas *= self.exposure[time]
         if self.noise:
             canvas += self.rng.standard_normal(size, np.float32) * self.noise
-        return np.rint(canvas).clip(0, 255).astype(np.uint8)
+        frame = np.rint(canvas).clip(0, 255).astype(np.uint8)
+        if self.quality:
+            _, packed = cv2.imencode(".jpg", frame, (cv2.IMWRITE_JPEG_QUALITY, self.quality))
+            frame = np.asarray(cv2.imdecode(packed, cv2.IMREAD_GRAYSCALE), np.uint8)
+        return frame
 
     def travel(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
         cells = self.side // cell
@@ -52,7 +57,8 @@ class LayeredTake:
             moved = np.tensordot((layer.poses[end] - layer.poses[start])[:2], inside, 1)
             cover = np.ones_like(x)
             if layer.alpha is not None:
-                cover = cv2.remap(layer.alpha, *inside[:2].astype(np.float32), cv2.INTER_LINEAR)
+                across, down = inside[:2].astype(np.float32)
+                cover = cv2.remap(layer.alpha, across, down, cv2.INTER_LINEAR)
             travel[:, cover > 0.2] = np.nan
             if len(layer.pictures) == 1:  # live footage has motion of its own
                 travel[:, cover > 0.8] = moved[:, cover > 0.8]
@@ -62,7 +68,11 @@ class LayeredTake:
 def draw_take(runs: Sequence[Run], rng: Generator, frames: int, side: int) -> LayeredTake:
     """A third of the takes are the footage as it is; the rest add motion that it may lack."""
     kind = rng.random()
-    pictures = max((_stretch(runs, rng, frames if kind < 0.52 else 1) for _ in range(2)), key=_life)
+    quality = int(rng.integers(40, 90)) if rng.random() < 0.1 else None
+    if kind < 0.48:
+        pictures = _stretch(runs, rng, frames)
+    else:
+        pictures = max((_stretch(runs, rng, 1) for _ in range(3)), key=_life)
     height, width = pictures[0].shape
     zoom = 1.0 if rng.random() < 0.5 else rng.uniform(0.55, 1.0)
     zoom = max(zoom, side / min(height, width))
@@ -70,7 +80,7 @@ def draw_take(runs: Sequence[Run], rng: Generator, frames: int, side: int) -> La
     view = np.diag([zoom, zoom, 1]) @ _shift(-corner)
     if kind < 0.3 and len(pictures) == frames:
         layers = [Layer(pictures, np.tile(view, (frames, 1, 1)))]
-        return LayeredTake(layers, side, np.ones(frames), 0, rng)
+        return LayeredTake(layers, side, np.ones(frames), 0, rng, quality)
 
     speed = 0.0 if rng.random() < 0.15 else _log_uniform(rng, 0.5, 10)
     centre = np.full(2, side / 2)
@@ -84,7 +94,7 @@ def draw_take(runs: Sequence[Run], rng: Generator, frames: int, side: int) -> La
         ink, alpha = caption(rng, side)
         layers.append(Layer([ink], np.tile(np.eye(3), (frames, 1, 1)), alpha))
     exposure = 1 + _drift(rng, frames, 1)[:, 0] * (0.02 if rng.random() < 0.1 else 0.001)
-    return LayeredTake(layers, side, exposure, max(0, rng.uniform(-1, 1.6)), rng)
+    return LayeredTake(layers, side, exposure, max(0, rng.uniform(-1, 1.6)), rng, quality)
 
 
 def _figure(runs: Sequence[Run], rng: Generator, camera: Poses, side: int) -> list[Layer]:
@@ -112,8 +122,8 @@ def _figure(runs: Sequence[Run], rng: Generator, camera: Poses, side: int) -> li
 
 def _stretch(runs: Sequence[Run], rng: Generator, frames: int) -> list[NDArray[Any]]:
     """Successive frames of a random run, or a single one if the run is too short."""
-    run = runs[rng.integers(len(runs))]
-    stride = 2 if 2 * frames <= len(run) and frames < 8 and rng.random() < 0.25 else 1
+    run = runs[int(rng.integers(len(runs)))]
+    stride = 2 if 2 * frames <= len(run) and frames < 8 and rng.random() < 0.2 else 1
     frames = frames if frames <= len(run) else 1
     start = rng.integers(len(run) - (frames - 1) * stride)
     return list(run[start::stride][:frames])
@@ -146,7 +156,7 @@ def _drift(rng: Generator, frames: int, count: int) -> NDArray[np.float64]:
     """Paths (frames, count) of about unit speed, with the sway and shake of a hand."""
     time = (np.arange(frames) - (frames - 1) / 2)[:, None, None]
     omega = np.exp(rng.uniform(np.log(0.08), np.log(1.8), (count, 5)))  # radians a frame
-    sway = rng.normal(size=omega.shape) * (0.1 / omega) ** 0.5 * _log_uniform(rng, 0.08, 0.8)
+    sway = rng.normal(size=omega.shape) * (0.1 / omega) ** 0.5 * _log_uniform(rng, 0.015, 0.6)
     phase = rng.uniform(0, 2 * np.pi, omega.shape)
     waves = sway / omega * (np.sin(omega * time + phase) - np.sin(phase))
     return np.asarray(time[:, 0] * rng.normal(size=count) * 0.7 + waves.sum(-1))

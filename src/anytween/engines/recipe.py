@@ -17,7 +17,7 @@ class Take(Protocol):
     def frame(self, time: int) -> NDArray[np.uint8]: ...
 
     def travel(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
-        """How far each cell seen at `time` moves from `start` to `end`: (2, H, W), NaN if unknown."""
+        """How far each cell seen at `time` moves from `start` to `end`: (2, H, W), or NaN."""
         ...
 
 

@@ -1,4 +1,4 @@
-"""Making several frames at once. On small tensors that is faster than sharing out each operation."""
+"""Making several frames at once, which on small tensors beats sharing out each operation."""
 
 from collections import deque
 from collections.abc import Callable, Iterator

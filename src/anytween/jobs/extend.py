@@ -7,10 +7,10 @@ from fractions import Fraction
 from itertools import chain, islice, takewhile
 
 from anytween.analysis.likeness import unexplained
-from anytween.analysis.survey import survey
 from anytween.errors import InputError
 from anytween.jobs.reel import Reel, silence
 from anytween.jobs.requests import HOLD, Maker, Request, Slot, delayed, slots_from
+from anytween.jobs.shots import Edge, edge_shot
 from anytween.timeline import Shown
 
 TRIAL = 16  # the most frames that are hidden to try the model
@@ -45,12 +45,10 @@ def extend(reel: Reel, maker: Maker, after: int, before: int) -> Reel:
 
 
 def _beyond(
-    frames: Iterable[Shown], edge: str, slots: list[Slot], maker: Maker, rate: Fraction
+    frames: Iterable[Shown], edge: Edge, slots: list[Slot], maker: Maker, rate: Fraction
 ) -> Iterator[Shown | Request]:
     """What fills the slots at that edge of the frames."""
-    shot = _shot(frames, edge)
-    if not shot:
-        raise InputError(f"the frames at the clip's {edge} are missing or damaged")
+    shot = edge_shot(frames, edge)
     if len(shot) == 1:
         maker.note(f"The shot at the clip's {edge} has one frame and no motion, so it is held.")
         yield from (Shown(shot[0].frame, slot.time, slot.duration, HOLD) for slot in slots)
@@ -59,19 +57,11 @@ def _beyond(
     yield _request(shot[: maker.engine.needs.history], slots)
 
 
-def _shot(frames: Iterable[Shown], edge: str) -> list[Shown]:
-    """The good frames of the first or the last shot, from the clip's edge inwards."""
-    findings = list(survey(frames))
-    cuts = [0, *(i for i, finding in enumerate(findings) if finding.cut), len(findings)]
-    shot = findings[: cuts[1]] if edge == "start" else findings[cuts[-2] :][::-1]
-    return [finding.shown for finding in shot if not (finding.damage or finding.repeat)]
-
-
 def _request(context: Iterable[Shown], slots: list[Slot]) -> Request:
     return Request(sorted(context, key=lambda shown: shown.time), slots)
 
 
-def _try(maker: Maker, shot: list[Shown], asked: int, rate: Fraction, edge: str) -> None:
+def _try(maker: Maker, shot: list[Shown], asked: int, rate: Fraction, edge: Edge) -> None:
     """Hide the frames nearest the edge, forecast them, and say if `asked` is out of reach."""
     history = maker.engine.needs.history
     count = min(asked, len(shot) - min(history, max(2, len(shot) // 2)))

@@ -16,7 +16,7 @@ from anytween.jobs.requests import Maker, delayed
 from anytween.jobs.seam import Seam, evenly
 from anytween.timeline import Shown
 
-USUAL = 4  # new frames to start from, and real ones that give way to them
+USUAL = 6  # new frames to start from, and real ones that give way to them
 MOST = 48  # new frames, unless more are asked for
 TRIES = 4
 SMALLEST, LARGEST = 0.7, 1.1  # a step in the seam, against the least and greatest beside it
@@ -78,7 +78,10 @@ def _paced(seam: Seam, maker: Maker, count: int | None) -> list[Fraction]:
         if fault <= 1:
             break
         way = np.cumsum([0, *np.maximum(steps, 0.05 * aim)])
-        frames = count or _next_count(len(parts), way[-1] / (len(steps) * aim))
+        mean = way[-1] / len(steps)
+        frames = count or (
+            len(parts) if 1.2 * low < mean < aim else _next_count(len(parts), mean / aim)
+        )
         spots = np.interp(
             np.array(evenly(frames), float) * way[-1], way, np.array([0, *parts, 1], float)
         )
@@ -87,7 +90,7 @@ def _paced(seam: Seam, maker: Maker, count: int | None) -> list[Fraction]:
 
 
 def _next_count(count: int, excess: float) -> int:
-    """For steps that are `excess` times too large. Part of each is motion, which does not shrink."""
+    """For steps `excess` times too large. Part of each is motion, which does not shrink."""
     return min(MOST, max(0, round((count + 1) * excess ** (1.5 if excess > 1 else 1)) - 1))
 
 

@@ -43,6 +43,8 @@ class Maker:
 
     def ask(self, request: Request, rate: Fraction, place: int = 0) -> Iterator[Shown]:
         """The request's frames. `place` tells it from the job's other requests, for its seed."""
+        if not request.slots:
+            return iter(())
         origin = request.context[0].time
         context = [shown.frame for shown in request.context]
         times = [float((shown.time - origin) * rate) for shown in request.context]

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice
-from typing import Literal, Self
+from typing import Self
 
 from anytween.analysis.cuts import unrelated
-from anytween.analysis.survey import survey
-from anytween.errors import InputError
 from anytween.jobs.requests import Maker, Request, Slot, delayed
+from anytween.jobs.shots import edge_shot
 from anytween.timeline import Shown
 
 SPARE = 4  # frames read beyond the engine's need, since some may be repeats or damaged
@@ -58,14 +57,3 @@ class Seam:
 
 def evenly(count: int) -> list[Fraction]:
     return [Fraction(i + 1, count + 1) for i in range(count)]
-
-
-def edge_shot(frames: Iterable[Shown], edge: Literal["start", "end"]) -> list[Shown]:
-    """The good frames of the first or the last shot, from the clip's edge inwards."""
-    findings = list(survey(frames))
-    cuts = [0, *(i for i, finding in enumerate(findings) if finding.cut), len(findings)]
-    shot = findings[: cuts[1]] if edge == "start" else findings[cuts[-2] :][::-1]
-    good = [finding.shown for finding in shot if not (finding.damage or finding.repeat)]
-    if not good:
-        raise InputError(f"the frames at the clip's {edge} are missing or damaged")
-    return good

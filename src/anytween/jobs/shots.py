@@ -4,8 +4,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, takewhile
+from typing import Literal
 
+from anytween.analysis.survey import survey
+from anytween.errors import InputError
 from anytween.timeline import Shown
+
+Edge = Literal["start", "end"]
 
 
 @dataclass(frozen=True)
@@ -43,3 +48,14 @@ def intervals(keys: Iterable[Key], behind: int, ahead: int) -> Iterator[Interval
         yield Interval(
             list(past), [later.shown for later in after], bool(after) and after[0].joined
         )
+
+
+def edge_shot(frames: Iterable[Shown], edge: Edge) -> list[Shown]:
+    """The good frames of the first or the last shot, from the clip's edge inwards."""
+    findings = list(survey(frames))
+    cuts = [0, *(i for i, finding in enumerate(findings) if finding.cut), len(findings)]
+    shot = findings[: cuts[1]] if edge == "start" else findings[cuts[-2] :][::-1]
+    good = [finding.shown for finding in shot if not (finding.damage or finding.repeat)]
+    if not good:
+        raise InputError(f"the frames at the clip's {edge} are missing or damaged")
+    return good

@@ -20,9 +20,10 @@ EDGE = 0.14  # width of the sweeping edge, as a share of the picture
 NUDGE = 24  # working pixels by which the two sides may be pulled into line
 BODY_LIFE = 4.0  # steps for which things keep moving against the camera; they must stay whole
 # The flow across a gap is some multiple of where the sides' own motion leads. The sides join up if
-# that is over BACKWARD, or over ONWARD where more than UNMATCHED of what differs has no match.
-BACKWARD, ONWARD, UNMATCHED = -0.3, 0.4, 0.5
-CLOSER = 0.93  # they also do if running on leaves less than this share of their difference
+# under UNMATCHED of what differs lacks a match, and that multiple is over BACKWARD. They also do if
+# it is over ONWARD, and running on leaves under CLOSER of their difference.
+UNMATCHED, BACKWARD = 0.45, -0.2
+ONWARD, CLOSER = 0.1, 0.97
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class Crossing:
         drift = (leaving - arriving) / 2
         along = (apart * drift * ahead).sum() / ((apart * drift * drift).sum() + apart.sum())
         unmatched = (apart * (1 - _agreement(ahead, back))).sum() / apart.sum()
-        if along > (ONWARD if unmatched > UNMATCHED else BACKWARD):
+        if unmatched < UNMATCHED and along > BACKWARD:
             return None
-        if _difference(*_halfway(sides)).sum() < CLOSER * apart.sum():
+        if along > ONWARD and _difference(*_halfway(sides)).sum() < CLOSER * apart.sum():
             return None
         calm = [replace(s, momentum=replace(s.momentum, body_life=BODY_LIFE)) for s in sides]
         return cls(calm, _nudge(*_halfway(calm)), _order(*(side.momentum for side in sides)))
@@ -92,8 +93,8 @@ def _agreement(ahead: Tensor, back: Tensor) -> Tensor:
 
 
 def _nudge(first: Tensor, second: Tensor) -> Tensor:
-    greys = [half_size(image[0, 0].numpy()) for image in (first, second)]
-    ahead, back = (torch.from_numpy(match(*pair)[None, :2]) for pair in (greys, greys[::-1]))
+    a, b = (half_size(image[0, 0].numpy()) for image in (first, second))
+    ahead, back = (torch.from_numpy(found[None, :2]) for found in (match(a, b), match(b, a)))
     trust = _agreement(ahead, back) / (1 + (length(ahead) / NUDGE) ** 6)
     total = gaussian(torch.cat([ahead * trust, trust], 1), 10)
     return total[:, :2] / (total[:, 2:] + 0.03)

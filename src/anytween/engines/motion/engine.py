@@ -42,7 +42,7 @@ class Context:
         return Context(self.frames[::-1], [-time for time in self.times[::-1]])
 
     def reach(self, own: int, other: int) -> float:
-        """How far the frame beyond anchor `own` lies from it, in gaps; 0 if there is none to use."""
+        """How far the frame beyond anchor `own` lies, in gaps; 0 if there is none to use."""
         beyond, times = 2 * own - other, self.times
         if not 0 <= beyond < len(times):
             return 0

@@ -23,21 +23,24 @@ def positions(height: int, width: int, device: torch.device) -> Tensor:
         return torch.stack(torch.meshgrid(columns, rows, indexing="xy")).float()
 
 
+@lru_cache(maxsize=16)
+def _centres(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each cell's centre and a cell's size, where the frame runs from -1 to 1."""
+    with torch.inference_mode(False):
+        size = torch.tensor([2 / width, 2 / height], device=device)[:, None, None]
+        return (positions(height, width, device) + 0.5) * size - 1, size
+
+
 def warp(source: Tensor, flow: Tensor, cell: float, mode: str = "bilinear") -> Tensor:
     """Sample `source`, which may be of any resolution, where `flow` points.
 
-    `flow` is (B, ..., 2, H, W), in pixels, on cells `cell` pixels wide. The result is
-    (B, C, ..., H, W).
+    `flow` is (B, 2, H, W), in pixels, on cells `cell` pixels wide.
     """
-    batch, *extra, _, height, width = flow.shape
-    unit = flow.new_tensor([2 / width, 2 / height])[:, None, None]
-    grid = torch.addcmul(
-        (positions(height, width, flow.device) + 0.5) * unit - 1, flow, unit / cell
-    )
-    grid = grid.movedim(-3, -1).reshape(batch, -1, width, 2).clamp(-1, 1)
-    padding = "reflection" if flow.is_mps else "border"  # the same once the grid is clamped
-    moved = F.grid_sample(source, grid, mode, padding, align_corners=False)
-    return moved.view(batch, -1, *extra, height, width)
+    centres, size = _centres(*flow.shape[-2:], flow.device)
+    grid = torch.addcmul(centres, flow, size / cell).permute(0, 2, 3, 1)
+    if flow.is_mps:  # which has no border padding
+        return F.grid_sample(source, grid.clamp(-1, 1), mode, "reflection", align_corners=False)
+    return F.grid_sample(source, grid, mode, "border", align_corners=False)
 
 
 def carry(picture: Tensor, flow: Tensor, cell: float) -> Tensor:

@@ -53,18 +53,21 @@ def _optical_flow(source: Grey, target: Grey) -> Field:
 
 def _lost(source: Grey, mismatch: Grey) -> bool:
     texture = cv2.absdiff(source, cv2.blur(source, (9, 9)))
-    unmatched = cv2.blur(mismatch, (9, 9)) > cv2.add(cv2.blur(texture, (9, 9)) // 2, 3)  # type: ignore[call-overload]
+    unmatched = cv2.blur(mismatch, (9, 9)) > cv2.blur(texture, (9, 9)) // 2 + 3
     return bool(unmatched.mean() > LOST)
 
 
 def _far_flow(source: Grey, target: Grey) -> Field:
     """Rough motion of up to a third of the picture, by search at a small size."""
-    scale = min(1, 64 / max(source.shape))
+    scale = min(0.25, 64 / max(source.shape))
     size = [max(1, round(side * scale)) for side in source.shape[::-1]]
     small = (cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in (source, target))
-    detail = [cv2.addWeighted(image, 1, cv2.blur(image, (9, 9)), -0.7, 90) for image in small]
-    steps, _ = _search(*detail, reach=20, window=(13, 13))  # type: ignore[call-arg]
-    return _resized(_calm(steps), source) / np.float32(scale)
+    first, second = (
+        np.asarray(cv2.addWeighted(image, 1, cv2.blur(image, (9, 9)), -0.7, 90), np.uint8)
+        for image in small
+    )
+    steps, _ = _search(first, second, reach=max(size) // 3, window=(13, 13))
+    return _resized(_calm(steps) / scale, source)
 
 
 def _calm(flow: Field) -> Field:
@@ -73,7 +76,7 @@ def _calm(flow: Field) -> Field:
 
 def _seeded(source: Grey, target: Grey, seed: Field) -> Field:
     rest = _optical_flow(source, _pull(target, seed))
-    return rest + _pull(seed, rest)
+    return np.asarray(rest + _pull(seed, rest))
 
 
 def _best(source: Grey, target: Grey, flows: Sequence[Field]) -> Field:
@@ -86,7 +89,7 @@ def _best(source: Grey, target: Grey, flows: Sequence[Field]) -> Field:
             mismatch[~inside] = np.median(mismatch[inside]) + 1
         rough = np.abs(flow - cv2.blur(flow, (5, 5))).sum(-1).clip(max=1)
         costs.append(cv2.GaussianBlur(mismatch + 4 * rough, (0, 0), 5))
-    return np.take_along_axis(np.stack(flows), np.argmin(costs, 0)[None, ..., None], 0)[0]
+    return np.asarray(np.choose(np.argmin(costs, 0)[..., None], flows))
 
 
 def _thin_things(source: Grey, target: Grey, flow: Field) -> tuple[Field, Field]:

@@ -32,11 +32,12 @@ class Anchor:
     leverage: Tensor  # acceleration for each pixel of travel - outer; 0 with no frame beyond
 
     @classmethod
-    def of(cls, image: Tensor, across: Tensor, beyond: Tensor, step: Tensor, sign: int) -> Self:
+    def of(cls, image: Tensor, matches: Tensor, step: Tensor, sign: int) -> Self:
         """From the matches to the other anchor and to the frame `step` gaps beyond (0: none).
 
         `sign` is 1 for the first anchor and -1 for the second.
         """
+        across, beyond = matches.unbind(1)
         travel, mismatch = sign * across[:, :2], across[:, 2:3]
         known = step > 0
         outer = torch.where(known, -sign * beyond[:, :2] / step.clamp(min=1e-6), travel)
@@ -68,7 +69,7 @@ def gap_of(images: Tensor, matches: Tensor, steps: Tensor) -> Gap:
     The second axis is the anchor. Each has its match across the gap, then the one away from it.
     """
     first, second = (
-        Anchor.of(images[:, i, None], *matches[:, i].unbind(1), steps[:, i].view(-1, 1, 1, 1), sign)  # type: ignore[call-arg]
+        Anchor.of(images[:, i, None], matches[:, i], steps[:, i].view(-1, 1, 1, 1), sign)
         for i, sign in enumerate((1, -1))
     )
     return first, second

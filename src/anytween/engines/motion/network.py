@@ -62,13 +62,13 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor, hint: Tensor | None) -> Tensor:
         x = self.enter(x)
-        x = (x if hint is None else x + hint).relu_()
-        skips = []
+        x = torch.relu_(x if hint is None else x.add_(hint))
+        skips: list[Tensor] = []
         for down, think in zip(self.down, self.think, strict=True):
             skips.append(x)
             x = down(x).relu_()
             x = x + think(x).relu_()
-        for up, merge in zip(self.up[::-1], self.merge[::-1], strict=True):  # type: ignore[call-overload]
+        for up, merge in zip(self.up[::-1], self.merge[::-1], strict=True):
             skip = skips.pop()
             x = skip + _unfold(up(x))[..., : skip.shape[2], : skip.shape[3]]
             x = x + merge(x).relu_()
@@ -106,12 +106,14 @@ class Stage(nn.Module):
             if self.coarse:
                 seen, bends = clues.motion_clues(gap, plan.path, t)
                 shown.append(seen)
-            x = torch.cat(shown, 1).to(precision(t.device), memory_format=torch.channels_last)
+            dtype = precision(t.device)  # one change at a time is several times as fast
+            x = torch.cat([part.to(dtype) for part in shown], 1)
+            x = x.contiguous(memory_format=torch.channels_last)
         hint = None
         if self.recall is not None:
             hint = self.recall(memory) if self.coarse else _unfold(self.recall(memory))
         memory = self.unet(x, hint)
-        answer = self.head(memory).to(torch.float32, memory_format=torch.contiguous_format)
+        answer = self.head(memory).contiguous().float()
         votes, nudge, finish, trust, gates = answer.split(self.outputs, 1)
 
         votes = 2 * (votes - excess)

@@ -16,8 +16,6 @@ from anytween.engines.motion.network import Dimensions, Network
 from anytween.engines.motion.render import render, share
 from anytween.engines.recipe import Batch, Draw
 
-DETAIL = 0.95  # least share of the truth's edge strength; blur would otherwise buy a lower error
-
 
 class MotionRecipe:
     def __init__(self) -> None:
@@ -48,8 +46,9 @@ class MotionRecipe:
         # Logarithms, so that hard examples do not drown easy ones.
         loss = 0.6 * _log_error(error) + 0.2 * squared.log()
         loss = loss + 0.15 * _log_error(halve(halve(error)))
-        detail = (_edges(made) + 1e-3) / (_edges(truth) + 1e-3)
-        loss = loss + 0.4 * (DETAIL - detail).clamp(0, 0.15)
+        # Rough paths and masks can lower the error by dithering, which shows.
+        loss = loss + 0.03 * _edges(plan.path) + 0.1 * _edges(share(plan, t))
+        detail = (_edges(made.detach()) + 1e-3) / (_edges(truth) + 1e-3)
         known = batch["travel"][:, :1].isfinite()
         for draft in drafts:
             size = gap[0].images[2].shape[-2:]
@@ -71,4 +70,6 @@ def _log_error(error: Tensor) -> Tensor:
 
 
 def _edges(image: Tensor) -> Tensor:
-    return _mean(image.diff(dim=2).abs()) + _mean(image.diff(dim=3).abs())
+    """The mean step between neighbours. Steps over 1 count as 1, so true outlines cost little."""
+    down, across = (_mean(image.diff(dim=axis).abs().clamp(max=1)) for axis in (2, 3))
+    return down + across

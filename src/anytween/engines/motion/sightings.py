@@ -7,6 +7,8 @@ from threading import Lock
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from anytween.engines.motion.flow import CELL, SMALLEST, Field, half_size, match
 from anytween.frame import Frame, levels
 
@@ -58,7 +60,10 @@ class Sightings:
         """The frames' brightness at the working size, stretched alike to run from 0 to 1."""
         pictures = [self._brightness(frame) for frame in frames]
         low, span = levels(pictures)
-        return [((picture - low) * (1 / span)).clip(-0.1, 1.1) for picture in pictures]
+        return [
+            ((picture - low) / span).clip(-0.1, 1.1).astype(np.float32, copy=False)
+            for picture in pictures
+        ]
 
     def match(self, source: Frame, target: Frame, hint: Field | None = None) -> Field:
         def compute() -> Field:

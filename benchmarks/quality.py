@@ -1,0 +1,98 @@
+"""Picture quality through the command, and on triplets.
+
+    python benchmarks/quality.py files CLIP_OR_FOLDER... [--height 2160] [--factor 4] [--frames 25]
+    python benchmarks/quality.py files meadow --height 1080
+    python benchmarks/quality.py triplets FOLDER
+
+`files` keeps one frame in `factor`, restores the rest losslessly in YUV with `anytween retime` and
+with minterpolate at its best settings, and gives the PSNR of the restored frames as RGB.
+`triplets` takes Middlebury's layout, and gives the mean absolute error in 8-bit levels.
+"""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+import anytween
+from anytween.cli import main as command
+from anytween.data.meadow import meadow
+
+RATE = 24
+BEST = "mc_mode=aobmc:me_mode=bidir:vsbmc=1:scd=none"
+LOSSLESS = ("-pix_fmt", "yuv420p", "-c:v", "libx264", "-preset", "ultrafast", "-qp", "0")
+
+
+def ffmpeg(source, graph, target, *options):
+    words = ["ffmpeg", "-v", "error", "-y", "-i", source, "-an", "-vf", graph, *options]
+    subprocess.run([*words, *LOSSLESS, target], check=True)
+
+
+def frames_of(path):
+    with av.open(str(path)) as video:
+        yield from (frame.to_ndarray(format="rgb24") for frame in video.decode(video=0))
+
+
+def restored(clip, args, scratch):
+    """The mean PSNR of anytween's frames, and of minterpolate's."""
+    truth, thin, ours, theirs = (scratch / f"{name}.mkv" for name in ("truth", "thin", "a", "b"))
+    if str(clip) == "meadow":
+        clip, size = scratch / "%d.png", (args.height * 16 // 9 // 2 * 2, args.height)
+        for number in range(args.frames):
+            cv2.imwrite(str(clip) % number, meadow(number / 48, size)[..., ::-1])
+    scale = f"scale=-2:{args.height}:flags=lanczos" if args.height else "null"
+    graph = f"trim=end_frame={args.frames},{scale},settb=1/{RATE},setpts=N"
+    ffmpeg(clip, graph, truth, "-r", str(RATE))
+    ffmpeg(truth, f"framestep={args.factor}", thin)
+    # Without the padding, the filter leaves out frames at both ends.
+    graph = f"tpad=1:2:clone:clone,minterpolate={RATE}:{BEST},trim=start_frame={args.factor}"
+    ffmpeg(thin, f"{graph},setpts=PTS-STARTPTS", theirs)
+    try:
+        command(
+            ["retime", str(thin), "--fps", str(RATE), "--lossless", "--overwrite", "-o", str(ours)]
+        )
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    rows = enumerate(zip(*map(frames_of, (truth, ours, theirs)), strict=False))
+    scores = [[cv2.PSNR(real, m) for m in made] for i, (real, *made) in rows if i % args.factor]
+    return np.minimum(scores, 50).mean(0)
+
+
+def files(args):
+    clips = [c for p in args.inputs for c in (sorted(p.glob("*.mp4")) if p.is_dir() else [p])]
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [restored(clip, args, Path(scratch)) for clip in clips]
+    for clip, row in zip(clips, rows, strict=True):
+        print(f"{clip.stem:22}", row.round(2))
+    print("anytween {:.2f} dB, minterpolate {:.2f} dB".format(*np.mean(rows, 0)))
+
+
+def triplets(args):
+    errors = []
+    for folder in sorted(path.parent for p in args.inputs for path in p.glob("*/frame10i11.png")):
+        names = "frame10.png", "frame11.png", "frame10i11.png"
+        *known, truth = (cv2.imread(str(folder / name))[..., ::-1] for name in names)
+        (made,) = anytween.synthesize(known, [0, 1], [0.5])
+        errors.append(np.abs(made.astype(float) - truth).mean())
+        print(f"{folder.name:22}{errors[-1]:.2f}")
+    print(f"mean error {np.mean(errors):.3f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Measure picture quality.")
+    parser.add_argument("what", choices=("files", "triplets"))
+    parser.add_argument("inputs", nargs="+", type=Path)
+    parser.add_argument("--height", type=int, help="scale the clips to this first")
+    parser.add_argument("--factor", type=int, default=2)
+    parser.add_argument("--frames", type=int, default=25)
+    args = parser.parse_args()
+    (files if args.what == "files" else triplets)(args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anytween.analysis import loops
+from anytween.frame import Frame
+from tests.analysis.footage import shot
+from tests.jobs.fakes import quick
+
+POSES = [Frame.from_array(picture) for picture in shot(24, size=(48, 32))]
+
+
+def points(poses, shortest):
+    return loops.loop_points((POSES[pose] for pose in poses), len(poses), shortest)
+
+
+@quick
+@given(st.integers(3, 12), st.integers(26, 300))
+def test_a_cycle_loops_over_as_many_whole_periods_as_fit(period, count):
+    start, end, read = points([number % period for number in range(count)], count // 2)
+    assert read == count and (end - start) % period == 0 and end - start > count - 2 - period
+
+
+def test_the_same_picture_moving_the_other_way_is_no_match():
+    swing = [*range(9), *range(7, 0, -1), 0, 1, 2, 3, 20, 21, 22, 23]
+    start, end, _ = points(swing, 12)
+    assert end - start == 16
+
+
+def test_a_long_clip_tries_only_so_many_starts(monkeypatch):
+    monkeypatch.setattr(loops, "STARTS", 8)
+    poses = np.random.default_rng(0).integers(12, 24, 400)
+    poses[74:77] = poses[349:352] = 0, 1, 2
+    assert points(poses, 200) == (75, 350, 400)

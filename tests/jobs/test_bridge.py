@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import anytween
+from anytween.jobs.bridge import bridge
+from anytween.jobs.seam import NOTHING_IN_COMMON
+from tests.analysis.footage import shot
+from tests.jobs.fakes import gapless, made, maker, moments, ramp, reel_of
+from tests.media.footage import colours, ffmpeg, heard, read, sound, tone
+
+
+def test_the_new_frames_lie_evenly_between_the_clips():
+    joined = bridge(reel_of(ramp(range(5))), reel_of(ramp(range(8, 12))), maker(), 3)
+    frames = list(joined.frames())
+    assert moments(frames) == pytest.approx(range(12)) and made(frames) == [5, 6, 7]
+    assert gapless(frames) and joined.video.count == 12
+
+
+def test_frames_that_were_cut_out_come_back(tmp_path):
+    frames = shot(16)
+    np.save(tmp_path / "a.npy", frames[:4])
+    np.save(tmp_path / "b.npy", frames[12:])
+    result = anytween.bridge(tmp_path / "a.npy", tmp_path / "b.npy", "8f").save()
+    error = np.abs(np.load(result.path).astype(int) - frames).mean((1, 2, 3))
+    assert not result.notes and not error[:4].any() and not error[12:].any() and error.max() < 1.5
+
+
+def test_unrelated_stills_are_joined_and_the_user_is_told(tmp_path):
+    for name, seed in (("a.png", 1), ("b.jpg", 2)):
+        Image.fromarray(shot(1, seed)[0]).save(tmp_path / name)
+    result = anytween.bridge(tmp_path / "a.png", tmp_path / "b.jpg", "0.2s").save()
+    assert (result.path.name, result.frames) == ("a-bridged.mp4", 7)
+    assert result.notes == [NOTHING_IN_COMMON] and "diffusion" in NOTHING_IN_COMMON
+
+
+def test_the_second_clip_is_conformed_and_its_sound_stays_in_sync(tmp_path):
+    first = ffmpeg(tmp_path / "a.mp4", "-pix_fmt yuv420p", shot(10))
+    beep = f"{tone(1, during='0.3,0.5')} -c:v ffv1 -c:a flac"
+    second = ffmpeg(tmp_path / "b.mkv", beep, shot(10, size=(48, 48)), rate="10")
+    result = anytween.bridge(first, second, "5f").save(tmp_path / "out.mkv")
+    assert (result.frames, result.size, result.rate) == (40, (160, 96), 25)
+    assert "48x48 to the first's 160x96" in result.notes[0] and "10 fps" in result.notes[1]
+    last = colours(read(result.path)[1])[-1]
+    assert last[:, :28].max() < 8 and last[:, 132:].max() < 8 and last[:, 36:124].mean() > 60
+    assert heard(sound(result.path)) == pytest.approx((0.9, 1.1), abs=0.005)
+
+
+def test_neither_input_can_be_the_output(tmp_path):
+    for name in ("a.npy", "b.npy"):
+        np.save(tmp_path / name, shot(3))
+    clip = anytween.bridge(tmp_path / "a.npy", tmp_path / "b.npy")
+    with pytest.raises(anytween.OutputError, match="is an input"):
+        clip.save(tmp_path / "b.npy", overwrite=True)

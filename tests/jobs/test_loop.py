@@ -1,0 +1,65 @@
+import re
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import anytween
+from anytween.data.meadow import meadow
+from anytween.errors import InputError
+from anytween.jobs.loop import loop
+from tests.analysis.footage import shot
+from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
+from tests.media.footage import ffmpeg, sound, tone
+
+
+@quick
+@given(st.integers(2, 40), st.booleans(), st.none() | st.integers(1, 12), st.integers(-1, 3))
+def test_at_least_half_is_kept_in_order_with_its_sound(count, keep_all, new, miscount):
+    reel = reel_of(ramp(range(count)))
+    reel = replace(reel, video=replace(reel.video, count=max(2, count + miscount)))
+    looped = loop(reel, maker(), keep_all, new)
+    frames = list(looped.frames())
+    kept = [Fraction(t) for t in moments(frames[: len(frames) - len(made(frames))])]
+    assert kept == list(range(int(kept[0]), int(kept[-1]) + 1))
+    assert len(kept) == count if keep_all else 2 * len(kept) >= count
+    assert new in (None, len(made(frames))) and gapless(frames) and looped.video.loops
+    (span,) = looped.edits
+    assert (span.start, span.end) == (kept[0] / RATE, (kept[0] + len(frames)) / RATE)
+
+
+def test_one_frame_is_refused():
+    with pytest.raises(InputError, match="two frames"):
+        loop(reel_of(ramp([0])), maker(), False, None)
+
+
+@pytest.mark.parametrize("keep_all", [False, True])
+@pytest.mark.parametrize("scene", ["meadow", "pan"])
+def test_the_seam_neither_jumps_nor_freezes_nor_blurs(tmp_path, scene, keep_all):
+    source = shot(40) if scene == "pan" else [meadow(t / 16, (256, 144)) for t in range(44)]
+    np.save(tmp_path / "in.npy", source)
+    result = anytween.open(tmp_path / "in.npy").loop(keep_all).save()
+    assert result.path.name == "in-loop.npy"
+    source, looped = np.mean(source, -1), np.load(result.path).mean(-1)
+    usual = np.abs(np.diff(source, axis=0)).mean((1, 2))
+    steps = np.abs(looped - np.roll(looped, 1, 0)).mean((1, 2))
+    assert 0.5 * usual.min() < steps.min() and steps.max() < 1.25 * usual.max()
+    detail = [np.abs(np.diff(frames)).mean((1, 2)).min() for frames in (looped, source)]
+    assert detail[0] > 0.85 * detail[1]
+
+
+def test_a_gif_loops_and_sound_fades_at_the_seam(tmp_path):
+    source = ffmpeg(tmp_path / "in.mkv", f"{tone(1)} -c:v ffv1 -c:a flac", shot(25))
+    clip = anytween.open(source).loop(duration="4f")
+    result = clip.save(tmp_path / "loop.mkv")
+    first, last = map(int, re.search(r"frames (\d+)-(\d+)", result.notes[0]).groups())
+    assert (result.frames, result.made) == (last - first + 5, 4)
+    samples = sound(result.path)
+    assert len(samples) == 48000 * result.frames // 25
+    assert np.abs(np.diff(np.tile(samples, 2))).max() < 0.03
+    with Image.open(clip.save(tmp_path / "loop.gif").path) as animation:
+        assert (animation.info["loop"], animation.n_frames) == (0, result.frames)
