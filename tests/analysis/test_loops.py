@@ -4,10 +4,11 @@ from hypothesis import strategies as st
 
 from anytween.analysis import loops
 from anytween.frame import Frame
-from tests.analysis.footage import shot
 from tests.jobs.fakes import quick
 
-POSES = [Frame.from_array(picture) for picture in shot(24, size=(48, 32))]
+POSES = [
+    Frame.from_array(p) for p in np.random.default_rng(0).integers(0, 256, (400, 18, 32), "u1")
+]
 
 
 def points(poses, shortest):
@@ -29,6 +30,6 @@ def test_the_same_picture_moving_the_other_way_is_no_match():
 
 def test_a_long_clip_tries_only_so_many_starts(monkeypatch):
     monkeypatch.setattr(loops, "STARTS", 8)
-    poses = np.random.default_rng(0).integers(12, 24, 400)
+    poses = np.arange(400)
     poses[74:77] = poses[349:352] = 0, 1, 2
     assert points(poses, 200) == (75, 350, 400)
