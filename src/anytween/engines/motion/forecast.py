@@ -29,10 +29,9 @@ from anytween.engines.motion.flow import CELL
 # Steps over which each kind of motion dies away.
 CAMERA_LIFE, BODY_LIFE, LIMB_LIFE, ACCELERATION_LIFE = 30.0, 20.0, 3.0, 2.0
 ACCELERATION = 0.3  # the share of the measured change in speed that is believed
-FRONT_STRAIN, BACK_STRAIN = 0.9, 0.5  # pixels of stretch or shear for each pixel, at most
+FRONT_STRAIN, BACK_STRAIN = 0.9, 0.8  # pixels of stretch or shear for each pixel, at most
 MIRROR = 0.5  # beyond its edge the picture is reflected, and stretched by the inverse of this
-HAZE = 0.005  # softening for each pixel by which the forecast is expected to miss
-TEAR_HAZE = 0.8  # and for each unit of strain that could not be smoothed away
+HAZE = 1.3  # softening for each unit of strain that could not be smoothed away
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,7 @@ def forecast(momentum: Momentum, steps: float, shift: Tensor | float = 0) -> For
     # The front layer also fills the hole that it leaves, with what was trailing it.
     cover = torch.maximum(*(warp(in_front, flow, CELL) for flow in flows))
 
-    doubt = warp(length(momentum.body_change) + length(momentum.camera_change), flows[0], CELL)
-    haze = HAZE * doubt * steps + TEAR_HAZE * cover * (_strain(flows[0]) - 0.3).clamp(min=0)
+    haze = HAZE * cover * (_strain(flows[0]) - 0.3).clamp(min=0)
     beyond = [_beyond(flow) for flow in flows]
     haze = haze + length(torch.lerp(beyond[1], beyond[0], cover)) / 12
     front, back = (flow - (1 + MIRROR) * out for flow, out in zip(flows, beyond, strict=True))

@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Muon, Optimizer
 
 from anytween.engines.motion import examples
-from anytween.engines.motion.fields import halve, resize, warp
+from anytween.engines.motion.fields import halve, resize, soften, warp
 from anytween.engines.motion.gap import flows, gap_of
 from anytween.engines.motion.network import Dimensions, Network
-from anytween.engines.motion.render import render, share
+from anytween.engines.motion.render import render, share, softening
 from anytween.engines.recipe import Batch, Draw
+
+DETAIL = 0.96  # the least share of the truth's edge strength to aim for
 
 
 class MotionRecipe:
@@ -48,7 +50,11 @@ class MotionRecipe:
         loss = loss + 0.15 * _log_error(halve(halve(error)))
         # Rough paths and masks can lower the error by dithering, which shows.
         loss = loss + 0.03 * _edges(plan.path) + 0.1 * _edges(share(plan, t))
-        detail = (_edges(made.detach()) + 1e-3) / (_edges(truth) + 1e-3)
+        # So can blur. Only the softening learns to keep detail, or paths would learn to fake it.
+        fixed, soft = made.detach(), resize(softening(plan, t), made.shape[-2:])
+        retouched = torch.lerp(fixed, soften(fixed), soft - soft.detach())
+        detail = (_edges(retouched) + 1e-3) / (_edges(truth) + 1e-3)
+        loss = loss + 0.3 * (DETAIL - detail).clamp(0, 0.2)
         known = batch["travel"][:, :1].isfinite()
         for draft in drafts:
             size = gap[0].images[2].shape[-2:]

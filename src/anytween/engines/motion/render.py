@@ -15,15 +15,15 @@ def share(plan: Plan, t: Tensor) -> Tensor:
     return torch.sigmoid(2 * plan.finish[:, :1] + torch.logit(t))
 
 
+def softening(plan: Plan, t: Tensor) -> Tensor:
+    """From -1, which sharpens, to 1, which blurs. It fades away towards the anchors."""
+    return plan.finish[:, 1:2].tanh() * -2 * (t * (1 - t)).sqrt()
+
+
 def render(first: Tensor, second: Tensor, plan: Plan, t: Tensor, span: float = 1) -> Tensor:
     """The target, from the anchors' planes (B, C, H, W), whose values range over about `span`."""
     size = first.shape[-2:]
-    _, sharpen, still = plan.finish.split(1, 1)
-    controls = [
-        share(plan, t),
-        sharpen.tanh() * -2 * (t * (1 - t)).sqrt(),
-        (2 * still - 3).sigmoid(),
-    ]
+    controls = [share(plan, t), softening(plan, t), (2 * plan.finish[:, 2:] - 3).sigmoid()]
     mix, blur, still = resize(torch.cat(controls, 1), size).split(1, 1)
     back, ahead = flows(plan.path, t)
     moved = torch.lerp(carry(first, back, 2), carry(second, ahead, 2), mix)

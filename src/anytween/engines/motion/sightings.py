@@ -14,16 +14,16 @@ from anytween.frame import Frame, levels
 
 T = TypeVar("T")
 
-SMALL_AREA = 50_000  # frames with fewer pixels are analysed at twice their size
-WHOLE_AREA = 450_000  # frames with up to this many, at their own size; the rest, at half or less
-LARGEST_AREA = 600_000
+USUAL_AREA = 640 * 360  # smaller frames are enlarged towards this, at most twice
+WHOLE_AREA = 450_000  # frames with more pixels are reduced by a whole factor...
+LARGEST_AREA = 600_000  # ...to at most this
 
 
 def working_size(size: tuple[int, int]) -> tuple[int, int]:
     """The size at which the network sees frames of `size`."""
     area = size[0] * size[1]
     if area <= WHOLE_AREA:
-        scale = 2.0 if area < SMALL_AREA else 1.0
+        scale = min(2, max(1, math.sqrt(USUAL_AREA / area)))
     else:
         scale = 1 / max(2, math.ceil(math.sqrt(area / LARGEST_AREA)))
     width, height = (max(SMALLEST, CELL * round(side * scale / CELL)) for side in size)
