@@ -17,6 +17,7 @@ class Needs:
     history: int  # frames that it can use when all lie on one side of the targets
     size: tuple[int, int] | None = None  # width and height, if fixed
     grid: float | None = None  # targets lie at multiples of this, if they must
+    stochastic: bool = False  # whether another seed gives other frames
 
 
 class Engine(Protocol):
