@@ -1,0 +1,15 @@
+"""An unbroken run of frames, as training and evaluation read it."""
+
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+
+class Shot(Protocol):
+    """Evenly spaced frames. An array is one; others read or draw their frames when asked."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, frames: slice, /) -> NDArray[Any]:
+        """(frames, H, W, C)."""
+        ...
