@@ -1,0 +1,1 @@
+"""Hiding frames, rebuilding them and scoring the result: metrics, protocols and reports."""

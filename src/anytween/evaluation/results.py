@@ -1,0 +1,72 @@
+"""What an evaluation found, as plain values that go into JSON unchanged."""
+
+from dataclasses import dataclass
+
+from anytween.evaluation.metrics import METRICS
+
+Means = dict[str, dict[str, float | None]]  # by method and metric; None where there is no figure
+
+
+@dataclass(frozen=True)
+class WindowResult:
+    clip: str
+    first_frame: int
+    data_range: tuple[float, float]
+    means: Means
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    kind: str
+    context: int  # frames shown
+    means: Means
+    horizons: list[int]
+    curves: dict[str, dict[str, list[float | None]]]  # by method, metric and horizon
+    windows: list[WindowResult]
+
+
+@dataclass(frozen=True)
+class MetricSource:
+    network: str | None = None  # the feature network, if the metric has one
+    unavailable: str | None = None  # why the network could not be had
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`tasks["5:10"].means["model"]["ssim"]` is a figure; "hold" and "blend" are beside it."""
+
+    model: str
+    footage: list[str]
+    dataset: str | None
+    split: str | None
+    size: tuple[int, int] | None
+    samples: int
+    seed: int
+    metrics: dict[str, MetricSource]
+    tasks: dict[str, TaskResult]
+    notes: list[str]
+
+    def table(self) -> list[list[str]]:
+        """A row of headings, then one for each task and method."""
+        rows = [["task", "windows", "method", *(METRICS[name].label for name in self.metrics)]]
+        for task, result in self.tasks.items():
+            lead = [task, str(len(result.windows))]
+            for method, figures in result.means.items():
+                rows.append([*lead, method, *(self._cell(m, figures[m]) for m in self.metrics)])
+                lead = ["", ""]
+        return rows
+
+    def footnotes(self) -> list[str]:
+        """Which network each metric ran on, or why it has no figures."""
+        return [
+            f"{METRICS[name].label} is unavailable: {source.unavailable}."
+            if source.unavailable
+            else f"{METRICS[name].label} network: {source.network}."
+            for name, source in self.metrics.items()
+            if source.network
+        ]
+
+    def _cell(self, metric: str, figure: float | None) -> str:
+        if figure is None:
+            return "unavailable" if self.metrics[metric].unavailable else "-"
+        return f"{figure:.{METRICS[metric].decimals}f}"

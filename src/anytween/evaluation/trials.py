@@ -1,0 +1,77 @@
+"""Asking an engine and the baselines for the hidden frames of a window."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anytween import media
+from anytween.engines.contract import Engine, Needs, check
+from anytween.evaluation.baselines import Baseline, Picture
+from anytween.evaluation.subjects import Subject
+from anytween.evaluation.windows import Window
+from anytween.frame import Frame
+from anytween.timeline import Note
+
+MODEL = "model"  # the engine's name among the methods
+
+
+@dataclass(frozen=True)
+class Trial:
+    window: Window
+    subject: Subject
+    pictures: list[Picture]  # the whole window, as it really is
+    shown: list[int]
+    hidden: list[int]
+    made: dict[str, list[list[Picture]]]  # by method, sample and hidden frame
+
+    @property
+    def first_frame(self) -> int:
+        """The window's place in its clip."""
+        numbers = self.subject.numbers
+        return numbers[self.window.start] if numbers else self.window.start
+
+
+@dataclass(frozen=True)
+class Contest:
+    """An engine, the baselines that it is set against, and the terms."""
+
+    engine: Engine
+    baselines: Sequence[Baseline]
+    samples: int = 1
+    seed: int = 0
+    size: tuple[int, int] | None = None
+    note: Note = lambda _: None
+
+    def run(self, window: Window, subject: Subject) -> Trial:
+        task, place = window.task, [self.seed, window.shot, window.start]
+        frames = [*map(Frame.from_array, subject.shot[window.start : window.start + task.span])]
+        frames = [media.convert(frame, frame.format, self.size) for frame in frames]
+        shown, hidden = task.places(np.random.default_rng(place))
+        given = usable(self.engine.needs, shown, hidden)
+        if len(given) < len(shown) and not task.scattered:
+            self.note(f"In {task}, the model can use only {len(given)} of the frames shown.")
+        context = [frames[n] for n in given]
+        times, at = ([(n - given[0]) / task.stride for n in part] for part in (given, hidden))
+        check(self.engine.needs, context, at)
+        seeds = np.random.SeedSequence(place).generate_state(self.samples).tolist()
+        made = {
+            MODEL: [
+                [frame.to_array() for frame in self.engine.synthesize(context, times, at, seed)]
+                for seed in seeds
+            ]
+        }
+        pictures = [frame.to_array() for frame in frames]
+        known = [pictures[n] for n in shown]
+        made |= {way.__name__: [[way(known, shown, n) for n in hidden]] for way in self.baselines}
+        return Trial(window, subject, pictures, shown, hidden, made)
+
+
+def usable(needs: Needs, shown: Sequence[int], hidden: Sequence[int]) -> list[int]:
+    """The shown frames that are near enough to a hidden one for the engine to use them."""
+    near: set[int] = set()
+    for gap in {bisect(shown, place) for place in hidden}:
+        reach = needs.context if 0 < gap < len(shown) else needs.history
+        near.update(shown[max(0, gap - reach) : gap + reach])
+    return sorted(near)

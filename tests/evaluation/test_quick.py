@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+from anytween import ModelError
+from anytween.engines.contract import Needs
+from anytween.evaluation.quick import quick_scores
+from tests.jobs.fakes import Blender, ramp
+
+
+def test_a_perfect_engine_beside_holding():
+    frames = ramp(range(12))[..., None]
+    scores = quick_scores(Blender(), [frames], ["2+2:1", "2:1", "2:3@2x", "3r:4", "9:9"], 4)
+    assert list(scores) == ["2+2:1", "2:1", "2:3@2x", "3r:4"]
+    for task in scores.values():
+        assert task["model"] == pytest.approx({"psnr": 80, "ssim": 1}, abs=1e-3)
+    one_step = 20 * np.log10(np.ptp(frames))
+    assert scores["2:1"]["hold"]["psnr"] == pytest.approx(one_step, abs=0.02)
+
+
+def test_the_contract_is_checked():
+    engine = Blender()
+    engine.needs = Needs(2, 2, size=(64, 64))
+    with pytest.raises(ModelError, match="--size 64x64"):
+        quick_scores(engine, [ramp(range(4))[..., None]], "2:1", 1)
