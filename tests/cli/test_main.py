@@ -79,6 +79,8 @@ def test_no_arguments_give_the_help(run):
         ("repair in.npy --frames 9", "no frame 9"),
         ("extend in.npy --after 3", "with a unit"),
         ("extend in.npy --after 9h", "the limit is"),
+        ("extend in.npy --after 1f --samples 0", "--samples must be"),
+        ("extend in.npy --after 1f --samples 2", "leave out --samples, or give --model"),
         ("inspect .", "holds no images"),
         ("train in.npy", "Missing option"),
     ],

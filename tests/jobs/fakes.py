@@ -53,6 +53,19 @@ class Blender:
         return frame
 
 
+class Dreamer(Blender):
+    """Adds an amount that depends on the seed."""
+
+    needs = Needs(context=2, history=3, stochastic=True)
+
+    def synthesize(
+        self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
+    ) -> Iterator[Frame]:
+        offset = np.random.default_rng(seed).uniform(-1, 1)
+        made = super().synthesize(context, times, at, seed)
+        return (Frame.from_array(frame.to_array() + offset) for frame in made)
+
+
 def maker(notes: list[str] | None = None, seed: int = 0) -> Maker:
     note = ([] if notes is None else notes).append
     return Maker(Blender(), "blend", seed, note, lambda stage, done, total: None)

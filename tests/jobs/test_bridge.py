@@ -7,7 +7,7 @@ from anytween.jobs.bridge import bridge
 from anytween.jobs.seam import NOTHING_IN_COMMON
 from tests.analysis.footage import shot
 from tests.jobs.fakes import gapless, made, maker, moments, ramp, reel_of
-from tests.media.footage import colours, ffmpeg, heard, read, sound, tone
+from tests.media.footage import colours, ffmpeg, heard, pan, read, sound, tone, with_alpha
 
 
 def test_the_new_frames_lie_evenly_between_the_clips():
@@ -32,6 +32,13 @@ def test_unrelated_stills_are_joined_and_the_user_is_told(tmp_path):
     result = anytween.bridge(tmp_path / "a.png", tmp_path / "b.jpg", "0.2s").save()
     assert (result.path.name, result.frames) == ("a-bridged.mp4", 7)
     assert result.notes == [NOTHING_IN_COMMON] and "diffusion" in NOTHING_IN_COMMON
+
+
+def test_stills_keep_their_transparency_under_the_default_name(tmp_path):
+    for name, picture in zip(("a.png", "b.png"), with_alpha(pan(2)), strict=True):
+        Image.fromarray(picture).save(tmp_path / name)
+    result = anytween.bridge(tmp_path / "a.png", tmp_path / "b.png", "1f").save()
+    assert read(result.path)[0].video.format.alpha and result.path.suffix == ".mkv"
 
 
 def test_the_second_clip_is_conformed_and_its_sound_stays_in_sync(tmp_path):

@@ -9,10 +9,10 @@ from anytween import media
 from anytween.api import values
 from anytween.api.conforming import matched, resized
 from anytween.api.run import Run
-from anytween.api.saving import Result, save
+from anytween.api.saving import Output, Result, beside, save
 from anytween.api.times import Times, read_times
 from anytween.api.values import Value
-from anytween.errors import OptionError
+from anytween.errors import ModelError, OptionError
 from anytween.jobs import bridge as bridging
 from anytween.jobs.extend import extend
 from anytween.jobs.inspect import inspect
@@ -30,6 +30,15 @@ class EngineOptions(TypedDict, total=False):
     seed: int
 
 
+class SaveOptions(TypedDict, total=False):
+    overwrite: bool
+    lossless: bool
+    codec: str | None
+    crf: float | None
+    report: str | Path | None  # a CSV or JSON file that lists each frame as real or made
+    progress: Progress | None  # takes a stage's name, its frames done and its frames expected
+
+
 @dataclass(frozen=True)
 class Clip:
     """Footage and the jobs to run on it. Each job returns a new clip."""
@@ -38,6 +47,7 @@ class Clip:
     times: Times | None
     build: Callable[[Run], Reel]
     done: tuple[str, ...] = ()  # a word for each job, for the output's name
+    samples: int = 1  # different results to write
 
     def retime(
         self, fps: Value | None = None, slow: Value | None = None, **engine: Unpack[EngineOptions]
@@ -64,9 +74,17 @@ class Clip:
         return self._then("repaired", lambda reel, maker: repair(reel, maker, named), engine)
 
     def extend(
-        self, after: str | None = None, before: str | None = None, **engine: Unpack[EngineOptions]
+        self,
+        after: str | None = None,
+        before: str | None = None,
+        samples: int = 1,
+        **engine: Unpack[EngineOptions],
     ) -> Self:
-        """Add frames at either end. Lengths carry a unit: "1.5s" or "12f"."""
+        """Add frames at either end. Lengths carry a unit: "1.5s" or "12f".
+
+        A stochastic model can make several different `samples`, which `save_all` writes.
+        """
+        values.check_samples(samples)
         if after is None and before is None:
             raise OptionError("say how much to add: --after, --before or both, such as --after 12f")
         lengths = [
@@ -75,9 +93,14 @@ class Clip:
         ]
 
         def job(reel: Reel, maker: Maker) -> Reel:
+            if samples > 1 and not maker.engine.needs.stochastic:
+                raise ModelError(
+                    f"the model {maker.model} makes only one prediction; leave out --samples,"
+                    " or give --model a stochastic one, of the npvp engine"
+                )
             return extend(reel, maker, *(n.frames(reel.video.rate) if n else 0 for n in lengths))
 
-        return self._then("extended", job, engine)
+        return replace(self._then("extended", job, engine), samples=max(samples, self.samples))
 
     def loop(
         self, keep_all: bool = False, duration: str | None = None, **engine: Unpack[EngineOptions]
@@ -101,7 +124,13 @@ class Clip:
         clock = {"rate": str(reel.video.rate), "steady": reel.video.steady} if self.times else {}
         return {**self.sources[0].describe(), **clock, **vars(faults), "notes": list(run.notes)}
 
-    def save(
+    def save(self, path: str | Path | None = None, **options: Unpack[SaveOptions]) -> Result:
+        """Run the jobs and write the result: by default beside the input, named for the jobs."""
+        if self.samples > 1:
+            raise OptionError(f"this clip has {self.samples} samples; write them with save_all()")
+        return self.save_all(path, **options)[0]
+
+    def save_all(
         self,
         path: str | Path | None = None,
         *,
@@ -111,17 +140,21 @@ class Clip:
         crf: float | None = None,
         report: str | Path | None = None,
         progress: Progress | None = None,
-    ) -> Result:
-        """Run the jobs and write the result: by default beside the input, named for what was done.
-
-        `report` is a CSV or JSON file that lists each frame as real or made. `progress` is called
-        with the name of a stage, its frames done and its frames expected.
-        """
-        target = self._default_path() if path is None else Path(path)
-        encoding = media.Encoding(lossless, codec, crf, overwrite)
-        inputs = [source.path for source in self.sources]
-        listing = None if report is None else Path(report)
-        return save(self.build, inputs, self.times, target, encoding, listing, Run(progress))
+    ) -> list[Result]:
+        """Write each sample. If there are several, out.mp4 becomes out-sample1.mp4 and so on."""
+        named = Output(
+            self._default_path() if path is None else Path(path),
+            None if report is None else Path(report),
+            media.Encoding(lossless, codec, crf, overwrite),
+        )
+        outputs = [named.of_sample(sample, self.samples) for sample in range(self.samples)]
+        for output in outputs:
+            output.check([file.path for file in (*self.sources, self.times) if file])
+        runs = [Run(progress, sample) for sample in range(self.samples)]
+        return [
+            save(self.build(run), self.times, output, run)
+            for output, run in zip(outputs, runs, strict=True)
+        ]
 
     def _then(self, word: str, job: Callable[[Reel, Maker], Reel], engine: EngineOptions) -> Self:
         def build(run: Run) -> Reel:
@@ -131,13 +164,7 @@ class Clip:
 
     def _default_path(self) -> Path:
         source = self.sources[0]
-        path = source.path if source.path.name not in ("", "..") else source.path.resolve()
-        stem = path.name.replace(".", "_") if path.is_dir() else path.stem
-        words = "-".join(self.done or ["copy"]).replace(".", "_")
-        suffix = media.default_suffix(source)
-        if source.video.count == 1 and suffix in (".png", ".webp"):
-            suffix = ".mp4"  # it would pass for another still
-        return path.with_name(f"{stem}-{words}{suffix}")
+        return beside(source.path, "-".join(self.done or ["copy"]), media.default_suffix(source))
 
 
 def open(
@@ -179,4 +206,5 @@ def bridge(
         before, after = matched(one.build(run), other.build(run), maker)
         return bridging.bridge(before, after, maker, length.frames(before.video.rate))
 
-    return Clip(one.sources + other.sources, None, build, (*one.done, "bridged"))
+    samples = max(one.samples, other.samples)
+    return Clip(one.sources + other.sources, None, build, (*one.done, "bridged"), samples)

@@ -8,7 +8,8 @@ from anytween.timeline import Progress
 
 
 class Run:
-    def __init__(self, progress: Progress | None):
+    def __init__(self, progress: Progress | None, sample: int = 0):
+        self.sample = sample
         self.progress: Progress = progress or (lambda stage, done, total: None)
         self.notes: dict[str, None] = {}  # in order, and each once however often a clip is read
 
@@ -19,4 +20,5 @@ class Run:
         from anytween.engines.models import load_engine, model_name  # imports torch
 
         check_seed(seed)
-        return Maker(load_engine(model, device), model_name(model), seed, self.note, self.progress)
+        engine = load_engine(model, device)
+        return Maker(engine, model_name(model), seed, self.note, self.progress, self.sample)

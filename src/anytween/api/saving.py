@@ -1,10 +1,11 @@
 """Running a chain of jobs into a file."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
+from typing import Self
 
 from anytween import media
 from anytween.api.report import reported
@@ -33,24 +34,43 @@ class Result:
     notes: list[str] = field(default_factory=list)  # what the user should know
 
 
-def save(
-    build: Callable[[Run], Reel],
-    inputs: Sequence[Path],
-    times: Times | None,
-    target: Path,
-    encoding: media.Encoding,
-    report: Path | None,
-    run: Run,
-) -> Result:
-    inputs = [*inputs, times.path] if times else inputs
-    for output in filter(None, (target, report)):
-        refuse_input(output, inputs)
-        check_free(output, encoding.overwrite)
-    if report and target.resolve() in (report.resolve(), *report.resolve().parents):
-        raise OutputError(f"the report {report} must lie outside the output {target}")
-    if report and report.is_dir():
-        raise OutputError(f"the report {report} is a folder; name a file")
-    reel = build(run)
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    report: Path | None
+    encoding: media.Encoding
+
+    def of_sample(self, sample: int, samples: int) -> Self:
+        """Where one of several samples goes: out.mp4 becomes out-sample1.mp4."""
+        if samples == 1:
+            return self
+
+        def numbered(path: Path) -> Path:
+            return beside(path, f"sample{sample + 1:0{len(str(samples))}}", path.suffix)
+
+        return replace(self, path=numbered(self.path), report=self.report and numbered(self.report))
+
+    def check(self, inputs: Sequence[Path]) -> None:
+        """Refuse, before any work, what could not be written or would harm an input."""
+        target, report = self.path, self.report
+        for output in filter(None, (target, report)):
+            refuse_input(output, inputs)
+            check_free(output, self.encoding.overwrite)
+        if report and target.resolve() in (report.resolve(), *report.resolve().parents):
+            raise OutputError(f"the report {report} must lie outside the output {target}")
+        if report and report.is_dir():
+            raise OutputError(f"the report {report} is a folder; name a file")
+
+
+def beside(path: Path, words: str, suffix: str) -> Path:
+    """A name in the same folder as `path`, with `words` added. Its only suffix is `suffix`."""
+    path = path if path.name not in ("", "..") else path.resolve()
+    stem = path.name.replace(".", "_") if path.is_dir() else path.stem
+    return path.parent / f"{stem}-{words.replace('.', '_')}{suffix}"
+
+
+def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
+    target, report, encoding = output.path, output.report, output.encoding
     edits, label = reel.edits, None
     if times:
         label = times.labels(edits)

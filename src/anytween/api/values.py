@@ -11,6 +11,7 @@ Value = str | int | float | Fraction
 HIGHEST_RATE = 10_000  # frames a second
 SLOWEST = 1000  # times; the fastest is its inverse
 LONGEST = 100_000  # new frames at one end of a clip, or in one bridge
+MOST_SAMPLES = 1000
 WIDEST = 16_384  # pixels
 
 _DECIMAL = r"[0-9]{1,12}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
@@ -102,6 +103,11 @@ def parse_frames(text: str) -> list[range]:
 def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**63:
         raise OptionError(f"--seed must be from 0 to {2**63 - 1}")
+
+
+def check_samples(samples: int) -> None:
+    if not 1 <= samples <= MOST_SAMPLES:
+        raise OptionError(f"--samples must be from 1 to {MOST_SAMPLES:,}")
 
 
 def _split(value: Value, option: str, units: tuple[str, ...], wanted: str) -> tuple[Fraction, str]:

@@ -87,9 +87,12 @@ def extend(
         str | None, Option(metavar="LENGTH", help="To add at the end: 1s, 12f.")
     ] = None,
     before: Annotated[str | None, Option(metavar="LENGTH", help="To add at the start.")] = None,
+    samples: Annotated[
+        int, Option(metavar="N", help="Write this many different predictions (stochastic models).")
+    ] = 1,
 ) -> Clip:
     """Predict what comes after a clip, or what came before it."""
-    return shared.open(source).extend(after, before, **shared.engine)
+    return shared.open(source).extend(after, before, samples, **shared.engine)
 
 
 @app.command()

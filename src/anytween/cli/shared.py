@@ -35,7 +35,7 @@ class Shared:
 
     def save(self, clip: Clip) -> None:
         with display.progress_bar() as progress:
-            result = clip.save(
+            results = clip.save_all(
                 self.output,
                 overwrite=self.overwrite,
                 lossless=self.lossless,
@@ -44,7 +44,8 @@ class Shared:
                 report=self.report,
                 progress=progress,
             )
-        display.closing_line(result)
+        for result in results:
+            display.closing_line(result)
 
 
 def job(describe: Callable[..., Clip]) -> Callable[..., None]:

@@ -40,6 +40,7 @@ class Maker:
     seed: int
     note: Note
     progress: Progress
+    sample: int = 0  # which of several results of the same job this is
 
     def ask(self, request: Request, rate: Fraction, place: int = 0) -> Iterator[Shown]:
         """The request's frames. `place` tells it from the job's other requests, for its seed."""
@@ -50,7 +51,8 @@ class Maker:
         times = [float((shown.time - origin) * rate) for shown in request.context]
         at = [float((slot.moment - origin) * rate) for slot in request.slots]
         check(self.engine.needs, context, at)
-        seed = int(np.random.SeedSequence([self.seed, place]).generate_state(1)[0])
+        seeds = np.random.SeedSequence(self.seed, spawn_key=(self.sample, place))
+        seed = int(seeds.generate_state(1)[0])
         made = zip(self.engine.synthesize(context, times, at, seed), request.slots, strict=True)
         return (Shown(frame, slot.time, slot.duration, self.model) for frame, slot in made)
 

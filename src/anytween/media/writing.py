@@ -69,7 +69,8 @@ def default_suffix(source: Source) -> str:
     suffix = source.path.suffix.lower()
     if source.path.is_dir():
         return ""
-    if suffix and (suffix in MUXERS or suffix in _PICTURE_WRITERS):
+    still = source.video.count == 1 and suffix in (".png", ".webp")  # it would pass for another
+    if suffix and not still and (suffix in MUXERS or suffix in _PICTURE_WRITERS):
         return suffix
     if is_numbers(source.video.format):
         return ".tif"
