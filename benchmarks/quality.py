@@ -1,12 +1,10 @@
-"""Picture quality through the command, and on triplets.
+"""Picture quality through the command, beside FFmpeg's minterpolate.
 
-    python benchmarks/quality.py files CLIP_OR_FOLDER... [--height 2160] [--factor 4] [--frames 25]
-    python benchmarks/quality.py files meadow --height 1080
-    python benchmarks/quality.py triplets FOLDER
+    python benchmarks/quality.py CLIP_OR_FOLDER... [--height 2160] [--factor 4] [--frames 25]
+    python benchmarks/quality.py meadow --height 1080
 
-`files` keeps one frame in `factor`, restores the rest losslessly in YUV with `anytween retime` and
+It keeps one frame in `factor`, restores the rest losslessly in YUV with `anytween retime` and
 with minterpolate at its best settings, and gives the PSNR of the restored frames as RGB.
-`triplets` takes Middlebury's layout, and gives the mean absolute error in 8-bit levels.
 """
 
 import argparse
@@ -18,7 +16,6 @@ import av
 import cv2
 import numpy as np
 
-import anytween
 from anytween.cli import main as command
 from anytween.data.meadow import meadow
 
@@ -72,26 +69,13 @@ def files(args):
     print("anytween {:.2f} dB, minterpolate {:.2f} dB".format(*np.mean(rows, 0)))
 
 
-def triplets(args):
-    errors = []
-    for folder in sorted(path.parent for p in args.inputs for path in p.glob("*/frame10i11.png")):
-        names = "frame10.png", "frame11.png", "frame10i11.png"
-        *known, truth = (cv2.imread(str(folder / name))[..., ::-1] for name in names)
-        (made,) = anytween.synthesize(known, [0, 1], [0.5])
-        errors.append(np.abs(made.astype(float) - truth).mean())
-        print(f"{folder.name:22}{errors[-1]:.2f}")
-    print(f"mean error {np.mean(errors):.3f}")
-
-
 def main():
     parser = argparse.ArgumentParser(description="Measure picture quality.")
-    parser.add_argument("what", choices=("files", "triplets"))
     parser.add_argument("inputs", nargs="+", type=Path)
     parser.add_argument("--height", type=int, help="scale the clips to this first")
     parser.add_argument("--factor", type=int, default=2)
     parser.add_argument("--frames", type=int, default=25)
-    args = parser.parse_args()
-    (files if args.what == "files" else triplets)(args)
+    files(parser.parse_args())
 
 
 if __name__ == "__main__":

@@ -3,13 +3,16 @@
 from anytween.api.arrays import synthesize
 from anytween.api.clip import Clip, bridge, open
 from anytween.api.demo import demo
+from anytween.api.evaluation import evaluate
 from anytween.api.saving import Result
 from anytween.api.training import Trained, train
 from anytween.errors import AnytweenError, InputError, ModelError, OptionError, OutputError
+from anytween.evaluation.results import Evaluation
 
 __all__ = [
     "AnytweenError",
     "Clip",
+    "Evaluation",
     "InputError",
     "ModelError",
     "OptionError",
@@ -18,6 +21,7 @@ __all__ = [
     "Trained",
     "bridge",
     "demo",
+    "evaluate",
     "open",
     "synthesize",
     "train",

@@ -9,10 +9,12 @@ from typer import TyperException
 
 from anytween.cli.commands import app
 from anytween.cli.display import complain
+from anytween.cli.evaluating import evaluate
 from anytween.cli.learning import train
 from anytween.errors import AnytweenError
 
 app.command()(train)
+app.command("eval")(evaluate)
 
 INTERRUPTED = 130  # the status that typer gives Ctrl-C
 _NO_MEMORY = re.compile("out of memory|can't allocate memory")  # torch raises no MemoryError

@@ -55,7 +55,7 @@ def mae(made: Tensor, truth: Tensor, known: Tensor) -> Tensor:
 MEASURES: dict[str, Measure] = {m.__name__: m for m in (psnr, ssim, detail, brightness, ie, mae)}
 
 
-def undefined(made: Tensor) -> Tensor:
+def undefined(made: Tensor, *_: Tensor) -> Tensor:
     return made.new_full((len(made),), torch.nan)
 
 

@@ -33,7 +33,7 @@ def score(trial: Trial, measures: Mapping[str, Measure], device: torch.device) -
     subject = trial.subject
     rollouts = [rollout for samples in trial.made.values() for rollout in samples]
     by_frame = [
-        _compared(made, trial.pictures[place], subject.extent, measures, device)
+        compared(made, trial.pictures[place], subject.extent, measures, device)
         for place, *made in zip(trial.hidden, *rollouts, strict=True)
     ]
     edges = np.cumsum([len(samples) for samples in trial.made.values()])[:-1]
@@ -62,7 +62,7 @@ def tensor(pictures: list[Picture], extent: Extent, device: torch.device) -> Ten
     return torch.from_numpy(unit(np.stack(pictures), extent)).to(device).permute(0, 3, 1, 2)
 
 
-def _compared(
+def compared(
     made: list[Picture],
     real: Picture,
     extent: Extent,

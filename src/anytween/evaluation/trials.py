@@ -49,12 +49,15 @@ class Contest:
         frames = [*map(Frame.from_array, subject.shot[window.start : window.start + task.span])]
         frames = [media.convert(frame, frame.format, self.size) for frame in frames]
         shown, hidden = task.places(np.random.default_rng(place))
-        given = usable(self.engine.needs, shown, hidden)
-        if len(given) < len(shown) and not task.scattered:
-            self.note(f"In {task}, the model can use only {len(given)} of the frames shown.")
+        needs = self.engine.needs
+        if len(given := usable(needs, shown, hidden)) < len(shown):
+            self.note(
+                f"Of the frames shown, the model can use only {needs.context} on each side of a"
+                f" gap, and {needs.history} for the future or the past."
+            )
         context = [frames[n] for n in given]
         times, at = ([(n - given[0]) / task.stride for n in part] for part in (given, hidden))
-        check(self.engine.needs, context, at)
+        check(needs, context, at)
         seeds = np.random.SeedSequence(place).generate_state(self.samples).tolist()
         made = {
             MODEL: [

@@ -1,0 +1,58 @@
+"""A trial as one small animation: the truth and each method, side by side."""
+
+import io
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from anytween.evaluation.baselines import Picture
+from anytween.evaluation.subjects import Extent, unit
+from anytween.evaluation.trials import Trial
+
+WIDEST, TALLEST = 256, 256  # pixels of one panel
+SAMPLES = 2  # of the model's, which is enough to see whether they differ
+MARK, MILLISECONDS = "#e5322d", 250
+
+
+@dataclass(frozen=True)
+class Comparison:
+    task: str
+    clip: str
+    first_frame: int
+    panels: list[str]
+    webp: bytes
+
+
+def compare(trial: Trial) -> Comparison:
+    """Made frames get a red border, as in the paper's figures."""
+    panels: dict[str, dict[int, Picture]] = {"truth": {}}
+    for method, samples in trial.made.items():
+        for number, sample in enumerate(samples[:SAMPLES], 1):
+            name = f"{method}, sample {number}" if len(samples) > 1 else method
+            panels[name] = dict(zip(trial.hidden, sample, strict=True))
+    strips = []
+    for place in sorted(trial.shown + trial.hidden):
+        row = [
+            _panel(made.get(place, trial.pictures[place]), trial.subject.extent, place in made)
+            for made in panels.values()
+        ]
+        strips.append(Image.fromarray(np.hstack(row)))
+    file = io.BytesIO()
+    strips[0].save(file, "webp", append_images=strips[1:], duration=MILLISECONDS, quality=90)
+    task, clip = str(trial.window.task), trial.subject.name
+    return Comparison(task, clip, trial.first_frame, list(panels), file.getvalue())
+
+
+def _panel(picture: Picture, extent: Extent, made: bool) -> Picture:
+    values = unit(picture, extent).clip(0, 1)
+    values = values if values.shape[2] == 3 else values.mean(2)
+    height, width = values.shape[:2]
+    scale = min(WIDEST / width, TALLEST / height)
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    values = cv2.resize(values, size, interpolation=cv2.INTER_AREA)
+    image = Image.fromarray(np.rint(255 * values).astype(np.uint8)).convert("RGB")
+    return np.asarray(
+        ImageOps.expand(ImageOps.expand(image, 2, MARK if made else "white"), 2, "white")
+    )

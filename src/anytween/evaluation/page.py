@@ -1,0 +1,25 @@
+"""An evaluation as one HTML file that needs nothing beside it."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from importlib.resources import files
+
+from jinja2 import Template
+
+from anytween.evaluation.clips import Comparison
+from anytween.evaluation.curves import over_context, over_horizon
+from anytween.evaluation.metrics import METRICS
+from anytween.evaluation.results import Evaluation
+
+
+def render(evaluation: Evaluation, comparisons: Sequence[Comparison]) -> str:
+    source = (files("anytween.evaluation") / "page.html").read_text("utf-8")
+    page: str = Template(source, autoescape=True, trim_blocks=True).render(
+        evaluation=evaluation,
+        comparisons=comparisons,
+        metrics=[METRICS[name] for name in evaluation.metrics],
+        sweeps=list(over_context(evaluation)),
+        over_horizon=over_horizon,
+        inline=lambda data, kind: f"data:image/{kind};base64,{b64encode(data).decode()}",
+    )
+    return page

@@ -1,0 +1,23 @@
+import pytest
+
+from anytween import ModelError
+from anytween.engines import models
+from anytween.evaluation import fvd, lpips
+from tests.jobs.fakes import Blender
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    def refuse(repository, name):
+        raise ModelError(f"Hugging Face did not serve {repository}")
+
+    for module in (fvd, lpips):
+        monkeypatch.setattr(module, "fetch", refuse)
+
+
+@pytest.fixture
+def engine(tmp_path, monkeypatch):
+    """Stands for every model, in an empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(models, "load_engine", lambda *_: blender)
+    return (blender := Blender())
