@@ -74,6 +74,28 @@ def test_gaps_in_measured_data_are_filled_in_its_own_units_and_reported(tmp_path
     ]
 
 
+@pytest.mark.parametrize("job", ["loop", "extend", "bridge", "repair"])
+def test_missing_frames_that_stay_in_the_output_are_named(tmp_path, job):
+    clip = measured(tmp_path, [0, 1, np.nan, np.nan, 4, 5, 6, 7])
+    jobs = {
+        "loop": clip.loop(True, "1f"),
+        "extend": clip.extend("1f"),
+        "bridge": anytween.bridge(clip, clip.repair(), "1f"),
+        "repair": clip.repair().loop(True, "1f"),
+    }
+    notes = jobs[job].save("out.npy").notes
+    told = "The output has no values at frames 2-3; repair fills short gaps." in notes
+    assert told == (job != "repair")
+
+
+def test_the_report_lists_only_the_frames_that_a_fast_gif_has(tmp_path):
+    np.save("in.npy", footage.pan(6))
+    result = anytween.open("in.npy").retime(100).save("out.gif", report="report.json")
+    shown = footage.read(result.path)[1]
+    assert result.frames == len(rows(tmp_path / "report.json")) == len(shown) < 24
+    assert result.duration == float(sum(one.duration for one in shown)) == 0.24
+
+
 def test_reported_times_stay_true_through_a_chain(tmp_path):
     clip = measured(tmp_path, [10, 12, 14, 16], [10, 12, 14, 16])
     clip.extend(before="1f").retime(slow=2).save("out.npy", report="report.json")

@@ -165,3 +165,46 @@ def test_cover_art_is_an_attachment_not_the_video(tmp_path):
 def test_pictures_alone_say_what_is_left_out(film, tmp_path):
     (note,) = copy(film, tmp_path / "a.npy")
     assert "sound or subtitles or chapters" in note and ".mkv" in note
+
+
+@pytest.mark.parametrize("codec", ["pcm_s24le", "flac", "libopus"])
+def test_sound_in_mp4_is_what_every_player_takes(tmp_path, codec):
+    source = ffmpeg(tmp_path / "in.mkv", f"{BEEP} {X264} -c:a {codec}", pan(25))
+    (note,) = copy(source, tmp_path / "a.mp4")
+    assert open_source(tmp_path / "a.mp4").facts["tracks"][0]["codec"] == "aac"
+    assert "AAC" in note and "--lossless" in note
+
+
+@pytest.mark.parametrize(
+    ("old", "timecode", "new", "start", "expected"),
+    [
+        ("25", "01:02:03:04", "25", 0, "01:02:03:04"),
+        ("25", "01:02:03:04", "50", 0, "01:02:03:08"),
+        ("30000/1001", "00:01:00;02", "60000/1001", 0, "00:01:00;04"),
+        ("30000/1001", "00:01:00;02", "60", 0, None),
+        ("25", "01:02:03:04", "60", 0, None),
+        ("25", "01:02:03:04", "25", HALF, None),
+    ],
+)
+def test_timecode_is_kept_while_it_is_true(tmp_path, old, timecode, new, start, expected):
+    source = ffmpeg(tmp_path / "in.mov", f"{X264} -timecode {timecode}", pan(), old)
+    assert [track["kind"] for track in open_source(source).facts["tracks"]] == ["timecode"]
+    path = tmp_path / "a.mp4"
+    notes = save(path, as_frames(pan(), YUV), Fraction(new), edits=[Span(source, start)])
+    with av.open(str(path)) as container:
+        assert container.streams.video[0].metadata.get("timecode") == expected
+    assert [timecode in note for note in notes] == ([] if expected else [True])
+
+
+def test_other_tracks_are_named_when_left_out(tmp_path):
+    (tmp_path / "gps.bin").write_bytes(bytes(64))
+    args = f"-f data -i gps.bin -map 0 -map 0 -map 1 {X264} -c:d copy"
+    source = ffmpeg(tmp_path / "in.ts", args, pan())
+    assert copy(source, tmp_path / "a.mkv") == [
+        "These tracks of in.ts are left out: video (h264), data (bin_data)."
+    ]
+
+
+def test_the_track_that_holds_chapters_is_not_a_loss(film, tmp_path):
+    copy(film, tmp_path / "a.mp4")
+    assert copy(tmp_path / "a.mp4", tmp_path / "b.mp4") == []

@@ -40,7 +40,9 @@ LOSSLESS = Encoding(lossless=True)
 @pytest.mark.parametrize("suffix", [*MOVIES, *ANIMATIONS, ".tif", ".npy", ""])
 @pytest.mark.parametrize(("form", "size"), [(YUV, (64, 48)), (RGB, (65, 47))])
 def test_every_output_shows_the_same_pictures(tmp_path, suffix, form, size):
-    assert save(tmp_path / f"a{suffix}", as_frames(pan(6, *size), form)) == []
+    notes = save(tmp_path / f"a{suffix}", as_frames(pan(6, *size), form))
+    odd = size[0] % 2 and suffix in MOVIES[:3]
+    assert ["--size 64x46" in note for note in notes] == [True] * odd
     source, frames, _ = read(tmp_path / f"a{suffix}")
     assert (source.video.size, source.video.rate, len(frames)) == (size, 25, 6)
     assert error(frames, pan(6, *size)) < (5 if suffix == ".gif" else 4)
@@ -55,6 +57,22 @@ def test_ordinary_video_plays_everywhere(tmp_path, form):
     assert (source.video.format, source.video.rate) == (YUV, Fraction(48000, 1001))
     assert data.index(b"moov") < data.index(b"mdat")
     assert b"crf=18.0" in data and b"sliced_threads=0" in data
+
+
+@pytest.mark.parametrize(
+    ("form", "usual", "codec", "kept"),
+    [
+        (replace(YUV, subsampling=(2, 1)), "yuv420p", "h264", "yuv422p"),
+        (replace(YUV, subsampling=(1, 1)), "yuv420p", "h264", "yuv444p"),
+        (replace(YUV10, subsampling=(1, 1), depth=12), "yuv420p10le", "hevc", "yuv444p12le"),
+    ],
+)
+def test_studio_video_plays_everywhere_unless_a_codec_is_named(tmp_path, form, usual, codec, kept):
+    frames = as_frames(pan(2), form)
+    assert "falls from 4:" in save(tmp_path / "a.mp4", frames)[0]
+    assert save(tmp_path / "b.mp4", frames, options=Encoding(codec=codec)) == []
+    formats = [open_source(tmp_path / name).facts["pixel_format"] for name in ("a.mp4", "b.mp4")]
+    assert formats == [usual, kept]
 
 
 @pytest.mark.parametrize("suffix", [*MOVIES, *ANIMATIONS])

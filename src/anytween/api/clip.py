@@ -182,7 +182,7 @@ def open(
         reel = Reel(source.video, lambda: source.frames(run.note), [Span(source.path)])
         if clock:
             if source.describe()["tracks"]:
-                run.note("Sound and subtitles were left out, since --times sets a new clock.")
+                run.note("Sound and other tracks were left out, since --times sets a new clock.")
             reel = clock.applied(reel)
         return resized(reel, shape) if shape else reel
 

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Self
 
 from anytween import media
+from anytween.analysis.damage import declared
 from anytween.api.report import reported
 from anytween.api.run import Run
 from anytween.api.times import Times
 from anytween.errors import OutputError
 from anytween.files import check_free, refuse_input, replacing
-from anytween.jobs.reel import Reel
-from anytween.timeline import Shown
+from anytween.jobs.listing import listed
+from anytween.jobs.reel import Reel, slowed
+from anytween.timeline import Note, Shown
 
 PLAYBACK = Fraction(10)  # frames a second for measured data whose own rate is not playable
 PLAYABLE = 1, 1000  # frames a second
@@ -70,31 +72,36 @@ def beside(path: Path, words: str, suffix: str) -> Path:
 
 
 def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
-    target, report, encoding = output.path, output.report, output.encoding
-    edits, label = reel.edits, None
+    target, encoding, suffix = output.path, output.encoding, output.path.suffix.lower()
+    video, edits, frames = reel.video, reel.edits, reel.play("Making frames", run.progress)
+    label = None
     if times:
-        label = times.labels(edits)
-        edits = [replace(s, source=None) if s.source == times.path else s for s in edits]
-    with ExitStack() as stack:
-        video, frames = reel.video, reel.play("Making frames", run.progress)
-        if report:
-            listing = stack.enter_context(replacing(report, encoding.overwrite))
-            frames = stack.enter_context(closing(reported(frames, listing, label)))
-        playable = PLAYABLE[0] <= video.rate <= PLAYABLE[1]
-        if times and not playable and target.suffix.lower() not in CLOCKLESS:
+        if not PLAYABLE[0] <= video.rate <= PLAYABLE[1] and suffix not in CLOCKLESS:
             scale = video.rate / PLAYBACK
             frames = (replace(s, time=s.time * scale, duration=s.duration * scale) for s in frames)
-            video = replace(video, rate=PLAYBACK)
+            video, edits = replace(video, rate=PLAYBACK), slowed(edits, scale)
             run.note(f"The frames cannot be watched at their true pace, so play at {PLAYBACK} fps.")
-        result = Result(target, video.size, video.rate)
-        media.write(target, video, _tallied(frames, result), edits, encoding, run.note)
+        label = times.labels(edits)
+        edits = [replace(s, source=None) if s.source == times.path else s for s in edits]
+    frames = media.watchable(frames, suffix, video, encoding, run.note)
+    result = Result(target, video.size, video.rate)
+    with ExitStack() as stack:
+        if output.report:
+            listing = stack.enter_context(replacing(output.report, encoding.overwrite))
+            frames = stack.enter_context(closing(reported(frames, listing, label)))
+        media.write(target, video, _tallied(frames, result, run.note), edits, encoding, run.note)
     result.notes += run.notes
     return result
 
 
-def _tallied(frames: Iterable[Shown], result: Result) -> Iterator[Shown]:
+def _tallied(frames: Iterable[Shown], result: Result, note: Note) -> Iterator[Shown]:
+    missing = []
     for shown in frames:
+        if declared(shown) == "missing":
+            missing.append(result.frames)
         result.frames += 1
         result.made += shown.made_by is not None
         result.duration = float(shown.time + shown.duration)
         yield shown
+    if missing:
+        note(f"The output has no values at {listed(missing)}; repair fills short gaps.")

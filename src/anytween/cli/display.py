@@ -73,7 +73,10 @@ def inspection(facts: Mapping[str, Any]) -> None:
         "Format": ", ".join(filter(None, (facts.get("container"), facts.get("codec")))),
         "Picture": f"{facts['width']}x{facts['height']}, {', '.join(filter(None, colour))}",
         "Length": f"{facts['frames']:,} frames, {pace}",
-        "Tracks": ", ".join(f"{track['kind']} ({track['codec']})" for track in facts["tracks"]),
+        "Tracks": ", ".join(
+            track["kind"] + (f" ({track['codec']})" if track["codec"] else "")
+            for track in facts["tracks"]
+        ),
         "Cuts": ",".join(map(str, facts["cuts"])),
         "Stalls": _ranges(facts["stalls"]),
         "Dropped": ", ".join(

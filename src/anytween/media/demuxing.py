@@ -9,7 +9,7 @@ from typing import Any
 
 import av
 from av.container import InputContainer
-from av.stream import Discard, Disposition, Stream
+from av.stream import DataStream, Discard, Disposition, Stream
 
 from anytween.errors import InputError
 
@@ -50,6 +50,22 @@ def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     if stream.codec_context is None:
         raise InputError(f"{path} uses a video codec that cannot be decoded")
     return stream
+
+
+def extras(container: InputContainer, picture: Stream) -> Iterator[tuple[str, str | None]]:
+    """The kind and codec of each stream that is data, a timecode or a second video."""
+    chapters = "mov" in container.format.name and bool(container.chapters())
+    for stream in container.streams:
+        if stream.type == "video":
+            if stream is not picture and not stream.disposition & Disposition.attached_pic:
+                yield "video", stream.codec.canonical_name if stream.codec_context else None
+        elif isinstance(stream, DataStream):
+            if "timecode" in stream.metadata:
+                yield "timecode", None
+            elif chapters and stream.name == "bin_data":
+                chapters = False  # MP4 keeps their titles in one such stream
+            else:
+                yield "data", stream.name
 
 
 def packets(container: InputContainer, *streams: Stream) -> Iterator["av.Packet[Any]"]:

@@ -15,7 +15,7 @@ from av.container import InputContainer
 from anytween.errors import InputError
 from anytween.media import filters
 from anytween.media.conversion import convert
-from anytween.media.demuxing import open_container, pictures, video_stream
+from anytween.media.demuxing import extras, open_container, pictures, video_stream
 from anytween.media.pixels import from_av
 from anytween.media.readers.orientation import Orientation
 from anytween.media.readers.schedule import Schedule, scan
@@ -137,6 +137,10 @@ def _facts(container: InputContainer, video: av.VideoStream) -> dict[str, object
         if isinstance(stream, av.AudioStream) and stream.codec_context:
             track |= {"channels": stream.channels, "sample_rate": stream.sample_rate}
         tracks.append(track)
+    tracks += [
+        {"kind": kind, "codec": codec, "language": None, "title": None}
+        for kind, codec in extras(container, video)
+    ]
     chapters = [
         {
             "title": chapter["metadata"].get("title"),

@@ -14,7 +14,8 @@ from av.container import InputContainer, OutputContainer
 from av.stream import AttachmentStream, Disposition, Stream
 
 from anytween.errors import InputError
-from anytween.media.demuxing import first_frame_time, open_container, packets, video_stream
+from anytween.media.demuxing import extras, first_frame_time, open_container, packets, video_stream
+from anytween.media.tracks.timecode import Timecode
 from anytween.timeline import Span
 
 Packets = Generator["av.Packet[Any]", None, None]
@@ -79,6 +80,8 @@ class Contents:
     chapters: Sequence[tuple[Fraction, Fraction, dict[str, str]]] = ()  # start, end, tags
     tags: Mapping[str, str] = field(default_factory=dict)
     video_tags: Mapping[str, str] = field(default_factory=dict)
+    timecode: Timecode | None = None
+    others: Sequence[str] = ()  # the kinds of stream that no output carries
 
 
 def contents_of(path: Path | None) -> Contents:
@@ -107,6 +110,12 @@ def contents_of(path: Path | None) -> Contents:
             ],
             _current(container.metadata),
             _current(video.metadata),
+            Timecode.of(container, video),
+            [
+                f"{kind} ({codec})" if codec else kind
+                for kind, codec in extras(container, video)
+                if kind != "timecode"
+            ],
         )
 
 

@@ -45,7 +45,7 @@ def edited(
     """Each span's track in turn, faded at the joins. A span without one is silent."""
     channels = av.AudioLayout(layout).nb_channels
     for (span, start, end), track in zip(placed(edits), tracks, strict=False):
-        blocks = _decoded(track, rate, layout, span.start) if track else iter(())
+        blocks = _tapered(_decoded(track, rate, layout, span.start), rate) if track else iter(())
         if span.slow != 1 and track:
             blocks = _stretched(Tape(blocks, channels).read(None), rate, layout, span.slow)
         count = None if end is None else round(end * rate) - round(start * rate)
@@ -66,6 +66,17 @@ def faded(
         )
         gain = 0.5 - 0.5 * np.cos(np.pi * np.minimum(edge / length, 1))
         yield block * gain.astype(np.float32)
+
+
+def _tapered(blocks: Iterator[Samples], rate: int) -> Iterator[Samples]:
+    """Faded out wherever they end, which may be before their span does."""
+    length, tail = math.ceil(FADE * rate), None
+    for block in blocks:
+        both = block if tail is None else np.concatenate([tail, block], axis=1)
+        yield both[:, :-length]
+        tail = both[:, -length:]
+    if tail is not None:
+        yield from faded(iter([tail]), rate, False, tail.shape[1])
 
 
 def as_frame(block: Samples, rate: int, layout: str) -> av.AudioFrame:

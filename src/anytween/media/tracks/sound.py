@@ -14,19 +14,21 @@ from anytween.timeline import Note, Span
 
 # What players expect in each container, which is less than FFmpeg would put there.
 _COPIED = {
-    "mp4": "aac|mp3|e?ac3|dts|alac|flac|opus",
+    "mp4": "aac|mp3|e?ac3",
     "mov": r"aac|mp3|e?ac3|alac|pcm_(u8|[sf](16|24|32)[lb]e)",
     "matroska": r"aac|mp[23]|e?ac3|dts|truehd|alac|flac|opus|vorbis|pcm_(u8|s\d\d[lb]e|f32le)",
     "webm": "opus|vorbis",
 }
+_RARE_IN_MP4 = "dts|alac|flac|opus"  # it holds these too, but many players are silent
 _EXACT_ENCODERS = {"mp4": "alac", "mov": "pcm_s24le", "matroska": "flac"}
 _EXACT_CODECS = "pcm_.*|flac|alac|truehd"
 _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "7.1", "7.1")
 
 
-def can_copy(track: Track, muxer: str) -> bool:
+def can_copy(track: Track, muxer: str, lossless: bool) -> bool:
     """Whether the container takes the track's packets as they are."""
-    return bool(re.fullmatch(_COPIED[muxer], track.codec or ""))
+    rare = f"|{_RARE_IN_MP4}" if lossless and muxer == "mp4" else ""
+    return bool(re.fullmatch(_COPIED[muxer] + rare, track.codec or ""))
 
 
 class Sound:
@@ -46,6 +48,9 @@ class Sound:
         name = "libopus" if muxer == "webm" else _EXACT_ENCODERS[muxer] if exact else "aac"
         if lossless and muxer == "webm":
             note("Sound in .webm is encoded as Opus, which is lossy; .mkv keeps it exactly.")
+        unusual = re.fullmatch(f"{_EXACT_CODECS}|{_RARE_IN_MP4}", present[0].codec or "")
+        if unusual and muxer == "mp4" and not lossless:
+            note("The sound becomes AAC, which plays everywhere; --lossless keeps its quality.")
         channels = max(track.channels for track in present)
         if channels > len(_LAYOUTS):
             note(f"Sound with {channels} channels is mixed down to 7.1.")

@@ -12,7 +12,7 @@ from av.stream import Stream
 from anytween.media.tracks.contents import Contents, Packets, contents_of, moved, placed
 from anytween.media.tracks.sound import Sound, can_copy
 from anytween.media.tracks.subtitles import add_subtitles
-from anytween.timeline import Note, Span
+from anytween.timeline import Note, Span, Video
 
 if TYPE_CHECKING:
     from av.container.core import Chapter
@@ -48,22 +48,22 @@ class Relay:
 
 
 def add_tracks(
-    output: OutputContainer, edits: Sequence[Span], loops: bool, lossless: bool, note: Note
+    output: OutputContainer, edits: Sequence[Span], video: Video, lossless: bool, note: Note
 ) -> list[Relay | Sound]:
     """Declare everything but the picture, whose stream must be there already.
 
     The first sound tracks of all the spans make one track, the second ones another, and so on.
     """
     muxer, files = output.format.name, _contents(edits)
-    whole = len(edits) == 1 and edits[0] == Span(edits[0].source) and not loops
+    whole = len(edits) == 1 and edits[0] == Span(edits[0].source) and not video.loops
     feeds: list[Relay | Sound] = []
     if any(not track.channels for file in files for track in file.sounds):
         note("A sound track that cannot be decoded is left out.")
     for tracks in zip_longest(*([t for t in file.sounds if t.channels] for file in files)):
-        if whole and tracks[0] and can_copy(tracks[0], muxer):
+        if whole and tracks[0] and can_copy(tracks[0], muxer, lossless):
             feeds.append(Relay(tracks[0].add_copy(output), tracks[0].packets(), whole))
         else:
-            feeds.append(Sound(output, edits, tracks, loops, lossless, note))
+            feeds.append(Sound(output, edits, tracks, video.loops, lossless, note))
     for tracks in zip_longest(*(file.subtitles for file in files)):
         if added := add_subtitles(output, edits, tracks, note):
             feeds.append(Relay(*added, whole))
@@ -77,6 +77,12 @@ def add_tracks(
     for file in reversed(files):
         output.metadata.update(file.tags)
         output.streams.video[0].metadata.update(file.video_tags)
+    if timecode := _timecode(edits, files, video.rate, note):
+        output.streams.video[0].metadata["timecode"] = timecode
+    for span, file in zip(edits, files, strict=True):
+        if span.source and file.others:
+            kinds = ", ".join(dict.fromkeys(file.others))
+            note(f"These tracks of {span.source.name} are left out: {kinds}.")
     return feeds
 
 
@@ -87,6 +93,19 @@ def note_left_out(edits: Sequence[Span], holder: str, note: Note) -> None:
     lost = [kind for kind, name in kinds.items() if any(getattr(file, name) for file in files)]
     if lost:
         note(f"There is no room for {' or '.join(lost)} in {holder}; there is in .mp4 and .mkv.")
+
+
+def _timecode(
+    edits: Sequence[Span], files: Sequence[Contents], rate: Fraction, note: Note
+) -> str | None:
+    """The first timecode, if the output starts at its frame and runs at its speed."""
+    for place, (span, file) in enumerate(zip(edits, files, strict=True)):
+        if file.timecode:
+            if (place, span.start, span.slow) == (0, 0, 1) and (kept := file.timecode.at(rate)):
+                return str(kept)
+            note(f"The timecode {file.timecode} is left out, since it does not fit the new timing.")
+            break
+    return None
 
 
 def _contents(edits: Sequence[Span]) -> list[Contents]:

@@ -28,9 +28,31 @@ from anytween.media.writers.images import as_png
 from anytween.media.writers.palette import CLEAR, paletted
 from anytween.timeline import Note, Shown, Video
 
-_GIF_RATE = 50  # players slow down delays under 20 ms
-_WEBP_RATE = 90  # and WebP's of 10 ms or less
+# Frames a second. Players slow down a GIF's delays under 20 ms, and a WebP's of 10 ms or less.
+_FASTEST = {".gif": 50, ".webp": 90}
 _WEBP_SIDE = 16383
+
+
+def watchable(
+    frames: Iterable[Shown], suffix: str, video: Video, options: Encoding, note: Note
+) -> Iterator[Shown]:
+    """The frames that an output will have: not those that come too soon for its players."""
+    if suffix not in _FASTEST:
+        yield from frames
+        return
+    (tick, shortest), held, skipped = _grid(suffix, video, options), None, False
+    for shown in frames:
+        if held and shown.time // tick - held.time // tick < shortest:
+            held, skipped = replace(held, duration=held.duration + shown.duration), True
+            continue
+        yield from [held] if held else []
+        held = shown
+    yield from [held] if held else []
+    if skipped:
+        note(
+            f"Players show at most {_FASTEST[suffix]} frames a second of {suffix}, so some are left"
+            " out to keep the speed; .mp4 holds them all."
+        )
 
 
 def write_gif(
@@ -42,15 +64,12 @@ def write_gif(
     target, frames = _fitted(video, frames, ".gif", 8, options, note)
     if video.format.alpha:
         note("Each pixel of a GIF is either clear or opaque; .webp and .png keep soft edges.")
-    grid = 2 if video.rate > _GIF_RATE else 1  # hundredths of a second; 2 keeps the steps even
     clear = {"transparency": CLEAR, "disposal": 2} if video.format.alpha else {"disposal": 1}
     with path.open("wb") as file:
         file.write(b"GIF89a" + struct.pack("<2H3B", *target.size, 0x70, 0, 0))
         file.write(b"!\xff\x0bNETSCAPE2.0\x03\x01\0\0\0")
-        for frame, delay in _delays(
-            frames, Fraction(grid, 100), 2 // grid, _GIF_RATE, ".gif", note
-        ):
-            image, duration = paletted(frame), 10 * min(delay * grid, 65535)
+        for frame, delay in _delays(frames, ".gif", video, options, note):
+            image, duration = paletted(frame), min(delay, 655_350)
             blocks = getdata(image, (0, 0), duration=duration, include_color_table=True, **clear)
             file.writelines(blocks)
             blocks.clear()  # Pillow leaves the list to the cycle collector
@@ -99,11 +118,10 @@ def write_webp(
         raise OutputError(f".webp cannot be over {_WEBP_SIDE} pixels a side; .png can")
     size = b"".join((side - 1).to_bytes(3, "little") for side in target.size)
     flags = 0x02 | 0x10 * target.format.alpha  # animated, and perhaps transparent
-    shortest = 1 if options.lossless else 1000 // _WEBP_RATE
     with path.open("wb") as file:
         file.write(b"RIFF\0\0\0\0WEBP")
         file.write(_riff(b"VP8X", struct.pack("<I", flags) + size) + _riff(b"ANIM", bytes(6)))
-        for frame, delay in _delays(frames, Fraction(1, 1000), shortest, _WEBP_RATE, ".webp", note):
+        for frame, delay in _delays(frames, ".webp", video, options, note):
             still = io.BytesIO()
             image = Image.fromarray(frame.to_array())
             image.save(still, "webp", lossless=options.lossless, exact=options.lossless, quality=92)
@@ -134,25 +152,22 @@ def _fitted(
     return target, fitted(frames, video, target, holder, options.lossless, note)
 
 
+def _grid(holder: str, video: Video, options: Encoding) -> tuple[Fraction, int]:
+    """The unit of a delay in seconds, and the fewest that players honour."""
+    if holder == ".webp":
+        return Fraction(1, 1000), 1 if options.lossless else 1000 // _FASTEST[holder]
+    # The coarser unit keeps the steps even.
+    return (Fraction(1, 50), 1) if video.rate > _FASTEST[holder] else (Fraction(1, 100), 2)
+
+
 def _delays(
-    frames: Iterable[Shown], tick: Fraction, shortest: int, rate: int, holder: str, note: Note
+    frames: Iterable[Shown], holder: str, video: Video, options: Encoding, note: Note
 ) -> Iterator[tuple[Frame, int]]:
-    """Frames with their delays in ticks, less those that follow another too soon to be shown."""
-    held, start, end, skipped = None, 0, 0, False
-    for shown in frames:
-        time, end = round(shown.time / tick), round((shown.time + shown.duration) / tick)
-        if held is None or time - start >= shortest:
-            if held is not None:
-                yield held, time - start
-            held, start = shown.frame, time
-        elif not skipped:
-            skipped = True
-            note(
-                f"Players show at most {rate} frames a second of {holder}, so some are left out to"
-                " keep the speed; .mp4 holds them all."
-            )
-    if held is not None:
-        yield held, max(shortest, end - start)
+    """The frames to write, with their delays in milliseconds."""
+    tick, shortest = _grid(holder, video, options)
+    for shown in watchable(frames, holder, video, options, note):
+        ticks = (shown.time + shown.duration) // tick - shown.time // tick
+        yield shown.frame, int(1000 * tick * max(shortest, ticks))
 
 
 def _chunks(data: bytes, png: bool) -> Iterator[tuple[bytes, bytes]]:

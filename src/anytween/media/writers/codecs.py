@@ -10,9 +10,10 @@ from anytween.frame import UNSPECIFIED, Format
 from anytween.media.pixels import CHROMA, layout_of, planar_name
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import inexact, is_exact
-from anytween.timeline import Video
+from anytween.timeline import Note, Video
 
 Settings = dict[str, str]
+STUDIO = (1, 1), (2, 1)  # subsampling that phones, televisions and most browsers cannot play
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,24 @@ def choose(video: Video, muxer: str, holder: str, options: Encoding) -> Choice:
     )
 
 
+def note_chroma(video: Video, choice: Choice, options: Encoding, note: Note) -> None:
+    """Say what playing everywhere costs by default, or why it cannot be had."""
+    if options.codec or options.lossless:
+        return
+    old, new = video.format, choice.format
+    if CODECS[choice.encoder].whole_chroma and any(side % 2 for side in video.size):
+        width, height = (max(2, side // 2 * 2) for side in video.size)
+        note(
+            "An odd size needs a kind of video that many players cannot show;"
+            f" --size {width}x{height} plays everywhere."
+        )
+    elif old.colour == "yuv" and old.subsampling in STUDIO and new.subsampling == (2, 2):
+        note(
+            f"Colour detail falls from {':'.join(CHROMA[old.subsampling])} to 4:2:0, which plays"
+            " everywhere; naming a --codec, such as hevc or prores, keeps it."
+        )
+
+
 def _encoder(name: str) -> str:
     try:
         codec = av.Codec(ALIASES.get(name.lower(), name), "w")
@@ -147,13 +166,12 @@ def _holds_alpha(name: str, muxer: str, layout: Format) -> bool:
 
 
 def _playable(form: Format, codec: Codec, options: Encoding) -> Format:
-    """What to ask a lossy encoder for: video as it is, and other pictures as ordinary video."""
+    """What to ask a lossy encoder for: ordinary video, unless the user chose the encoder."""
     if codec.crf is None:  # one for editing or archiving
         return form
-    if form.depth > 12:
+    if form.depth > (12 if options.codec else 10):
         form = replace(form, depth=10)
-    studio = form.colour == "yuv" and form.subsampling in ((1, 1), (2, 1))
-    if studio and (options.codec or form.depth > 8 or not form.full_range):
+    if options.codec and form.colour == "yuv" and form.subsampling in STUDIO:
         return form
     return replace(form, colour="yuv", subsampling=(2, 2))
 

@@ -12,7 +12,7 @@ from anytween.media.conversion import convert, is_measured
 from anytween.media.pixels import CHROMA, dtype_for
 from anytween.timeline import Note, Shown, Video
 
-HDR_TRANSFERS = (16, 18)  # PQ and HLG
+HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 
 
 def as_image(form: Format, depth: int = 16) -> Format:

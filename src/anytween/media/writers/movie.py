@@ -14,7 +14,7 @@ from av.container import OutputContainer
 from anytween.errors import OutputError
 from anytween.media.pixels import tag, to_av
 from anytween.media.tracks.weaving import add_tracks
-from anytween.media.writers.codecs import Choice, choose
+from anytween.media.writers.codecs import Choice, choose, note_chroma
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import fitted, refuse_measured, with_square_pixels
 from anytween.timeline import Note, Shown, Span, Video
@@ -39,6 +39,7 @@ def write_movie(
     if video.rate < Fraction(1, 1000):
         raise OutputError(f"{holder} cannot hold frames over 1000 seconds apart; a folder can")
     choice = choose(video, muxer, holder, options)
+    note_chroma(video, choice, options, note)
     target = replace(video, format=choice.format)
     if not choice.holds_aspect:
         target = with_square_pixels(target, resize=not options.lossless)
@@ -48,7 +49,7 @@ def write_movie(
         output = av.open(str(path), "w", muxer, container_options=flags)
         stack.enter_context(closing(output))
         stream = _add_video(output, target, choice, holder)
-        feeds = add_tracks(output, edits, video.loops, options.lossless, note)
+        feeds = add_tracks(output, edits, video, options.lossless, note)
         for feed in feeds:
             stack.callback(feed.close)
         if flags and any("." in key for key in output.metadata):  # such as a phone's make and place
