@@ -3,6 +3,7 @@
 import weakref
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -76,6 +77,13 @@ def reel_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) 
     frames = timed(pictures, ticks)
     video = Video(frames[0].frame.size, frames[0].frame.format, RATE, len(frames), not ticks)
     return Reel(video, lambda: iter(frames), [Span(Path("in.mp4"))])
+
+
+def lingering(pictures: Iterable[np.ndarray], steps: Fraction) -> Reel:
+    """A reel whose last frame lasts that many steps, as a GIF's often does."""
+    reel = reel_of(pictures)
+    *rest, last = reel.frames()
+    return replace(reel, frames=lambda: iter([*rest, replace(last, duration=steps / RATE)]))
 
 
 def ramp(times: Iterable[float]) -> np.ndarray:

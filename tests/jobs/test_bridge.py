@@ -1,3 +1,6 @@
+from dataclasses import replace
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,8 +9,20 @@ import anytween
 from anytween.jobs.bridge import bridge
 from anytween.jobs.seam import NOTHING_IN_COMMON
 from tests.analysis.footage import shot
-from tests.jobs.fakes import gapless, made, maker, moments, ramp, reel_of
-from tests.media.footage import colours, ffmpeg, heard, pan, read, sound, tone, with_alpha
+from tests.jobs.fakes import gapless, lingering, made, maker, moments, ramp, reel_of
+from tests.media.footage import (
+    YUV,
+    as_frames,
+    colours,
+    ffmpeg,
+    heard,
+    pan,
+    read,
+    save,
+    sound,
+    tone,
+    with_alpha,
+)
 
 
 def test_the_new_frames_lie_evenly_between_the_clips():
@@ -15,6 +30,13 @@ def test_the_new_frames_lie_evenly_between_the_clips():
     frames = list(joined.frames())
     assert moments(frames) == pytest.approx(range(12)) and made(frames) == [5, 6, 7]
     assert gapless(frames) and joined.video.count == 12
+
+
+@pytest.mark.parametrize("steps", [Fraction(1, 4), Fraction(30)])
+def test_the_way_across_starts_at_the_last_frame_however_long_that_lasts(steps):
+    joined = bridge(lingering(ramp(range(5)), steps), reel_of(ramp(range(8, 12))), maker(), 3)
+    frames = list(joined.frames())
+    assert moments(frames) == pytest.approx(range(12)) and gapless(frames)
 
 
 def test_frames_that_were_cut_out_come_back(tmp_path):
@@ -51,6 +73,37 @@ def test_the_second_clip_is_conformed_and_its_sound_stays_in_sync(tmp_path):
     last = colours(read(result.path)[1])[-1]
     assert last[:, :28].max() < 8 and last[:, 132:].max() < 8 and last[:, 36:124].mean() > 60
     assert heard(sound(result.path)) == pytest.approx((0.9, 1.1), abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (("u2", 1), ("f4", 1), "uint16 and float32 values"),
+        (("f4", 1), ("u2", 1), "float32 and uint16 values"),
+        (("i2", 1), ("i4", 1), "int16 and int32 values"),
+        (("f4", 5), ("f4", 2), "5 and 2 channels"),
+        (("f4", 1), ("f4", 2), "1 and 2 channels"),
+    ],
+)
+def test_measurements_are_never_rescaled_to_match(tmp_path, first, second, words):
+    for name, (dtype, channels) in (("a.npy", first), ("b.npy", second)):
+        np.save(tmp_path / name, np.stack([ramp(range(3))] * channels, -1).astype(dtype))
+    with pytest.raises(anytween.InputError, match=words):
+        anytween.bridge(tmp_path / "a.npy", tmp_path / "b.npy").save()
+
+
+def test_hdr_is_not_joined_to_ordinary_video(tmp_path):
+    save(tmp_path / "a.mp4", as_frames(pan(3), YUV))
+    save(tmp_path / "b.mp4", as_frames(pan(3), replace(YUV, transfer=18)))
+    with pytest.raises(anytween.InputError, match="SDR and HLG"):
+        anytween.bridge(tmp_path / "a.mp4", tmp_path / "b.mp4").save()
+
+
+def test_the_user_hears_what_the_second_clip_loses(tmp_path):
+    Image.fromarray(pan(1)[0, ..., 1]).save(tmp_path / "a.png")
+    Image.fromarray(with_alpha(pan(1))[0]).save(tmp_path / "b.png")
+    notes = anytween.bridge(tmp_path / "a.png", tmp_path / "b.png", "1f").save().notes
+    assert "loses its colour and transparency to match the first" in notes[0]
 
 
 def test_neither_input_can_be_the_output(tmp_path):

@@ -5,7 +5,7 @@ from anytween.errors import InputError
 from anytween.jobs.extend import extend
 from anytween.jobs.reel import silence
 from tests.analysis.footage import shot
-from tests.jobs.fakes import RATE, gapless, made, maker, moments, ramp, reel_of
+from tests.jobs.fakes import RATE, gapless, lingering, made, maker, moments, ramp, reel_of
 
 
 def extended(pictures, after=0, before=0):
@@ -38,6 +38,11 @@ def test_the_user_hears_when_the_clip_is_too_short_for_the_trial(count, words):
 def test_missing_frames_at_the_end_are_not_context():
     frames, _ = extended(ramp([0, 1, 2, 3, 4, 5, np.nan, np.nan, np.nan]), after=1)
     assert moments(frames)[-1] == pytest.approx(9)
+
+
+def test_motion_resumes_after_a_closing_pause_without_a_jump():
+    frames = list(extend(lingering(ramp(range(9)), 30), maker(), 2, 0).frames())
+    assert moments(frames) == pytest.approx(range(11)) and gapless(frames)
 
 
 def test_a_last_shot_of_one_frame_is_held():

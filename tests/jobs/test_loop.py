@@ -14,7 +14,7 @@ from anytween.errors import InputError
 from anytween.jobs.loop import loop
 from tests.analysis.footage import shot
 from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
-from tests.media.footage import ffmpeg, sound, tone
+from tests.media.footage import ffmpeg, pan, sound, tone
 
 
 @quick
@@ -28,8 +28,8 @@ def test_at_least_half_is_kept_in_order_with_its_sound(count, keep_all, new, mis
     assert kept == list(range(int(kept[0]), int(kept[-1]) + 1))
     assert len(kept) == count if keep_all else 2 * len(kept) >= count
     assert new in (None, len(made(frames))) and gapless(frames) and looped.video.loops
-    (span,) = looped.edits
-    assert (span.start, span.end) == (kept[0] / RATE, (kept[0] + len(frames)) / RATE)
+    assert looped.edits[0].start == kept[0] / RATE
+    assert sum(span.end - span.start for span in looped.edits) == len(frames) / RATE
 
 
 def test_one_frame_is_refused():
@@ -63,3 +63,12 @@ def test_a_gif_loops_and_sound_fades_at_the_seam(tmp_path):
     assert np.abs(np.diff(np.tile(samples, 2))).max() < 0.03
     with Image.open(clip.save(tmp_path / "loop.gif").path) as animation:
         assert (animation.info["loop"], animation.n_frames) == (0, result.frames)
+
+
+@pytest.mark.parametrize(
+    ("keep_all", "seconds", "new"), [(True, 2, 4), (True, 0.7, 4), (False, 1, 20)]
+)
+def test_sound_that_stops_inside_a_loop_does_not_click(tmp_path, keep_all, seconds, new):
+    source = ffmpeg(tmp_path / "in.mkv", f"{tone(seconds)} -c:v ffv1 -c:a flac", pan(25))
+    samples = sound(anytween.open(source).loop(keep_all, f"{new}f").save().path)
+    assert np.abs(np.diff(np.tile(samples, 2))).max() < 0.03 and not samples[48000:].any()

@@ -7,10 +7,12 @@ from fractions import Fraction
 import numpy as np
 
 from anytween import media
+from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.jobs.reel import Reel
 from anytween.jobs.requests import Maker
 from anytween.jobs.retime import retime
+from anytween.media.writers.fitting import HDR_TRANSFERS, is_numbers
 from anytween.timeline import Video
 
 
@@ -21,14 +23,20 @@ def resized(reel: Reel, size: tuple[int, int]) -> Reel:
 
 def matched(first: Reel, second: Reel, maker: Maker) -> tuple[Reel, Reel]:
     """The second clip conformed to the first, except that images take the rate of a video."""
+    _refuse_unlike(first, second)
     if second.video.clocked and not first.video.clocked:
         first = _clocked(first, second.video.rate)
     like, own = first.video, second.video
     if (own.size, own.pixel_aspect) != (like.size, like.pixel_aspect):
         sizes = ("{}x{}".format(*video.size) for video in (own, like))
         maker.note("The second clip was fitted from {} to the first's {}.".format(*sizes))
-    if own.format.depth > like.format.depth or own.format.alpha > like.format.alpha:
-        maker.note("The second clip was reduced to the first's bit depth and transparency.")
+    losses = {
+        "colour": like.format.colour == "grey" != own.format.colour,
+        "transparency": own.format.alpha > like.format.alpha,
+        "bit depth": own.format.depth > like.format.depth,
+    }
+    if lost := " and ".join(name for name, loses in losses.items() if loses):
+        maker.note(f"The second clip loses its {lost} to match the first.")
     if (own.size, own.pixel_aspect, own.format) != (like.size, like.pixel_aspect, like.format):
         video = replace(own, size=like.size, pixel_aspect=like.pixel_aspect, format=like.format)
         second = _mapped(second, video, lambda frame: _fitted(frame, own, like))
@@ -39,6 +47,24 @@ def matched(first: Reel, second: Reel, maker: Maker) -> tuple[Reel, Reel]:
         maker.note("The second clip was retimed from {} fps to the first's {}.".format(*rates))
         second = retime(second, maker, like.rate, Fraction(1))
     return first, second
+
+
+def _refuse_unlike(first: Reel, second: Reel) -> None:
+    """Raise if conforming would change what the second clip's values mean."""
+    forms = first.video.format, second.video.format
+    floats = all(form.dtype.kind == "f" for form in forms)
+    if any(map(is_numbers, forms)) and not floats and forms[0].dtype != forms[1].dtype:
+        raise InputError(
+            f"the clips hold {forms[0].dtype} and {forms[1].dtype} values, which may not share a"
+            " scale; save both as one type first"
+        )
+    if any(form.colour == "bands" for form in forms):
+        ours, theirs = (len(next(reel.frames()).frame.planes) for reel in (first, second))
+        if ours != theirs:
+            raise InputError(f"the clips have {ours} and {theirs} channels; they need the same")
+    one, other = (HDR_TRANSFERS.get(form.transfer, "SDR") for form in forms)
+    if one != other:
+        raise InputError(f"the clips are {one} and {other} video; tone map one to the other first")
 
 
 def _mapped(reel: Reel, video: Video, change: Callable[[Frame], Frame]) -> Reel:

@@ -48,7 +48,7 @@ def _beyond(
     frames: Iterable[Shown], edge: Edge, slots: list[Slot], maker: Maker, rate: Fraction
 ) -> Iterator[Shown | Request]:
     """What fills the slots at that edge of the frames."""
-    shot = edge_shot(frames, edge)
+    shot = edge_shot(frames, edge, rate)
     if len(shot) == 1:
         maker.note(f"The shot at the clip's {edge} has one frame and no motion, so it is held.")
         yield from (Shown(shot[0].frame, slot.time, slot.duration, HOLD) for slot in slots)

@@ -43,7 +43,9 @@ def loop(reel: Reel, maker: Maker, keep_all: bool, count: int | None) -> Reel:
         return chain(kept(reel.frames()), maker.ask(seam.request(maker, parts), rate))
 
     video = replace(reel.video, count=(stop or reel.video.count) - first + len(parts), loops=True)
-    return Reel(video, frames, trimmed(reel.edits, begins, begins + seam.start + len(parts) / rate))
+    # The sound of the frames that gave way plays on under the new ones.
+    edits = trimmed(reel.edits, begins, begins + seam.start) if keep_all else reel.edits
+    return Reel(video, frames, trimmed(edits, begins, begins + seam.start + len(parts) / rate))
 
 
 def _points(reel: Reel, maker: Maker, replaced: int) -> tuple[int, int]:

@@ -14,8 +14,8 @@ from anytween.timeline import Shown
 
 SPARE = 4  # frames read beyond the engine's need, since some may be repeats or damaged
 NOTHING_IN_COMMON = (
-    "The two ends have nothing in common, so the new frames only sweep from one to the other."
-    " Inventing a way between them takes a model of the diffusion engine."
+    "The two ends have nothing in common, so the change from one to the other will show."
+    " Inventing a way between them takes a diffusion engine, which this release does not have."
 )
 
 
@@ -33,8 +33,8 @@ class Seam:
         """Reads all of `first`, and the start of `second`."""
         wanted = max(3, maker.engine.needs.context)
         tail = deque(first, wanted + SPARE)
-        leaving = edge_shot(tail, "end")[:wanted][::-1]
-        arriving = edge_shot(islice(second, wanted + SPARE), "start")[:wanted]
+        leaving = edge_shot(tail, "end", rate)[:wanted][::-1]
+        arriving = edge_shot(islice(second, wanted + SPARE), "start", rate)[:wanted]
         if unrelated(leaving[-1].frame, arriving[0].frame):
             maker.note(NOTHING_IN_COMMON)
         return cls(leaving, arriving, tail[-1].time + tail[-1].duration, rate)

@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import chain, takewhile
 from typing import Literal
 
 from anytween.analysis.survey import survey
 from anytween.errors import InputError
+from anytween.jobs.requests import delayed
 from anytween.timeline import Shown
 
 Edge = Literal["start", "end"]
@@ -50,12 +52,15 @@ def intervals(keys: Iterable[Key], behind: int, ahead: int) -> Iterator[Interval
         )
 
 
-def edge_shot(frames: Iterable[Shown], edge: Edge) -> list[Shown]:
-    """The good frames of the first or the last shot, from the clip's edge inwards."""
+def edge_shot(frames: Iterable[Shown], edge: Edge, rate: Fraction) -> list[Shown]:
+    """The good frames of the first or the last shot, from the clip's edge inwards.
+
+    The action waits while the last frame is shown, so that frame is timed to last one step.
+    """
     findings = list(survey(frames))
     cuts = [0, *(i for i, finding in enumerate(findings) if finding.cut), len(findings)]
     shot = findings[: cuts[1]] if edge == "start" else findings[cuts[-2] :][::-1]
     good = [finding.shown for finding in shot if not (finding.damage or finding.repeat)]
     if not good:
         raise InputError(f"the frames at the clip's {edge} are missing or damaged")
-    return good
+    return list(delayed(good, good[0].duration - 1 / rate)) if edge == "end" else good
