@@ -12,7 +12,7 @@ import torch
 import anytween
 from anytween.data.meadow import meadow
 from anytween.engines.models import load_engine
-from anytween.engines.motion import network
+from anytween.engines.motion import fields, network
 from anytween.frame import Format, Frame
 from tests.analysis.footage import shot
 
@@ -131,6 +131,20 @@ def test_processors_without_bfloat16_get_the_same_picture(monkeypatch):
         monkeypatch.setattr(network, "precision", lambda _, dtype=dtype: dtype)
         made.append(anytween.synthesize(frames, [0, 1], [0.5], device="cpu"))
     assert 45 < psnr(*made) < 100
+
+
+def test_a_fixed_mask_stays_in_place_over_a_pan():
+    frames = shot(16, speed=3)[[14, 15, 0, 1], ..., 0].astype(np.float32)
+    frames[:, 30:50, 60:80] = np.nan
+    made = anytween.synthesize(frames, [0, 1, 9, 10], [-3, 0.5, 5, 13])
+    assert np.isnan(made[:, 30:50, 60:80]).all() and np.isfinite(made[:, :20]).all()
+
+
+def test_the_operations_that_accelerators_use_agree_at_an_odd_size(monkeypatch):
+    frames, request = shot(16)[[14, 15, 0, 1], :95, :159], ([0, 1, 9, 10], [-2, 0.5, 5, 12])
+    expected = anytween.synthesize(frames, *request, device="cpu")
+    monkeypatch.setattr(fields, "_plain", lambda _: False)
+    assert psnr(anytween.synthesize(frames, *request, device="cpu"), expected) > 40
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -83,5 +83,6 @@ def _weighted(
     values = low + span * total / np.maximum(weight, FAINT / 2)
     if nan and any(weight.min() == 0 for weight in weights):
         known = mix([(weight > 0) for weight in weights], 1)
-        values[known < 0.5] = np.nan
+        # A hole moves with the picture, but what no source saw may be a fixed mask.
+        values[(known < 0.5) | (np.max(weights, 0) == 0)] = np.nan
     return np.asarray(values)
