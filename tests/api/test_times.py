@@ -25,6 +25,7 @@ def clock(times):
         b"\xef\xbb\xbf10\r\n11.5\r\n13\r\n\r\n",
         b'Run 4,\n\n"time (s)",\n# a remark\n"-1.5",\n+0,\n15e-1,\n',
         b"2024-05-01 23:59:59\n2024-05-02T00:00:00.5\n2024-05-02t00:00:02\n",
+        b"2024/5/1 9:00:00\n2024/05/01 9:00:01.5\n2024-05-01 9:00:03\n",
         b"2024-05-01T12:00Z\n2024-05-01T14:00:01.5+02:00\n2024-05-01T12:00:03Z\n",
     ],
 )
@@ -41,6 +42,9 @@ def test_files_as_people_save_them(tmp_path, content):
         (b"2024-05-01,12\n2024-05-02,13", "line 1: .* several columns"),
         (b"01/02/2024\n02/02/2024", "line 1: .* ISO date"),
         (b"20240131\n20240201", "line 1: 20240131 could be a date or a number"),
+        (b'0\n"1,200.75"', "line 2: .* thousands"),
+        (b"0\n#N/A\n2", "line 2: '#N/A'"),
+        (b"time\n#DIV/0!\n1\n2", "line 2: '#DIV/0!'"),
         (b"NaN\n1\n2", "line 1"),
         (b"0\n2\n2", "line 3: '2' is not later"),
         (b"5\n2024-05-01", "but the first is a number"),

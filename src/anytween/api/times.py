@@ -18,6 +18,8 @@ LARGEST_FILE = 100_000_000  # bytes: millions of lines
 HEADINGS = 3  # lines of words that may come first
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
 _COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{2}){0,3}")
+_YEAR_FIRST = re.compile(r"^([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2})|$)")
+_REMARK = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # and not a spreadsheet's error
 _MICROSECOND = timedelta(microseconds=1)
 
 Moment = Fraction | datetime
@@ -85,7 +87,7 @@ def read_times(path: Path) -> Times:
 
 def parse_times(text: str, path: Path) -> Times:
     cells = (line.strip().strip(",; \t").strip("\"' ") for line in text.splitlines())
-    rows = [(line, cell) for line, cell in enumerate(cells, 1) if cell and cell[0] != "#"]
+    rows = [(line, cell) for line, cell in enumerate(cells, 1) if cell and not _REMARK.match(cell)]
     rows = list(dropwhile(lambda row: _is_heading(row[1]), rows[:HEADINGS])) + rows[HEADINGS:]
     if len(rows) < 2:
         raise InputError(f"{path} must hold at least two times, one a line")
@@ -119,16 +121,22 @@ def _moment(cell: str, where: str) -> Moment:
     if _NUMBER.fullmatch(cell):
         return Fraction(Decimal(cell))
     fault = f"{where}: {cell[:60]!r}"
-    if re.fullmatch(r"[+-]?[0-9]+,[0-9]+", cell):
-        raise InputError(f"{fault} has a decimal comma or two columns; write one number, as 1.5")
+    if re.fullmatch(r"[+-]?[0-9]+,[0-9]+(\.[0-9]+)?", cell):
+        causes = "a decimal comma, a thousands comma or two columns"
+        raise InputError(f"{fault} has {causes}; write one number, as 1200.5")
     if re.search(r"[,;\t]", cell):  # fromisoformat would read "2024-05-01,12" as noon
         raise InputError(f"{fault} has several columns; keep only the times, one a line")
     try:
-        return datetime.fromisoformat(cell.upper())
+        return datetime.fromisoformat(_YEAR_FIRST.sub(_padded, cell.upper()))
     except ValueError:
         raise InputError(
             f"{fault} is not one number, such as 1.5, or one ISO date, such as 2024-05-01T12:30"
         ) from None
+
+
+def _padded(date: re.Match[str]) -> str:
+    """Spreadsheets write 2024/5/1 9:30."""
+    return f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}" + (f"T{date[4]:0>2}" if date[4] else "")
 
 
 def _kind(moment: Moment) -> str:
