@@ -50,6 +50,6 @@ def examine(
             contest.note(f"{task} is left out: it needs {task.span} frames, and no shot has them.")
     if ranges := {w.data_range for r in results.values() for w in r.windows} - {(0, 255)}:
         low, high = min(ranges)
-        used = f"{low:.7g} to {high:.7g}" if len(ranges) == 1 else "each clip's own, as in the JSON"
+        used = f"{low:.10g} to {high:.10g}" if len(ranges) == 1 else "each clip's own; see --json"
         contest.note(f"The data range of the scores is {used}.")
     return results, comparisons

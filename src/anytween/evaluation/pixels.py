@@ -5,7 +5,6 @@ and a mask of the true values that are known. It gives a figure for each made fr
 """
 
 from collections.abc import Callable
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -26,7 +25,7 @@ def ssim(made: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     if min(truth.shape[2:]) < SSIM_WINDOW:
         return undefined(made)
     both = measure(made, truth.expand_as(made), data_range=1.0, return_full_image=True)
-    return _mean(cast(Tensor, both[1]), known)
+    return _mean(both[1], known)
 
 
 def detail(made: Tensor, truth: Tensor, known: Tensor) -> Tensor:

@@ -45,4 +45,4 @@ def unit(picture: NDArray[Any], extent: Extent) -> NDArray[np.float32]:
     """Values from 0 to 1 across the extent. NaN and infinity become 0."""
     low, high = extent
     scaled = (picture.astype(np.promote_types(picture.dtype, np.float32)) - low) / (high - low)
-    return np.nan_to_num(scaled.astype(np.float32, copy=False), copy=False, posinf=0, neginf=0)
+    return np.asarray(np.nan_to_num(scaled, copy=False, posinf=0, neginf=0), np.float32)

@@ -78,4 +78,5 @@ def _fields(message: bytes | memoryview) -> list[bytes]:
     from google.protobuf.empty_pb2 import Empty
     from google.protobuf.unknown_fields import UnknownFieldSet
 
-    return [field.data for field in UnknownFieldSet(Empty.FromString(bytes(message)))]
+    fields = UnknownFieldSet(Empty.FromString(bytes(message)))
+    return [fields[number].data for number in range(len(fields))]
