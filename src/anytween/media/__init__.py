@@ -1,6 +1,6 @@
 """Files to frames and back."""
 
-from anytween.media.conversion import convert
+from anytween.conversion import convert
 from anytween.media.opening import open_source
 from anytween.media.source import Source
 from anytween.media.writers.animations import watchable

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Frame
-from anytween.media.conversion import convert
 from anytween.media.readers.clock import Clock
 from anytween.media.readers.still import broken_image, read_still
 from anytween.media.source import NOMINAL_RATE, Source

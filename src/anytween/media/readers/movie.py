@@ -12,9 +12,9 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 
+from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.media import filters
-from anytween.media.conversion import convert
 from anytween.media.demuxing import extras, open_container, pictures, video_stream
 from anytween.media.pixels import from_av
 from anytween.media.readers.orientation import Orientation

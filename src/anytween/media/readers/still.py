@@ -5,9 +5,9 @@ from pathlib import Path
 
 import av
 
+from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.media.conversion import convert
 from anytween.media.pixels import from_av
 from anytween.media.readers.orientation import Orientation
 from anytween.media.readers.tiff import TIFF_HEADS, tiff_frames

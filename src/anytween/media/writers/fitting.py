@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from anytween.conversion import convert, is_measured
 from anytween.errors import OutputError
 from anytween.frame import UNSPECIFIED, Format
-from anytween.media.conversion import convert, is_measured
 from anytween.media.pixels import CHROMA, dtype_for
 from anytween.timeline import Note, Shown, Video
 
