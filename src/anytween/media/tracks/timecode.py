@@ -9,6 +9,7 @@ import av
 from av.container import InputContainer
 
 _LABEL = re.compile(r"(\d+:\d\d:\d\d[:;])(\d+)")  # a semicolon means drop-frame
+_FASTEST = 255  # frames a second; MP4 holds no more
 _DROP_RATE = Fraction(30000, 1001)
 
 
@@ -31,7 +32,7 @@ class Timecode:
 
     def at(self, rate: Fraction) -> Self | None:
         """The same moment at another rate, which must be a whole multiple of its own."""
-        base = max(1, round(rate))
-        if base % self.base or (self.clock.endswith(";") and rate % _DROP_RATE):
+        base, drops = round(rate), self.clock.endswith(";")
+        if base not in range(self.base, _FASTEST + 1, self.base) or (drops and rate % _DROP_RATE):
             return None
         return type(self)(self.clock, self.frame * base // self.base, base)

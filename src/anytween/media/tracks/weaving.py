@@ -101,7 +101,8 @@ def _timecode(
     """The first timecode, if the output starts at its frame and runs at its speed."""
     for place, (span, file) in enumerate(zip(edits, files, strict=True)):
         if file.timecode:
-            if (place, span.start, span.slow) == (0, 0, 1) and (kept := file.timecode.at(rate)):
+            unmoved = place == 0 and span.start == 0 and span.slow == 1
+            if unmoved and (kept := file.timecode.at(rate)):
                 return str(kept)
             note(f"The timecode {file.timecode} is left out, since it does not fit the new timing.")
             break
