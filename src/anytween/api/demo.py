@@ -20,6 +20,8 @@ SIZE, RATE = (480, 270), 24
 PAGE = "index.html"
 _INPUTS = ("choppy", "scene", "damaged", "short", "first", "second")
 _OUTPUTS = ("smooth", "slow", "repaired", "extended", "loop", "bridged")
+# Controls would hide the bottom third of a picture this small.
+_HOVER = 'onmouseenter="controls = true" onmouseleave="controls = false"'
 _STYLE = """
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -47,8 +49,8 @@ def demo(
         scene = _film(folder / "scene.mp4", pictures, RATE)
         broken = _film(folder / "damaged.mp4", damaged, RATE)
         short = _film(folder / "short.mp4", pictures[:18], RATE)
-        first = _film(folder / "first.mp4", pictures[:20], RATE)
-        second = _film(folder / "second.mp4", pictures[28:48], RATE)
+        first = _film(folder / "first.mp4", pictures[14:34], RATE)
+        second = _film(folder / "second.mp4", pictures[39:59], RATE)
         jobs = {
             "A higher frame rate": ("retime choppy.mp4 --fps 48", choppy.retime(48, device=device)),
             "Slow motion": ("retime short.mp4 --slow 4", short.retime(slow=4, device=device)),
@@ -62,8 +64,8 @@ def demo(
             ),
             "A loop": ("loop scene.mp4", scene.loop(device=device)),
             "A bridge": (
-                "bridge first.mp4 second.mp4 --duration 8f",
-                bridge(first, second, "8f", device=device),
+                "bridge first.mp4 second.mp4 --duration 5f",
+                bridge(first, second, "5f", device=device),
             ),
         }
         sections = []
@@ -74,8 +76,8 @@ def demo(
         (folder / PAGE).write_text(
             '<!doctype html><html lang="en"><meta charset="utf-8"><title>anytween demo</title>'
             f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'
-            "<h1>anytween</h1><p>Each job, run on this machine on a generated scene.</p>\n"
-            + "\n".join(sections),
+            "<h1>anytween</h1><p>Each job, run on this machine on a generated scene."
+            " Point at a clip for its controls.</p>\n" + "\n".join(sections),
             encoding="utf-8",
         )
     return Path(output) / PAGE
@@ -97,12 +99,12 @@ def _findings(clip: Clip) -> list[str]:
 
 
 def _section(title: str, command: str, clip: Clip, result: Result, found: Iterable[str]) -> str:
-    captions = {source.path.name: f"{source.video.count} frames" for source in clip.sources}
-    captions[result.path.name] = f"{result.frames} frames, {result.made} of them new"
+    captions = {s.path.name: ("Input", f"{s.video.count} frames") for s in clip.sources}
+    captions[result.path.name] = "Output", f"{result.frames} frames, {result.made} of them new"
     figures = "".join(
-        f'<figure><video src="{name}" autoplay loop muted playsinline controls></video>'
-        f"<figcaption>{name}: {caption}</figcaption></figure>"
-        for name, caption in captions.items()
+        f'<figure><video src="{name}" autoplay loop muted playsinline {_HOVER}></video>'
+        f"<figcaption><b>{role}</b> {name}: {caption}</figcaption></figure>"
+        for name, (role, caption) in captions.items()
     )
     notes = "".join(f"<p>{escape(note)}</p>" for note in (*found, *result.notes))
     line = f"<p><code>anytween {command} -o {result.path.name}</code></p>"
