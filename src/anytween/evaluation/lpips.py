@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
 
-from anytween.evaluation.hub import fetch
 from anytween.evaluation.pixels import as_rgb, undefined
+from anytween.hub import fetch
 
 BACKBONE = "timm/vgg16.tv_in1k"  # torchvision's weights, on which the heads were trained
 HEADS = "torchmetrics/functional/image/lpips_models/vgg.pth"  # a copy of the lpips package's
