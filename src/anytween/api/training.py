@@ -1,20 +1,14 @@
-"""Training a model on the user's footage."""
+"""Training a model on the user's footage, or on a benchmark dataset."""
 
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-
 from anytween.api.run import Run
-from anytween.api.values import check_seed, parse_seconds
-from anytween.data.footage import load_runs
-from anytween.data.takes import draw_take
-from anytween.errors import AnytweenError, OptionError, OutputError
+from anytween.api.values import check_seed, parse_seconds, parse_size
+from anytween.errors import OutputError
+from anytween.extras import require
 from anytween.files import refuse_input, replacing
 from anytween.timeline import Progress
 
@@ -22,9 +16,12 @@ from anytween.timeline import Progress
 @dataclass(frozen=True)
 class Trained:
     path: Path  # the model
-    workshop: Path  # the TensorBoard curves
+    workshop: Path  # the TensorBoard curves and pictures
     steps: int
     seconds: float
+    # PSNR on held-out footage, by task, of the "model", the "default" one and "hold".
+    scores: dict[str, dict[str, float]]
+    verdict: str  # whether it beats the default model; empty on all but the first of many processes
     notes: list[str]
 
 
@@ -32,8 +29,15 @@ def train(
     footage: str | Path | Sequence[str | Path],
     output: str | Path,
     *,
-    engine: str = "motion",
+    engine: str | None = None,
     budget: str = "20m",
+    start: str | Path | None = None,
+    dataset: str | None = None,
+    size: str | tuple[int, int] | None = None,
+    stride: int = 1,
+    preset: str | None = None,
+    task: str | None = None,
+    ablation: str | None = None,
     device: str = "auto",
     seed: int = 0,
     overwrite: bool = False,
@@ -41,23 +45,19 @@ def train(
 ) -> Trained:
     """Train on clips, or folders of clips, for `budget`, and write the model's folder `output`.
 
-    Curves and a checkpoint go to `output` + "-training"; a stopped run goes on from there.
-    `progress` counts seconds.
+    `start` is a model to fine-tune, as in `--from`. Curves and a checkpoint go to `output` +
+    "-training"; a stopped run goes on from there. `progress` counts seconds.
     """
-    if engine != "motion":
-        raise OptionError(f"unknown engine {engine!r}; this release trains: motion")
     check_seed(seed)
     seconds = parse_seconds(budget, "--budget")
-    if not (find_spec("lightning") and find_spec("tensorboard")):
-        raise AnytweenError(
-            'training needs an extra: in the project\'s folder, pip install ".[train]"'
-        )
-    import torch
-
-    from anytween.engines.folder import CONFIG, WEIGHTS, write_model
-    from anytween.engines.models import choose_device
-    from anytween.engines.motion.recipe import MotionRecipe
+    shape = None if size is None else parse_size(size)
+    require("training", "train", "lightning", "tensorboard")
+    from anytween.engines.folder import CONFIG, WEIGHTS, write_model  # these import torch
+    from anytween.engines.models import choose_device, load_engine
+    from anytween.training.cluster import Cluster
+    from anytween.training.courses import Wishes, course_for
     from anytween.training.loop import CHECKPOINT, Learner, fit
+    from anytween.training.verdict import compare, verdict
 
     run, folder, where = Run(progress), Path(output), choose_device(device)
     workshop = Path(f"{folder.resolve()}-training")
@@ -65,21 +65,23 @@ def train(
     refuse_input(folder, paths)
     if folder.is_file():
         raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")
+    wishes = Wishes(paths, engine, start, dataset, shape, stride, preset, task, ablation, seed)
 
-    def report(elapsed: float) -> None:
-        run.progress("Training", int(min(elapsed, seconds)), int(seconds))
+    def report(stage: str, elapsed: float) -> None:
+        run.progress(f"Training ({stage})", int(min(elapsed, seconds)), int(seconds))
 
-    chief = os.environ.get("RANK", "0") == "0"  # set by torchrun
+    chief = Cluster.current().rank == 0
     with replacing(folder, overwrite, (CONFIG, WEIGHTS)) if chief else nullcontext() as temporary:
-        runs = load_runs(paths, np.random.default_rng(seed), run.note)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            recipe = MotionRecipe()
-        learner = Learner(recipe, partial(draw_take, runs), seconds, seed, report)
+        course = course_for(wishes, run.note)
+        learner = Learner(course.recipe, seconds, seed, report)
         fit(learner, workshop, where, run.note)
         if temporary:
             temporary.mkdir()
-            write_model(temporary, recipe.config(), recipe.network.state_dict())
-    if chief:
-        (workshop / CHECKPOINT).unlink()
-    return Trained(folder, workshop, learner.steps, learner.elapsed, list(run.notes))
+            write_model(temporary, course.recipe.config(), course.recipe.network.state_dict())
+    if not chief:
+        return Trained(folder, workshop, learner.steps, learner.elapsed, {}, "", [])
+    (workshop / CHECKPOINT).unlink()
+    scores = compare(load_engine(folder, device), load_engine("default", device), course)
+    return Trained(
+        folder, workshop, learner.steps, learner.elapsed, scores, verdict(scores), list(run.notes)
+    )

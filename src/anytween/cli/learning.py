@@ -8,12 +8,34 @@ from typer import Argument, Option
 import anytween
 from anytween.cli import display, options
 
+_NPVP = "NPVP"
+
 
 def train(
     footage: Annotated[list[Path], Argument(help="Clips, or folders of clips.")],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model's folder.")],
-    engine: Annotated[str, Option(help="The kind of model.")] = "motion",
+    engine: Annotated[str | None, Option(help="motion (the default), npvp or diffusion.")] = None,
     budget: Annotated[str, Option(metavar="TIME", help="How long to train: 20m, 2h.")] = "20m",
+    start: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Fine-tune this model.")
+    ] = None,
+    dataset: Annotated[
+        str | None, Option(help="The folder holds kth, smmnist, bair, kitti or cityscapes.")
+    ] = None,
+    stride: Annotated[int, Option(help="Learn from frames this far apart.")] = 1,
+    preset: Annotated[
+        str | None,
+        Option(help="small (the default), or a dataset for the paper's.", rich_help_panel=_NPVP),
+    ] = None,
+    task: Annotated[
+        str | None,
+        Option(help="Learn only this task, such as 5+5:5 or 5:10.", rich_help_panel=_NPVP),
+    ] = None,
+    ablation: Annotated[
+        str | None,
+        Option(help="A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.", rich_help_panel=_NPVP),
+    ] = None,
+    size: options.Size = None,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
     seed: options.Seed = 0,
@@ -25,13 +47,28 @@ def train(
             output,
             engine=engine,
             budget=budget,
+            start=start,
+            dataset=dataset,
+            size=size,
+            stride=stride,
+            preset=preset,
+            task=task,
+            ablation=ablation,
             device=device,
             seed=seed,
             overwrite=overwrite,
             progress=progress,
         )
+    if not trained.verdict:  # one of many processes speaks for all
+        return
     display.show_notes(trained.notes)
     display.say(
         f"Wrote {trained.path}: {trained.steps:,} steps in {trained.seconds / 60:.1f} minutes."
-        f" TensorBoard curves are in {trained.workshop}."
+        f" TensorBoard curves and pictures are in {trained.workshop}."
     )
+    for name, psnr in trained.scores.items():
+        display.say(
+            f"Task {name}: {psnr['model']:.2f} dB; the default model {psnr['default']:.2f},"
+            f" a held frame {psnr['hold']:.2f}."
+        )
+    display.say(trained.verdict)

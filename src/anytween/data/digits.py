@@ -4,18 +4,17 @@ import gzip
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, overload
+from typing import overload
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from anytween.data.shot import SPLITS, Split
 from anytween.errors import InputError
 
 SIDE, DIGIT, FASTEST, FRAMES = 64, 32, 4, 30
 ROOM = SIDE - DIGIT
-SPLITS = ("train", "val", "test")
-Split = Literal["train", "val", "test"]
 
 
 @dataclass(frozen=True)

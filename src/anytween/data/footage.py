@@ -1,25 +1,19 @@
-"""Footage to learn from: short runs of grey frames, none of which spans a cut or a gap."""
+"""The user's footage: its clips, and their shots, none of which spans a cut or a gap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from anytween.analysis.drops import with_drops
 from anytween.analysis.survey import survey
+from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
-from anytween.frame import levels
-from anytween.media import open_source
+from anytween.frame import Format, Frame
+from anytween.media import Source, open_source
 from anytween.timeline import Note
-
-Run = NDArray[np.uint8]  # (frames, H, W)
-
-SHORTEST, LONGEST = 3, 64  # frames in a run
-SMALLEST = 16  # pixels on a side
-AREA = 640 * 480  # larger frames are shrunk to this, about the size at which they are analysed
-MEMORY = 1_500_000_000  # bytes of runs; longer footage is sampled evenly
 
 
 def clips_in(path: Path) -> list[Path]:
@@ -36,48 +30,30 @@ def clips_in(path: Path) -> list[Path]:
     return [clip for entry in entries for clip in clips_in(entry)]
 
 
-def load_runs(footage: Sequence[Path], rng: np.random.Generator, note: Note) -> list[Run]:
-    """Runs from every clip under `footage`. Files in a folder that are not video are skipped."""
-    kept: list[Run] = []
-    seen = 0
+def read_clips(footage: Sequence[Path], read: Callable[[Source], None], note: Note) -> None:
+    """Read every clip under `footage`. Files in a folder that are not video are skipped."""
     for clip in (clip for path in footage for clip in clips_in(path)):
         try:
-            for run in _runs(clip, note):
-                seen += 1
-                if sum(other.nbytes for other in kept) < MEMORY:
-                    kept.append(run)
-                elif (slot := rng.integers(seen)) < len(kept):
-                    kept[slot] = run
+            read(open_source(clip))
         except InputError as error:
             if clip in footage:
                 raise
             note(f"Skipped: {error}")
-    if not kept:
-        raise InputError(f"the footage has no shot of {SHORTEST} frames or more to learn from")
-    return kept
 
 
-def _runs(clip: Path, note: Note) -> Iterator[Run]:
-    source = open_source(clip)
-    width, height = source.video.size
-    if min(width, height) < SMALLEST:
-        raise InputError(f"{clip} is {width}x{height}; training needs {SMALLEST} pixels a side")
-    run: list[NDArray[np.float32]] = []
-    leap = False
-    for finding, dropped in with_drops(survey(source.frames(note)), source.video.rate):
-        if finding.cut or finding.damage or leap or len(run) == LONGEST:
-            yield from _finished(run)
-            run = []
+def good_frames(source: Source, note: Note) -> Iterator[tuple[int, int, Frame]]:
+    """Each frame that is neither damaged nor a repeat, after its shot's number and its own."""
+    shot, leap = 0, False
+    findings = with_drops(survey(source.frames(note)), source.video.rate)
+    for number, (finding, dropped) in enumerate(findings):
+        shot += bool(finding.cut or finding.damage or leap)
         leap = dropped > 0
         if not (finding.damage or finding.repeat):
-            frame = finding.shown.frame
-            run.append(frame.brightness(frame.size_within(AREA)))
-    yield from _finished(run)
+            yield shot, number, finding.shown.frame
 
 
-def _finished(run: list[NDArray[np.float32]]) -> Iterator[Run]:
-    if len(run) >= SHORTEST:
-        low, span = levels(run)
-        yield np.stack(
-            [np.rint((p - low) * (255 / span)).clip(0, 255).astype(np.uint8) for p in run]
-        )
+def picture(frame: Frame, size: tuple[int, int] | None = None) -> NDArray[Any]:
+    """(H, W, C) in RGB, grey or bands, at full range and over black."""
+    form = frame.format
+    colour = "rgb" if form.colour == "yuv" else form.colour
+    return convert(frame, Format(colour, form.dtype, 8 * form.dtype.itemsize), size).to_array()

@@ -1,8 +1,11 @@
 """An unbroken run of frames, as training and evaluation read it."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 from numpy.typing import NDArray
+
+Split = Literal["train", "val", "test"]
+SPLITS = get_args(Split)
 
 
 class Shot(Protocol):

@@ -9,10 +9,13 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from anytween.data.footage import Run
 from anytween.data.shapes import caption, silhouette
+from anytween.frame import Frame, levels
 
+Run = NDArray[np.uint8]  # (frames, H, W)
 Poses = NDArray[np.float64]  # (frames, 3, 3): from a layer's pixels to the take's
+
+AREA = 640 * 480  # larger frames are shrunk to this, about the size at which they are analysed
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,18 @@ class LayeredTake:
             if len(layer.pictures) == 1:  # live footage has motion of its own
                 travel[:, cover > 0.8] = moved[:, cover > 0.8]
         return travel
+
+
+def grey(frame: Frame) -> NDArray[Any]:
+    """A frame as takes need it: (H, W, 1), and no more precise than its source."""
+    plane = frame.brightness(frame.size_within(AREA))[..., None]
+    return np.rint(plane * 255).clip(0, 255).astype(np.uint8) if frame.format.depth == 8 else plane
+
+
+def run_of(shot: NDArray[Any]) -> Run:
+    """A grey shot, spread over all of 8 bits."""
+    low, span = levels(list(shot))
+    return np.asarray(np.rint((shot[..., 0] - low) * (255 / span)).clip(0, 255), np.uint8)
 
 
 def draw_take(runs: Sequence[Run], rng: Generator, frames: int, side: int) -> LayeredTake:

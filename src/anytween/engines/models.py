@@ -1,33 +1,43 @@
 """Finding a model by name and loading its engine on a device."""
 
 import re
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from anytween.engines.contract import Engine
 from anytween.engines.folder import CONFIG, WEIGHTS, read_model
 from anytween.engines.motion.engine import MotionEngine
+from anytween.engines.npvp.authors import read_checkpoint
+from anytween.engines.npvp.engine import NpvpEngine
 from anytween.errors import ModelError, OptionError
 
 BUNDLED = Path(__file__).parent.parent / "models"
-ENGINES = {"motion": MotionEngine}
+ENGINES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Engine]]
+ENGINES = {"motion": MotionEngine, "npvp": NpvpEngine}
 
 
 def load_engine(model: str | Path, device: str) -> Engine:
     """The engine of a bundled name, a folder or a Hugging Face id."""
     folder = find_model(model)
-    stamps = tuple(
-        path.stat().st_mtime_ns for name in (CONFIG, WEIGHTS) for path in folder.glob(name)
-    )
-    return _load(folder, choose_device(device), stamps)
+    files = [folder, *folder.glob(CONFIG), *folder.glob(WEIGHTS)]
+    return _load(folder, choose_device(device), tuple(path.stat().st_mtime_ns for path in files))
+
+
+def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A model's configuration and weights. A single file is a checkpoint of NPVP's authors."""
+    path = find_model(model)
+    return read_checkpoint(path) if path.is_file() else read_model(path)
 
 
 @lru_cache(maxsize=2)
 def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Engine:
     """`stamps` is only there so that a model which has been rewritten is read again."""
-    config, weights = read_model(folder)
+    config, weights = open_model(folder)
     name = str(config.get("engine"))
     if name not in ENGINES:
         raise ModelError(
@@ -43,7 +53,7 @@ def find_model(model: str | Path) -> Path:
     bundled = sorted(path.parent.name for path in BUNDLED.glob(f"*/{CONFIG}"))
     if model in bundled:
         return BUNDLED / model
-    if Path(model).is_dir():
+    if Path(model).exists():
         return Path(model).absolute()
     # Under a folder that exists, it is a mistyped path and not an id.
     elsewhere = isinstance(model, str) and not Path(model).parent.exists()

@@ -1,23 +1,52 @@
 """Frames as the arrays that learned decoders take, and back: (H, W, C), with white at 1."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anytween.conversion import convert
-from anytween.errors import ModelError
-from anytween.frame import Format, Frame
+from anytween.errors import InputError, ModelError
+from anytween.frame import Format, Frame, levels, resized
 
 Values = NDArray[np.float32]
-TINT = 0.02  # the mean difference between channels up to which a colour frame shows only grey
+TINT = 0.005  # the mean difference between channels up to which a colour frame shows only grey
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The values that a model takes as 0, and the distance from there to 1, for each channel."""
+
+    low: Sequence[float]
+    span: Sequence[float]
+
+    @classmethod
+    def of(cls, frames: Sequence[Frame]) -> Self:
+        """The range that the frames use."""
+        channels = max(map(channels_of, frames))
+        values = [values_of(frame, channels) for frame in frames]
+        if any(each.shape[2] != channels for each in values):
+            raise InputError("the clips have different numbers of channels")
+        planes = [[resized(v[..., n], v.shape[1::-1]) for v in values] for n in range(channels)]
+        return cls(*map(list, zip(*map(levels, planes), strict=True)))
+
+    def inward(self, values: Values) -> Values:
+        """Grey in three channels becomes one, or the reverse, as the model needs."""
+        if len(self.low) == 1 < values.shape[-1]:
+            values = values.mean(-1, keepdims=True)
+        return (values - np.array(self.low, np.float32)) / np.array(self.span, np.float32)
+
+    def outward(self, values: Values) -> Values:
+        return values * np.array(self.span, np.float32) + np.array(self.low, np.float32)
 
 
 def channels_of(frame: Frame) -> int:
     """How many it takes to hold the picture: one for a grey picture in a colour format."""
     if frame.format.colour in ("grey", "bands"):
         return len(frame.planes) - frame.format.alpha
-    return 3 if np.ptp(values_of(frame, 3), axis=2).mean() > TINT / 4 else 1
+    return 3 if np.ptp(values_of(frame, 3), axis=2).mean() > TINT else 1
 
 
 def values_of(frame: Frame, channels: int) -> Values:
@@ -44,6 +73,7 @@ def check_channels(frame: Frame, channels: int) -> None:
 
 def _plain(form: Format, channels: int) -> Format:
     """Full-range grey, RGB or bands, in the frame's own units."""
-    colour = "bands" if form.colour == "bands" else "grey" if channels == 1 else "rgb"
-    plain = replace(form, colour=colour, alpha=False, subsampling=(1, 1), full_range=True)
-    return plain if colour == form.colour else replace(plain, dtype=np.dtype("f4"), depth=32)
+    plain = replace(form, alpha=False, subsampling=(1, 1), full_range=True)
+    if form.colour == "bands" or (form.colour, channels) in (("grey", 1), ("rgb", 3)):
+        return plain
+    return replace(plain, colour="grey" if channels == 1 else "rgb", dtype=np.dtype("f4"), depth=32)

@@ -1,5 +1,6 @@
 """Any clip as shots to score on, decoded as they are needed."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween import media
-from anytween.analysis.drops import with_drops
-from anytween.analysis.survey import survey
-from anytween.data.footage import clips_in
+from anytween.data.footage import good_frames, picture, read_clips
 from anytween.errors import InputError
 from anytween.evaluation.subjects import Subject, extent_of
-from anytween.frame import Format, Frame
 from anytween.timeline import Note, Progress, Shown
 
 
@@ -53,40 +51,19 @@ class ClipShot:
         return self.player.read(self.source, self.numbers[frames])
 
 
-def picture(frame: Frame) -> NDArray[Any]:
-    """(H, W, C) in RGB, grey or bands, at full range and over black."""
-    form = frame.format
-    colour = "rgb" if form.colour == "yuv" else form.colour
-    return media.convert(frame, Format(colour, form.dtype, 8 * form.dtype.itemsize)).to_array()
-
-
 def subjects_in(footage: Sequence[Path], note: Note, progress: Progress) -> list[Subject]:
-    """The shots of every clip under `footage`. Files in a folder that are not video are skipped."""
-    player, subjects = Player(), []
-    for clip in (clip for path in footage for clip in clips_in(path)):
-        try:
-            subjects += _shots(media.open_source(clip), player, note, progress)
-        except InputError as error:
-            if clip in footage:
-                raise
-            note(f"Skipped: {error}")
+    """The shots of every clip under `footage`."""
+    player, subjects = Player(), list[Subject]()
+    read_clips(footage, lambda clip: subjects.extend(_shots(clip, player, note, progress)), note)
     return subjects
 
 
 def _shots(source: media.Source, player: Player, note: Note, progress: Progress) -> list[Subject]:
-    """Cuts, damage and gaps end a shot. Repeats are left out, as holding would get them free."""
-    video, leap = source.video, True
-    runs: list[list[int]] = []
-    for number, (finding, dropped) in enumerate(
-        with_drops(survey(source.frames(note)), video.rate)
-    ):
+    video, runs = source.video, defaultdict[int, list[int]](list)
+    for shot, number, _ in good_frames(source, note):  # holding would get repeats for free
         progress(f"Finding cuts in {source.path.name}", number + 1, video.count)
-        if finding.cut or finding.damage or leap:
-            runs.append([])
-        leap = dropped > 0
-        if not (finding.damage or finding.repeat):
-            runs[-1].append(number)
-    whole = [Subject(str(source.path), ClipShot(player, source, run), run) for run in runs if run]
+        runs[shot].append(number)
+    whole = [Subject(str(source.path), ClipShot(player, source, run), run) for run in runs.values()]
     if video.format.colour == "yuv" and video.format.dtype.kind == "u":
         extent = 0.0, float(np.iinfo(video.format.dtype).max)
     else:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.data.footage import clips_in
-from anytween.evaluation.footage import picture
+from anytween.data.footage import clips_in, picture
 from anytween.evaluation.subjects import Subject
 from anytween.files import is_image_name
 from anytween.media.readers.folder import open_images

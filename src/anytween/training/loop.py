@@ -1,11 +1,11 @@
 """The Lightning loop: any recipe, for a budget of time, on one process or many."""
 
 import logging
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
 
@@ -14,47 +14,83 @@ import numpy as np
 import torch
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor
 from torch.optim import Optimizer
 
 from anytween.engines.folder import FORMAT_VERSION, check_version
-from anytween.engines.recipe import Batch, Draw, Recipe
+from anytween.engines.recipe import Recipe
 from anytween.errors import ModelError, OutputError
 from anytween.timeline import Note
+from anytween.training.cluster import Cluster
 
 CHECKPOINT = "checkpoint.ckpt"
 CHECKPOINT_SECONDS = 120
+PICTURE_SECONDS = 60.0
 WARM_UP_STEPS = 60
-DECAY = 0.7  # the last part of the budget, over which learning rates fall to zero
+DECAY = 0.7  # the last part of a stage, over which learning rates fall to zero
+_COUNTERS = "steps", "elapsed", "stage", "stage_steps"
 
 
 class Learner(lightning.LightningModule):
     """Runs a recipe. The schedule follows the clock, so a run ends on time on any machine."""
 
     def __init__(
-        self, recipe: Recipe, draw: Draw, budget: float, seed: int, report: Callable[[float], None]
+        self, recipe: Recipe, budget: float, seed: int, report: Callable[[str, float], None]
     ):
         super().__init__()
         self.automatic_optimization = False
         self.recipe, self.network = recipe, recipe.network
-        self.draw, self.budget, self.seed, self.report = draw, budget, seed, report
+        self.budget, self.seed, self.report = budget, seed, report
         self.steps, self.elapsed = 0, 0.0
+        self.stage, self.stage_steps = -1, 0
+        self.ends = [0.0, *accumulate(stage.share * budget for stage in recipe.stages)]
+        self.pictured = -PICTURE_SECONDS
 
     def configure_optimizers(self) -> list[Optimizer]:
         return list(self.recipe.optimizers())
 
-    def train_dataloader(self) -> Iterator[Batch]:
-        rng = np.random.default_rng([self.seed, self.global_rank, self.steps])
-        return self.recipe.batches(self.draw, rng)
+    def train_dataloader(self) -> Iterator[int]:
+        return count()  # batches are drawn in the step, since they depend on the clock
 
     def on_train_start(self) -> None:
+        self.rng = np.random.default_rng([self.seed, self.global_rank, self.steps])
         self.started = time.monotonic() - self.elapsed
 
-    def training_step(self, batch: Batch) -> None:
-        figures = self.recipe.losses(batch)
+    def training_step(self, _: int) -> None:
+        if self.stage < 0 or (self._progress() >= 1 and not self._last_stage()):
+            self.stage, self.stage_steps = self.stage + 1, 0
+            self.recipe.begin(self.recipe.stages[self.stage].name)
+        stage, progress = self.recipe.stages[self.stage], self._progress()
+        batch = self.recipe.batch(self.rng, stage.name, progress)
+        figures = self.recipe.losses({k: v.to(self.device) for k, v in batch.items()}, stage.name)
         self.manual_backward(figures["loss"])
+        rate = min(1, (self.stage_steps + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
+        figures["gradient"] = self._descend(stage.rate * rate)
+        self._record(stage.name, figures)
+        self.steps, self.stage_steps = self.steps + 1, self.stage_steps + 1
+        clock = torch.tensor(time.monotonic() - self.started, device=self.device)
+        self.elapsed = float(self.trainer.strategy.reduce(clock))  # the same on every rank
+        self.trainer.should_stop = self._last_stage() and self._progress() >= 1
+        self.report(stage.name, self.elapsed)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint |= {"format_version": FORMAT_VERSION, "config": self.recipe.config()}
+        checkpoint |= {name: getattr(self, name) for name in _COUNTERS}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for name in _COUNTERS:
+            setattr(self, name, checkpoint[name])
+
+    def _progress(self) -> float:
+        start, end = self.ends[self.stage : self.stage + 2]
+        return min(1, max(0, (self.elapsed - start) / (end - start)))
+
+    def _last_stage(self) -> bool:
+        return self.stage == len(self.recipe.stages) - 1
+
+    def _descend(self, rate: float) -> Tensor:
+        """One step of every optimiser, at that share of its peak rate. Gives the gradient norm."""
         norm = torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
-        left = max(0.0, 1 - self.elapsed / self.budget)
-        rate = min(1, (self.steps + 1) / WARM_UP_STEPS, left / DECAY)
         optimizers = self.optimizers()  # Lightning unwraps a list of one
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
@@ -62,19 +98,16 @@ class Learner(lightning.LightningModule):
             if norm.isfinite():
                 optimizer.step()
             optimizer.zero_grad()
-        self.log_dict({**figures, "gradient": norm, "step": float(self.steps)})
-        self.steps += 1
-        clock = torch.tensor(time.monotonic() - self.started, device=self.device)
-        self.elapsed = float(self.trainer.strategy.reduce(clock))  # the same on every rank
-        self.trainer.should_stop = self.elapsed >= self.budget
-        self.report(self.elapsed)
+        return norm
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint |= {"format_version": FORMAT_VERSION, "config": self.recipe.config()}
-        checkpoint |= {"steps": self.steps, "elapsed": self.elapsed}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.steps, self.elapsed = checkpoint["steps"], checkpoint["elapsed"]
+    def _record(self, stage: str, figures: dict[str, Tensor]) -> None:
+        image = figures.pop("picture")
+        self.log_dict({f"{stage}/{k}": v for k, v in figures.items()} | {"step": float(self.steps)})
+        if self.elapsed - self.pictured >= PICTURE_SECONDS or not self.stage_steps:
+            self.pictured = self.elapsed
+            assert isinstance(self.logger, TensorBoardLogger)
+            shown = image[..., : 3 if image.shape[2] == 3 else 1].nan_to_num().clamp(0, 1)
+            self.logger.experiment.add_image(stage, shown.cpu(), self.steps, dataformats="HWC")
 
 
 class Saver(Checkpoint):
@@ -84,14 +117,16 @@ class Saver(Checkpoint):
         self.path, self.saved = path, 0.0
 
     def on_train_batch_end(self, trainer: lightning.Trainer, learner: Any, *_: Any) -> None:
-        if learner.elapsed - self.saved >= CHECKPOINT_SECONDS or trainer.should_stop:
+        due = learner.elapsed - self.saved >= min(CHECKPOINT_SECONDS, learner.budget / 10)
+        if due or trainer.should_stop:
             self.saved = learner.elapsed
             trainer.save_checkpoint(self.path, weights_only=False)
 
 
 def fit(learner: Learner, workshop: Path, device: torch.device, note: Note) -> None:
     """Train until the budget is spent, going on from the checkpoint in `workshop` if it has one."""
-    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # set by torchrun
+    cluster = Cluster.current()
+    alone = cluster.processes == cluster.machines == 1
     checkpoint = workshop / CHECKPOINT
     try:
         workshop.mkdir(exist_ok=True)
@@ -104,8 +139,9 @@ def fit(learner: Learner, workshop: Path, device: torch.device, note: Note) -> N
     with _quiet():
         trainer = lightning.Trainer(
             accelerator=device.type,
-            devices=[device.index] if device.index and processes == 1 else processes,
-            num_nodes=int(os.environ.get("WORLD_SIZE", 1)) // processes,
+            devices=[device.index] if device.index and alone else cluster.processes,
+            num_nodes=cluster.machines,
+            strategy="auto" if alone else "ddp_find_unused_parameters_true",  # stages leave some
             max_epochs=-1,
             logger=TensorBoardLogger(workshop, name="", version="curves", default_hp_metric=False),
             log_every_n_steps=5,

@@ -6,9 +6,8 @@ from pathlib import Path
 from anytween.data.datasets.bair import bair
 from anytween.data.datasets.driving import cityscapes, kitti
 from anytween.data.datasets.kth import kth
-from anytween.data.datasets.layout import SPLITS, Split
 from anytween.data.digits import moving_digits
-from anytween.data.shot import Shot
+from anytween.data.shot import SPLITS, Shot, Split
 from anytween.errors import InputError, OptionError
 
 __all__ = ["DATASETS", "Split", "read_dataset"]

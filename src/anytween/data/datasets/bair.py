@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween.data.datasets.images import ImageShot
-from anytween.data.datasets.layout import Split, found, lacking
-from anytween.data.shot import Shot
+from anytween.data.datasets.layout import found, lacking
+from anytween.data.shot import Shot, Split
 from anytween.errors import InputError
 from anytween.extras import require
 

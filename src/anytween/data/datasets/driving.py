@@ -5,7 +5,8 @@ from itertools import groupby
 from pathlib import Path
 
 from anytween.data.datasets.images import ImageShot
-from anytween.data.datasets.layout import Split, found, lacking
+from anytween.data.datasets.layout import found, lacking
+from anytween.data.shot import Split
 from anytween.errors import InputError
 
 SIDE = 128

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from anytween import media
-from anytween.data.datasets.layout import Split, found, lacking
+from anytween.data.datasets.layout import found, lacking
+from anytween.data.shot import Split
 from anytween.errors import InputError
 from anytween.frame import Format
 

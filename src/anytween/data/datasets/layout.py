@@ -1,12 +1,8 @@
 """Finding a dataset's files."""
 
 from pathlib import Path
-from typing import Literal, get_args
 
 from anytween.errors import InputError
-
-Split = Literal["train", "val", "test"]
-SPLITS = get_args(Split)
 
 
 def found(root: Path, pattern: str) -> list[Path]:

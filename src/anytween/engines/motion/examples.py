@@ -1,7 +1,6 @@
 """Training examples for the motion network: gaps with their matches and hidden frames."""
 
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from anytween.engines.motion.flow import CELL, match
-from anytween.engines.recipe import Batch, Draw
+from anytween.engines.recipe import Batch, DrawTake
 
 SCENE, CROP = 192, 128  # matching sees the larger picture, as it does in use
 BATCH = 8  # also how often a scene is used, since each batch adds one
@@ -28,15 +27,20 @@ class Example:
     travels: Tensor  # (targets, 2, h, w)
 
 
-def batches(draw: Draw, rng: np.random.Generator) -> Iterator[Batch]:
-    """Endless batches. Matching costs as much as learning, so scenes are reused from a pool."""
-    pool = deque((_example(draw, rng) for _ in range(4 * BATCH)), POOL)
-    while True:
-        pool.append(_example(draw, rng))
-        yield default_collate([_vary(pool[i], rng) for i in rng.integers(len(pool), size=BATCH)])
+class Pool:
+    """Matching costs as much as learning, so each example serves several batches."""
+
+    def __init__(self, draw: DrawTake):
+        self.draw, self.examples = draw, deque[Example](maxlen=POOL)
+
+    def batch(self, rng: np.random.Generator) -> Batch:
+        pool = self.examples
+        pool.extend(_example(self.draw, rng) for _ in range(1 if pool else 4 * BATCH))
+        varied = [_vary(pool[i], rng) for i in rng.integers(len(pool), size=BATCH)]
+        return default_collate(varied)  # type: ignore[no-any-return]
 
 
-def _example(draw: Draw, rng: np.random.Generator) -> Example:
+def _example(draw: DrawTake, rng: np.random.Generator) -> Example:
     gap = int(rng.choice(list(GAPS), p=list(GAPS.values())))
     step = 1 if rng.random() < (0.8 if gap > 4 else 0.12) else gap
     take = draw(rng, gap + 2 * step + 1, SCENE)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from anytween.engines.motion import clues
 from anytween.engines.motion.fields import length, resize
 from anytween.engines.motion.gap import Gap, guess
+from anytween.engines.precision import precision
 
 Offsets = tuple[tuple[int, int], ...]
 GUESSES = 6
@@ -155,15 +156,6 @@ class Network(nn.Module):
             plan, memory = stage(gap, t, plan, rivals, extra, memory)
             plans.append(plan)
         return plans
-
-
-def precision(device: torch.device) -> torch.dtype:
-    """The type for convolutions: bfloat16 where the hardware has it."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
 
 
 def _unfold(x: Tensor) -> Tensor:

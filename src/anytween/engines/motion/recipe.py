@@ -1,6 +1,6 @@
 """How the motion network learns."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -14,14 +14,16 @@ from anytween.engines.motion.fields import halve, resize, soften, warp
 from anytween.engines.motion.gap import flows, gap_of
 from anytween.engines.motion.network import Dimensions, Network
 from anytween.engines.motion.render import render, share, softening
-from anytween.engines.recipe import Batch, Draw
+from anytween.engines.recipe import Batch, DrawTake, Stage, picture
 
 DETAIL = 0.96  # the least share of the truth's edge strength to aim for
 
 
 class MotionRecipe:
-    def __init__(self) -> None:
-        self.dimensions = Dimensions()
+    stages: Sequence[Stage] = (Stage("motion"),)
+
+    def __init__(self, draw: DrawTake, dimensions: Dimensions):
+        self.pool, self.dimensions = examples.Pool(draw), dimensions
         self.network: nn.Module = Network(self.dimensions)
 
     def config(self) -> dict[str, Any]:
@@ -35,10 +37,13 @@ class MotionRecipe:
             AdamW(named.values(), 1e-3, betas=(0.9, 0.99), weight_decay=0),
         ]
 
-    def batches(self, draw: Draw, rng: np.random.Generator) -> Iterator[Batch]:
-        return examples.batches(draw, rng)
+    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> Batch:
+        return self.pool.batch(rng)
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
+    def begin(self, stage: str) -> None:
+        """The one stage starts from the weights as they are."""
+
+    def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
         first, second, truth = batch["images"].split(1, 1)
         gap, t = gap_of(batch["images"], batch["matches"], batch["steps"]), batch["t"]
         *drafts, plan = self.network(gap, t)
@@ -64,7 +69,12 @@ class MotionRecipe:
             miss = (draft.path[:, :2] - batch["travel"].nan_to_num()).abs().sum(1, keepdim=True)
             loss = loss + 0.15 * _log_error(sketch - halve(truth))
             loss = loss + 0.15 * _mean((1 + miss / 2).log() * known)
-        return {"loss": loss.mean(), "psnr": -10 * squared.log10().mean(), "detail": detail.mean()}
+        return {
+            "loss": loss.mean(),
+            "psnr": -10 * squared.log10().mean(),
+            "detail": detail.mean(),
+            "picture": picture(truth.movedim(1, 3), made.movedim(1, 3)).abs(),  # some are negated
+        }
 
 
 def _mean(field: Tensor) -> Tensor:

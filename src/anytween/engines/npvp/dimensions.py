@@ -1,0 +1,44 @@
+"""The shape of an NPVP model. The defaults are the paper's."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dimensions:
+    channels: int
+    length: int  # frames in a training clip, T; the model knows the times from 0 to T
+
+    # The autoencoder
+    side: int = 64  # of the square that it sees
+    patch: int = 1  # pixels on a side that are folded into channels first
+    base: int = 64  # channels before the first downsampling
+    downsamplings: int = 3
+    residuals: int = 2
+    output: Literal["linear", "tanh", "sigmoid"] = "linear"
+
+    # The predictor
+    encoders: int = 4
+    decoders: int = 8
+    heads: int = 8
+    window: int = 4
+    conv_hidden: int = 2048
+    mlp_hidden: int = 1024
+    fourier: int = 256  # without any, coordinates go in as they are (Table 9's model 1)
+    event_hidden: int = 256
+    stochastic: bool = True
+    dropout: float = 0.1
+    # paper: permutation-invariant, and the event variable is the decoder's first query.
+    # authors: as their code has it. The last context frame is masked, and the query is zero.
+    # shortcut: the paper's, learning only how a target differs from its nearest context frame.
+    variant: Literal["paper", "authors", "shortcut"] = "paper"
+
+    @property
+    def width(self) -> int:
+        """Features in a cell, D."""
+        return self.base << self.downsamplings
+
+    @property
+    def grid(self) -> int:
+        """Cells on a side."""
+        return self.side // self.patch >> self.downsamplings

@@ -1,0 +1,26 @@
+"""The whole model: an autoencoder of frames, and a predictor of their features."""
+
+import torch
+from torch import Tensor, nn
+
+from anytween.engines.npvp.autoencoder import Autoencoder
+from anytween.engines.npvp.dimensions import Dimensions
+from anytween.engines.npvp.predictor import Predictor
+
+
+class Network(nn.Module):
+    def __init__(self, dimensions: Dimensions):
+        super().__init__()
+        self.dimensions = dimensions
+        self.autoencoder, self.predictor = Autoencoder(dimensions), Predictor(dimensions)
+
+    def forward(self, frames: Tensor, times: Tensor, at: Tensor, noise: Tensor) -> Tensor:
+        """(B, T, H, W, C) at `times` to the frames at `at`. `noise` draws the event variable."""
+        grids = self.autoencoder.encode(frames)
+        memory = self.predictor.remember(grids, times)
+        event = self.predictor.prior(memory.values).sample(noise)
+        return self.autoencoder.decode(self.predictor.predict(grids, times, memory, event, at))
+
+    def noise(self, clips: int, generator: torch.Generator | None = None) -> Tensor:
+        d = self.dimensions
+        return torch.randn(clips, 1, d.grid, d.grid, d.width, generator=generator)

@@ -1,0 +1,137 @@
+"""The predictor (section 4.3): from context grids and their times to the grids at other times."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from anytween.engines.npvp.autoencoder import Normed
+from anytween.engines.npvp.blocks import Block, Memory, fuse
+from anytween.engines.npvp.dimensions import Dimensions
+
+
+@dataclass(frozen=True)
+class Event:
+    """A Gaussian over the event variable: (B, 1, grid, grid, D)."""
+
+    mean: Tensor
+    log_variance: Tensor
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.mean + (self.log_variance / 2).exp() * noise
+
+    def divergence(self, other: "Event") -> Tensor:
+        """KL(self || other) for each clip, averaged."""
+        ratio = self.log_variance - other.log_variance
+        distance = (self.mean - other.mean).square() / other.log_variance.exp()
+        return (ratio.exp() - ratio - 1 + distance).sum() / (2 * len(ratio))
+
+
+class Coordinates(nn.Module):
+    """The Fourier feature network (section 4.2)."""
+
+    def __init__(self, d: Dimensions):
+        super().__init__()
+        self.length, self.grid = d.length, d.grid
+        # At the paper's scale neighbouring times are unrelated, which takes long to overcome.
+        scale = 1 if d.variant == "shortcut" else 10
+        self.frequencies = nn.Parameter(torch.randn(d.fourier, 3) * scale) if d.fourier else None
+        sizes = (2 * d.fourier, d.fourier, d.fourier) if d.fourier else ()
+        self.hidden = nn.ModuleList(nn.Linear(size, d.fourier) for size in sizes)
+        self.out = nn.Linear(d.fourier or 3, d.width)
+        if d.variant == "shortcut":  # by default the encoding hardly varies at first
+            for weight in self.hidden.parameters():
+                if weight.ndim == 2:
+                    nn.init.kaiming_normal_(weight)
+
+    def forward(self, times: Tensor) -> Tensor:
+        """(T,) to (T, grid, grid, D), in full precision."""
+        cells = torch.arange(self.grid, device=times.device) / self.grid
+        x = torch.stack(torch.meshgrid(times / self.length, cells, cells, indexing="ij"), -1)
+        with torch.autocast(times.device.type, enabled=False):
+            if self.frequencies is not None:
+                angles = 2 * torch.pi * x @ self.frequencies.T
+                x = torch.cat([angles.cos(), angles.sin()], -1)
+            for layer in self.hidden:
+                x = layer(x).relu()
+            return self.out(x)  # type: ignore[no-any-return]
+
+
+class EventEncoder(nn.Module):
+    def __init__(self, d: Dimensions):
+        super().__init__()
+        hidden = d.event_hidden
+        self.layers = nn.ModuleList(
+            Normed(nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False))
+            for inputs, outputs, size, groups in (
+                (d.width, d.width, 3, d.width),
+                (d.width, hidden, 3, 1),
+                (hidden, hidden, 1, 1),
+            )
+        )
+        self.mean = nn.Conv2d(hidden, d.width, 1)
+        self.log_variance = nn.Conv2d(hidden, d.width, 1) if d.stochastic else None
+
+    def forward(self, memory: Tensor) -> Event:
+        x = memory.mean(1).movedim(3, 1)  # Eq. 4
+        for layer in self.layers:
+            x = layer(x).relu_()
+        mean = self.mean(x)
+        spread = self.log_variance(x) if self.log_variance else torch.full_like(mean, -torch.inf)
+        return Event(*(part.movedim(1, 3)[:, None].float() for part in (mean, spread)))
+
+
+class Predictor(nn.Module):
+    def __init__(self, d: Dimensions):
+        super().__init__()
+        self.variant = d.variant
+        self.coordinates = Coordinates(d)
+        self.encoder = nn.ModuleList(Block(d, decoder=False) for _ in range(d.encoders))
+        self.decoder = nn.ModuleList(Block(d, decoder=True) for _ in range(d.decoders))
+        self.norm = nn.LayerNorm(d.width)
+        self.prior = EventEncoder(d)
+        if d.stochastic:
+            self.posterior = EventEncoder(d)
+        if d.variant == "shortcut":
+            self.change = nn.Linear(d.width, d.width)
+            for weight in self.change.parameters():
+                nn.init.zeros_(weight)
+
+    def remember(self, grids: Tensor, times: Tensor) -> Memory:
+        """Eq. 3."""
+        places, mask = self.coordinates(times).to(grids.dtype), None
+        if self.variant == "authors":
+            mask = grids.new_zeros(len(times), len(times))  # keys by queries
+            mask[-1, :-1] = -torch.inf
+        x = grids + places if self.variant == "shortcut" else grids
+        for block in self.encoder:
+            x = block(x, places, mask=mask)
+        x = self.norm(x)
+        return Memory(fuse(x, places), x)
+
+    def explain(self, grids: Tensor, at: Tensor, prior: Event) -> Event:
+        """The posterior, given the true targets."""
+        found: Event = self.posterior(self.remember(grids, at).values)
+        if self.variant != "shortcut":
+            return found
+        return Event(prior.mean + found.mean, prior.log_variance + found.log_variance)
+
+    def predict(
+        self, grids: Tensor, times: Tensor, memory: Memory, event: Tensor, at: Tensor
+    ) -> Tensor:
+        """Eq. 5: the grids at the times `at`."""
+        places, event = self.coordinates(at).to(grids.dtype), event.to(grids.dtype)
+        x = event.expand(-1, len(at), -1, -1, -1)
+        if self.variant == "authors":
+            x = torch.zeros_like(x)
+        elif self.variant == "shortcut":
+            offsets = at[:, None] - times
+            nearest = (offsets - 1e-3).abs().argmin(1, keepdim=True)  # of two, the earlier
+            x = x + self.coordinates(offsets.gather(1, nearest)[:, 0]).to(x.dtype)
+            x = x + memory.values[:, nearest[:, 0]]
+        for block in self.decoder:
+            x = block(x, places, event, memory)
+        x = self.norm(x)
+        if self.variant == "shortcut":
+            x = grids[:, nearest[:, 0]] + self.change(x)
+        return x.relu()

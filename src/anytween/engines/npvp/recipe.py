@@ -1,0 +1,142 @@
+"""How NPVP learns: the autoencoder, then the deterministic predictor, then the stochastic one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import AdamW, Muon, Optimizer
+
+from anytween.engines.npvp import contexts
+from anytween.engines.npvp.network import Network
+from anytween.engines.npvp.presets import Preset
+from anytween.engines.npvp.settings import Settings
+from anytween.engines.precision import precision
+from anytween.engines.recipe import Batch, DrawClip, Stage, picture
+
+AUTOENCODER, DETERMINISTIC, STOCHASTIC = "autoencoder", "deterministic", "stochastic"
+GAMMA = 0.01  # the weight of the features' error, in Eq. 2
+NOISE = 0.3  # added to the small autoencoder's features, so that it forgives a predictor's errors
+GROWTH = 0.5  # the part of the deterministic stage over which the small model's clips lengthen
+
+
+class NpvpRecipe:
+    """The paper's presets learn as the paper says. The small one is `hurried`, to suit a CPU."""
+
+    def __init__(
+        self, draw: DrawClip, settings: Settings, preset: Preset, length: int, fresh: bool
+    ):
+        self.draw, self.settings, self.preset, self.length = draw, settings, preset, length
+        self.network, self.fresh = Network(settings.dimensions), fresh
+        self.hurried = settings.dimensions.variant == "shortcut"
+        first, last = 0.06 if self.hurried else 0.25, 0.14 * settings.dimensions.stochastic
+        self.stages: Sequence[Stage] = [
+            Stage(AUTOENCODER, first, 1 if fresh else 0.1),
+            Stage(DETERMINISTIC, 1 - first - last, 1 if fresh else 0.5),
+            *([Stage(STOCHASTIC, last, 0.2 if self.hurried else 1)] if last else []),
+        ]
+
+    def config(self) -> dict[str, Any]:
+        return self.settings.config()
+
+    def optimizers(self) -> list[Optimizer]:
+        autoencoder, predictor = self.network.autoencoder, self.network.predictor
+        if not self.hurried:
+            first = AdamW(autoencoder.parameters(), 1e-4, betas=(0.5, 0.999), weight_decay=0)
+            return [first, AdamW(predictor.parameters(), 1e-4)]
+        matrices = {m.weight: None for m in predictor.modules() if isinstance(m, nn.Linear)}
+        others = [weight for weight in self.network.parameters() if weight not in matrices]
+        return [
+            Muon(list(matrices), 3e-3, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
+            AdamW(others, 3e-3, betas=(0.9, 0.99), weight_decay=0, fused=True),
+        ]
+
+    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> Batch:
+        if stage == AUTOENCODER:
+            return {"frames": self._clips(rng, 32, 1)}
+        length, (fewest, most) = self.length, self.preset.counts
+        if self.preset.task:
+            choice = contexts.for_task(self.preset.task)
+        elif self.hurried:  # near targets are learned first, and cost less
+            if stage == DETERMINISTIC and self.fresh and progress < GROWTH:
+                length = min(length, round(4 + (length - 4) * progress / GROWTH))
+            fewest, most = (max(2, count * length // self.length) for count in (fewest, most))
+            choice = contexts.varied(rng, length, (fewest, most))
+        else:
+            choice = contexts.scattered(rng, length, (fewest, most))
+        frames = self._clips(rng, self.preset.batch * self.length // length, choice.frames)
+        return {
+            "context": frames[:, choice.context],
+            "times": torch.tensor(choice.context) * float(choice.step),
+            "frames": frames[:, choice.targets],
+            "at": torch.tensor(choice.targets) * float(choice.step),
+        }
+
+    def begin(self, stage: str) -> None:
+        """The posterior starts as the prior that the deterministic stage has trained."""
+        predictor = self.network.predictor
+        if stage == STOCHASTIC and self.fresh:
+            assert predictor.prior.log_variance
+            predictor.prior.log_variance.weight.data.zero_()
+            nn.init.constant_(predictor.prior.log_variance.bias, -4)  # type: ignore[arg-type]
+            predictor.posterior.load_state_dict(predictor.prior.state_dict())
+            if self.hurried:  # where it gives only its difference from the prior
+                for name, weight in predictor.posterior.named_parameters():
+                    if not name.startswith("layers"):
+                        weight.data.zero_()
+
+    def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
+        truth, learning = batch["frames"], stage == AUTOENCODER
+        self.network.autoencoder.train(learning).requires_grad_(learning)
+        half = precision(truth.device) == torch.bfloat16
+        with torch.autocast(truth.device.type, torch.bfloat16, half):
+            made, figures = self._rebuild(truth) if learning else self._predict(batch, stage)
+        error = self._error(made, truth)
+        figures["pixels"] = loss = error.abs().mean()  # Eq. 1
+        if self.hurried:  # by itself that error lets whatever is small and uncertain fade away
+            loss = loss + error.square().mean() + 0.3 * error.mean((2, 3)).abs().mean()
+        if not learning:
+            loss = loss * self.preset.pixel_loss + GAMMA * figures["features"]  # Eq. 2
+            loss = loss + self.preset.beta * figures.get("kl", 0)  # Eq. 7
+        rows = (frames.flatten(0, 1)[:12] for frames in (truth, made))
+        return figures | {"loss": loss, "picture": picture(*rows)}
+
+    def _clips(self, rng: np.random.Generator, count: int, frames: int) -> Tensor:
+        side, clips = self.settings.dimensions.side, []
+        for _ in range(count):
+            axes = [axis for axis in (1, 2) if self.preset.flips and rng.random() < 0.5]
+            clips.append(np.flip(self.draw(rng, frames, (side, side)), axes))
+        return torch.from_numpy(np.stack(clips))
+
+    def _encode(self, frames: Tensor) -> Tensor:
+        return self.network.autoencoder.encode(frames.nan_to_num(0, 0, 0))
+
+    def _rebuild(self, frames: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        grids = self._encode(frames)
+        if self.hurried:
+            grids = grids + NOISE * torch.randn_like(grids)
+        return self.network.autoencoder.decode(grids), {}
+
+    def _predict(self, batch: Batch, stage: str) -> tuple[Tensor, dict[str, Tensor]]:
+        predictor, times, at = self.network.predictor, batch["times"], batch["at"]
+        context, truth = self._encode(batch["context"]), self._encode(batch["frames"])
+        memory = predictor.remember(context, times)
+        prior, figures = predictor.prior(memory.values), {}
+        event = prior.mean
+        if stage == STOCHASTIC:
+            posterior = predictor.explain(truth, at, prior)
+            event, figures["kl"] = (
+                posterior.sample(torch.randn_like(event)),
+                posterior.divergence(prior),
+            )
+        grids = predictor.predict(context, times, memory, event, at)
+        figures["features"] = (grids - truth).float().abs().mean()
+        return self.network.autoencoder.decode(grids), figures
+
+    def _error(self, made: Tensor, truth: Tensor) -> Tensor:
+        """Missing values cost nothing, nor does overshooting a limit, which is clipped later."""
+        free = ~truth.isfinite()
+        if self.settings.dimensions.output == "linear":
+            free |= ((truth == 0) & (made < 0)) | ((truth == 1) & (made > 1))
+        return (made - truth).masked_fill(free, 0)

@@ -1,0 +1,42 @@
+"""All that an NPVP model's config.json holds."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from anytween.engines.npvp.dimensions import Dimensions
+from anytween.engines.tensors import Scale
+
+
+class Task(NamedTuple):
+    """Frames shown before, hidden, and shown after."""
+
+    before: int
+    hidden: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    dimensions: Dimensions
+    scale: Scale
+    size: tuple[int, int] | None  # of the frames that it takes; without one, it works in tiles
+    context: int  # frames that it uses on each side of a gap
+    history: int  # and for the future or the past
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> Self:
+        size = config["size"] and (int(config["size"][0]), int(config["size"][1]))
+        counts = (max(1, int(config[name])) for name in ("context", "history"))
+        return cls(Dimensions(**config["dimensions"]), Scale(**config["scale"]), size, *counts)
+
+    def config(self) -> dict[str, Any]:
+        return {"engine": "npvp", **asdict(self)}
+
+    def teaching(self, length: int, task: Task | None, fresh: bool) -> Self:
+        """As it will be after learning from clips of `length`. A used model keeps its own clock."""
+        dimensions = replace(self.dimensions, length=length) if fresh else self.dimensions
+        context = history = max(task.before, task.after) if task else 0
+        context = context or min(self.context, max(1, length // 2 - 1))
+        history = history or min(self.history, length - 1)
+        return replace(self, dimensions=dimensions, context=context, history=history)

@@ -1,0 +1,12 @@
+"""The type in which networks compute."""
+
+import torch
+
+
+def precision(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has it."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32

@@ -1,0 +1,37 @@
+"""Whether a new model is better than the default one, on footage that it has not seen."""
+
+from statistics import fmean
+
+from anytween.engines.contract import Engine
+from anytween.evaluation.quick import quick_scores
+from anytween.training.courses import Course
+
+WINDOWS = 8  # for each task
+Scores = dict[str, dict[str, float]]
+
+
+def compare(new: Engine, default: Engine, course: Course) -> Scores:
+    ours, theirs = (
+        quick_scores(engine, course.held_out, course.tasks, WINDOWS) for engine in (new, default)
+    )
+    return {
+        task: {
+            "model": means["model"]["psnr"],
+            "default": theirs[task]["model"]["psnr"],
+            "hold": means["hold"]["psnr"],
+        }
+        for task, means in ours.items()
+    }
+
+
+def verdict(scores: Scores) -> str:
+    if not scores:
+        return "There was too little footage to hold some out and try the model on it."
+    gains = {task: psnr["model"] - psnr["default"] for task, psnr in scores.items()}
+    won = [task for task, gain in gains.items() if gain > 0]
+    if 0 < len(won) < len(gains):
+        return f"On held-out footage it beats the default model only at {' and '.join(won)}."
+    margin = f"{abs(fmean(gains.values())):.1f} dB"
+    if won:
+        return f"On held-out footage it beats the default model, by {margin}."
+    return f"On held-out footage it does not beat the default model, which is {margin} better."
