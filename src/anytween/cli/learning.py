@@ -12,7 +12,9 @@ _NPVP = "NPVP"
 
 
 def train(
-    footage: Annotated[list[Path], Argument(help="Clips, or folders of clips.")],
+    footage: Annotated[
+        list[Path], Argument(help="Clips, folders of clips, or sparks: a generated scene.")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model's folder.")],
     engine: Annotated[str | None, Option(help="motion (the default), npvp or diffusion.")] = None,
     budget: Annotated[str, Option(metavar="TIME", help="How long to train: 20m, 2h.")] = "20m",

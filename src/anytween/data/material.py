@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from anytween.data.datasets import read_dataset
 from anytween.data.footage import good_frames, read_clips
 from anytween.data.shot import Shot
+from anytween.data.sparks import spark_shots
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.media import Source
@@ -40,6 +41,10 @@ def from_dataset(name: str, root: Path) -> Material:
     if not material.shots:
         raise InputError(f"{root} has none of the training clips of {name}")
     return material
+
+
+def from_scene() -> Material:
+    return Material(spark_shots("train"), spark_shots("val"))
 
 
 def from_footage(

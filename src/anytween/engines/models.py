@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from anytween.engines.contract import Engine
+from anytween.engines.diffusion.engine import DiffusionEngine, Direction
+from anytween.engines.diffusion.pixels import PixelBackbone
+from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
 from anytween.engines.folder import CONFIG, WEIGHTS, read_model
 from anytween.engines.motion.engine import MotionEngine
 from anytween.engines.npvp.authors import read_checkpoint
@@ -18,14 +21,29 @@ from anytween.errors import ModelError, OptionError
 
 BUNDLED = Path(__file__).parent.parent / "models"
 ENGINES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Engine]]
-ENGINES = {"motion": MotionEngine, "npvp": NpvpEngine}
+ENGINES = {
+    "motion": MotionEngine,
+    "npvp": NpvpEngine,
+    "diffusion": lambda *model: DiffusionEngine(PixelBackbone(*model)),
+}
 
 
-def load_engine(model: str | Path, device: str) -> Engine:
+def load_engine(model: str | Path, device: str, direction: Direction | None = None) -> Engine:
     """The engine of a bundled name, a folder or a Hugging Face id."""
+    where, direction = choose_device(device), direction or Direction()
+    if _is_foreign(model):
+        backbone = load_backbone(model, direction.prompt or "", where, direction.warn)
+        return DiffusionEngine(backbone, direction)
     folder = find_model(model)
     files = [folder, *folder.glob(CONFIG), *folder.glob(WEIGHTS)]
-    return _load(folder, choose_device(device), tuple(path.stat().st_mtime_ns for path in files))
+    engine = _load(folder, where, tuple(path.stat().st_mtime_ns for path in files))
+    if isinstance(engine, DiffusionEngine):
+        if direction.prompt:
+            direction.note(f"The model {model} reads no text, so the prompt was not used.")
+        return DiffusionEngine(engine.backbone, direction)
+    if direction.prompt or direction.sampler:
+        raise OptionError("--prompt and --sampler need a diffusion model, such as --model sparks")
+    return engine
 
 
 def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -50,7 +68,7 @@ def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Engine
 
 
 def find_model(model: str | Path) -> Path:
-    bundled = sorted(path.parent.name for path in BUNDLED.glob(f"*/{CONFIG}"))
+    bundled = _bundled()
     if model in bundled:
         return BUNDLED / model
     if Path(model).exists():
@@ -65,8 +83,16 @@ def find_model(model: str | Path) -> Path:
 
 def model_name(model: str | Path) -> str:
     """For reports. A folder goes by its whole path, which no spreadsheet takes for a formula."""
-    folder = find_model(model)
-    return str(folder if folder == Path(model).absolute() else model)
+    is_path = model not in _bundled() and Path(model).exists()
+    return str(Path(model).absolute() if is_path else model)
+
+
+def _bundled() -> list[str]:
+    return sorted(path.parent.name for path in BUNDLED.glob(f"*/{CONFIG}"))
+
+
+def _is_foreign(model: str | Path) -> bool:
+    return model not in _bundled() and is_pretrained(model)
 
 
 @cache

@@ -11,9 +11,12 @@ import torch
 
 from anytween.data.clips import draw_clip
 from anytween.data.footage import picture
-from anytween.data.material import Material, from_dataset, from_footage
+from anytween.data.material import Material, from_dataset, from_footage, from_scene
 from anytween.data.shot import Shot
 from anytween.data.takes import draw_take, grey, run_of
+from anytween.engines.diffusion.network import WINDOW
+from anytween.engines.diffusion.recipe import DiffusionRecipe
+from anytween.engines.diffusion.settings import Settings as DiffusionSettings
 from anytween.engines.models import open_model
 from anytween.engines.motion.network import Dimensions as MotionDimensions
 from anytween.engines.motion.recipe import MotionRecipe
@@ -29,6 +32,7 @@ from anytween.timeline import Note
 
 Config = dict[str, Any]
 LONGEST_STRIDE = 20
+SCENE = Path("sparks")  # stands for the generated scene, unless there is such a file
 
 
 @dataclass(frozen=True)
@@ -97,11 +101,7 @@ def _npvp(wishes: Wishes, config: Config | None, note: Note) -> Course:
             check_channels(frame, settings.dimensions.channels)
     else:
         settings = preset.settings(Scale.of(frames), frames[0].size if wishes.dataset else None)
-    # Datasets have clips of the length that they are known for. Other footage may be short.
-    longest = max(map(len, material.sample() if wishes.dataset else material.shots))
-    available = (longest - 1) // wishes.stride + 1
-    if available < (needed := sum(task) if task else 3):
-        raise InputError(f"training needs {needed} frames in a row, and the most is {available}")
+    available = _in_a_row(material, wishes, needed=sum(task) if task else 3)
     length = sum(task) if task else min(settings.dimensions.length, available)
     settings = settings.teaching(length, task, fresh=not config)
     preset = replace(preset, task=task)
@@ -111,7 +111,35 @@ def _npvp(wishes: Wishes, config: Config | None, note: Note) -> Course:
     return Course(recipe, material.held_out, _trials(settings, task, room, wishes.stride))
 
 
+def _diffusion(wishes: Wishes, config: Config | None, note: Note) -> Course:
+    wishes.refuse("--engine diffusion", "preset", "task", "ablation")
+    material = _material(wishes, note)
+    frames = _sample(material)
+    settings = DiffusionSettings.read(config) if config else DiffusionSettings.suiting(frames)
+    for frame in frames:
+        check_channels(frame, settings.dimensions.channels)
+        if frame.size != settings.size:
+            raise InputError("the model learns one size; use --size {}x{}".format(*settings.size))
+    _in_a_row(material, wishes, needed=WINDOW)
+    recipe = DiffusionRecipe(_clips(material, wishes.stride, settings.scale), settings)
+    held_out = [shot[:][:: wishes.stride] for shot in material.held_out[:32]]
+    return Course(recipe, held_out, ["4+4:8", "8:4"])
+
+
+def _in_a_row(material: Material, wishes: Wishes, needed: int) -> int:
+    """The most frames that a clip can have."""
+    # Datasets have clips of the length that they are known for. Other footage may be short.
+    longest = max(map(len, material.sample() if wishes.dataset else material.shots))
+    available = (longest - 1) // wishes.stride + 1
+    if available < needed:
+        raise InputError(f"training needs {needed} frames in a row, and the most is {available}")
+    return available
+
+
 def _material(wishes: Wishes, note: Note) -> Material:
+    if list(wishes.footage) == [SCENE] and not (wishes.dataset or SCENE.exists()):
+        wishes.refuse("the generated scene, which has its own size", "size")
+        return from_scene()
     if wishes.dataset is None:
         rng = np.random.default_rng(wishes.seed)
         return from_footage(wishes.footage, partial(picture, size=wishes.size), rng, note)
@@ -156,4 +184,4 @@ def _trials(settings: Settings, task: Task | None, room: int, stride: int) -> li
 
 
 ENGINES: dict[str, Callable[[Wishes, Config | None, Note], Course]]
-ENGINES = {"motion": _motion, "npvp": _npvp}
+ENGINES = {"motion": _motion, "npvp": _npvp, "diffusion": _diffusion}

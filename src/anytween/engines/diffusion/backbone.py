@@ -21,6 +21,8 @@ class Traits:
     stride: int = 1  # pictures in each latent after a clip's first, which holds one
     per_frame: bool = False  # whether it was trained with a noise level for each frame
     eta: float = 1.0  # how much of its noise a step renews: 0 is DDIM or Euler, 1 is ancestral
+    rate: int = 16  # frames a second of what it generates
+    dtype: str = "uint8"  # of what it generates
 
 
 class Backbone(Protocol):

@@ -1,0 +1,56 @@
+"""A generated scene that cannot be played backwards: bursts that spread, fall and fade."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anytween.data.shot import SPLITS, Split
+
+SIDE = 32
+FRAMES = 256  # in a shot
+PAUSE = 12  # frames between bursts, on average
+LIFE = 40  # frames after which one has faded to nothing
+COLOURS = np.array([(1, 0.45, 0.15), (0.25, 0.6, 1), (0.35, 1, 0.4), (1, 0.3, 0.8)], np.float32)
+
+
+@dataclass(frozen=True)
+class SparkShot:
+    seed: tuple[int, int]
+
+    def __len__(self) -> int:
+        return FRAMES
+
+    def __getitem__(self, frames: slice) -> NDArray[np.uint8]:
+        rng, times = np.random.default_rng(self.seed), np.arange(FRAMES, dtype=np.float32)[frames]
+        across = np.arange(SIDE, dtype=np.float32)
+        sky = rng.uniform(0.02, (0.14, 0.12, 0.26))[:, None] * (0.5 + across / SIDE)
+        light = (
+            np.zeros((3, len(times), SIDE, SIDE), np.float32) + np.float32(sky)[:, None, :, None]
+        )
+        births = np.arange(-LIFE - PAUSE, FRAMES, PAUSE) + rng.uniform(0, PAUSE)
+        bursts = rng.uniform((0, 5, 4, 7, 0), (PAUSE, 27, 17, 11, len(COLOURS)), (len(births), 5))
+        for birth, (delay, x, y, reach, colour) in zip(
+            births.tolist(), bursts.tolist(), strict=True
+        ):
+            ages = times - (birth + delay)
+            alive = (ages > 0) & (ages < LIFE)
+            if not alive.any():
+                continue
+            age = ages[alive, None, None]
+            fall = 0.12 * age + 0.006 * age**2
+            distance = np.sqrt((across - x) ** 2 + (across[:, None] - y - fall) ** 2)
+            shell = (distance - reach * (1 - np.exp(-age / 14))) / (2.8 + 0.03 * age)
+            glow = (
+                (1 - np.exp(-((age / 3.5) ** 2)))
+                * (1 - age / LIFE) ** 1.5
+                / (1 + shell**2 / 4) ** 4
+            )
+            light[:, alive] += 1.8 * COLOURS[int(colour), :, None, None, None] * glow
+        return np.moveaxis(np.rint(255 * (1 - np.exp(-light))).astype(np.uint8), 0, -1)
+
+
+def spark_shots(split: Split) -> list[SparkShot]:
+    """Shots that are drawn when they are read. No two splits share one."""
+    count = 100_000 if split == "train" else 1000
+    return [SparkShot((SPLITS.index(split), number)) for number in range(count)]

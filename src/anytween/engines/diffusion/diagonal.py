@@ -1,0 +1,168 @@
+"""CPAG, its cheaper presets and FIFO: frames enter at the most noise and leave it in turn."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from anytween.engines.diffusion.sampling import Denoiser, Finished, Gap, Latents
+from anytween.engines.diffusion.schedule import Diagonal
+from anytween.engines.diffusion.windows import Window
+
+BETA_LOOP, BETA_BOUNDS = 0.6, 0.8
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """How the contexts steer the gap, beyond what the backbone sees of them."""
+
+    beta: float = 0  # the weight of history in the context gradient
+    mixed: bool = True  # each side draws on the other
+    primed: bool = True  # a new frame starts from its neighbours' estimates, not from pure noise
+    pinned: bool = True  # contexts step towards their known latents
+
+
+def cpag(model: Denoiser, gap: Gap, mixed: bool = True) -> Finished:
+    """Context Preserving Autoregressive Frame Generation, Algorithm 1."""
+    guidance = Guidance(BETA_LOOP if gap.looped else BETA_BOUNDS, mixed)
+    return descend(model, gap, _plan(model, gap), Diagonal.sweeps, guidance)
+
+
+def naive(model: Denoiser, gap: Gap) -> Finished:
+    """The paper's Naive AR: CPAG's schedule and windows alone."""
+    return descend(model, gap, _plan(model, gap), Diagonal.sweeps, Guidance(primed=False))
+
+
+def fast(model: Denoiser, gap: Gap) -> Finished:
+    """Half of CPAG's levels at the same slope of noise, with tiles and no context gradient."""
+    model = replace(model, positions=tuple(k / 31 for k in range(32)))
+    return descend(model, gap, replace(_plan(model, gap), pace=2), Diagonal.tiles, Guidance())
+
+
+def clean(model: Denoiser, gap: Gap) -> Finished:
+    """Sixteen levels between contexts that are never noised, for per-frame backbones."""
+    model = replace(model, positions=tuple((k / 16) ** 2 for k in range(1, 17)))
+    return descend(model, gap, replace(_plan(model, gap), clean=True), Diagonal.tiles, Guidance())
+
+
+def fifo(model: Denoiser, gap: Gap) -> Finished:
+    """FIFO-Diffusion, from one context or none. Between two, it is the paper's baseline."""
+    if len(gap.before) and len(gap.after):
+        return _as_published(model, gap)
+    if len(gap.after):
+        return fifo_reversed(model, gap)
+    if not len(gap.before):
+        return _from_nothing(model, gap)
+    plan = replace(_plan(model, gap), clean=model.backbone.traits.per_frame)
+    return descend(model, gap, plan, Diagonal.queue, Guidance(primed=False))
+
+
+def fifo_reversed(model: Denoiser, gap: Gap) -> Finished:
+    """Reversed diagonal denoising (Section 3.1): the queue is mirrored, and the video is not."""
+    mirror = Gap(gap.after.flip(0), gap.length, gap.before.flip(0))
+    return ((gap.length - 1 - i, x) for i, x in fifo(replace(model, mirrored=True), mirror))
+
+
+def descend(
+    model: Denoiser,
+    gap: Gap,
+    plan: Diagonal,
+    windows: Callable[[Diagonal, int, int], list[Window]],
+    guidance: Guidance,
+) -> Finished:
+    """Diagonal denoising. It holds only the frames that a window may still read."""
+    width, estimates = model.backbone.traits.window, gap.known()
+    pinned = set(estimates if guidance.pinned else ())  # the paper's DDS comes down to this
+    z = {i: model.noised(x, plan.level(i, 0)) for i, x in estimates.items()}
+    history: dict[tuple[bool, int], Tensor] = {}  # Δz of Eq. 2, by side and level
+    for s in range(plan.steps):
+        new = _new_frames(plan, s, estimates, guidance, width)
+        estimates |= new
+        z |= {i: model.noised(x, model.top) for i, x in new.items()}
+        level = {i: plan.level(i, s) for i in z}
+        if live := [i for i in z if level[i]]:
+            predicted = model.predict(z, level, windows(plan, s, width))
+            free = {i: p for i, p in predicted.items() if i not in pinned}
+            estimates |= _guided(free, estimates, level, history, plan, guidance)
+            noisy, goal = (torch.stack([held[i] for i in live]) for held in (z, estimates))
+            raw = torch.stack([predicted.get(i, estimates[i]) for i in live])
+            k = torch.tensor([level[i] for i in live])
+            z |= zip(live, model.step(noisy, raw, goal, k, model.noise(noisy)), strict=True)
+        for i in [i for i in live if level[i] == 1]:
+            z[i] = z[i].clone()  # or it would keep the whole step's memory
+            yield from [(i, z[i])] if 0 <= i < plan.length else []
+        for i in [i for i in z if plan.birth(i) + plan.top + width < s]:
+            del z[i], estimates[i]
+        model.progress(s + 1, plan.steps)
+
+
+def _new_frames(plan: Diagonal, s: int, known: Latents, guidance: Guidance, width: int) -> Latents:
+    """First estimates of the frames that step s creates (Eq. 5)."""
+    if not s:
+        return {}
+    (left, right), now = plan.created(s - 1), plan.created(s)
+    new = [*range(left.stop, now[0].stop), *range(now[1].start, right.start)]
+    if not (new and guidance.primed):
+        return {i: torch.zeros_like(known[left[-1]]) for i in new}
+    means = []
+    for side in (left[::-1], right):  # nearest first
+        kernel = {m: math.exp(-(d**2) / 16) for d, m in enumerate(side[:width], 1)}
+        means.append(sum(known[m] * weight for m, weight in kernel.items()) / sum(kernel.values()))
+    shares = {i: _share_of_right(plan, i, guidance) for i in new}
+    return {i: (1 - r) * means[0] + r * means[1] for i, r in shares.items()}
+
+
+def _guided(
+    predicted: Latents,
+    estimates: Latents,
+    level: dict[int, int],
+    history: dict[tuple[bool, int], Tensor],
+    plan: Diagonal,
+    guidance: Guidance,
+) -> Latents:
+    """Estimates moved by the context gradient (Eqs. 7 and 8), whose moving averages it updates."""
+    if not (beta := guidance.beta):
+        return predicted
+    past, guided = dict(history), {}
+    for i, p in predicted.items():
+        own, r = (1 - beta) * (p - estimates[i]), _share_of_right(plan, i, guidance)
+        left, right = (past.get((side, level[i]), 0) for side in (False, True))
+        guided[i] = estimates[i] + own + beta * ((1 - r) * left + r * right)
+        history[i >= plan.middle, level[i]] = own + beta * (right if i >= plan.middle else left)
+    return guided
+
+
+def _share_of_right(plan: Diagonal, i: int, guidance: Guidance) -> float:
+    """In frame i. What comes from the far side is the mixing ratio of Eq. 10."""
+    scale = 4 * (plan.length + (plan.before + plan.after) / 2)
+    ratio = 0.5 * math.exp(-((plan.length - 1 - 2 * i) ** 2) / scale) if guidance.mixed else 0
+    return ratio if i < plan.middle else 1 - ratio
+
+
+def _plan(model: Denoiser, gap: Gap) -> Diagonal:
+    return Diagonal(len(gap.before), gap.length, len(gap.after), model.top)
+
+
+def _as_published(model: Denoiser, gap: Gap) -> Finished:
+    """A full queue from start to end, which begins as copies of the first frame and pins none."""
+    copies = model.top + model.backbone.traits.window // 2 - len(gap.before)
+    queue = torch.cat([gap.before[[0] * copies], gap.before])
+    gap = Gap(queue, gap.length, gap.after[:0])
+    plan = replace(_plan(model, gap), spare=model.top)
+    return descend(model, gap, plan, Diagonal.queue, Guidance(primed=False, pinned=False))
+
+
+def _from_nothing(model: Denoiser, gap: Gap) -> Finished:
+    """One window sampled in the ordinary way, and the queue from there."""
+    width = model.backbone.traits.window
+    z = model.noise(gap.before.new_empty(width, *gap.before.shape[1:]))
+    for level in range(model.top, 0, -1):
+        k = torch.full((width,), level)
+        estimate = model.denoise(z[None], k[None])[0]
+        z = model.step(z, estimate, estimate, k, model.noise(z))
+        model.progress(model.top - level + 1, model.top)
+    yield from enumerate(z[: gap.length])
+    if gap.length > width:
+        yield from ((width + i, x) for i, x in fifo(model, Gap(z, gap.length - width, gap.after)))
