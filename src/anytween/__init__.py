@@ -1,7 +1,7 @@
 """Give it some frames of a video, and it makes the frames at any other times."""
 
 from anytween.api.arrays import synthesize
-from anytween.api.clip import Clip, bridge, open
+from anytween.api.clip import Clip, bridge, generate, open
 from anytween.api.demo import demo
 from anytween.api.evaluation import evaluate
 from anytween.api.saving import Result
@@ -22,6 +22,7 @@ __all__ = [
     "bridge",
     "demo",
     "evaluate",
+    "generate",
     "open",
     "synthesize",
     "train",

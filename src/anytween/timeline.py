@@ -9,6 +9,7 @@ from anytween.frame import Format, Frame
 
 Note = Callable[[str], None]  # takes one sentence for the user
 Progress = Callable[[str, int, int], None]  # takes a stage's name, its frames done and expected
+WARNING = -1  # in place of what is expected: the name is a sentence to show before a long wait
 
 
 @dataclass(frozen=True)

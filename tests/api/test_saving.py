@@ -18,7 +18,7 @@ def loaded(monkeypatch, tmp_path):
     """The models that jobs asked for. Each is a Blender."""
     names = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load_engine", lambda name, _: names.append(name) or Blender())
+    monkeypatch.setattr(models, "load_engine", lambda name, *_: names.append(name) or Blender())
     return names
 
 

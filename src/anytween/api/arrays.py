@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from anytween.api.run import Run
 from anytween.api.values import check_seed
 from anytween.engines.contract import check
 from anytween.errors import InputError, OptionError
@@ -19,14 +20,14 @@ def synthesize(
     model: str | Path = "default",
     seed: int = 0,
     device: str = "auto",
+    prompt: str | None = None,
+    sampler: str | None = None,
 ) -> NDArray[Any]:
     """The frames at the times `at`, given `frames` at `times`, in the same layout and dtype.
 
     `frames` is (N, H, W, C) or (N, H, W). Times are real numbers in any order, and targets may lie
     before, between or after them. A frame that is all NaN counts as missing.
     """
-    from anytween.engines.models import load_engine  # imports torch
-
     check_seed(seed)
     stack = _stack(frames)
     known, wanted = _times(times, "times"), _times(at, "at")
@@ -49,7 +50,8 @@ def synthesize(
         else:
             places.setdefault(time, []).append(place)
     if places:
-        engine, targets = load_engine(model, device), sorted(places)
+        engine = Run(None).maker(model, device, seed, prompt, sampler).engine
+        targets = sorted(places)
         native = stack.dtype.newbyteorder("=")
         context = [Frame.from_array(stack[i].astype(native, copy=False)) for i in present]
         check(engine.needs, context, targets)

@@ -14,6 +14,7 @@ from anytween.api.times import Times, read_times
 from anytween.api.values import Value
 from anytween.errors import ModelError, OptionError
 from anytween.jobs import bridge as bridging
+from anytween.jobs import generate as generating
 from anytween.jobs.extend import extend
 from anytween.jobs.inspect import inspect
 from anytween.jobs.loop import loop
@@ -28,6 +29,8 @@ class EngineOptions(TypedDict, total=False):
     model: str | Path  # a bundled name, a folder or a Hugging Face id; "default" if not given
     device: str  # "auto" if not given
     seed: int
+    prompt: str | None  # these two are for diffusion models
+    sampler: str | None
 
 
 class SaveOptions(TypedDict, total=False):
@@ -96,7 +99,7 @@ class Clip:
             if samples > 1 and not maker.engine.needs.stochastic:
                 raise ModelError(
                     f"the model {maker.model} makes only one prediction; leave out --samples,"
-                    " or give --model a stochastic one, of the npvp engine"
+                    " or give --model a stochastic one, of the npvp or diffusion engine"
                 )
             return extend(reel, maker, *(n.frames(reel.video.rate) if n else 0 for n in lengths))
 
@@ -122,7 +125,8 @@ class Clip:
         reel = self.build(run)
         faults = inspect(reel.play("Inspecting", run.progress), reel.video.rate)
         clock = {"rate": str(reel.video.rate), "steady": reel.video.steady} if self.times else {}
-        return {**self.sources[0].describe(), **clock, **vars(faults), "notes": list(run.notes)}
+        form = self.sources[0].describe() if self.sources else {}
+        return {**form, **clock, **vars(faults), "notes": list(run.notes)}
 
     def save(self, path: str | Path | None = None, **options: Unpack[SaveOptions]) -> Result:
         """Run the jobs and write the result: by default beside the input, named for the jobs."""
@@ -163,8 +167,11 @@ class Clip:
         return replace(self, build=build, done=(*self.done, word))
 
     def _default_path(self) -> Path:
+        words = "-".join(self.done or ["copy"])
+        if not self.sources:
+            return Path(f"{words.replace('.', '_')}.mp4")
         source = self.sources[0]
-        return beside(source.path, "-".join(self.done or ["copy"]), media.default_suffix(source))
+        return beside(source.path, words, media.default_suffix(source))
 
 
 def open(
@@ -208,3 +215,16 @@ def bridge(
 
     samples = max(one.samples, other.samples)
     return Clip(one.sources + other.sources, None, build, (*one.done, "bridged"), samples)
+
+
+def generate(
+    duration: str, size: str | tuple[int, int] | None = None, **engine: Unpack[EngineOptions]
+) -> Clip:
+    """New frames from nothing, at a diffusion model's own rate and, by default, its own size."""
+    length = values.parse_length(duration, "--duration")
+    shape = None if size is None else values.parse_size(size)
+
+    def build(run: Run) -> Reel:
+        return generating.generate(run.maker(size=shape, **engine), length.frames)
+
+    return Clip((), None, build, ("generated",))

@@ -4,21 +4,38 @@ from pathlib import Path
 
 from anytween.api.values import check_seed
 from anytween.jobs.requests import Maker
-from anytween.timeline import Progress
+from anytween.timeline import WARNING, Progress
 
 
 class Run:
     def __init__(self, progress: Progress | None, sample: int = 0):
-        self.sample = sample
+        self.sample, self.watched = sample, progress is not None
         self.progress: Progress = progress or (lambda stage, done, total: None)
         self.notes: dict[str, None] = {}  # in order, and each once however often a clip is read
 
     def note(self, sentence: str) -> None:
         self.notes[sentence] = None
 
-    def maker(self, model: str | Path = "default", device: str = "auto", seed: int = 0) -> Maker:
-        from anytween.engines.models import load_engine, model_name  # imports torch
+    def warn(self, sentence: str) -> None:
+        """A note that cannot wait for the end."""
+        if self.watched:
+            self.progress(sentence, 0, WARNING)
+        else:
+            self.note(sentence)
+
+    def maker(
+        self,
+        model: str | Path = "default",
+        device: str = "auto",
+        seed: int = 0,
+        prompt: str | None = None,
+        sampler: str | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> Maker:
+        from anytween.engines.diffusion.engine import Direction  # these import torch
+        from anytween.engines.models import load_engine, model_name
 
         check_seed(seed)
-        engine = load_engine(model, device)
+        direction = Direction(prompt, sampler, size, self.note, self.warn, self.progress)
+        engine = load_engine(model, device, direction)
         return Maker(engine, model_name(model), seed, self.note, self.progress, self.sample)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import anytween
-from anytween import Clip
+from anytween import Clip, OptionError
 from anytween.cli import display, options
 from anytween.cli.shared import Shared, job
 
@@ -121,3 +121,15 @@ def bridge(
 ) -> Clip:
     """Join two clips or stills with new frames."""
     return anytween.bridge(shared.open(first), shared.open(second), duration, **shared.engine)
+
+
+@app.command()
+@job
+def generate(
+    shared: Shared,
+    duration: Annotated[str, Option(metavar="LENGTH", help="Of the clip: 16f, 2s.")] = "16f",
+) -> Clip:
+    """Make a clip from nothing, with a diffusion model."""
+    if shared.times:
+        raise OptionError("--times cannot be used with generate, which has no input")
+    return anytween.generate(duration, shared.size, **shared.engine)

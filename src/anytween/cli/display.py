@@ -10,7 +10,7 @@ from rich.console import Console
 
 from anytween import Result
 from anytween.jobs.listing import ranges
-from anytween.timeline import Progress
+from anytween.timeline import WARNING, Progress
 
 
 def say(text: str, stderr: bool = False) -> None:
@@ -45,6 +45,9 @@ def progress_bar() -> Iterator[Progress]:
         task = bar.add_task("Starting", total=None)
 
         def update(stage: str, done: int, total: int) -> None:
+            if total == WARNING:
+                show_notes([stage])
+                return
             if stage != bar.tasks[0].description:
                 bar.reset(task, description=stage)
             bar.update(task, completed=done, total=total)

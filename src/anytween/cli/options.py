@@ -57,3 +57,16 @@ Model = Annotated[
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=_MODEL)]
 Seed = Annotated[int, Option(help="For whatever is random.", rich_help_panel=_MODEL)]
+Prompt = Annotated[
+    str | None,
+    Option(metavar="TEXT", help="What a diffusion model is to show.", rich_help_panel=_MODEL),
+]
+Sampler = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="For diffusion: clean, fast, cpag, fifo, fifo-reversed, trf or vibid."
+        " By default, the best that the model supports.",
+        rich_help_panel=_MODEL,
+    ),
+]

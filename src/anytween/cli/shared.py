@@ -25,10 +25,18 @@ class Shared:
     model: options.Model = "default"
     device: options.Device = "auto"
     seed: options.Seed = 0
+    prompt: options.Prompt = None
+    sampler: options.Sampler = None
 
     @property
     def engine(self) -> EngineOptions:
-        return {"model": self.model, "device": self.device, "seed": self.seed}
+        return {
+            "model": self.model,
+            "device": self.device,
+            "seed": self.seed,
+            "prompt": self.prompt,
+            "sampler": self.sampler,
+        }
 
     def open(self, path: Path) -> Clip:
         return anytween.open(path, self.size, self.times)

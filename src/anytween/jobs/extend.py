@@ -20,7 +20,7 @@ UNSEEN = 0.01  # or under this share of the picture's own variance
 
 def extend(reel: Reel, maker: Maker, after: int, before: int) -> Reel:
     """The clip with that many new frames at each end."""
-    if reel.video.count < 2:
+    if reel.video.count < 2 and not maker.engine.needs.invents:
         raise InputError("the input has only one frame, and extending needs two to see motion")
     rate, window = reel.video.rate, maker.engine.needs.history + TRIAL
     lead = before / rate
@@ -48,12 +48,13 @@ def _beyond(
     frames: Iterable[Shown], edge: Edge, slots: list[Slot], maker: Maker, rate: Fraction
 ) -> Iterator[Shown | Request]:
     """What fills the slots at that edge of the frames."""
-    shot = edge_shot(frames, edge, rate)
-    if len(shot) == 1:
+    shot, invents = edge_shot(frames, edge, rate), maker.engine.needs.invents
+    if len(shot) == 1 and not invents:
         maker.note(f"The shot at the clip's {edge} has one frame and no motion, so it is held.")
         yield from (Shown(shot[0].frame, slot.time, slot.duration, HOLD) for slot in slots)
         return
-    _try(maker, shot, len(slots), rate, edge)
+    if not invents:  # invention does not claim to foretell
+        _try(maker, shot, len(slots), rate, edge)
     yield _request(shot[: maker.engine.needs.history], slots)
 
 

@@ -17,6 +17,7 @@ from anytween.jobs.seam import Seam, evenly
 from anytween.timeline import Shown
 
 USUAL = 6  # new frames to start from, and real ones that give way to them
+INVENTED = 34  # new frames from an engine that invents, as in the CPAG paper
 MOST = 48  # new frames, unless more are asked for
 TRIES = 4
 SMALLEST, LARGEST = 0.7, 1.1  # a step in the seam, against the least and greatest beside it
@@ -25,7 +26,11 @@ MEASURED_AREA = 640 * 480  # larger frames are shrunk to this to measure a step
 
 def loop(reel: Reel, maker: Maker, keep_all: bool, count: int | None) -> Reel:
     """At least half of the clip, or all of it, then `count` new frames, or as many as it takes."""
-    if reel.video.count < 2:
+    needs = maker.engine.needs
+    if needs.invents:
+        count = count or math.ceil(INVENTED / needs.block) * needs.block
+        keep_all = keep_all or reel.video.count < 2
+    elif reel.video.count < 2:
         raise InputError("the input has only one frame, and a loop needs at least two frames")
     rate = reel.video.rate
     first, stop = (0, None) if keep_all else _points(reel, maker, count or USUAL)

@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import takewhile
 
 from anytween.analysis.drops import with_drops
 from anytween.analysis.survey import Finding, survey
@@ -17,6 +16,7 @@ from anytween.timeline import Note, Progress, Shown
 
 LONGEST_GAP = 12  # frames rebuilt between two good ones; more would be invention
 LONGEST_END = 3  # frames rebuilt at an end of the clip, from one side only
+LONGEST_INVENTED = 1000  # frames in any gap, for an engine that invents; they wait in memory
 TOO_LONG = "the gap is too long"
 
 
@@ -134,8 +134,11 @@ def plan(cells: Iterable[Cell], needs: Needs, outcome: Outcome) -> Iterator[Show
             last = cell.shown
             past.extend([cell.shown] if cell.usable else [])
             continue
-        read(LONGEST_GAP + 1 + needs.history)
-        length = sum(1 for _ in takewhile(lambda cell: cell.bad, coming))
+        length, longest = 0, LONGEST_INVENTED if needs.invents else LONGEST_GAP
+        while length < len(coming) and coming[length].bad and length <= longest:
+            length += 1
+            read(length + 1)
+        read(max(length, LONGEST_GAP) + 1 + needs.history)
         context, obstacle = _context(list(past), list(coming), length, needs)
         slots = []
         while read(1) and coming[0].bad:
@@ -168,9 +171,13 @@ def _context(
         if cell.cut and index and past:
             return [], "the gap spans a cut"
         after += [cell.shown] if index >= length and cell.usable else []
-    if length > (LONGEST_GAP if past and after else LONGEST_END):
+    longest = LONGEST_INVENTED if needs.invents else LONGEST_GAP if past and after else LONGEST_END
+    if length > longest:
         return [], TOO_LONG
+    if length % needs.block:
+        return [], f"the model makes frames in blocks of {needs.block}"
     if past and after:
         return past[-needs.context :] + after[: needs.context], None
     context = past or after[: needs.history]
-    return context, None if len(context) > 1 else "there are too few good frames beside the gap"
+    enough = len(context) > (0 if needs.invents else 1)
+    return context, None if enough else "there are too few good frames beside the gap"

@@ -46,7 +46,7 @@ class Maker:
         """The request's frames. `place` tells it from the job's other requests, for its seed."""
         if not request.slots:
             return iter(())
-        origin = request.context[0].time
+        origin = request.context[0].time if request.context else request.slots[0].moment
         context = [shown.frame for shown in request.context]
         times = [float((shown.time - origin) * rate) for shown in request.context]
         at = [float((slot.moment - origin) * rate) for slot in request.slots]

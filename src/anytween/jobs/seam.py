@@ -15,7 +15,8 @@ from anytween.timeline import Shown
 SPARE = 4  # frames read beyond the engine's need, since some may be repeats or damaged
 NOTHING_IN_COMMON = (
     "The two ends have nothing in common, so the change from one to the other will show."
-    " Inventing a way between them takes a diffusion engine, which this release does not have."
+    " Inventing a way between them takes a diffusion model, such as"
+    " --model Wan-AI/Wan2.1-T2V-1.3B-Diffusers with a --prompt."
 )
 
 
@@ -35,7 +36,7 @@ class Seam:
         tail = deque(first, wanted + SPARE)
         leaving = edge_shot(tail, "end", rate)[:wanted][::-1]
         arriving = edge_shot(islice(second, wanted + SPARE), "start", rate)[:wanted]
-        if unrelated(leaving[-1].frame, arriving[0].frame):
+        if not maker.engine.needs.invents and unrelated(leaving[-1].frame, arriving[0].frame):
             maker.note(NOTHING_IN_COMMON)
         return cls(leaving, arriving, tail[-1].time + tail[-1].duration, rate)
 
@@ -44,9 +45,12 @@ class Seam:
         step, wanted = 1 / self.rate, maker.engine.needs.context
         before = self.leaving[-wanted:]
         after = list(delayed(self.arriving[:wanted], self.start + len(parts) * step))
-        if len(before) == 1 < wanted:  # a still is at rest
+        resting = (
+            wanted > 1 and not maker.engine.needs.invents
+        )  # a still, unless it may be set moving
+        if len(before) == 1 and resting:
             before.insert(0, replace(before[0], time=before[0].time - step))
-        if len(after) == 1 < wanted:
+        if len(after) == 1 and resting:
             after.append(replace(after[0], time=after[0].time + step))
         origin, length = self.start - step, (len(parts) + 1) * step
         slots = [
