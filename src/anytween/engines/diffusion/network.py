@@ -54,8 +54,7 @@ class Network(nn.Module):
         self.down, self.up = nn.Linear(4 * width, 2 * width), nn.Linear(2 * width, 4 * width)
         self.middle = nn.ModuleList(Block(2 * width, step) for step in dimensions.dilations)
         self.last, self.head = Block(width), nn.Linear(width, values)
-        self.head_gates = nn.Linear(CODE, width + 2)
-        for parameter in (*self.head.parameters(), *self.head_gates.parameters()):
+        for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, noisy: Tensor, levels: Levels) -> Tensor:
@@ -78,9 +77,7 @@ class Network(nn.Module):
             for block in self.middle:
                 x = block(x, code)
             x = fine + rearrange(self.up(x), "b f h w (p q c) -> b f (h p) (w q) c", p=2, q=2)
-            gates = self.head_gates(code)
-            x = self.head(self.last(x, code) * (1 + gates[..., 2:]))
-            x = x + (gates[..., :2, None] * patches.unflatten(-1, (2, -1))).sum(-2)
+            x = self.head(self.last(x, code))
         return first + doubt * rearrange(
             x, "b f h w (c p q) -> b f c (h p) (w q)", p=PATCH, q=PATCH
         )

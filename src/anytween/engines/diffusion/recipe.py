@@ -34,7 +34,7 @@ class DiffusionRecipe:
         prior = [named.pop(name) for name in list(named) if name.startswith("wiener")]
         return [
             AdamW(prior, 2e-2, weight_decay=0),
-            Muon([*map(named.pop, matrices)], 7e-3, 0.02, adjust_lr_fn="match_rms_adamw"),
+            Muon([*map(named.pop, matrices)], 3e-3, 0.02, adjust_lr_fn="match_rms_adamw"),
             AdamW(named.values(), 2e-3, betas=(0.9, 0.99), weight_decay=0),
         ]
 
