@@ -30,7 +30,7 @@ def convert(frame: Frame, format: Format, size: tuple[int, int] | None = None) -
     its alpha is laid over black. Primaries and transfer are relabelled, not mapped.
     """
     old, size = frame.format, size or frame.size
-    if old == format and size == frame.size:
+    if old == format and size == frame.size and frame.planes[0].dtype == format.dtype:
         return frame
     if old.colour != format.colour and "bands" in (old.colour, format.colour):
         raise InputError(f"{old.colour} frames cannot be turned into {format.colour} ones")
