@@ -65,7 +65,9 @@ def train(
     refuse_input(folder, paths)
     if folder.is_file():
         raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")
-    wishes = Wishes(paths, engine, start, dataset, shape, stride, preset, task, ablation, seed)
+    wishes = Wishes(
+        paths, engine, start, dataset, shape, stride, preset, task, ablation, seconds, seed
+    )
 
     def report(stage: str, elapsed: float) -> None:
         run.progress(f"Training ({stage})", int(min(elapsed, seconds)), int(seconds))

@@ -46,6 +46,7 @@ class Wishes:
     preset: str | None
     task: str | None
     ablation: str | None
+    budget: float
     seed: int
 
     def refuse(self, reason: str, *names: str) -> None:
@@ -106,7 +107,7 @@ def _npvp(wishes: Wishes, config: Config | None, note: Note) -> Course:
     settings = settings.teaching(length, task, fresh=not config)
     preset = replace(preset, task=task)
     draw = _clips(material, wishes.stride, settings.scale)
-    recipe = NpvpRecipe(draw, settings, preset, length, fresh=not config)
+    recipe = NpvpRecipe(draw, settings, preset, length, wishes.budget, fresh=not config)
     room = max(map(len, material.held_out), default=0)
     return Course(recipe, material.held_out, _trials(settings, task, room, wishes.stride))
 

@@ -30,8 +30,9 @@ class Dimensions:
     dropout: float = 0.1
     # paper: permutation-invariant, and the event variable is the decoder's first query.
     # authors: as their code has it. The last context frame is masked, and the query is zero.
-    # shortcut: the paper's, learning only how a target differs from its nearest context frame.
-    variant: Literal["paper", "authors", "shortcut"] = "paper"
+    # quick: the paper's, with shortcuts that let it learn on a CPU. Each context frame is told
+    # how it is changing, and each target starts as its nearest context frame.
+    variant: Literal["paper", "authors", "quick"] = "paper"
 
     @property
     def width(self) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from anytween.engines.npvp.autoencoder import Normed
@@ -34,12 +35,12 @@ class Coordinates(nn.Module):
         super().__init__()
         self.length, self.grid = d.length, d.grid
         # At the paper's scale neighbouring times are unrelated, which takes long to overcome.
-        scale = 1 if d.variant == "shortcut" else 10
+        scale = 1 if d.variant == "quick" else 10
         self.frequencies = nn.Parameter(torch.randn(d.fourier, 3) * scale) if d.fourier else None
         sizes = (2 * d.fourier, d.fourier, d.fourier) if d.fourier else ()
         self.hidden = nn.ModuleList(nn.Linear(size, d.fourier) for size in sizes)
         self.out = nn.Linear(d.fourier or 3, d.width)
-        if d.variant == "shortcut":  # by default the encoding hardly varies at first
+        if d.variant == "quick":  # by default the encoding hardly varies at first
             for weight in self.hidden.parameters():
                 if weight.ndim == 2:
                     nn.init.kaiming_normal_(weight)
@@ -81,6 +82,26 @@ class EventEncoder(nn.Module):
         return Event(*(part.movedim(1, 3)[:, None].float() for part in (mean, spread)))
 
 
+class Slopes(nn.Module):
+    """How each context grid changes towards its neighbours in time."""
+
+    def __init__(self, d: Dimensions):
+        super().__init__()
+        self.plain = nn.Linear(2 * d.width, d.width)
+        self.widen = nn.Linear(3 * d.width, 2 * d.mlp_hidden)
+        self.narrow = nn.Linear(d.mlp_hidden, d.width)
+
+    def forward(self, grids: Tensor, times: Tensor) -> Tensor:
+        ordered, order = times.sort()
+        steps = ordered.diff().clamp(min=1).to(grids.dtype)[:, None, None, None]
+        slopes = F.pad(grids[:, order].diff(dim=1) / steps, [0] * 6 + [1, 1])
+        into, onward = slopes[:, order.argsort()], slopes[:, order.argsort() + 1]
+        change = torch.cat([onward + into, onward - into], -1)
+        # Motion is a product of change and picture, which a gate finds far sooner than an MLP.
+        gate, value = self.widen(torch.cat([grids, change], -1)).chunk(2, -1)
+        return torch.add(self.plain(change), self.narrow(gate * value))
+
+
 class Predictor(nn.Module):
     def __init__(self, d: Dimensions):
         super().__init__()
@@ -92,8 +113,8 @@ class Predictor(nn.Module):
         self.prior = EventEncoder(d)
         if d.stochastic:
             self.posterior = EventEncoder(d)
-        if d.variant == "shortcut":
-            self.change = nn.Linear(d.width, d.width)
+        if d.variant == "quick":
+            self.slopes, self.change = Slopes(d), nn.Linear(d.width, d.width)
             for weight in self.change.parameters():
                 nn.init.zeros_(weight)
 
@@ -103,7 +124,7 @@ class Predictor(nn.Module):
         if self.variant == "authors":
             mask = grids.new_zeros(len(times), len(times))  # keys by queries
             mask[-1, :-1] = -torch.inf
-        x = grids + places if self.variant == "shortcut" else grids
+        x = grids + places + self.slopes(grids, times) if self.variant == "quick" else grids
         for block in self.encoder:
             x = block(x, places, mask=mask)
         x = self.norm(x)
@@ -112,7 +133,7 @@ class Predictor(nn.Module):
     def explain(self, grids: Tensor, at: Tensor, prior: Event) -> Event:
         """The posterior, given the true targets."""
         found: Event = self.posterior(self.remember(grids, at).values)
-        if self.variant != "shortcut":
+        if self.variant != "quick":
             return found
         return Event(prior.mean + found.mean, prior.log_variance + found.log_variance)
 
@@ -124,7 +145,7 @@ class Predictor(nn.Module):
         x = event.expand(-1, len(at), -1, -1, -1)
         if self.variant == "authors":
             x = torch.zeros_like(x)
-        elif self.variant == "shortcut":
+        elif self.variant == "quick":
             offsets = at[:, None] - times
             nearest = (offsets - 1e-3).abs().argmin(1, keepdim=True)  # of two, the earlier
             x = x + self.coordinates(offsets.gather(1, nearest)[:, 0]).to(x.dtype)
@@ -132,6 +153,6 @@ class Predictor(nn.Module):
         for block in self.decoder:
             x = block(x, places, event, memory)
         x = self.norm(x)
-        if self.variant == "shortcut":
+        if self.variant == "quick":
             x = grids[:, nearest[:, 0]] + self.change(x)
         return x.relu()

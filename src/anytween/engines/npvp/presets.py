@@ -48,13 +48,13 @@ _SMALL = Dimensions(
     heads=3,
     window=8,
     conv_hidden=192,
-    mlp_hidden=192,
+    mlp_hidden=128,
     fourier=64,
-    event_hidden=48,
+    event_hidden=24,
     dropout=0,
-    variant="shortcut",
+    variant="quick",
 )
-SMALL = Preset(_SMALL, 3, 4, (2, 8), 2e-5, flips=False, batch=4)
+SMALL = Preset(_SMALL, 3, 4, (2, 8), 2e-5, flips=False, batch=6)
 ABLATIONS = ("1", "2", "3", "4", "npvp-d")  # Table 9's rows; each adds one thing to the last
 
 

@@ -17,24 +17,32 @@ from anytween.engines.recipe import Batch, DrawClip, Stage, picture
 
 AUTOENCODER, DETERMINISTIC, STOCHASTIC = "autoencoder", "deterministic", "stochastic"
 GAMMA = 0.01  # the weight of the features' error, in Eq. 2
-NOISE = 0.3  # added to the small autoencoder's features, so that it forgives a predictor's errors
-GROWTH = 0.5  # the part of the deterministic stage over which the small model's clips lengthen
+NOISE = 0.5  # added to the small autoencoder's features, so that it forgives a predictor's errors
+AUTOENCODER_SECONDS = 200  # all that the small one needs
+GROWTH = 0.4  # the part of the deterministic stage over which the small model's clips lengthen
 
 
 class NpvpRecipe:
-    """The paper's presets learn as the paper says. The small one is `hurried`, to suit a CPU."""
+    """The paper's presets learn as the paper says. The small one is hurried, for a CPU."""
 
     def __init__(
-        self, draw: DrawClip, settings: Settings, preset: Preset, length: int, fresh: bool
+        self,
+        draw: DrawClip,
+        settings: Settings,
+        preset: Preset,
+        length: int,
+        budget: float,
+        fresh: bool,
     ):
         self.draw, self.settings, self.preset, self.length = draw, settings, preset, length
         self.network, self.fresh = Network(settings.dimensions), fresh
-        self.hurried = settings.dimensions.variant == "shortcut"
-        first, last = 0.06 if self.hurried else 0.25, 0.14 * settings.dimensions.stochastic
+        self.quick = settings.dimensions.variant == "quick"
+        first = min(0.15, AUTOENCODER_SECONDS / budget) if self.quick else 0.25
+        last = (0.1 if self.quick else 0.25) * settings.dimensions.stochastic
         self.stages: Sequence[Stage] = [
             Stage(AUTOENCODER, first, 1 if fresh else 0.1),
             Stage(DETERMINISTIC, 1 - first - last, 1 if fresh else 0.5),
-            *([Stage(STOCHASTIC, last, 0.2 if self.hurried else 1)] if last else []),
+            *([Stage(STOCHASTIC, last, 0.2 if self.quick else 1)] if last else []),
         ]
 
     def config(self) -> dict[str, Any]:
@@ -42,7 +50,7 @@ class NpvpRecipe:
 
     def optimizers(self) -> list[Optimizer]:
         autoencoder, predictor = self.network.autoencoder, self.network.predictor
-        if not self.hurried:
+        if not self.quick:
             first = AdamW(autoencoder.parameters(), 1e-4, betas=(0.5, 0.999), weight_decay=0)
             return [first, AdamW(predictor.parameters(), 1e-4)]
         matrices = {m.weight: None for m in predictor.modules() if isinstance(m, nn.Linear)}
@@ -58,7 +66,7 @@ class NpvpRecipe:
         length, (fewest, most) = self.length, self.preset.counts
         if self.preset.task:
             choice = contexts.for_task(self.preset.task)
-        elif self.hurried:  # near targets are learned first, and cost less
+        elif self.quick:  # near targets are learned first, and cost less
             if stage == DETERMINISTIC and self.fresh and progress < GROWTH:
                 length = min(length, round(4 + (length - 4) * progress / GROWTH))
             fewest, most = (max(2, count * length // self.length) for count in (fewest, most))
@@ -81,7 +89,7 @@ class NpvpRecipe:
             predictor.prior.log_variance.weight.data.zero_()
             nn.init.constant_(predictor.prior.log_variance.bias, -4)  # type: ignore[arg-type]
             predictor.posterior.load_state_dict(predictor.prior.state_dict())
-            if self.hurried:  # where it gives only its difference from the prior
+            if self.quick:  # where it gives only its difference from the prior
                 for name, weight in predictor.posterior.named_parameters():
                     if not name.startswith("layers"):
                         weight.data.zero_()
@@ -94,9 +102,11 @@ class NpvpRecipe:
             made, figures = self._rebuild(truth) if learning else self._predict(batch, stage)
         error = self._error(made, truth)
         figures["pixels"] = loss = error.abs().mean()  # Eq. 1
-        if self.hurried:  # by itself that error lets whatever is small and uncertain fade away
-            loss = loss + error.square().mean() + 0.3 * error.mean((2, 3)).abs().mean()
-        if not learning:
+        if self.quick:  # by itself that error lets whatever is small and uncertain fade away
+            loss = loss + error.square().mean() + 0.4 * error.mean((2, 3)).abs().mean()
+        if learning:
+            loss = loss + GAMMA * self.quick * (figures["spread"] - 1).square()
+        else:
             loss = loss * self.preset.pixel_loss + GAMMA * figures["features"]  # Eq. 2
             loss = loss + self.preset.beta * figures.get("kl", 0)  # Eq. 7
         rows = (frames.flatten(0, 1)[:12] for frames in (truth, made))
@@ -114,9 +124,10 @@ class NpvpRecipe:
 
     def _rebuild(self, frames: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         grids = self._encode(frames)
-        if self.hurried:
-            grids = grids + NOISE * torch.randn_like(grids)
-        return self.network.autoencoder.decode(grids), {}
+        spread = grids.float().std()
+        if self.quick:
+            grids = grids + NOISE * spread * torch.randn_like(grids)
+        return self.network.autoencoder.decode(grids), {"spread": spread}
 
     def _predict(self, batch: Batch, stage: str) -> tuple[Tensor, dict[str, Tensor]]:
         predictor, times, at = self.network.predictor, batch["times"], batch["at"]
