@@ -23,6 +23,7 @@ class Traits:
     eta: float = 1.0  # how much of its noise a step renews: 0 is DDIM or Euler, 1 is ancestral
     rate: int = 16  # frames a second of what it generates
     dtype: str = "uint8"  # of what it generates
+    reads: bool = False  # whether it takes a prompt
 
 
 class Backbone(Protocol):

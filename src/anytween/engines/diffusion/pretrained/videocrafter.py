@@ -35,7 +35,7 @@ class VideoCrafter(Guided):
         placement.place(device, self.vae, self.unet, self.encoder)
         cell = 2 ** (len(self.vae.config.block_out_channels) - 1)
         self.latent = self.vae.config.latent_channels, cell
-        self.traits = Traits((512, 320), multiple=8 * cell, rate=FPS)
+        self.traits = Traits((512, 320), multiple=8 * cell, rate=FPS, reads=True)
 
     def embed(self, prompt: str) -> Tensor:
         tokens = self.tokenizer(prompt, truncation=True, max_length=TOKENS).input_ids

@@ -46,6 +46,7 @@ class Wan(Guided):
             per_frame=kind == FORCING,
             eta=0.0,
             rate=rate,
+            reads=True,
         )
         statistics = [self.vae.config.latents_mean, self.vae.config.latents_std]
         self.mean, self.spread = torch.tensor(statistics, device=device)[..., None, None]
