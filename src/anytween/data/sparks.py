@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from anytween.data.shot import SPLITS, Split
 
+Floats = NDArray[np.float32]
+
 SIDE = 32
 FRAMES = 256  # in a shot
 PAUSE = 12  # frames between bursts, on average
@@ -25,29 +27,26 @@ class SparkShot:
         rng, times = np.random.default_rng(self.seed), np.arange(FRAMES, dtype=np.float32)[frames]
         across = np.arange(SIDE, dtype=np.float32)
         sky = rng.uniform(0.02, (0.14, 0.12, 0.26))[:, None] * (0.5 + across / SIDE)
-        light = (
-            np.zeros((3, len(times), SIDE, SIDE), np.float32) + np.float32(sky)[:, None, :, None]
-        )
-        births = np.arange(-LIFE - PAUSE, FRAMES, PAUSE) + rng.uniform(0, PAUSE)
-        bursts = rng.uniform((0, 5, 4, 7, 0), (PAUSE, 27, 17, 11, len(COLOURS)), (len(births), 5))
-        for birth, (delay, x, y, reach, colour) in zip(
-            births.tolist(), bursts.tolist(), strict=True
-        ):
-            ages = times - (birth + delay)
-            alive = (ages > 0) & (ages < LIFE)
-            if not alive.any():
-                continue
-            age = ages[alive, None, None]
-            fall = 0.12 * age + 0.006 * age**2
-            distance = np.sqrt((across - x) ** 2 + (across[:, None] - y - fall) ** 2)
-            shell = (distance - reach * (1 - np.exp(-age / 14))) / (2.8 + 0.03 * age)
-            glow = (
-                (1 - np.exp(-((age / 3.5) ** 2)))
-                * (1 - age / LIFE) ** 1.5
-                / (1 + shell**2 / 4) ** 4
-            )
-            light[:, alive] += 1.8 * COLOURS[int(colour), :, None, None, None] * glow
-        return np.moveaxis(np.rint(255 * (1 - np.exp(-light))).astype(np.uint8), 0, -1)
+        light = np.empty((3, len(times), SIDE, SIDE), np.float32)
+        light[:] = sky[:, None, :, None]
+        slots = np.arange(-LIFE - PAUSE, FRAMES, PAUSE) + rng.uniform(0, PAUSE)
+        bursts = rng.uniform((0, 5, 4, 7, 0), (PAUSE, 27, 17, 11, len(COLOURS)), (len(slots), 5))
+        bursts[:, 0] += slots
+        for birth, x, y, reach, colour in bursts.tolist():
+            alive = (times > birth) & (times < birth + LIFE)
+            if alive.any():
+                glow = _glow(times[alive] - birth, across - x, across - y, reach)
+                light[:, alive] += 1.8 * COLOURS[int(colour), :, None, None, None] * glow
+        return np.asarray(np.rint(255 * (1 - np.exp(-np.moveaxis(light, 0, -1)))), np.uint8)
+
+
+def _glow(ages: Floats, across: Floats, down: Floats, reach: float) -> Floats:
+    """A soft ring at each age, (ages, H, W), from each column's and row's offset to its origin."""
+    age = ages[:, None, None]
+    fall, radius = 0.12 * age + 0.006 * age**2, reach * (1 - np.exp(-age / 14))
+    shell = (np.sqrt(across**2 + (down[:, None] - fall) ** 2) - radius) / (2.8 + 0.03 * age)
+    brightness = (1 - np.exp(-((age / 3.5) ** 2))) * (1 - age / LIFE).clip(0) ** 1.5
+    return np.asarray(brightness / (1 + shell**2 / 4) ** 4)
 
 
 def spark_shots(split: Split) -> list[SparkShot]:

@@ -108,8 +108,9 @@ def _new_frames(plan: Diagonal, s: int, known: Latents, guidance: Guidance, widt
         return {i: torch.zeros_like(known[left[-1]]) for i in new}
     means = []
     for side in (left[::-1], right):  # nearest first
-        kernel = {m: math.exp(-(d**2) / 16) for d, m in enumerate(side[:width], 1)}
-        means.append(sum(known[m] * weight for m, weight in kernel.items()) / sum(kernel.values()))
+        near = torch.stack([known[m] for m in side[:width]])
+        kernel = (-torch.arange(1, len(near) + 1).to(near).square() / 16).softmax(0)
+        means.append(torch.tensordot(kernel, near, 1))
     shares = {i: _share_of_right(plan, i, guidance) for i in new}
     return {i: (1 - r) * means[0] + r * means[1] for i, r in shares.items()}
 

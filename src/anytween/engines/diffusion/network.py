@@ -78,9 +78,8 @@ class Network(nn.Module):
                 x = block(x, code)
             x = fine + rearrange(self.up(x), "b f h w (p q c) -> b f (h p) (w q) c", p=2, q=2)
             x = self.head(self.last(x, code))
-        return first + doubt * rearrange(
-            x, "b f h w (c p q) -> b f c (h p) (w q)", p=PATCH, q=PATCH
-        )
+        change: Tensor = rearrange(x, "b f h w (c p q) -> b f c (h p) (w q)", p=PATCH, q=PATCH)
+        return first + doubt * change
 
 
 def _convolve(x: Tensor, kernel: nn.Linear, columns: int, dilation: int) -> Tensor:

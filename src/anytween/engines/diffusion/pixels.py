@@ -42,7 +42,7 @@ class PixelBackbone:
         return AT_ONCE // noisy.numel()
 
     def encode(self, pictures: Tensor) -> Tensor:
-        return (pictures - self.low) / self.span
+        return torch.div(pictures - self.low, self.span)
 
     def decode(self, latents: Iterable[Tensor]) -> Iterator[Tensor]:
         return (latent * self.span + self.low for latent in latents)

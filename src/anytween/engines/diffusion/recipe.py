@@ -1,5 +1,6 @@
 """How the small denoiser learns: every frame of a window at a noise level of its own."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -23,7 +24,7 @@ class DiffusionRecipe:
         self.draw, self.settings = draw, settings
         self.denoiser = Network(settings.dimensions)
         self.network: nn.Module = self.denoiser
-        self.stages = [Stage("denoiser")]
+        self.stages: Sequence[Stage] = [Stage("denoiser")]
 
     def config(self) -> dict[str, Any]:
         return {"engine": "diffusion", **asdict(self.settings)}

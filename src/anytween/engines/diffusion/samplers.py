@@ -43,7 +43,9 @@ def choose_sampler(name: str | None, traits: Traits, bounded: bool, note: Note) 
             "clean needs a model trained with a noise level for each frame; use --sampler fast"
         )
     if name in IGNORED:
-        note(f"The {name} sampler ignores the {IGNORED[name]} end, so that join will show.")
+        note(
+            f"As the paper's baseline, {name} ignores the {IGNORED[name]} end; the joins will show."
+        )
     if name in ("trf", "vibid") and traits.stride > 1:
         note(f"The {name} sampler flips latents, which does not reverse this model's video.")
     return SAMPLERS[name or default_sampler(traits)]

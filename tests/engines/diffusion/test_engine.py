@@ -1,0 +1,129 @@
+"""The engine's own work, on a backbone that is only a VAE."""
+
+import numpy as np
+import pytest
+import torch
+
+from anytween import ModelError, OptionError
+from anytween.engines.diffusion.backbone import Traits
+from anytween.engines.diffusion.engine import DiffusionEngine, Direction
+from anytween.engines.diffusion.levels import ddpm_levels
+from anytween.frame import Frame
+from anytween.jobs.extend import extend
+from anytween.jobs.loop import loop
+from anytween.jobs.repair import repair
+from anytween.jobs.requests import Maker
+from tests.jobs.fakes import made, ramp, reel_of
+
+PICTURE = np.random.default_rng(0).uniform(0.2, 0.8, (8, 12, 3)).astype(np.float32)
+STILL = Frame.from_array(PICTURE)
+
+
+class Causal:
+    """Four pictures to a latent, and a cast of colour. It expects the latest picture it encoded."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, channels=3):
+        self.traits = Traits((12, 8), multiple=4, channels=channels, window=4, stride=4)
+        self.encoded, self.expected = [], torch.zeros(1)
+
+    def levels(self, positions):
+        return ddpm_levels(positions)
+
+    def denoise(self, noisy, levels):
+        return self.expected.expand_as(noisy)
+
+    def shape(self, size):
+        return self.traits.channels, size[1], size[0]
+
+    def batch(self, noisy):
+        return 8
+
+    def encode(self, pictures):
+        assert len(pictures) % 4 == 1
+        self.encoded.append(len(pictures))
+        self.expected = pictures[-1]
+        return pictures[::4]
+
+    def decode(self, latents):
+        for number, latent in enumerate(latents):
+            yield from [0.9 * latent + 0.1] * (4 if number else 1)
+
+
+def synthesize(times, at, frame=STILL, backbone=None, **direction):
+    engine = DiffusionEngine(backbone or Causal(), Direction(**direction))
+    return list(engine.synthesize([frame] * len(times), times, at, 0))
+
+
+@pytest.mark.parametrize(
+    ("times", "at"),
+    [
+        ([0, 9], range(1, 9)),
+        ([*range(7), *range(11, 21)], [9, 7]),
+        ([0, 1], range(2, 14)),
+        ([8, 9], range(8)),
+        ([0, 5, 10], [-4, 1, 9, 14]),
+    ],
+)
+def test_new_frames_match_the_known_in_colour(times, at):
+    frames = synthesize(times, at)
+    assert len(frames) == len(at)
+    assert max(np.abs(frame.to_array() - PICTURE).max() for frame in frames) < 0.005
+
+
+def test_context_ends_at_a_hole_and_is_cut_to_whole_latents():
+    backbone = Causal()
+    synthesize([0, 1, *range(3, 14), *range(18, 28)], range(14, 18), backbone=backbone)
+    assert backbone.encoded[::2] == [9, 1 + 8]
+
+
+def test_no_context_gives_the_size_asked_for():
+    frames = synthesize([], range(24), size=(20, 16))
+    assert [(frame.size, frame.format.dtype) for frame in frames] == [((20, 16), np.uint8)] * 24
+
+
+def test_missing_values_do_not_spread():
+    holed = Frame.from_array(np.where(PICTURE > 0.75, np.nan, PICTURE))
+    assert np.isfinite(synthesize([0, 5], [2], holed)[0].to_array()).all()
+
+
+@pytest.mark.parametrize(
+    ("times", "at", "options", "message"),
+    [
+        ([0, 7], [3], {}, "blocks of 4, so not 6; ask for 4f or 8f"),
+        ([0], [1], {}, "ask for 4f$"),
+        ([0, 1], [0.5], {}, "only 1 steps apart"),
+        ([0, 4.5], [2], {}, "whole steps apart"),
+        ([0], [4], {"frame": Frame.from_array(PICTURE[:7, :9])}, "multiples of 4; use --size 8x8"),
+        ([], [0], {"size": (13, 8)}, "use --size 12x8"),
+        ([0], [4], {"frame": Frame.from_array(PICTURE[..., :2])}, "not 2-channel"),
+        ([0], [4], {"sampler": "cpag"}, "both sides"),
+        ([0, 5], [4], {"sampler": "clean"}, "use --sampler fast"),
+    ],
+)
+def test_refusals(times, at, options, message):
+    with pytest.raises(ModelError, match=message):
+        synthesize(times, at, **options)
+
+
+def test_an_unknown_sampler_lists_the_known():
+    with pytest.raises(OptionError, match=r"'ddim'.*cpag"):
+        Direction(sampler="ddim")
+
+
+@pytest.mark.parametrize(("sampler", "said"), [("fifo", "ignores the far end"), ("trf", "flips")])
+def test_baselines_say_what_they_cannot_do(sampler, said):
+    notes = []
+    synthesize([0, 5], [1], sampler=sampler, note=notes.append)
+    assert len(notes) == 1 and said in notes[0]
+
+
+def test_jobs_keep_to_the_blocks_and_lift_their_limits():
+    notes = []
+    maker = Maker(DiffusionEngine(Causal(1)), "causal", 0, notes.append, lambda *_: None)
+    clip, still = reel_of(ramp(range(40))), reel_of(ramp([0]))
+    assert made(repair(clip, maker, [range(3, 6), range(10, 30)]).frames()) == [*range(10, 30)]
+    assert notes[0] == "Did not rebuild frames 3-5: the model makes frames in blocks of 4."
+    assert made(loop(still, maker, False, None).frames()) == [*range(1, 37)]
+    assert made(extend(still, maker, 4, 8).frames()) == [*range(8), *range(9, 13)]
