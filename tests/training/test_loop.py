@@ -1,12 +1,10 @@
 import signal
 
-import numpy as np
 import pytest
 import torch
 
-import anytween
-from anytween import ModelError, OptionError, OutputError
-from tests.analysis.footage import shot
+from anytween import ModelError
+from anytween.engines.recipe import Stage
 
 loop = pytest.importorskip("anytween.training.loop")
 
@@ -14,8 +12,9 @@ loop = pytest.importorskip("anytween.training.loop")
 class Line:
     """A recipe with one weight to learn."""
 
-    def __init__(self, name="line"):
-        self.network, self.name = torch.nn.Linear(1, 1, bias=False), name
+    def __init__(self, name="line", stages=("only",)):
+        self.network, self.name, self.begun = torch.nn.Linear(1, 1, bias=False), name, []
+        self.stages = [Stage(stage, 1 / len(stages)) for stage in stages]
         torch.nn.init.zeros_(self.network.weight)
 
     def config(self):
@@ -24,31 +23,38 @@ class Line:
     def optimizers(self):
         return [torch.optim.SGD(self.network.parameters(), 0.1)]
 
-    def batches(self, draw, rng):
-        while True:
-            yield {"x": torch.ones(1)}
+    def batch(self, rng, stage, progress):
+        return {"x": torch.ones(1)}
 
-    def losses(self, batch):
-        return {"loss": (self.network(batch["x"]) - 1).square().sum()}
+    def begin(self, stage):
+        self.begun.append(stage)
+
+    def losses(self, batch, stage):
+        loss = (self.network(batch["x"]) - 1).square().sum()
+        return {"loss": loss, "picture": torch.zeros(2, 2, 1)}
 
 
-def fit(workshop, budget, report=lambda elapsed: None, name="line"):
-    learner, notes = loop.Learner(Line(name), None, budget, 0, report), []
+def fit(workshop, budget, report=lambda stage, elapsed: None, **recipe):
+    learner, notes = loop.Learner(Line(**recipe), budget, 0, report), []
     loop.fit(learner, workshop, torch.device("cpu"), notes.append)
     return learner, notes
 
 
-def test_ctrl_c_reaches_the_caller_and_the_run_goes_on_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    steps, handler = [], signal.getsignal(signal.SIGINT)
+def interrupt_at(step):
+    steps = iter(range(1, step))
 
-    def interrupt(elapsed):
-        steps.append(elapsed)
-        if len(steps) == 4:
+    def report(stage, elapsed):
+        if not next(steps, None):
             raise KeyboardInterrupt
 
+    return report
+
+
+def test_ctrl_c_reaches_the_caller_and_the_run_goes_on_later(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        fit(tmp_path, 3600, interrupt)
+        fit(tmp_path, 3600, interrupt_at(4))
     assert signal.getsignal(signal.SIGINT) == handler
     learner, notes = fit(tmp_path, 1e-9)  # spent already, so one step that learns nothing
     assert learner.steps == 4 and "went on from" in notes[0]
@@ -57,43 +63,14 @@ def test_ctrl_c_reaches_the_caller_and_the_run_goes_on_later(tmp_path, monkeypat
         fit(tmp_path, 1, name="other")
 
 
+def test_every_stage_begins_once_even_across_a_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path, 1e-9, interrupt_at(3), stages="abcd")
+    assert fit(tmp_path, 1e-9, stages="abcd")[0].recipe.begun == ["c", "d"]
+
+
 def test_a_damaged_checkpoint(tmp_path):
     (tmp_path / loop.CHECKPOINT).write_bytes(b"half a file")
     with pytest.raises(ModelError, match="delete it"):
         fit(tmp_path, 1)
-
-
-@pytest.fixture
-def clip(tmp_path):
-    np.save(tmp_path / "in.npy", shot(3, size=(40, 24)))
-    return tmp_path / "in.npy"
-
-
-def test_training_is_silent_and_its_model_runs(tmp_path, clip, capfd, recwarn):
-    calls = []
-    trained = anytween.train(
-        clip, tmp_path / "model", budget="1ms", device="cpu", progress=lambda *c: calls.append(c)
-    )
-    assert capfd.readouterr() == ("", "") and not recwarn
-    assert trained.steps == len(calls) == 1
-    assert [path.name for path in trained.workshop.iterdir()] == ["curves"]
-    result = anytween.open(clip).retime("2x", model=trained.path).save()
-    assert (result.frames, result.made) == (6, 3)
-
-
-@pytest.mark.parametrize(
-    ("output", "options", "error", "words"),
-    [
-        ("model", {"budget": "20"}, OptionError, "--budget"),
-        ("model", {"engine": "other"}, OptionError, "unknown engine"),
-        ("model", {"seed": 2**64}, OptionError, "--seed"),
-        ("absent/model", {}, OutputError, "does not exist"),
-        (".", {}, OutputError, "holds the input"),
-        ("taken-training", {"overwrite": True}, OutputError, "is a file"),
-        ("taken", {}, OutputError, "cannot write .*taken-training"),
-    ],
-)
-def test_bad_arguments_are_refused_before_training(tmp_path, clip, output, options, error, words):
-    (tmp_path / "taken-training").touch()
-    with pytest.raises(error, match=words):
-        anytween.train(clip, tmp_path / output, **{"budget": "1ms", **options})

@@ -32,6 +32,16 @@ class Scale:
         planes = [[resized(v[..., n], v.shape[1::-1]) for v in values] for n in range(channels)]
         return cls(*map(list, zip(*map(levels, planes), strict=True)))
 
+    def covering(self, frames: Sequence[Frame]) -> Self:
+        """This scale if it suits the frames, which are otherwise in other units, and get theirs."""
+        own = self.of(frames)
+        ends = self.inward(np.array([own.low, np.add(own.low, own.span)], np.float32))
+        if abs(ends).max() < 2 and (ends[1] - ends[0]).max() > 0.1:
+            return self
+        return type(self)(
+            *(np.resize(part, len(self.low)).tolist() for part in (own.low, own.span))
+        )
+
     def inward(self, values: Values) -> Values:
         """Grey in three channels becomes one, or the reverse, as the model needs."""
         if len(self.low) == 1 < values.shape[-1]:

@@ -65,7 +65,8 @@ class Course:
 def course_for(wishes: Wishes, note: Note) -> Course:
     config, weights = (None, None) if wishes.start is None else open_model(wishes.start)
     own = config and config.get("engine")
-    engine = wishes.engine or own or ("npvp" if wishes.preset or wishes.dataset else "motion")
+    implied = wishes.preset or wishes.dataset or wishes.task or wishes.ablation
+    engine = wishes.engine or own or ("npvp" if implied else "motion")
     if engine not in ENGINES:
         raise OptionError(f"unknown engine {engine!r}; use one of: {', '.join(ENGINES)}")
     if own and own != engine:
@@ -100,6 +101,8 @@ def _npvp(wishes: Wishes, config: Config | None, note: Note) -> Course:
         settings = Settings.read(config)
         for frame in frames:
             check_channels(frame, settings.dimensions.channels)
+        if not wishes.dataset:
+            settings = replace(settings, scale=settings.scale.covering(frames), size=None)
     else:
         settings = preset.settings(Scale.of(frames), frames[0].size if wishes.dataset else None)
     available = _in_a_row(material, wishes, needed=sum(task) if task else 3)

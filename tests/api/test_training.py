@@ -1,0 +1,122 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import anytween
+from anytween import InputError, ModelError, OptionError, OutputError
+from tests.analysis.footage import shot
+from tests.engines.npvp.tiny import model
+
+events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+
+
+@pytest.fixture
+def clip(tmp_path):
+    """A 16-bit stack that uses a small part of its range."""
+    np.save(tmp_path / "in.npy", shot(25, size=(40, 24))[..., 0] * np.uint16(4) + 9000)
+    return tmp_path / "in.npy"
+
+
+def train(clip, name="model", **options):
+    return anytween.train(clip, clip.parent / name, **{"budget": "1ms", "device": "cpu", **options})
+
+
+def config_of(trained):
+    return json.loads((trained.path / "config.json").read_text())
+
+
+def test_training_is_silent_and_its_model_runs(clip, capfd, recwarn):
+    calls = []
+    trained = train(clip, progress=lambda *call: calls.append(call))
+    assert capfd.readouterr() == ("", "") and not recwarn
+    assert trained.steps == len(calls) == 1
+    assert [path.name for path in trained.workshop.iterdir()] == ["curves"]
+    assert anytween.open(clip).retime("2x", model=trained.path).save().made == 25
+
+
+def test_npvp_runs_its_three_stages_and_is_set_against_the_default(clip):
+    trained = train(clip, engine="npvp")
+    logs = events.EventAccumulator(str(trained.workshop / "curves")).Reload()
+    assert logs.Tags()["images"] == ["autoencoder", "deterministic", "stochastic"]
+    assert list(trained.scores) == ["1+1:3", "3:2"]
+    assert all(psnr["default"] > psnr["model"] for psnr in trained.scores.values())
+    assert "does not beat the default model" in trained.verdict
+    made = anytween.synthesize(np.load(clip)[:4], range(4), [4], trained.path)
+    assert made.dtype == np.uint16 and made.min() >= 9000 and made.max() <= 9000 + 4 * 255
+
+
+def test_one_task_at_a_stride_without_the_context_encoder(clip):
+    trained = train(clip, engine="npvp", task="2:1", stride=2, ablation="4")
+    config = config_of(trained)
+    assert (config["history"], config["dimensions"]["length"]) == (2, 3)
+    assert config["dimensions"]["encoders"] == 0 and trained.steps == 2
+    assert list(trained.scores) == ["2:2@2x"]
+
+
+@pytest.mark.parametrize("variant", ["quick", "paper"])
+def test_fine_tuning_starts_from_the_models_weights(clip, variant):
+    start = model(clip.parent / "start", low=0.13, span=0.03, variant=variant, dropout=0.1)
+    trained = train(clip, start=start)
+    before, after = (load_file(path / "model.safetensors") for path in (start, trained.path))
+    for name in ("predictor.prior.log_variance.weight", "autoencoder.leave.weight"):
+        np.testing.assert_allclose(after[name], before[name], atol=1e-3)
+    assert not np.array_equal(after[name], before[name])
+    assert config_of(trained) == json.loads((start / "config.json").read_text())
+
+
+def test_fine_tuning_follows_footage_of_another_size_and_range(clip):
+    config = config_of(train(clip, start=model(clip.parent / "start", size=(16, 16))))
+    assert config["size"] is None and 9000 <= config["scale"]["low"][0] * 65535 < 9500
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
+def test_two_processes_write_one_model(clip, launcher):
+    command = ["-m", "anytween", "train", clip, "-o", clip.parent / "model", "--budget", "1ms"]
+    command += ["--engine", "npvp", "--device", "cpu"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    given = os.environ | {"OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    if launcher == "torchrun":
+        start = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", port]
+        runs = [([sys.executable, *start, *command], given)]
+    else:
+        given |= {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_NODEID": "0"}
+        ranks = ({"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01")
+        runs = [([sys.executable, *command], given | rank) for rank in ranks]
+    started = [subprocess.Popen(line, env=env, stdout=subprocess.PIPE) for line, env in runs]
+    said = b"".join(process.communicate(timeout=240)[0] for process in started)
+    assert [process.returncode for process in started] == [0] * len(runs)
+    assert said.count(b"Wrote ") == 1 and b"3 steps" in said
+    assert (clip.parent / "model" / "model.safetensors").is_file()
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "error", "words"),
+    [
+        ("model", {"budget": "20"}, OptionError, "--budget"),
+        ("model", {"engine": "other"}, OptionError, "unknown engine"),
+        ("model", {"seed": 2**64}, OptionError, "--seed"),
+        ("model", {"stride": 0}, OptionError, "--stride"),
+        ("model", {"task": "2:2", "engine": "motion"}, OptionError, "--task does not go with"),
+        ("model", {"task": "5r:5"}, OptionError, "--task takes one task"),
+        ("model", {"task": "20:10"}, InputError, "needs 30 frames in a row"),
+        ("model", {"preset": "huge"}, OptionError, "unknown preset"),
+        ("model", {"ablation": "9"}, OptionError, "unknown ablation"),
+        ("model", {"start": "default", "engine": "npvp"}, OptionError, "of the motion engine"),
+        ("model", {"start": "absent"}, ModelError, "model not found"),
+        ("absent/model", {}, OutputError, "does not exist"),
+        (".", {}, OutputError, "holds the input"),
+        ("taken-training", {"overwrite": True}, OutputError, "is a file"),
+        ("taken", {}, OutputError, "cannot write .*taken-training"),
+    ],
+)
+def test_bad_arguments_are_refused_before_training(clip, output, options, error, words):
+    (clip.parent / "taken-training").touch()
+    with pytest.raises(error, match=words):
+        train(clip, output, **options)

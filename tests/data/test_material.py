@@ -1,0 +1,81 @@
+import cv2
+import numpy as np
+import pytest
+
+from anytween.data import material
+from anytween.data.clips import draw_clip
+from anytween.data.footage import picture
+from anytween.data.takes import draw_take, grey, run_of
+from anytween.errors import InputError
+from tests.analysis.footage import shot
+
+
+def load(path, notes=None, way=picture):
+    note = ([] if notes is None else notes).append
+    return material.from_footage([path], way, np.random.default_rng(0), note)
+
+
+def test_shots_stop_at_cuts_and_gaps_and_other_files_are_skipped(tmp_path):
+    np.save(tmp_path / "cut.npy", [*shot(5), *shot(6, seed=1)])
+    (tmp_path / "notes.txt").write_text("filmed on a Tuesday")
+    (tmp_path / "images").mkdir()
+    for number, image in enumerate(shot(8)):
+        if number != 3:
+            cv2.imwrite(str(tmp_path / "images" / f"{number}.png"), image)
+    found = load(tmp_path, notes := [])
+    assert [len(run) for run in found.shots] == [5, 6, 3, 4]
+    assert "notes.txt" in notes[-1]
+
+
+def test_the_end_of_one_clip_is_held_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(material, "LONGEST", 9)
+    np.save(tmp_path / "in.npy", frames := shot(30))
+    found = load(tmp_path / "in.npy")
+    assert np.array_equal(np.concatenate(found.shots), frames[:24])
+    assert np.array_equal(np.concatenate(found.held_out), frames[24:])
+
+
+def test_of_many_clips_whole_ones_are_held_out(tmp_path):
+    for number in range(10):
+        np.save(tmp_path / f"{number}.npy", shot(3 + number, number, size=(40, 24)))
+    found = load(tmp_path)
+    assert len(found.held_out) == 1
+    assert sorted(map(len, [*found.shots, *found.held_out])) == [*range(3, 13)]
+
+
+def test_long_footage_is_sampled_to_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(material, "LONGEST", 3)
+    monkeypatch.setattr(material, "MEMORY", 2 * 3 * 160 * 96)
+    np.save(tmp_path / "in.npy", shot(18))
+    assert len(load(tmp_path / "in.npy", way=grey).shots) == 2
+
+
+def test_clips_are_strided_crops_of_shots_that_are_long_enough():
+    ramp = np.arange(10 * 4 * 6, dtype=np.uint16).reshape(10, 4, 6, 1)
+    clip = draw_clip([ramp[:6], ramp], 3, np.random.default_rng(0), 4, (3, 8)) * 65535
+    assert clip.shape == (4, 8, 3, 1)
+    np.testing.assert_allclose(np.diff(clip, axis=0), 3 * 24, atol=0.01)
+    assert np.array_equal(clip[:, 4:], clip[:, 3::-1])
+
+
+def test_measured_values_fill_the_range_of_a_take(tmp_path):
+    np.save(tmp_path / "in.npy", shot(4)[..., 0] * 1e-3 + 280)
+    [run] = map(run_of, load(tmp_path / "in.npy", way=grey).shots)
+    assert run.dtype == np.uint8 and run.min() < 10 and run.max() > 245
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [(16, 16), (49, 17)])
+def test_the_smallest_footage_makes_takes(tmp_path, size):
+    np.save(tmp_path / "in.npy", shot(3, speed=1, size=size))
+    runs, rng = [*map(run_of, load(tmp_path / "in.npy", way=grey).shots)], np.random.default_rng(0)
+    assert {draw_take(runs, rng, 5, 192).frame(2).shape for _ in range(12)} == {(192, 192)}
+
+
+@pytest.mark.parametrize(
+    ("pictures", "words"), [(shot(2), "no shot of 3 frames"), (shot(4, size=(40, 8)), "16 pixels")]
+)
+def test_too_little_footage(tmp_path, pictures, words):
+    np.save(tmp_path / "in.npy", pictures)
+    with pytest.raises(InputError, match=words):
+        load(tmp_path / "in.npy")

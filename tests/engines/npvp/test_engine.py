@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+
+import anytween
+from anytween import ModelError
+from anytween.engines.npvp.tiles import in_tiles
+from tests.analysis.footage import shot
+from tests.engines.npvp.tiny import model
+
+GREY = shot(4, size=(40, 24))[..., :1]
+
+
+@pytest.mark.parametrize("size", [(3, 5), (16, 16), (17, 50), (70, 70)])
+def test_tiles_put_every_pixel_back_in_its_place(size):
+    frames = torch.rand(3, *size, 2)
+    torch.testing.assert_close(in_tiles(lambda tiles: tiles[:, 1:], frames, 2, 16), frames[1:])
+
+
+def test_any_times_at_any_size_and_the_seed_decides_the_sample(tmp_path):
+    folder, at = model(tmp_path), [30, -12.5, 1.25, 1.5, 11]
+    first, again, other = (
+        anytween.synthesize(GREY, [0, 1, 2, 20], at, folder, seed) for seed in (0, 0, 1)
+    )
+    assert first.shape == (5, 24, 40, 1) and first.dtype == np.uint8
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+    assert len({frame.tobytes() for frame in first}) == len(at)
+
+
+def test_a_deterministic_model_ignores_the_seed(tmp_path):
+    folder = model(tmp_path, stochastic=False)
+    assert np.array_equal(*(anytween.synthesize(GREY, range(4), [5], folder, n) for n in (0, 1)))
+
+
+def test_measured_values_keep_their_units_and_their_mask(tmp_path):
+    kelvin = 270 + GREY / 10.0
+    kelvin[:, :3] = np.nan
+    made = anytween.synthesize(kelvin, range(4), [4], model(tmp_path, low=270, span=25.5))
+    plain = anytween.synthesize(
+        np.nan_to_num(kelvin, nan=270) - 270, range(4), [4], model(tmp_path / "b", span=25.5)
+    )
+    assert made.dtype == np.float64 and np.isnan(made[:, :3]).all()
+    np.testing.assert_allclose(made[:, 3:] - 270, plain[:, 3:], atol=0.2)
+
+
+def test_a_grey_model_takes_a_grey_video(tmp_path):
+    np.save(tmp_path / "in.npy", GREY.repeat(3, 3))
+    video = anytween.open(tmp_path / "in.npy").save(tmp_path / "in.mp4").path
+    clip = anytween.open(video).extend("2f", model=model(tmp_path / "model"))
+    made = np.load(clip.save(tmp_path / "out.npy").path)
+    assert made.shape == (6, 24, 40, 3) and np.ptp(made[4:], axis=3).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("frames", "options", "at", "words"),
+    [
+        (GREY, {"size": (16, 16)}, 5, "takes 16x16 frames; use --size"),
+        (np.concatenate([GREY, GREY, 255 - GREY], 3), {}, 5, "takes grey frames, not colour"),
+        (GREY.repeat(2, 3), {"channels": 3}, 5, "not 2-channel"),
+        (GREY * 1.0, {}, 5, "far outside the range"),
+        (GREY, {}, 1e9, "reaches at most"),
+    ],
+)
+def test_what_a_model_cannot_answer(tmp_path, frames, options, at, words):
+    with pytest.raises(ModelError, match=words):
+        anytween.synthesize(frames, range(4), [at], model(tmp_path, **options))
+
+
+def test_a_file_that_is_no_checkpoint(tmp_path):
+    (tmp_path / "notes.txt").write_text("not weights")
+    with pytest.raises(ModelError, match="nor an NPVP checkpoint"):
+        anytween.synthesize(GREY, range(4), [5], tmp_path / "notes.txt")
