@@ -78,6 +78,10 @@ def test_context_ends_at_a_hole_and_is_cut_to_whole_latents():
     assert backbone.encoded[::2] == [9, 1 + 8]
 
 
+def test_the_past_takes_reversed_fifo_by_name():
+    assert len(synthesize([4], range(4), sampler="fifo-reversed")) == 4
+
+
 def test_no_context_gives_the_size_asked_for():
     frames = synthesize([], range(24), size=(20, 16))
     assert [(frame.size, frame.format.dtype) for frame in frames] == [((20, 16), np.uint8)] * 24

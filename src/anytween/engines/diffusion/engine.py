@@ -107,6 +107,8 @@ class DiffusionEngine:
         check_length(self.needs, stop - start)
         before, after = (self._run(context, times, side) for side in (earlier, later))
         name, note = self.direction.sampler, self.direction.note
+        if name == "fifo-reversed" and after and not before:
+            name = "fifo"  # which runs away from whichever context it has
         sampler = choose_sampler(name, self.backbone.traits, bool(before and after), note)
         return Stretch(before[::-1], stop - start, after, [round(t) - start for t in at], sampler)
 
