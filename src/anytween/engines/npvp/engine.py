@@ -35,7 +35,7 @@ class NpvpEngine:
         with torch.device("meta"):
             self.network = Network(d)
         self.network.load_state_dict(weights, assign=True)
-        freeze(self.network.to(device), self.dtype)
+        freeze(self.network, device, self.dtype)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
