@@ -1,6 +1,6 @@
 import pytest
 
-from anytween import ModelError
+from anytween import ModelError, hub
 from anytween.engines import models
 from anytween.evaluation import fvd, lpips
 from tests.jobs.fakes import Blender
@@ -11,7 +11,7 @@ def offline(monkeypatch):
     def refuse(repository, name):
         raise ModelError(f"Hugging Face did not serve {repository}")
 
-    for module in (fvd, lpips):
+    for module in (fvd, lpips, hub):
         monkeypatch.setattr(module, "fetch", refuse)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from anytween.evaluation.bounded.tasks import KINDS
 from anytween.evaluation.metrics import METRICS
 from anytween.evaluation.results import Evaluation, TaskResult
 
@@ -17,6 +18,8 @@ BEST = "C2o-"
 
 
 def over_horizon(result: TaskResult) -> bytes | None:
+    if result.kind in KINDS:
+        return _drawn(result.horizons, result.curves, "frame; bounds are grey", result.context)
     across = "place in the gap" if result.kind == "interpolation" else "frames from the context"
     return _drawn(result.horizons, result.curves, across)
 
@@ -36,15 +39,22 @@ def over_context(evaluation: Evaluation) -> Iterator[tuple[str, bytes]]:
             yield f"{kind}: {', '.join(family)}", svg
 
 
-def _drawn(xs: Sequence[int], curves: Curves, across: str) -> bytes | None:
-    names = [name for name, ys in curves["model"].items() if any(y is not None for y in ys)]
+def _drawn(xs: Sequence[int], curves: Curves, across: str, known: int = 0) -> bytes | None:
+    """Half of the `known` frames lie at each end, as in the CPAG paper's Fig. 11."""
+    first = next(iter(curves.values()))
+    names = [name for name, ys in first.items() if any(y is not None for y in ys)]
     if len(set(xs)) < 2 or not names:
         return None
-    figure = Figure((2.7 * len(names), 2.7), layout="constrained")
+    figure = Figure(
+        ((5.4 if known else 2.7) * len(names), 3.6 if known else 2.7), layout="constrained"
+    )
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for method, named in curves.items():
-            ys = np.array(named[name], float)
-            axes.plot(xs, ys, STYLES.get(method, BEST), label=method, markersize=3)
+            style = "-" if known else STYLES.get(method, BEST)
+            axes.plot(xs, np.array(named[name], float), style, label=method, markersize=3)
+        if known:
+            for ends in (0, known // 2 - 0.5), (xs[-known // 2] - 0.5, xs[-1]):
+                axes.axvspan(*ends, color="0.92")
         axes.set(title=METRICS[name].label, xlabel=across)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from anytween.errors import ModelError
 from anytween.evaluation.baselines import Picture
 from anytween.evaluation.pixels import as_rgb
+from anytween.evaluation.results import MetricSource
 from anytween.evaluation.scoring import Figures, tensor
 from anytween.evaluation.subjects import Extent
 from anytween.evaluation.tasks import Task
@@ -44,9 +45,9 @@ class Fvd:
     def add(self, trial: Trial) -> None:
         task, extent = trial.window.task, trial.subject.extent
         if task.hidden >= SHORTEST and not task.scattered:
-            self.real[task].append(self._logits([trial.pictures[n] for n in trial.hidden], extent))
+            self.real[task].append(self.logits([trial.pictures[n] for n in trial.hidden], extent))
             for method, samples in trial.made.items():
-                self.made[task, method].append(np.stack([self._logits(s, extent) for s in samples]))
+                self.made[task, method].append(np.stack([self.logits(s, extent) for s in samples]))
 
     def distance(self, task: Task, method: str) -> float | None:
         """Over all of the task's windows at once, and averaged over samples."""
@@ -56,16 +57,28 @@ class Fvd:
         return float(np.mean([frechet(real, sample) for sample in np.stack(made, axis=1)]))
 
     @torch.inference_mode()
-    def _logits(self, pictures: list[Picture], extent: Extent) -> Figures:
+    def logits(self, pictures: list[Picture], extent: Extent) -> Figures:
         frames = [as_rgb(tensor([picture], extent, self.device)) for picture in pictures]
         video = torch.stack([F.interpolate(f, SIDE, mode="bilinear") for f in frames], dim=2)
         logits = self.network(2 * video - 1, rescale=False, resize=False, return_features=True)
         return np.asarray(logits[0].cpu().numpy(), np.float64)
 
 
+def load(i3d: str | Path | None, device: torch.device) -> tuple[Fvd | None, MetricSource]:
+    """A missing network is an error only if the user named it."""
+    try:
+        return Fvd(i3d or MIRROR, device), MetricSource(NETWORK)
+    except ModelError as error:
+        if i3d:
+            raise
+        return None, MetricSource(NETWORK, f"{error}; give it with --i3d")
+
+
 def frechet(first: Figures, second: Figures) -> float:
     """Between Gaussians fitted, with unbiased covariances, to two sets of (count, features)."""
-    a, b = (np.cov(features, rowvar=False) for features in (first, second))
-    shared = np.sqrt(np.linalg.eigvals(a @ b).real.clip(0)).sum()
+    a, b = (  # a.T @ a is a covariance, yet a has no more rows than there are samples
+        np.linalg.qr(each - each.mean(0), "r") / (len(each) - 1) ** 0.5 for each in (first, second)
+    )
     shift = np.square(first.mean(0) - second.mean(0)).sum()
-    return max(0.0, float(shift + np.trace(a + b) - 2 * shared))
+    spreads = np.square(a).sum() + np.square(b).sum()
+    return max(0.0, float(shift + spreads - 2 * np.linalg.norm(a @ b.T, "nuc")))

@@ -17,7 +17,9 @@ def render(evaluation: Evaluation, comparisons: Sequence[Comparison]) -> str:
     page: str = Template(source, autoescape=True, trim_blocks=True).render(
         evaluation=evaluation,
         comparisons=comparisons,
-        metrics=[METRICS[name] for name in evaluation.metrics],
+        metrics=[
+            METRICS[name] for name, source in evaluation.metrics.items() if not source.instead
+        ],
         sweeps=list(over_context(evaluation)),
         over_horizon=over_horizon,
         inline=lambda data, kind: f"data:image/{kind};base64,{b64encode(data).decode()}",

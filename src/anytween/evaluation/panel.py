@@ -28,13 +28,7 @@ class Panel:
 
     def load_networks(self) -> None:
         if "fvd" in self.sources:
-            try:
-                self.videos = fvd.Fvd(self.i3d or fvd.MIRROR, self.device)
-                self.sources["fvd"] = MetricSource(fvd.NETWORK)
-            except ModelError as error:
-                if self.i3d:
-                    raise
-                self.sources["fvd"] = MetricSource(fvd.NETWORK, f"{error}; give it with --i3d")
+            self.videos, self.sources["fvd"] = fvd.load(self.i3d, self.device)
         if "lpips" in self.sources:
             try:
                 self.measures["lpips"] = lpips.Lpips(self.device)

@@ -29,6 +29,7 @@ class TaskResult:
 class MetricSource:
     network: str | None = None  # the feature network, if the metric has one
     unavailable: str | None = None  # why the network could not be had
+    instead: str | None = None  # the metric that is given in its place
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Evaluation:
     """`tasks["5:10"].means["model"]["ssim"]` is a figure; "hold" and "blend" are beside it."""
 
     model: str
-    footage: list[str]
+    footage: list[str]  # none when the model made its own bounds
     dataset: str | None
     split: str | None
     size: tuple[int, int] | None
@@ -48,11 +49,13 @@ class Evaluation:
 
     def table(self) -> list[list[str]]:
         """A row of headings, then one for each task and method."""
-        rows = [["task", "windows", "method", *(METRICS[name].label for name in self.metrics)]]
+        names = [name for name, source in self.metrics.items() if not source.instead]
+        count = "windows" if self.footage else "videos"
+        rows = [["task", count, "method", *(METRICS[name].label for name in names)]]
         for task, result in self.tasks.items():
             lead = [task, str(len(result.windows))]
             for method, figures in result.means.items():
-                rows.append([*lead, method, *(self._cell(m, figures[m]) for m in self.metrics)])
+                rows.append([*lead, method, *(self._cell(name, figures[name]) for name in names)])
                 lead = ["", ""]
         return rows
 
@@ -60,6 +63,7 @@ class Evaluation:
         """Which network each metric ran on, or why it has no figures."""
         return [
             f"{METRICS[name].label} is unavailable: {source.unavailable}."
+            + (f" {METRICS[source.instead].label} is given instead." if source.instead else "")
             if source.unavailable
             else f"{METRICS[name].label} network: {source.network}."
             for name, source in self.metrics.items()

@@ -18,19 +18,21 @@ def summarise(task: Task, windows: Sequence[Scored]) -> TaskResult:
         for method, named in windows[0].figures.items()
     }
     curves = {
-        method: {name: [_mean(row[horizons == n]) for n in steps] for name, row in named.items()}
+        method: {
+            name: [figure_of(row[horizons == n]) for n in steps] for name, row in named.items()
+        }
         for method, named in joined.items()
     }
-    each = [WindowResult(w.clip, w.first_frame, w.extent, _means(w.figures)) for w in windows]
-    return TaskResult(task.kind, task.before + task.after, _means(joined), steps, curves, each)
+    each = [WindowResult(w.clip, w.first_frame, w.extent, means_of(w.figures)) for w in windows]
+    return TaskResult(task.kind, task.before + task.after, means_of(joined), steps, curves, each)
 
 
-def _means(figures: dict[str, dict[str, Figures]]) -> Means:
+def means_of(figures: dict[str, dict[str, Figures]], part: slice = slice(None)) -> Means:
     return {
-        method: {name: _mean(row) for name, row in named.items()}
+        method: {name: figure_of(row[part]) for name, row in named.items()}
         for method, named in figures.items()
     }
 
 
-def _mean(figures: Figures) -> float | None:
+def figure_of(figures: Figures) -> float | None:
     return None if np.isnan(figure := float(mean(figures))) else round(figure, 6)

@@ -78,7 +78,7 @@ class Wan(Guided):
     def encode(self, pictures: Tensor) -> Tensor:
         clip = (2 * pictures - 1).transpose(0, 1)[None]
         latents: Tensor = self.vae.encode(clip).latent_dist.mode()[0].transpose(0, 1)
-        return (latents - self.mean) / self.spread
+        return latents.sub(self.mean).div(self.spread)
 
     def decode(self, latents: Iterable[Tensor]) -> Iterator[Tensor]:
         """The VAE's own `decode` would hold the whole clip."""

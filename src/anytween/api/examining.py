@@ -1,0 +1,129 @@
+"""The two kinds of evaluation: against real frames, and of a diffusion model's own videos."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from anytween.api.run import Run
+from anytween.data.datasets import read_dataset
+from anytween.data.shot import Split
+from anytween.engines.contract import check_length
+from anytween.engines.diffusion.engine import DiffusionEngine
+from anytween.engines.diffusion.pretrained import load_backbone
+from anytween.engines.diffusion.samplers import IGNORED, SAMPLERS, choose_sampler, default_sampler
+from anytween.engines.models import choose_device
+from anytween.errors import OptionError
+from anytween.evaluation.bounded.examination import Tournament
+from anytween.evaluation.bounded.features import NETWORKS, STAND_INS, Features
+from anytween.evaluation.bounded.prompts import built_in, read_prompts
+from anytween.evaluation.bounded.tasks import GAP, KINDS, parse_bounded
+from anytween.evaluation.clips import Comparison
+from anytween.evaluation.examination import examine
+from anytween.evaluation.footage import subjects_in
+from anytween.evaluation.metrics import AGAINST_TRUTH, BOUNDED, parse_names
+from anytween.evaluation.panel import Panel
+from anytween.evaluation.protocols import FOOTAGE, PAPER, TRIPLETS, Protocol
+from anytween.evaluation.results import Evaluation
+from anytween.evaluation.subjects import Subject, numbered
+from anytween.evaluation.tasks import parse_tasks
+from anytween.evaluation.trials import Contest
+from anytween.evaluation.triplets import triplets_in
+from anytween.extras import require
+
+Names = str | Sequence[str] | None
+Outcome = tuple[Evaluation, list[Comparison]]
+ON_A_CPU = 2  # pairs of frames
+
+
+@dataclass(frozen=True)
+class Terms:
+    model: str | Path
+    tasks: Names
+    metrics: Names
+    windows: int | None
+    size: tuple[int, int] | None
+    i3d: str | Path | None
+    illustrated: bool
+    device: str
+    seed: int
+
+
+def on_footage(
+    terms: Terms, run: Run, paths: Sequence[Path], dataset: str | None, split: Split, samples: int
+) -> Outcome:
+    asked = None if terms.tasks is None else parse_tasks(terms.tasks)
+    names = None if terms.metrics is None else parse_names(terms.metrics, AGAINST_TRUTH, "metric")
+    maker = run.maker(terms.model, terms.device, terms.seed)
+    if samples > 1 and not maker.engine.needs.stochastic:
+        run.note("This model gives the same frames whatever the seed, so one sample was drawn.")
+        samples = 1
+    protocol, subjects = _material(paths, dataset, split, run)
+    if asked is None:
+        asked = parse_tasks(protocol.tasks)
+        if maker.engine.needs.grid and protocol is FOOTAGE:
+            asked = [task for task in asked if task.stride == 1]
+    names = (names or protocol.metrics.split(",")) + ["fvd"] * bool(terms.i3d)
+    panel = Panel(names, terms.i3d, choose_device(terms.device))
+    contest = Contest(maker.engine, protocol.baselines, samples, terms.seed, terms.size, run.note)
+    most = terms.windows or protocol.windows
+    results, shown = examine(contest, panel, subjects, asked, most, terms.illustrated, run.progress)
+    material = [str(path) for path in paths], dataset, split if dataset else None
+    options = terms.size, samples, terms.seed
+    return Evaluation(maker.model, *material, *options, panel.sources, results, [*run.notes]), shown
+
+
+def on_own_videos(
+    terms: Terms, run: Run, samplers: Names, prompts: Path | Names, pairs: int | None
+) -> Outcome:
+    asked = parse_bounded(KINDS if terms.tasks is None else terms.tasks)
+    usual = [name for name in BOUNDED if name not in STAND_INS.values()]
+    names = parse_names(usual if terms.metrics is None else terms.metrics, BOUNDED, "metric")
+    rivals = None if samplers is None else parse_names(samplers, SAMPLERS, "sampler")
+    own = read_prompts(Path(prompts)) if isinstance(prompts, str | Path) else [*(prompts or ())]
+    if networked := {*names} & {*NETWORKS, *STAND_INS}:
+        require("evaluation", "eval", "transformers", "keras")
+    maker = run.maker(terms.model, terms.device, terms.seed, size=terms.size)
+    if not isinstance(maker.engine, DiffusionEngine):
+        raise OptionError("give footage to score on, or a diffusion model such as --model sparks")
+    backbone = maker.engine.backbone
+    traits, device = backbone.traits, backbone.device
+    tasks = [(kind, gap or GAP * traits.stride) for kind, gap in asked]
+    for _, gap in tasks:
+        check_length(maker.engine.needs, gap)
+    default = default_sampler(traits)
+    rivals = rivals or ["cpag", default, "fifo", "trf", "vibid", "cpag-unmixed", "naive"]
+    for name in rivals:
+        if name not in IGNORED:
+            choose_sampler(name, traits, True, run.note)
+    if own and not traits.reads:
+        run.note(f"The model {terms.model} reads no text, so the prompts were not used.")
+    if networked and (pairs := pairs or (ON_A_CPU if device.type == "cpu" else None)):
+        run.note(f"Image networks saw at most {2 * pairs} frames of each gap; --pairs gives more.")
+    run.progress("Loading the metrics' networks", 0, 1)
+    features = Features(names + ["fvd"] * bool(terms.i3d), terms.i3d, pairs, device)
+    tournament = Tournament(
+        backbone,
+        lambda prompt: load_backbone(terms.model, prompt, device, lambda said_before: None),
+        own or built_in(),
+        rivals,
+        size := terms.size or traits.size,
+        terms.seed,
+        run.progress,
+    )
+    count = terms.windows or len(own) or FOOTAGE.windows
+    results, shown = tournament.run(tasks, count, features, terms.illustrated)
+    found = features.sources, results, [*run.notes]
+    return Evaluation(maker.model, [], None, None, size, 1, terms.seed, *found), shown
+
+
+def _material(
+    paths: Sequence[Path], dataset: str | None, split: Split, run: Run
+) -> tuple[Protocol, list[Subject]]:
+    if dataset is not None:
+        if len(paths) != 1:
+            raise OptionError("--dataset takes one folder, the dataset's own")
+        shots = read_dataset(dataset, paths[0], split)
+        return PAPER[dataset], numbered(shots)
+    if triplets := triplets_in(paths):
+        return TRIPLETS, triplets
+    return FOOTAGE, subjects_in(paths, run.note, run.progress)

@@ -1,0 +1,1 @@
+"""The CPAG paper's protocols: samplers set against each other on a model's own videos."""

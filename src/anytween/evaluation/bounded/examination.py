@@ -1,0 +1,91 @@
+"""Running every sampler on every task, from bounds that the model generates."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from anytween.engines.diffusion.backbone import Backbone
+from anytween.engines.diffusion.samplers import IGNORED
+from anytween.evaluation.bounded.dynamics import Bounds
+from anytween.evaluation.bounded.features import Features
+from anytween.evaluation.bounded.sheet import Sheet
+from anytween.evaluation.bounded.tasks import LOOP, TWO_BOUND
+from anytween.evaluation.bounded.videos import Batch, Video
+from anytween.evaluation.clips import Comparison, side_by_side
+from anytween.evaluation.results import TaskResult
+from anytween.evaluation.subjects import extent_of
+from anytween.timeline import Progress
+
+SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
+WINDOWS = 8  # of one video, that a sampler may have denoised at once
+SHOWN = 2  # videos of each task on the page
+Made = dict[str, tuple[list[Video], float]]  # by method: a batch's frames, and one's evaluations
+
+
+@dataclass(frozen=True)
+class Tournament:
+    backbone: Backbone
+    prompted: Callable[[str], Backbone]
+    prompts: Sequence[str]
+    samplers: Sequence[str]
+    size: tuple[int, int]
+    seed: int
+    progress: Progress
+
+    @property
+    def bound(self) -> int:
+        """Frames in a clip that fills the backbone's window."""
+        return 1 + (self.backbone.traits.window - 1) * self.backbone.traits.stride
+
+    def run(
+        self, tasks: Sequence[tuple[str, int]], count: int, features: Features, illustrated: bool
+    ) -> tuple[dict[str, TaskResult], list[Comparison]]:
+        """Each task's result over `count` videos and, if `illustrated`, its first as animations."""
+        bound, comparisons = self.bound, []
+        sheets = {f"{kind}:{gap}": Sheet(kind, bound, gap, features) for kind, gap in tasks}
+        length = max(bound + (gap + bound) * (kind == TWO_BOUND) for kind, gap in tasks)
+        for names, batch in self._batches(count):
+            sources, kept = batch.generate(length), dict[int, Made]()
+            starts = [source[:bound] for source in sources]
+            for task, sheet in sheets.items():
+                gap, made = sheet.gap, kept.get(sheet.gap, {})
+                ends = starts if sheet.kind == LOOP else [s[bound + gap :][:bound] for s in sources]
+                made = {s: made.get(s) or batch.fill(s, starts, gap, ends) for s in self.samplers}
+                kept[gap] = {s: made[s] for s in made if IGNORED.get(s) == "far"}  # for any end
+                if sheet.kind == TWO_BOUND:
+                    made[SOURCE] = [source[bound:][:gap] for source in sources], np.nan
+                for n, name in enumerate(names):
+                    self.progress(f"Scoring {task}", len(sheet.videos), count)
+                    bounds = Bounds(starts[n], ends[n], extent_of(starts[n]))
+                    own = {method: (videos[n], cost) for method, (videos, cost) in made.items()}
+                    sheet.add(name, bounds, own)
+                    if illustrated and len(sheet.videos) <= SHOWN:
+                        webp = self._animation(bounds, [video for video, _ in own.values()])
+                        comparisons.append(Comparison(task, name, 0, list(own), webp))
+        return {task: sheet.result() for task, sheet in sheets.items()}, comparisons
+
+    def _batches(self, count: int) -> Iterator[tuple[list[str], Batch]]:
+        """Each with its videos' names. A model that reads prompts takes one video at a time."""
+        backbone, traits = self.backbone, self.backbone.traits
+        window = torch.empty(traits.window, *backbone.shape(self.size), device="meta")
+        most = 1 if traits.reads else max(1, backbone.batch(window) // WINDOWS)
+        for first in range(0, count, most):
+            names = [f"video {n}" for n in range(first, min(count, first + most))]
+            if traits.reads:
+                names = [self.prompts[first % len(self.prompts)]]
+                backbone = self.prompted(names[0])
+            progress = partial(self.progress, f"Sampling video {first + 1} of {count}")
+            yield names, Batch(backbone, self.size, len(names), (self.seed, first), progress)
+
+    def _animation(self, bounds: Bounds, videos: Sequence[Video]) -> bytes:
+        """A loop is left to close on itself."""
+        known, panels = (
+            dict(enumerate(bounds.start)),
+            [dict(enumerate(v, self.bound)) for v in videos],
+        )
+        if bounds.end is not bounds.start:
+            known |= enumerate(bounds.end, self.bound + len(videos[0]))
+        return side_by_side(known, panels, bounds.extent, 1000 // self.backbone.traits.rate)
