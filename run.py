@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent
 HOME = ROOT / ".venv"
 PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 PINS = ROOT / "constraints.txt"
+EXTRAS = {"test": "[dev]", "train": "[train]", "eval": "[eval]"}
 
 
 def install(extras: str) -> None:
@@ -37,7 +38,7 @@ def install(extras: str) -> None:
 def main(words: list[str]) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("anytween needs Python 3.11 or newer.")
-    install({"test": "[dev]", "train": "[train]"}.get(words[0] if words else "", ""))
+    install(EXTRAS.get(words[0] if words else "", ""))
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child, which tidies up
     if words[:1] == ["test"]:
         return subprocess.call([PYTHON, "-m", "pytest", *words[1:]], cwd=ROOT)
