@@ -53,7 +53,7 @@ def test_both_protocols_as_table_json_and_page(run, monkeypatch):
     assert [*loop["means"], "source"] == [*bridge["means"]] == ["clean", "fast", "source"]
     means, steps = bridge["means"]["clean"], bridge["curves"]["clean"]["step"]
     assert (means["start"], means["end"]) == pytest.approx((steps[16], steps[32]), abs=1e-5)
-    assert means["flicker"] == pytest.approx(1 - np.mean(steps[16:32]), abs=1e-5)
+    assert means["flicker"] == pytest.approx(1 - np.mean(steps[17:32]), abs=1e-5)
     assert means["seam"] == pytest.approx(steps[32] / np.mean(steps[1:16] + steps[33:]), rel=1e-3)
     assert loop["curves"]["clean"]["drift"][32] == 0 < bridge["curves"]["clean"]["drift"][32]
     assert 16 < means["evaluations"] < bridge["means"]["fast"]["evaluations"] < 132
@@ -68,8 +68,11 @@ def test_both_protocols_as_table_json_and_page(run, monkeypatch):
 def test_with_no_network_the_rest_is_still_measured():
     result = anytween.evaluate(model="sparks", tasks="loop:2", samplers="clean", windows=1)
     cells = dict(zip(*result.table(), strict=True))
-    for label in "background", "background (DINOv2)", "FVD", "FVD (Inception)", "FID (tv_in1k)":
-        assert cells[label] == "unavailable"
+    assert [label.split()[0] for label, cell in cells.items() if cell == "unavailable"] == [
+        *["background"] * 2,
+        *["FVD"] * 2,
+        "FID",
+    ]
     assert float(cells["seam"]) > 0 and cells["middle"] == "-"
 
 
@@ -78,6 +81,7 @@ def test_with_no_network_the_rest_is_still_measured():
     [
         ("", "give footage to score on, or a diffusion model"),
         ("--model sparks --tasks 4:5", "takes loop, two-bound"),
+        ("--model sparks --tasks loop:1", "at least 2"),
         ("--model sparks --samplers best", "unknown sampler"),
         ("--model sparks --metrics psnr", "unknown metric"),
         ("--model sparks --prompts absent.txt", "cannot read"),

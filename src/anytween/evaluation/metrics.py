@@ -27,7 +27,7 @@ AGAINST_TRUTH = {
 }
 BOUNDED = {  # of a model's own videos, which have no truth
     "flicker": Metric("flicker", 1, 4, "1 less the mean step. Higher is smoother, or more frozen."),
-    "background": Metric("background", 1, 3, "CLIP's likeness to the frame before and the first."),
+    "background": Metric("background (CLIP)", 1, 3, "Likeness of frames, by CLIP."),
     "background-dinov2": Metric("background (DINOv2)", 1, 3, "Likeness of frames, by DINOv2."),
     "fvd": AGAINST_TRUTH["fvd"],
     "fvd-inception": Metric("FVD (Inception)", 0, 1, "Of clips, by their frames' features."),

@@ -36,10 +36,10 @@ class Bounds:
         whole, first, last = self.start + made + self.end, len(self.start), -len(self.end)
         steps = np.append(np.nan, _steps(whole, self.extent))
         drift = np.concatenate([_steps([whole[0], each], self.extent) for each in whole])
-        flows = _flows([self.start[-1], *made], self.extent)
+        flows = _flows(made, self.extent)
         late = flows[-max(1, len(made) // 4) :]
         figures = {
-            "flicker": 1 - steps[first:last].mean(),
+            "flicker": 1 - steps[first + 1 : last].mean(),
             "start": steps[first],
             "end": steps[last],
             "seam": steps[last],

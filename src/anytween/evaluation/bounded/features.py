@@ -72,7 +72,7 @@ class Features:
         if self.pairs and (count := -(-self.pairs * len(video) // gap)) < len(later):
             later = later[((np.arange(count) + clouds.phase()) * len(later) / count).astype(int)]
         seen, places = np.unique(np.stack([later - 1, later], 1), return_inverse=True)
-        each = self.of([video[n] for n in seen], extent) if len(later) else {}
+        each = self.of([video[n] for n in seen], extent)
         pairs = {network: features[places] for network, features in each.items()}
         if INCEPTION in each:
             clouds.rows["fid-tv"].extend(each[INCEPTION])

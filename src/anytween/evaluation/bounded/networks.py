@@ -65,7 +65,7 @@ class Inception:
         resized = F.interpolate(frames, INCEPTION_SIDE, mode="bilinear", antialias=True)
         with self.keras.device(self.device):
             features = self.network((2 * resized - 1).permute(0, 2, 3, 1).cpu().numpy())
-        return torch.from_numpy(self.keras.ops.convert_to_numpy(features))
+        return torch.as_tensor(features)
 
     def _fill(self, built: Any, weights: dict[str, Any]) -> None:
         """Keras numbers its layers in the order of timm's names, but for the 5x5 branches."""

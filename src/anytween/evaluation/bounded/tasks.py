@@ -18,5 +18,7 @@ def parse_bounded(tasks: str | Sequence[str]) -> list[tuple[str, int | None]]:
             raise OptionError(
                 f"with no footage, --tasks takes loop, two-bound or such as loop:84, not {word!r}"
             )
+        if found[2] == "1":
+            raise OptionError(f"the task {word} needs at least 2 new frames")
         asked.append((found[1], int(found[2]) if found[2] else None))
     return asked

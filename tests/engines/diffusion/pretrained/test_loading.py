@@ -79,7 +79,7 @@ def test_costs_are_told_before_any_weights_are_fetched(run, tmp_path, monkeypatc
     told = []
 
     def download(repository, name):
-        (tmp_path / "file").write_text(json.dumps(stored[name]))
+        (tmp_path / "file").write_text(json.dumps(stored.get(name, {})))
         return tmp_path / "file"
 
     def snapshot(repository, allow_patterns, dry_run=False):
@@ -92,14 +92,14 @@ def test_costs_are_told_before_any_weights_are_fetched(run, tmp_path, monkeypatc
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
     monkeypatch.setattr(cost, "_speed", lambda: 1e11)
     assert run("some/wan") == (1, "", "anytween: Hugging Face did not serve some/wan\n")
-    assert "Downloading 28.0 GB of some/wan" in told[0] and "at least 131.8 hours" in told[0]
+    assert "Downloading 28.0 GB of some/wan" in told[0] and "65.9 to 453 hours" in told[0]
 
 
 def test_the_estimate_of_operations_agrees_with_a_count():
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = diffusers.WanTransformer3DModel(**(config := WAN | {"num_layers": 4}))
         network(torch.empty(1, 16, 16, 60, 104), torch.empty(1), torch.empty(1, 512, 4096))
-    estimate = cost.transformer_operations(config, cost.TOKENS)
+    estimate = cost.transformer_operations(config, 16 * 30 * 52)
     assert estimate == pytest.approx(counter.get_total_flops(), rel=0.01)
 
 

@@ -25,6 +25,7 @@ def load_backbone(model: str | Path, prompt: str, device: torch.device, note: No
     source = find_source(model)
     if source is None:
         raise ModelError(f"{model} is neither a diffusers pipeline nor VideoCrafter2")
+    source.check()
     require(f"the model {model}", "diffusion", "diffusers", "transformers", "accelerate", "ftfy")
     for warning in cost.warnings(source, device):
         note(warning)

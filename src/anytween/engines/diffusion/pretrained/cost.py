@@ -9,14 +9,15 @@ from typing import Any
 import torch
 
 from anytween import hub
+from anytween.engines.diffusion.backbone import Traits
 from anytween.engines.diffusion.pretrained.sources import CHECKPOINT, Source
 from anytween.errors import ModelError
 
 LARGE = 500e6  # bytes
 HOPELESS = 1e12  # operations in one evaluation
-EVALUATIONS = 132  # of a loop with the fast sampler
-VIDEOCRAFTER = 25.2e12, "512x320"  # operations in one evaluation, with guidance, at that size
-TOKENS, TEXT, SIZE = 16 * 30 * 52, 512, "832x480"  # of a window of the Wan family
+FEWEST, MOST = 66, 454  # evaluations of a loop, by the clean and the cpag sampler
+VIDEOCRAFTER = 25.2e12, (512, 320)  # operations in one evaluation, with guidance, at that size
+SIZE, TEXT = (832, 480), 512  # pixels and tokens of text, for the Wan family
 
 
 def warnings(source: Source, device: torch.device) -> Iterator[str]:
@@ -26,11 +27,11 @@ def warnings(source: Source, device: torch.device) -> Iterator[str]:
 
         yield f"Downloading {missing / 1e9:.1f} GB of {source.name} into {HF_HUB_CACHE}, once."
     if device.type == "cpu" and operations > HOPELESS:
+        hours = operations / _speed() / 3600
         yield (
-            f"On this CPU, {source.name} will take at least"
-            f" {EVALUATIONS * operations / _speed() / 3600:,.1f} hours for a short loop at {size}"
-            f" ({EVALUATIONS} evaluations of {operations / 1e12:.0f} TFLOP). Use a GPU, or try"
-            " --model sparks."
+            f"On this CPU at its best, a loop at {size[0]}x{size[1]} from {source.name} takes"
+            f" {FEWEST * hours:,.1f} to {MOST * hours:,.0f} hours ({FEWEST} to {MOST} evaluations"
+            f" of {operations / 1e12:.0f} TFLOP). Use a GPU, or try --model sparks."
         )
 
 
@@ -41,13 +42,15 @@ def transformer_operations(config: Mapping[str, Any], tokens: int) -> float:
     return float(2 * config["num_layers"] * width * (tokens * each + 2 * TEXT * width))
 
 
-def _operations(source: Source) -> tuple[float, str]:
+def _operations(source: Source) -> tuple[float, tuple[int, int]]:
     if not source.pipeline:
         whole = source.remote or Path(source.name, CHECKPOINT).stat().st_size > LARGE
-        return VIDEOCRAFTER if whole else (0, "")
+        return VIDEOCRAFTER if whole else (0, SIZE)
     try:
-        return 2 * transformer_operations(source.denoiser(), TOKENS), SIZE
-    except (KeyError, TypeError) as error:
+        patch = 2 * source.config("vae/config.json").get("scale_factor_spatial", 8)
+        tokens = Traits.window * (SIZE[0] // patch) * (SIZE[1] // patch)
+        return 2 * transformer_operations(source.config("transformer/config.json"), tokens), SIZE
+    except (ArithmeticError, KeyError, TypeError) as error:
         raise ModelError(f"the model in {source.name} is damaged: {error}") from error
 
 

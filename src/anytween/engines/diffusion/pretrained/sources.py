@@ -30,16 +30,16 @@ class Source:
     def folder(self) -> Path:
         return hub.snapshot(self.name, self.files) if self.remote else Path(self.name).absolute()
 
-    def denoiser(self) -> dict[str, Any]:
-        """A pipeline's transformer's configuration, which can be had before any weights."""
-        if (kind := self._config(INDEX).get("_class_name")) not in PIPELINES:
+    def check(self) -> None:
+        """Refuse a pipeline of another kind."""
+        if self.pipeline and (kind := self.config(INDEX).get("_class_name")) not in PIPELINES:
             raise ModelError(
                 f"{self.name} is a {kind}; anytween runs VideoCrafter2, and the text-to-video"
                 " pipelines of Wan and SkyReels-V2"
             )
-        return self._config("transformer/config.json")
 
-    def _config(self, name: str) -> dict[str, Any]:
+    def config(self, name: str) -> dict[str, Any]:
+        """One of a pipeline's JSON files, which can be had before any weights."""
         path = hub.fetch(self.name, name) if self.remote else Path(self.name, name)
         try:
             return dict(json.loads(path.read_bytes()))
