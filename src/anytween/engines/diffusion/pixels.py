@@ -30,7 +30,8 @@ class PixelBackbone:
         )
 
     def levels(self, positions: Tensor) -> Levels:
-        return ddpm_levels(positions, FLOOR)
+        """Spaced quadratically, as DDIM's are for pixels: joins are smoothed at faint levels."""
+        return ddpm_levels(positions**2, FLOOR)
 
     def denoise(self, noisy: Tensor, levels: Levels) -> Tensor:
         return self.network.forward(noisy, levels)
