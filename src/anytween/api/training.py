@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anytween.api.run import Run
 from anytween.api.values import check_seed, parse_seconds, parse_size
-from anytween.errors import OutputError
+from anytween.errors import ModelError, OutputError
 from anytween.extras import require
 from anytween.files import refuse_input, replacing
 from anytween.timeline import Progress
@@ -55,7 +55,8 @@ def train(
     from anytween.engines.folder import CONFIG, WEIGHTS, write_model  # these import torch
     from anytween.engines.models import choose_device, load_engine
     from anytween.training.cluster import Cluster
-    from anytween.training.courses import Wishes, course_for
+    from anytween.training.courses import course_for
+    from anytween.training.courses.common import Wishes
     from anytween.training.loop import CHECKPOINT, Learner, fit
     from anytween.training.verdict import compare, verdict
 
@@ -83,7 +84,9 @@ def train(
     if not chief:
         return Trained(folder, workshop, learner.steps, learner.elapsed, {}, "", [])
     (workshop / CHECKPOINT).unlink()
-    scores = compare(load_engine(folder, device), load_engine("default", device), course)
-    return Trained(
-        folder, workshop, learner.steps, learner.elapsed, scores, verdict(scores), list(run.notes)
-    )
+    try:
+        scores = compare(load_engine(folder, device), load_engine("default", device), course)
+        said = verdict(scores)
+    except ModelError as error:  # the model is whole, but the held-out clips are unlike the rest
+        scores, said = {}, f"It could not be tried on the held-out footage: {error}."
+    return Trained(folder, workshop, learner.steps, learner.elapsed, scores, said, list(run.notes))

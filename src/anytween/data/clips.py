@@ -23,4 +23,4 @@ def draw_clip(
     clip = clip[:, y : y + size[1], x : x + size[0]]
     if spare.min() < 0:
         clip = np.pad(clip, [(0, 0), *((0, n) for n in (-spare).clip(0)), (0, 0)], "symmetric")
-    return np.divide(clip, Frame.from_array(clip[0]).format.peak, dtype=np.float32)
+    return np.asarray(np.divide(clip, Frame.from_array(clip[0]).format.peak, dtype=np.float32))

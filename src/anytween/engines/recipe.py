@@ -39,8 +39,10 @@ class Stage:
 
 
 class Recipe(Protocol):
-    network: nn.Module
     stages: Sequence[Stage]
+
+    @property
+    def network(self) -> nn.Module: ...
 
     def config(self) -> dict[str, Any]:
         """What the model's config.json needs to rebuild the network."""

@@ -46,7 +46,8 @@ class Scale:
         """Grey in three channels becomes one, or the reverse, as the model needs."""
         if len(self.low) == 1 < values.shape[-1]:
             values = values.mean(-1, keepdims=True)
-        return (values - np.array(self.low, np.float32)) / np.array(self.span, np.float32)
+        low, span = np.array([self.low, self.span], np.float32)
+        return np.asarray((values - low) / span)
 
     def outward(self, values: Values) -> Values:
         return values * np.array(self.span, np.float32) + np.array(self.low, np.float32)
@@ -62,7 +63,7 @@ def channels_of(frame: Frame) -> int:
 def values_of(frame: Frame, channels: int) -> Values:
     """Anything transparent is laid over black."""
     plain = _plain(frame.format, channels)
-    return np.divide(convert(frame, plain).to_array(), plain.peak, dtype=np.float32)
+    return np.asarray(np.divide(convert(frame, plain).to_array(), plain.peak, dtype=np.float32))
 
 
 def frame_of(values: Values, form: Format) -> Frame:

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from anytween.engines.contract import Engine
 from anytween.evaluation.quick import quick_scores
-from anytween.training.courses import Course
+from anytween.training.courses.common import Course
 
 WINDOWS = 8  # for each task
 Scores = dict[str, dict[str, float]]
@@ -14,14 +14,13 @@ def compare(new: Engine, default: Engine, course: Course) -> Scores:
     ours, theirs = (
         quick_scores(engine, course.held_out, course.tasks, WINDOWS) for engine in (new, default)
     )
-    return {
-        task: {
-            "model": means["model"]["psnr"],
-            "default": theirs[task]["model"]["psnr"],
-            "hold": means["hold"]["psnr"],
-        }
-        for task, means in ours.items()
-    }
+    scores = {}
+    for task, means in ours.items():
+        rows = means | {"default": theirs[task]["model"]}
+        psnr = {name: row["psnr"] for name, row in rows.items() if row["psnr"] is not None}
+        if len(psnr) == len(rows):
+            scores[task] = psnr
+    return scores
 
 
 def verdict(scores: Scores) -> str:

@@ -62,8 +62,8 @@ class ConvFFN(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         u = F.gelu(self.norms[0](self.widen(x.flatten(0, 1))))
         u = self.drop(F.gelu(self.norms[1](self.spread(u.movedim(3, 1)).movedim(1, 3))))
-        u = self.drop(F.gelu(self.norms[2](self.narrow(u))))
-        return u.view(x.shape)
+        made: Tensor = self.drop(F.gelu(self.norms[2](self.narrow(u))))
+        return made.view(x.shape)
 
 
 class Block(nn.Module):
@@ -86,7 +86,7 @@ class Block(nn.Module):
         memory: Memory | None = None,
         mask: Tensor | None = None,
     ) -> Tensor:
-        u = self.norms[0](x)
+        u: Tensor = self.norms[0](x)
         fused = fuse(u if event is None else u + event, places)
         x = x + self._drop_path(self.window(fused, fused, u, None))
         x = x + self._drop_path(self.conv(self.norms[1](x)))
@@ -98,7 +98,7 @@ class Block(nn.Module):
             fused = fuse(self.norms[4](x) + event, places)
             x = x + self._drop_path(self.cross(fused, memory.keys, memory.values, None))
             x = x + self._drop_path(self.conv_after(self.norms[5](x)))
-        return x
+        return x  # type: ignore[no-any-return]
 
     def _drop_path(self, branch: Tensor) -> Tensor:
         if not (self.training and self.drop.p):

@@ -155,4 +155,4 @@ class Predictor(nn.Module):
         x = self.norm(x)
         if self.variant == "quick":
             x = grids[:, nearest[:, 0]] + self.change(x)
-        return x.relu()
+        return torch.relu(x)

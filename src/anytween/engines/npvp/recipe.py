@@ -116,7 +116,7 @@ class NpvpRecipe:
         side, clips = self.settings.dimensions.side, []
         for _ in range(count):
             axes = [axis for axis in (1, 2) if self.preset.flips and rng.random() < 0.5]
-            clips.append(np.flip(self.draw(rng, frames, (side, side)), axes))
+            clips.append(np.flip(self.draw(rng, frames, (side, side)), tuple(axes)))
         return torch.from_numpy(np.stack(clips))
 
     def _encode(self, frames: Tensor) -> Tensor:

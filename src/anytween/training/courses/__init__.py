@@ -1,0 +1,33 @@
+"""From what the user asks for to an engine's recipe and its footage."""
+
+import torch
+
+from anytween.engines.models import open_model
+from anytween.errors import OptionError
+from anytween.timeline import Note
+from anytween.training.courses.common import Course, Wishes
+from anytween.training.courses.diffusion import diffusion_course
+from anytween.training.courses.motion import motion_course
+from anytween.training.courses.npvp import npvp_course
+
+LONGEST_STRIDE = 20
+ENGINES = {"motion": motion_course, "npvp": npvp_course, "diffusion": diffusion_course}
+
+
+def course_for(wishes: Wishes, note: Note) -> Course:
+    config, weights = (None, None) if wishes.start is None else open_model(wishes.start)
+    own = config and config.get("engine")
+    implied = wishes.preset or wishes.dataset or wishes.task or wishes.ablation
+    engine = wishes.engine or own or ("npvp" if implied else "motion")
+    if engine not in ENGINES:
+        raise OptionError(f"unknown engine {engine!r}; use one of: {', '.join(ENGINES)}")
+    if own and own != engine:
+        raise OptionError(f"--from names a model of the {own} engine, not of {engine}")
+    if not 1 <= wishes.stride <= LONGEST_STRIDE:
+        raise OptionError(f"--stride must be from 1 to {LONGEST_STRIDE}")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(wishes.seed)
+        course = ENGINES[engine](wishes, config, note)
+    if weights:
+        course.recipe.network.load_state_dict(weights)
+    return course
