@@ -23,4 +23,5 @@ class Network(nn.Module):
 
     def noise(self, clips: int, generator: torch.Generator | None = None) -> Tensor:
         d = self.dimensions
-        return torch.randn(clips, 1, d.grid, d.grid, d.width, generator=generator)
+        cells = 1 if self.predictor.prior.shared else d.grid
+        return torch.randn(clips, 1, cells, cells, d.width, generator=generator)

@@ -13,10 +13,10 @@ from anytween.engines.npvp.dimensions import Dimensions
 
 @dataclass(frozen=True)
 class Event:
-    """A Gaussian over the event variable: (B, 1, grid, grid, D)."""
+    """A Gaussian over the event variable."""
 
-    mean: Tensor
-    log_variance: Tensor
+    mean: Tensor  # (B, 1, grid, grid, D)
+    log_variance: Tensor  # the same, or (B, 1, 1, 1, D) if all cells share one draw
 
     def sample(self, noise: Tensor) -> Tensor:
         return self.mean + (self.log_variance / 2).exp() * noise
@@ -25,7 +25,7 @@ class Event:
         """KL(self || other) for each clip, averaged."""
         ratio = self.log_variance - other.log_variance
         distance = (self.mean - other.mean).square() / other.log_variance.exp()
-        return (ratio.exp() - ratio - 1 + distance).sum() / (2 * len(ratio))
+        return (ratio.exp() - ratio - 1 + distance).mean() * ratio[0].numel() / 2
 
 
 class Coordinates(nn.Module):
@@ -61,7 +61,7 @@ class Coordinates(nn.Module):
 class EventEncoder(nn.Module):
     def __init__(self, d: Dimensions):
         super().__init__()
-        hidden = d.event_hidden
+        hidden, self.shared = d.event_hidden, d.variant == "quick"
         self.layers = nn.ModuleList(
             Normed(nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False))
             for inputs, outputs, size, groups in (
@@ -79,6 +79,8 @@ class EventEncoder(nn.Module):
             x = layer(x).relu_()
         mean = self.mean(x)
         spread = self.log_variance(x) if self.log_variance else torch.full_like(mean, -torch.inf)
+        if self.shared:  # so that a sample is one outcome, and not noise that differs by cell
+            spread = spread.mean((2, 3), keepdim=True)
         return Event(*(part.movedim(1, 3)[:, None].float() for part in (mean, spread)))
 
 
@@ -135,7 +137,8 @@ class Predictor(nn.Module):
         found: Event = self.posterior(self.remember(grids, at).values)
         if self.variant != "quick":
             return found
-        return Event(prior.mean + found.mean, prior.log_variance + found.log_variance)
+        shift = found.mean.mean((2, 3), keepdim=True)
+        return Event(prior.mean + shift, prior.log_variance + found.log_variance)
 
     def predict(
         self, grids: Tensor, times: Tensor, memory: Memory, event: Tensor, at: Tensor

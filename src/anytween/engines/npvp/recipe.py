@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Muon, Optimizer
 
 from anytween.engines.npvp import contexts
+from anytween.engines.npvp.losses import fading, forgiven, haze
 from anytween.engines.npvp.network import Network
 from anytween.engines.npvp.presets import Preset
 from anytween.engines.npvp.settings import Settings
@@ -38,11 +39,11 @@ class NpvpRecipe:
         self.network, self.fresh = Network(settings.dimensions), fresh
         self.quick = settings.dimensions.variant == "quick"
         first = min(0.15, AUTOENCODER_SECONDS / budget) if self.quick else 0.25
-        last = (0.1 if self.quick else 0.25) * settings.dimensions.stochastic
+        last = 0.2 * settings.dimensions.stochastic
         self.stages: Sequence[Stage] = [
             Stage(AUTOENCODER, first, 1 if fresh else 0.1),
             Stage(DETERMINISTIC, 1 - first - last, 1 if fresh else 0.5),
-            *([Stage(STOCHASTIC, last, 0.2 if self.quick else 1)] if last else []),
+            *([Stage(STOCHASTIC, last, 0.35 if self.quick else 1)] if last else []),
         ]
 
     def config(self) -> dict[str, Any]:
@@ -87,7 +88,7 @@ class NpvpRecipe:
         if stage == STOCHASTIC and self.fresh:
             assert predictor.prior.log_variance
             predictor.prior.log_variance.weight.data.zero_()
-            nn.init.constant_(predictor.prior.log_variance.bias, -4)  # type: ignore[arg-type]
+            nn.init.constant_(predictor.prior.log_variance.bias, -2)  # type: ignore[arg-type]
             predictor.posterior.load_state_dict(predictor.prior.state_dict())
             if self.quick:  # where it gives only its difference from the prior
                 for name, weight in predictor.posterior.named_parameters():
@@ -100,10 +101,10 @@ class NpvpRecipe:
         half = precision(truth.device) == torch.bfloat16
         with torch.autocast(truth.device.type, torch.bfloat16, half):
             made, figures = self._rebuild(truth) if learning else self._predict(batch, stage)
-        error = self._error(made, truth)
-        figures["pixels"] = loss = error.abs().mean()  # Eq. 1
-        if self.quick:  # by itself that error lets whatever is small and uncertain fade away
-            loss = loss + error.square().mean() + 0.4 * error.mean((2, 3)).abs().mean()
+        made, truth = forgiven(made, truth, self.settings.dimensions.output == "linear")
+        figures["pixels"] = loss = (made - truth).abs().mean()  # Eq. 1
+        if self.quick:
+            loss = loss + fading(made, truth) + 0.25 * haze(made, truth)
         if learning:
             loss = loss + GAMMA * self.quick * (figures["spread"] - 1).square()
         else:
@@ -138,16 +139,9 @@ class NpvpRecipe:
         if stage == STOCHASTIC:
             posterior = predictor.explain(truth, at, prior)
             event, figures["kl"] = (
-                posterior.sample(torch.randn_like(event)),
+                posterior.sample(torch.randn_like(prior.log_variance)),
                 posterior.divergence(prior),
             )
         grids = predictor.predict(context, times, memory, event, at)
         figures["features"] = (grids - truth).float().abs().mean()
         return self.network.autoencoder.decode(grids), figures
-
-    def _error(self, made: Tensor, truth: Tensor) -> Tensor:
-        """Missing values cost nothing, nor does overshooting a limit, which is clipped later."""
-        free = ~truth.isfinite()
-        if self.settings.dimensions.output == "linear":
-            free |= ((truth == 0) & (made < 0)) | ((truth == 1) & (made > 1))
-        return (made - truth).masked_fill(free, 0)
