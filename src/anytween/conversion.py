@@ -154,7 +154,7 @@ def _resized(plane: Plane, size: tuple[int, int], enlarge: int) -> Plane:
 def _stored(plane: NDArray[Any], form: Format) -> Plane:
     if form.dtype.kind != "f" and plane.dtype != form.dtype:
         limits = np.iinfo(form.dtype)
-        plane = np.rint(plane, dtype=np.result_type(plane.dtype, np.float32))
+        plane = np.rint(plane, dtype=np.result_type(plane.dtype, form.dtype, np.float32))
         np.fmax(plane, limits.min, out=plane)  # unlike clip, it leaves no NaN
         np.minimum(plane, min(form.peak, limits.max), out=plane)
     return plane.astype(form.dtype, copy=False)

@@ -9,6 +9,7 @@ import torch
 from anytween.engines.folder import CONFIG, WEIGHTS, read_model, write_model
 from anytween.engines.models import BUNDLED, choose_device, find_model, load_engine, model_name
 from anytween.errors import ModelError, OptionError
+from tests.engines.npvp.tiny import model
 
 
 @pytest.fixture
@@ -45,6 +46,38 @@ def test_a_wrong_configuration(folder, change, words):
     (folder / CONFIG).write_text(json.dumps(json.loads((folder / CONFIG).read_text()) | change))
     with pytest.raises(ModelError, match=words):
         load_engine(folder, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("default", "dimensions.choose", [10**6] * 4),
+        ("sparks", "dimensions.width", 10**6),
+        ("sparks", "dimensions.dilations", [1, 0, 4, 1]),
+        ("sparks", "size", [80_000, 80_000]),
+        ("sparks", "size", [float("inf"), 8]),
+        ("sparks", "dtype", "object"),
+        ("sparks", "scale.span", [1, 0, 1]),
+        ("npvp", "dimensions.length", 1),
+        ("npvp", "dimensions.length", 10**12),
+        ("npvp", "dimensions.encoders", 10**9),
+        ("npvp", "dimensions.heads", 5),
+        ("npvp", "dimensions.window", 0),
+        ("npvp", "dimensions.side", 17),
+        ("npvp", "dimensions.output", "relu"),
+        ("npvp", "scale", {"low": [0, 0], "span": [1, 1]}),
+        ("npvp", "scale.low", [None]),
+        ("npvp", "history", 10**30),
+    ],
+)
+def test_numbers_that_no_model_has(tmp_path, name, key, value):
+    path = tmp_path / name
+    model(path) if name == "npvp" else shutil.copytree(BUNDLED / name, path)
+    config, (group, _, key) = json.loads((path / CONFIG).read_text()), key.rpartition(".")
+    config.get(group, config)[key] = value
+    (path / CONFIG).write_text(json.dumps(config))
+    with pytest.raises(ModelError, match="damaged"):
+        load_engine(path, "cpu")
 
 
 @pytest.mark.parametrize("name", [CONFIG, WEIGHTS])

@@ -9,6 +9,8 @@ from anytween.errors import ModelError
 from anytween.frame import Frame
 from anytween.timeline import Video
 
+FARTHEST = 200_000  # steps that an engine which makes every frame on the way will walk
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -61,6 +63,11 @@ def check_size(needs: Needs, size: tuple[int, int]) -> None:
         name = "{}x{}".format(*nearest)
         takes = f"{name} frames" if needs.size else f"sides that are multiples of {step}"
         raise ModelError(f"this model takes {takes}; use --size {name}, or --model default")
+
+
+def check_reach(steps: float) -> None:
+    if steps > FARTHEST:
+        raise ModelError(f"this model reaches at most {FARTHEST:,} frame steps")
 
 
 def check_length(needs: Needs, count: int) -> None:

@@ -40,6 +40,12 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return config, weights
 
 
+def check_counts(least: int, most: int, *counts: object) -> None:
+    """Refuse numbers from a configuration before anything of their size is built."""
+    if not all(isinstance(count, int) and least <= count <= most for count in counts):
+        raise ValueError(f"{counts} are not all whole numbers from {least} to {most}")
+
+
 def check_version(stored: object, path: Path) -> None:
     """Refuse a model or checkpoint that this release cannot open whole."""
     version = stored.get("format_version") if isinstance(stored, dict) else None

@@ -63,7 +63,7 @@ def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Engine
         )
     try:
         return ENGINES[name](config, weights, device)
-    except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ModelError(f"the model in {folder} is damaged: its two files do not fit") from error
 
 

@@ -1,14 +1,14 @@
 """Frames as the arrays that learned decoders take, and back: (H, W, C), with white at 1."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anytween.conversion import convert
-from anytween.errors import InputError, ModelError
+from anytween.errors import ModelError
 from anytween.frame import Format, Frame, levels, resized
 
 Values = NDArray[np.float32]
@@ -23,12 +23,17 @@ class Scale:
     span: Sequence[float]
 
     @classmethod
+    def read(cls, stored: Mapping[str, Any], channels: int) -> Self:
+        low, span = both = np.array([stored["low"], stored["span"]], np.float64)
+        if low.shape != (channels,) or not np.isfinite(both).all() or span.min() <= 0:
+            raise ValueError("that is no scale")
+        return cls(low.tolist(), span.tolist())
+
+    @classmethod
     def of(cls, frames: Sequence[Frame]) -> Self:
         """The range that the frames use."""
         channels = max(map(channels_of, frames))
         values = [values_of(frame, channels) for frame in frames]
-        if any(each.shape[2] != channels for each in values):
-            raise InputError("the clips have different numbers of channels")
         planes = [[resized(v[..., n], v.shape[1::-1]) for v in values] for n in range(channels)]
         return cls(*map(list, zip(*map(levels, planes), strict=True)))
 
@@ -41,6 +46,20 @@ class Scale:
         return type(self)(
             *(np.resize(part, len(self.low)).tolist() for part in (own.low, own.span))
         )
+
+    def check(self, frame: Frame, channels: int) -> None:
+        """Refuse a frame that the model would lose part of, or that is in other units."""
+        check_channels(frame, channels)
+        if not (values := _finite(frame, channels)).size:
+            return
+        # White is the type's largest value, so a picture in needlessly wide integers is black.
+        wide = frame.format.dtype.kind != "f" and frame.format.depth > 16
+        black = wide and 0 < np.ptp(values) < 1e-4 * max(self.span)
+        if black or abs(self.inward(values)).mean() > 4:
+            raise ModelError(
+                "these values lie far outside the range that the model learned from;"
+                " give it frames in the same units and type, or use --model default"
+            )
 
     def inward(self, values: Values) -> Values:
         """Grey in three channels becomes one, or the reverse, as the model needs."""
@@ -57,29 +76,44 @@ def channels_of(frame: Frame) -> int:
     """How many it takes to hold the picture: one for a grey picture in a colour format."""
     if frame.format.colour in ("grey", "bands"):
         return len(frame.planes) - frame.format.alpha
-    return 3 if np.ptp(values_of(frame, 3), axis=2).mean() > TINT else 1
+    values = _finite(frame, 3)
+    # Rounding tints video and 8-bit pictures. Other values may use little of their range.
+    coarse = frame.format.colour == "yuv" or frame.format.depth == 8
+    tinted = values.size and np.ptp(values, 1).mean() > TINT * (1 if coarse else np.ptp(values))
+    return 3 if tinted else 1
 
 
 def values_of(frame: Frame, channels: int) -> Values:
     """Anything transparent is laid over black."""
+    if frame.format.dtype == bool:
+        frame = Frame.from_array(frame.to_array().astype(np.float32))
     plain = _plain(frame.format, channels)
     return np.asarray(np.divide(convert(frame, plain).to_array(), plain.peak, dtype=np.float32))
 
 
 def frame_of(values: Values, form: Format) -> Frame:
+    if form.dtype == bool:
+        made = frame_of(values, replace(form, dtype=np.dtype("f4"), depth=32))
+        return Frame(tuple(plane > 0.5 for plane in made.planes), form)
     plain = _plain(form, values.shape[2])
     return convert(Frame(tuple(np.moveaxis(values * plain.peak, 2, 0)), plain), form)
 
 
-def check_channels(frame: Frame, channels: int) -> None:
+def check_channels(frame: Frame, channels: int, way_out: str = "use --model default") -> None:
     """Refuse a frame that a model with that many channels would lose part of."""
     form, has = frame.format, channels_of(frame)
     if has != channels and (form.colour == "bands" or (has, channels) != (1, 3)):
         names = {1: "grey", 3: "colour"}
         takes, given = (names.get(n, f"{n}-channel") for n in (channels, has))
-        raise ModelError(f"this model takes {takes} frames, not {given}; use --model default")
+        raise ModelError(f"this model takes {takes} frames, not {given}; {way_out}")
     if form.alpha and frame.planes[-1].min() < form.peak:
-        raise ModelError("this model cannot keep transparency; use --model default")
+        raise ModelError(f"this model cannot keep transparency; {way_out}")
+
+
+def _finite(frame: Frame, channels: int) -> Values:
+    """The pixels that lack no value: (N, C)."""
+    values = values_of(frame, channels)
+    return np.asarray(values[np.isfinite(values).all(2)])
 
 
 def _plain(form: Format, channels: int) -> Format:

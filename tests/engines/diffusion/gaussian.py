@@ -7,9 +7,9 @@ import torch
 
 from anytween.engines.diffusion.backbone import Traits
 from anytween.engines.diffusion.levels import ddpm_levels
-from anytween.engines.diffusion.ordering import in_order
 from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.diffusion.sampling import Denoiser, Gap, Tally
+from anytween.engines.ordering import in_order
 
 PROCESSES = ((9, 30, 0.05), (1, 12, 0.25), (0.25, 8, 0.12))  # variance, length, rotation
 

@@ -1,5 +1,7 @@
 """The engine's own work, on a backbone that is only a VAE."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from anytween import ModelError, OptionError
 from anytween.engines.diffusion.backbone import Traits
 from anytween.engines.diffusion.engine import DiffusionEngine, Direction
 from anytween.engines.diffusion.levels import ddpm_levels
+from anytween.engines.tensors import Scale
 from anytween.frame import Frame
 from anytween.jobs.extend import extend
 from anytween.jobs.loop import loop
@@ -26,6 +29,7 @@ class Causal:
 
     def __init__(self, channels=3):
         self.traits = Traits((12, 8), multiple=4, channels=channels, window=4, stride=4)
+        self.traits = replace(self.traits, scale=Scale([0], [1000]))
         self.encoded, self.expected = [], torch.zeros(1)
 
     def levels(self, positions):

@@ -5,9 +5,9 @@ from functools import cache
 import pytest
 import torch
 
-from anytween.engines.diffusion.ordering import in_order
 from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.diffusion.sampling import Denoiser
+from anytween.engines.ordering import in_order
 from tests.engines.diffusion import gaussian
 from tests.engines.diffusion.gaussian import Gaussian, denoiser, direction, fill, gap_in, videos
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anytween.engines.diffusion.levels import ddpm_levels, noised, renoised, step
-from anytween.engines.diffusion.ordering import in_order
 from anytween.engines.diffusion.schedule import Diagonal
+from anytween.engines.ordering import in_order
 from tests.jobs.fakes import quick
 
 sides, lengths, widths = st.integers(1, 16), st.integers(1, 90), st.sampled_from([4, 9, 16, 21])

@@ -134,3 +134,16 @@ def test_the_scene_is_slow_and_cannot_be_reversed():
     assert np.abs(np.diff(shots, axis=1)).mean() < 0.15 * np.abs(np.diff(shots, axis=0)).mean()
     change = np.diff(shots, axis=1)
     assert (change**3).mean() > (change**2).mean() ** 1.5  # light comes quickly and goes slowly
+
+
+@pytest.mark.parametrize(
+    ("frames", "at", "words"),
+    [
+        (CLIP[:2] * 1.0, 2, "far outside the range"),
+        (CLIP[:2].astype(int), 2, "far outside the range"),
+        (CLIP[:2], 1e9, "reaches at most"),
+    ],
+)
+def test_other_units_and_endless_requests_are_refused(frames, at, words):
+    with pytest.raises(anytween.ModelError, match=words):
+        anytween.synthesize(frames, [0, 1], [at], "sparks")

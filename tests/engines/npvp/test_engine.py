@@ -1,14 +1,18 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
 
 import anytween
 from anytween import ModelError
+from anytween.engines.models import load_engine
 from anytween.engines.npvp.tiles import in_tiles
 from tests.analysis.footage import shot
 from tests.engines.npvp.tiny import model
 
 GREY = shot(4, size=(40, 24))[..., :1]
+COLOUR = np.concatenate([GREY, GREY, 255 - GREY], 3)
 
 
 @pytest.mark.parametrize("size", [(3, 5), (16, 16), (17, 50), (70, 70)])
@@ -43,6 +47,33 @@ def test_measured_values_keep_their_units_and_their_mask(tmp_path):
     np.testing.assert_allclose(made[:, 3:] - 270, plain[:, 3:], atol=0.2)
 
 
+def test_masks_are_black_and_white(tmp_path):
+    masks, folder = GREY > 128, model(tmp_path)
+    made, plain = (anytween.synthesize(x, range(4), [4], folder) for x in (masks, masks * 1.0))
+    assert made.dtype == bool and np.array_equal(made, plain > 0.5)
+
+
+def test_the_past_waits_on_disk_and_comes_back_in_order(tmp_path, monkeypatch):
+    engine, blocks, alive = load_engine(model(tmp_path), "cpu"), [], []
+
+    def run(step, shown, generator):
+        alive.append(sum(block() is not None for block in blocks))
+        block = np.array(step.targets, np.float32).reshape(-1, 1, 1, 1)
+        blocks.append(weakref.ref(block))
+        return torch.from_numpy(block)
+
+    monkeypatch.setattr(engine, "_run", run)
+    made = anytween.synthesize(np.zeros((2, 1, 1)), [0, 1], range(-200, 0), tmp_path, device="cpu")
+    assert made.ravel().tolist() == [*range(-200, 0)] and len(alive) > 20 and max(alive) <= 3
+
+
+def test_very_many_targets_are_made_in_parts_with_one_event(tmp_path, monkeypatch):
+    monkeypatch.setattr("anytween.engines.npvp.engine.AT_ONCE", 2)
+    frames, at = GREY[:, :16, :16], [0.2, 0.4, 0.6, 0.8]
+    whole, part = (anytween.synthesize(frames, range(4), t, model(tmp_path)) for t in (at, at[2:]))
+    assert np.array_equal(whole[2:], part)
+
+
 def test_a_grey_model_takes_a_grey_video(tmp_path):
     np.save(tmp_path / "in.npy", GREY.repeat(3, 3))
     video = anytween.open(tmp_path / "in.npy").save(tmp_path / "in.mp4").path
@@ -55,9 +86,12 @@ def test_a_grey_model_takes_a_grey_video(tmp_path):
     ("frames", "options", "at", "words"),
     [
         (GREY, {"size": (16, 16)}, 5, "takes 16x16 frames; use --size"),
-        (np.concatenate([GREY, GREY, 255 - GREY], 3), {}, 5, "takes grey frames, not colour"),
+        (COLOUR, {}, 5, "takes grey frames, not colour"),
         (GREY.repeat(2, 3), {"channels": 3}, 5, "not 2-channel"),
         (GREY * 1.0, {}, 5, "far outside the range"),
+        (GREY.astype(int), {}, 5, "far outside the range"),
+        (COLOUR / 1e5, {}, 5, "not colour"),
+        (np.where(GREY > 128, np.nan, COLOUR / 255), {}, 5, "not colour"),
         (GREY, {}, 1e9, "reaches at most"),
     ],
 )

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anytween.engines.contract import Needs, check, check_length, check_size
+from anytween.engines.contract import Needs, check, check_length, check_reach, check_size
 from anytween.engines.diffusion import coding
 from anytween.engines.diffusion.backbone import Backbone
-from anytween.engines.diffusion.ordering import in_order
 from anytween.engines.diffusion.samplers import check_sampler, choose_sampler
 from anytween.engines.diffusion.sampling import Denoiser, Gap, Sampler, Tally
-from anytween.engines.tensors import check_channels, frame_of, values_of
+from anytween.engines.ordering import in_order
+from anytween.engines.tensors import frame_of, values_of
 from anytween.errors import ModelError
 from anytween.frame import Frame
 from anytween.timeline import Note, Progress, Video
@@ -75,7 +75,7 @@ class DiffusionEngine:
     ) -> Iterator[Frame]:
         check(self.needs, context, at)
         for frame in context:
-            check_channels(frame, self.backbone.traits.channels)
+            self.backbone.traits.scale.check(frame, self.backbone.traits.channels)
         if list(at) != (rising := sorted(set(at))):
             made = dict(zip(rising, self.synthesize(context, times, rising, seed), strict=True))
             return (made[time] for time in at)
@@ -104,6 +104,7 @@ class DiffusionEngine:
         start, stop = round(start), round(stop)
         if uneven or round(at[0]) < start or round(at[-1]) >= stop:
             raise ModelError("this model needs frames whole steps apart; use --model default")
+        check_reach(stop - start)
         check_length(self.needs, stop - start)
         before, after = (self._run(context, times, side) for side in (earlier, later))
         name, note = self.direction.sampler, self.direction.note

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from anytween.engines.diffusion.levels import Levels
 from anytween.engines.diffusion.wiener import Wiener
+from anytween.engines.folder import check_counts
 from anytween.engines.precision import precision
 
 PATCH = 4
@@ -25,6 +26,10 @@ class Dimensions:
     channels: int = 3
     width: int = 64  # at a quarter of the frame's size; twice this at an eighth
     dilations: tuple[int, ...] = (1, 2, 4, 1)  # in time, of the blocks at an eighth
+
+    def __post_init__(self) -> None:
+        check_counts(1, 512, self.width)
+        check_counts(1, 32, len(self.dilations), *self.dilations)
 
 
 class Block(nn.Module):

@@ -1,29 +1,5 @@
-"""Latents that finish out of order, put back in order without filling memory."""
+"""The samplers' latents, put back in order."""
 
-from collections.abc import Iterator
-from os import SEEK_END
-from tempfile import TemporaryFile
+from anytween.engines.ordering import in_order
 
-import torch
-from torch import Tensor
-
-from anytween.engines.diffusion.sampling import Finished
-
-
-def in_order(finished: Finished) -> Iterator[Tensor]:
-    """Frames 0, 1, 2 and so on. Those that come early wait on disk."""
-    waiting: dict[int, int] = {}  # where in the file
-    due = 0
-    with TemporaryFile() as shelf:
-        for i, latent in finished:
-            if i == due:
-                yield latent
-                due += 1
-            else:
-                waiting[i] = shelf.seek(0, SEEK_END)
-                shelf.write(latent.cpu().numpy().tobytes())
-            while due in waiting:
-                shelf.seek(waiting.pop(due))
-                stored = torch.frombuffer(bytearray(shelf.read(latent.nbytes)), dtype=latent.dtype)
-                yield stored.view(latent.shape).to(latent.device)
-                due += 1
+__all__ = ["in_order"]

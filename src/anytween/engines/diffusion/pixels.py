@@ -23,7 +23,7 @@ class PixelBackbone:
         self.network.load_state_dict(weights)
         channels, scale = settings.dimensions.channels, settings.scale
         self.traits = Traits(
-            settings.size, None, channels, WINDOW, per_frame=True, dtype=settings.dtype
+            settings.size, None, channels, WINDOW, per_frame=True, dtype=settings.dtype, scale=scale
         )
         self.low, self.span = (
             torch.tensor([scale.low, scale.span]).view(2, channels, 1, 1).to(device)

@@ -54,7 +54,7 @@ class DiffusionRecipe:
         }
 
     def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
-        positions, clean = batch["positions"], batch["clean"].nan_to_num()
+        positions, clean = batch["positions"], batch["clean"].nan_to_num(0, 0, 0)
         table = ddpm_levels(positions.clamp(min=0).flatten(), FLOOR).from_finished()
         places = torch.arange(1, positions.numel() + 1, device=clean.device).view_as(positions)
         levels = table[places * (positions != FINISHED)]

@@ -1,7 +1,7 @@
 """All that the config.json of a small diffusion model holds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ class Settings:
     def suiting(cls, frames: Sequence[Frame]) -> Self:
         """For a new model of footage like this."""
         size = width, height = frames[0].size
-        if width % MULTIPLE or height % MULTIPLE or width * height > LARGEST:
+        if not _fits(width, height):
             shrink = min(1, USUAL / (width * height) ** 0.5)
             near = (max(2, round(side * shrink / MULTIPLE)) * MULTIPLE for side in size)
             raise InputError(
@@ -42,7 +42,19 @@ class Settings:
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
         width, height = map(int, config["size"])
-        if min(width, height) < 1 or width % MULTIPLE or height % MULTIPLE:
-            raise ValueError("the network cannot take that size")
-        dimensions, scale = Dimensions(**config["dimensions"]), Scale(**config["scale"])
-        return cls(dimensions, scale, (width, height), np.dtype(config["dtype"]).name)
+        dimensions, dtype = Dimensions(**config["dimensions"]), np.dtype(config["dtype"])
+        if not _fits(width, height) or dtype.kind not in "uif":
+            raise ValueError("the network cannot make such frames")
+        scale = Scale.read(config["scale"], dimensions.channels)
+        return cls(dimensions, scale, (width, height), dtype.name)
+
+    def following(self, frames: Sequence[Frame]) -> Self:
+        """For more training, on footage of this size whose type and units may be others."""
+        own, scale = self.suiting(frames), self.scale.covering(frames)
+        if scale is not self.scale:
+            scale = replace(scale, low=np.resize(own.scale.low, len(scale.low)).tolist())
+        return replace(self, scale=scale, dtype=own.dtype)
+
+
+def _fits(width: int, height: int) -> bool:
+    return width > 0 and 0 < width * height <= LARGEST and not width % MULTIPLE + height % MULTIPLE

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from anytween.engines.folder import check_counts
 from anytween.engines.motion import clues
 from anytween.engines.motion.fields import length, resize
 from anytween.engines.motion.gap import Gap, guess
@@ -24,6 +25,11 @@ class Dimensions:
     choose: Sequence[int] = (48, 64, 96, 96)
     correct: Sequence[int] = (48, 64, 64)
     polish: Sequence[int] = (32, 48)
+
+    def __post_init__(self) -> None:
+        for widths in (self.choose, self.correct, self.polish):
+            check_counts(1, 8, len(widths))
+            check_counts(1, 512, *widths)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,13 @@
 """The shape of an NPVP model. The defaults are the paper's."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from anytween.engines.folder import check_counts
+
+Output = Literal["linear", "tanh", "sigmoid"]
+Variant = Literal["paper", "authors", "quick"]
+LONGEST = 1000  # frames in a clip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +21,7 @@ class Dimensions:
     base: int = 64  # channels before the first downsampling
     downsamplings: int = 3
     residuals: int = 2
-    output: Literal["linear", "tanh", "sigmoid"] = "linear"
+    output: Output = "linear"
 
     # The predictor
     encoders: int = 4
@@ -32,7 +38,17 @@ class Dimensions:
     # authors: as their code has it. The last context frame is masked, and the query is zero.
     # quick: the paper's, with shortcuts that let it learn on a CPU. Each context frame is told
     # how it is changing, and each target starts as its nearest context frame.
-    variant: Literal["paper", "authors", "quick"] = "paper"
+    variant: Variant = "paper"
+
+    def __post_init__(self) -> None:
+        """The weights' shapes vouch for the rest."""
+        check_counts(2, LONGEST, self.length)
+        check_counts(0, 64, self.downsamplings, self.residuals, self.encoders, self.decoders)
+        check_counts(1, 4096, self.side, self.patch, self.heads, self.window)
+        spare = self.side % (self.patch << self.downsamplings), self.grid % self.window
+        named = self.output in get_args(Output) and self.variant in get_args(Variant)
+        if any(spare) or self.width % self.heads or not named:
+            raise ValueError("these dimensions make no network")
 
     @property
     def width(self) -> int:

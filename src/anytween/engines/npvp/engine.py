@@ -1,7 +1,7 @@
 """The NPVP engine: from a request to the frames that answer it."""
 
 from bisect import bisect
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anytween.engines.contract import Needs
+from anytween.engines.contract import Needs, check_reach
 from anytween.engines.npvp.frozen import freeze
 from anytween.engines.npvp.network import Network
 from anytween.engines.npvp.schedule import Step, schedule
 from anytween.engines.npvp.settings import Settings
 from anytween.engines.npvp.tiles import in_tiles
+from anytween.engines.ordering import in_order
 from anytween.engines.precision import precision
-from anytween.engines.tensors import check_channels, frame_of, values_of
-from anytween.errors import ModelError
+from anytween.engines.tensors import frame_of, values_of
 from anytween.frame import Frame
 
-FARTHEST = 200_000  # steps from the nearest given frame
+AT_ONCE = 128  # targets, whose attention to each other grows with the square of their number
 
 
 class NpvpEngine:
@@ -42,22 +42,24 @@ class NpvpEngine:
     ) -> Iterator[Frame]:
         if not at:
             return
-        if max(times[0] - min(at), max(at) - times[-1], *np.diff(times)) > FARTHEST:
-            raise ModelError(f"this model reaches at most {FARTHEST:,} frame steps")
-        generator = torch.Generator().manual_seed(seed)
-        given, made = dict(zip(times, context, strict=True)), dict[float, Tensor]()
-        steps = schedule(times, at, self.settings.dimensions.length - 1, self.settings.history)
-        wanted, recent = Counter(at), list[float]()
-        for time in at:
-            while time not in made:
-                step = next(steps)
-                shown = [self._tensor(given[t]) if t in given else made[t] for t in step.context]
-                recent = [*step.context, *step.targets]
-                made = {t: frame for t, frame in made.items() if wanted[t] or t in recent}
-                made |= zip(step.targets, self._run(step, shown, generator), strict=True)
-            wanted[time] -= 1
+        check_reach(max(times[0] - min(at), max(at) - times[-1], *np.diff(times)))
+        finished = self._walk(dict(zip(times, context, strict=True)), at, seed)
+        for time, made in zip(at, in_order(finished), strict=True):
             place = bisect(times, time)
-            yield self._frame(made[time], context[max(0, place - 1) : place + 1])
+            yield self._frame(made, context[max(0, place - 1) : place + 1])
+
+    def _walk(
+        self, given: Mapping[float, Frame], at: Sequence[float], seed: int
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Each target's place in `at` and its values, as they are made: the past backwards."""
+        generator, recent = torch.Generator().manual_seed(seed), dict[float, Tensor]()
+        places, settings = defaultdict(list), self.settings
+        for place, time in enumerate(at):
+            places[time].append(place)
+        for step in schedule(list(given), at, settings.dimensions.length - 1, settings.history):
+            recent = {t: self._tensor(given[t]) if t in given else recent[t] for t in step.context}
+            recent |= zip(step.targets, self._run(step, [*recent.values()], generator), strict=True)
+            yield from ((place, recent[t]) for t in step.targets for place in places.pop(t, ()))
 
     @torch.inference_mode()
     def _run(self, step: Step, shown: list[Tensor], generator: torch.Generator) -> Tensor:
@@ -69,7 +71,8 @@ class NpvpEngine:
 
         def run(tiles: Tensor) -> Tensor:
             noise = self.network.noise(len(tiles), generator).to(self.device)
-            return self.network.forward(tiles.to(self.dtype), times, at, noise)
+            tiles, parts = tiles.to(self.dtype), at.split(AT_ONCE)
+            return torch.cat([self.network.forward(tiles, times, part, noise) for part in parts], 1)
 
         frames, d = torch.stack(shown), self.settings.dimensions
         made = in_tiles(run, frames, len(at), d.side)
@@ -79,14 +82,9 @@ class NpvpEngine:
 
     def _tensor(self, frame: Frame) -> Tensor:
         channels, scale = self.settings.dimensions.channels, self.settings.scale
-        check_channels(frame, channels)
-        values = torch.from_numpy(scale.inward(values_of(frame, channels))).nan_to_num(0, 0, 0)
-        if values.abs().mean() > 4:
-            raise ModelError(
-                "these values lie far outside the range that the model learned from;"
-                " give it frames in the same units and type, or use --model default"
-            )
-        return values.to(self.device)
+        scale.check(frame, channels)
+        values = torch.from_numpy(scale.inward(values_of(frame, channels)))
+        return values.nan_to_num(0, 0, 0).to(self.device)
 
     def _frame(self, made: Tensor, neighbours: Sequence[Frame]) -> Frame:
         """What is missing in the frames on either side stays missing."""

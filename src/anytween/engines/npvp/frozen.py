@@ -25,7 +25,7 @@ class PackedLinear(nn.Module):
 
 def freeze(network: Network, device: torch.device, dtype: torch.dtype) -> None:
     """Fold the batch norms away, and change all but the coordinates' network to `dtype`."""
-    network.to(device).eval().requires_grad_(False)
+    network.to(device, torch.float32).eval().requires_grad_(False)
     for module in list(network.modules()):
         if isinstance(module, Normed):
             transposed = isinstance(module.conv, nn.ConvTranspose2d)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from anytween.engines.npvp.dimensions import Dimensions
+from anytween.engines.folder import check_counts
+from anytween.engines.npvp.dimensions import LONGEST, Dimensions
 from anytween.engines.tensors import Scale
 
 
@@ -26,9 +27,13 @@ class Settings:
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
-        size = config["size"] and (int(config["size"][0]), int(config["size"][1]))
-        counts = (max(1, int(config[name])) for name in ("context", "history"))
-        return cls(Dimensions(**config["dimensions"]), Scale(**config["scale"]), size, *counts)
+        size = None if config["size"] is None else (int(config["size"][0]), int(config["size"][1]))
+        dimensions, counts = (
+            Dimensions(**config["dimensions"]),
+            (config["context"], config["history"]),
+        )
+        check_counts(1, LONGEST, *counts)
+        return cls(dimensions, Scale.read(config["scale"], dimensions.channels), size, *counts)
 
     def config(self) -> dict[str, Any]:
         return {"engine": "npvp", **asdict(self)}
