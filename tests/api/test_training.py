@@ -75,6 +75,27 @@ def test_fine_tuning_follows_footage_of_another_size_and_range(clip):
     assert config["size"] is None and 9000 <= config["scale"]["low"][0] * 65535 < 9500
 
 
+def test_fine_tuning_on_a_dataset_takes_its_size_and_range(tmp_path, monkeypatch):
+    monkeypatch.setattr("anytween.training.verdict.WINDOWS", 1)
+    digits = np.full(40 * 28 * 28, 255, np.uint8).tobytes()
+    (tmp_path / "mnist").mkdir()
+    (tmp_path / "mnist" / "train-images-idx3-ubyte").write_bytes(bytes(16) + digits)
+    start = model(tmp_path / "start", size=(16, 16), low=270, span=20)
+    config = config_of(train(tmp_path / "mnist", start=start, dataset="smmnist"))
+    assert config["size"] == [64, 64] and config["scale"] == {"low": [0], "span": [1]}
+
+
+def test_a_model_that_cannot_be_fine_tuned_so(clip):
+    start = model(clip.parent / "start")
+    with pytest.raises(OptionError, match="spans 11 frames, and the model at most 10"):
+        train(clip, start=start, task="5:6")
+    with pytest.raises(ModelError, match="not grey; leave out --from"):
+        train(clip, start=model(clip.parent / "bands", channels=2))
+    (start / "config.json").write_text('{"format_version": 1, "engine": "npvp"}')
+    with pytest.raises(ModelError, match="damaged"):
+        train(clip, start=start)
+
+
 @pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
 def test_two_processes_write_one_model(clip, launcher):
     command = ["-m", "anytween", "train", clip, "-o", clip.parent / "model", "--budget", "1ms"]
@@ -105,7 +126,9 @@ def test_two_processes_write_one_model(clip, launcher):
         ("model", {"stride": 0}, OptionError, "--stride"),
         ("model", {"task": "2:2", "engine": "motion"}, OptionError, "--task does not go with"),
         ("model", {"task": "5r:5"}, OptionError, "--task takes one task"),
+        ("model", {"task": "3:0"}, OptionError, "--task takes one task"),
         ("model", {"task": "20:10"}, InputError, "needs 30 frames in a row"),
+        ("model", {"stride": 10}, InputError, "3 frames in a row at --stride 10.* is 2"),
         ("model", {"preset": "huge"}, OptionError, "unknown preset"),
         ("model", {"ablation": "9"}, OptionError, "unknown ablation"),
         ("model", {"start": "default", "engine": "npvp"}, OptionError, "of the motion engine"),

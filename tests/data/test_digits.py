@@ -36,3 +36,9 @@ def test_shots_are_repeatable_and_the_splits_share_no_digit(tmp_path):
     assert not set(train[0].images.flat) & set(val[0].images.flat)
     with pytest.raises(InputError, match="no MNIST file t10k-images-idx3-ubyte"):
         moving_digits(tmp_path, "test")
+
+
+def test_a_file_that_ends_after_its_header(tmp_path):
+    (tmp_path / "train-images-idx3-ubyte").write_bytes(bytes(16))
+    with pytest.raises(InputError, match="too few digits"):
+        moving_digits(tmp_path, "train")

@@ -10,9 +10,9 @@ from anytween.errors import InputError
 from tests.analysis.footage import shot
 
 
-def load(path, notes=None, way=picture):
+def load(path, notes=None, way=picture, stride=1):
     note = ([] if notes is None else notes).append
-    return material.from_footage([path], way, np.random.default_rng(0), note)
+    return material.from_footage([path], way, np.random.default_rng(0), note, stride)
 
 
 def test_shots_stop_at_cuts_and_gaps_and_other_files_are_skipped(tmp_path):
@@ -79,3 +79,16 @@ def test_too_little_footage(tmp_path, pictures, words):
     np.save(tmp_path / "in.npy", pictures)
     with pytest.raises(InputError, match=words):
         load(tmp_path / "in.npy")
+
+
+def test_shots_are_divided_only_after_as_many_strides(tmp_path, monkeypatch):
+    monkeypatch.setattr(material, "LONGEST", 4)
+    np.save(tmp_path / "in.npy", shot(14, size=(40, 24)))
+    assert [len(run) for run in load(tmp_path / "in.npy", stride=2).shots] == [8, 6]
+
+
+def test_clips_whose_channels_cannot_be_matched(tmp_path):
+    for channels in (1, 2):
+        np.save(tmp_path / f"{channels}.npy", shot(4, size=(40, 24))[..., :channels])
+    with pytest.raises(InputError, match="different numbers of channels"):
+        load(tmp_path)

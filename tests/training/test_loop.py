@@ -3,7 +3,7 @@ import signal
 import pytest
 import torch
 
-from anytween import ModelError
+from anytween import ModelError, OptionError
 from anytween.engines.recipe import Stage
 
 loop = pytest.importorskip("anytween.training.loop")
@@ -34,9 +34,9 @@ class Line:
         return {"loss": loss, "picture": torch.zeros(2, 2, 1)}
 
 
-def fit(workshop, budget, report=lambda stage, elapsed: None, **recipe):
+def fit(workshop, budget, report=lambda stage, elapsed: None, stride="1", **recipe):
     learner, notes = loop.Learner(Line(**recipe), budget, 0, report), []
-    loop.fit(learner, workshop, torch.device("cpu"), notes.append)
+    loop.fit(learner, workshop, {"--stride": stride}, torch.device("cpu"), notes.append)
     return learner, notes
 
 
@@ -57,10 +57,12 @@ def test_ctrl_c_reaches_the_caller_and_the_run_goes_on_later(tmp_path, monkeypat
         fit(tmp_path, 3600, interrupt_at(4))
     assert signal.getsignal(signal.SIGINT) == handler
     learner, notes = fit(tmp_path, 1e-9)  # spent already, so one step that learns nothing
-    assert learner.steps == 4 and "went on from" in notes[0]
+    assert learner.steps == 4 and "goes on from" in notes[0]
     assert learner.network.weight.item() == pytest.approx(0.02, abs=0.002)
     with pytest.raises(ModelError, match="another kind of model"):
         fit(tmp_path, 1, name="other")
+    with pytest.raises(OptionError, match="differs in its --stride;"):
+        fit(tmp_path, 1, stride="2")
 
 
 def test_every_stage_begins_once_even_across_a_stop(tmp_path, monkeypatch):

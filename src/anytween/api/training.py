@@ -57,7 +57,7 @@ def train(
     from anytween.training.cluster import Cluster
     from anytween.training.courses import course_for
     from anytween.training.courses.common import Wishes
-    from anytween.training.loop import CHECKPOINT, Learner, fit
+    from anytween.training.loop import CHECKPOINT, OPTIONS, Learner, fit
     from anytween.training.verdict import compare, verdict
 
     run, folder, where = Run(progress), Path(output), choose_device(device)
@@ -77,13 +77,14 @@ def train(
     with replacing(folder, overwrite, (CONFIG, WEIGHTS)) if chief else nullcontext() as temporary:
         course = course_for(wishes, run.note)
         learner = Learner(course.recipe, seconds, seed, report)
-        fit(learner, workshop, where, run.note)
+        fit(learner, workshop, wishes.options(), where, run.warn if chief else run.note)
         if temporary:
             temporary.mkdir()
             write_model(temporary, course.recipe.config(), course.recipe.network.state_dict())
     if not chief:
         return Trained(folder, workshop, learner.steps, learner.elapsed, {}, "", [])
-    (workshop / CHECKPOINT).unlink()
+    for name in (CHECKPOINT, OPTIONS):
+        (workshop / name).unlink(missing_ok=True)
     try:
         scores = compare(load_engine(folder, device), load_engine("default", device), course)
         said = verdict(scores)

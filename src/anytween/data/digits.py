@@ -69,6 +69,8 @@ def moving_digits(root: Path, split: Split) -> Sequence[DigitShot]:
         images = np.frombuffer(stored, np.uint8, offset=16).reshape(-1, 28, 28)
     except (OSError, EOFError, ValueError) as error:
         raise InputError(f"{path} is not a whole MNIST file: {error}") from error
+    if len(images) < 2:
+        raise InputError(f"{path} is not a whole MNIST file: it has too few digits")
     spare = len(images) // 20 + 1
     parts = {"train": images[:-spare], "val": images[-spare:], "test": images}
     return DigitShots(parts[split], split)

@@ -20,7 +20,7 @@ from anytween.timeline import Note
 
 Picture = Callable[[Frame], NDArray[Any]]  # to (H, W, C)
 
-SHORTEST, LONGEST = 3, 64  # frames in a shot; longer ones are divided
+SHORTEST, LONGEST = 3, 64  # frames in a shot; one of more strides than that is divided
 SMALLEST = 16  # pixels on a side
 MEMORY = 2_000_000_000  # bytes of frames; longer footage is sampled evenly
 MANY = 8  # clips, from which whole ones are held out
@@ -48,7 +48,7 @@ def from_scene() -> Material:
 
 
 def from_footage(
-    footage: Sequence[Path], picture: Picture, rng: np.random.Generator, note: Note
+    footage: Sequence[Path], picture: Picture, rng: np.random.Generator, note: Note, stride: int
 ) -> Material:
     """Of many clips, a tenth are held out. Of few, the last fifth of each one is."""
     kept: dict[tuple[Path, int], NDArray[Any]] = {}  # by clip and place in it
@@ -56,7 +56,7 @@ def from_footage(
 
     def read(source: Source) -> None:
         nonlocal seen
-        for shot in _shots(source, picture, note):
+        for shot in _shots(source, picture, note, LONGEST * stride):
             seen += 1
             if sum(other.nbytes for other in kept.values()) >= MEMORY:
                 if (slot := rng.integers(seen)) >= len(kept):
@@ -67,6 +67,9 @@ def from_footage(
     read_clips(footage, read, note)
     if not kept:
         raise InputError(f"the footage has no shot of {SHORTEST} frames or more to learn from")
+    channels = {shot.shape[3] for shot in kept.values()}
+    if len(channels) > 1 and channels != {1, 3}:
+        raise InputError("the clips have different numbers of channels")
     clips = [[kept[key] for key in keys] for _, keys in groupby(kept, lambda key: key[0])]
     if len(clips) >= MANY:
         held = rng.permutation(len(clips)) < round(len(clips) / 10)
@@ -76,7 +79,7 @@ def from_footage(
     return Material(*([shot for part in parts for shot in part[side]] for side in (0, 1)))
 
 
-def _shots(source: Source, picture: Picture, note: Note) -> Iterator[NDArray[Any]]:
+def _shots(source: Source, picture: Picture, note: Note, longest: int) -> Iterator[NDArray[Any]]:
     width, height = source.video.size
     if min(width, height) < SMALLEST:
         raise InputError(
@@ -85,7 +88,7 @@ def _shots(source: Source, picture: Picture, note: Note) -> Iterator[NDArray[Any
     for _, frames in groupby(good_frames(source, note), lambda found: found[0]):
         pictures = (picture(frame) for _, _, frame in frames)
         while run := list(islice(pictures, 1)):
-            run += islice(pictures, min(LONGEST, max(16, MEMORY // 8 // run[0].nbytes)) - 1)
+            run += islice(pictures, min(longest, max(16, MEMORY // 8 // run[0].nbytes)) - 1)
             if len(run) >= SHORTEST:
                 yield np.stack(run)
 

@@ -1,10 +1,11 @@
 """The Lightning loop: any recipe, for a budget of time, on one process or many."""
 
+import json
 import logging
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,11 @@ from torch.optim import Optimizer
 
 from anytween.engines.folder import FORMAT_VERSION, check_version
 from anytween.engines.recipe import Recipe
-from anytween.errors import ModelError, OutputError
+from anytween.errors import ModelError, OptionError, OutputError
 from anytween.timeline import Note
 from anytween.training.cluster import Cluster
 
-CHECKPOINT = "checkpoint.ckpt"
+CHECKPOINT, OPTIONS = "checkpoint.ckpt", "options.json"
 CHECKPOINT_SECONDS = 120
 PICTURE_SECONDS = 60.0
 WARM_UP_STEPS = 60
@@ -123,7 +124,9 @@ class Saver(Checkpoint):
             trainer.save_checkpoint(self.path, weights_only=False)
 
 
-def fit(learner: Learner, workshop: Path, device: torch.device, note: Note) -> None:
+def fit(
+    learner: Learner, workshop: Path, options: Mapping[str, str], device: torch.device, note: Note
+) -> None:
     """Train until the budget is spent, going on from the checkpoint in `workshop` if it has one."""
     cluster = Cluster.current()
     alone = cluster.processes == cluster.machines == 1
@@ -134,8 +137,10 @@ def fit(learner: Learner, workshop: Path, device: torch.device, note: Note) -> N
         raise OutputError(f"cannot write {workshop}: {error.strerror}") from error
     resumed = checkpoint.exists()
     if resumed:
-        _check(checkpoint, learner.recipe)
-        note(f"Training went on from {checkpoint}.")
+        _check(checkpoint, learner.recipe, options)
+        note(f"Training goes on from {checkpoint}.")
+    elif cluster.rank == 0:
+        (workshop / OPTIONS).write_text(json.dumps(options), encoding="utf-8")
     with _quiet():
         trainer = lightning.Trainer(
             accelerator=device.type,
@@ -157,7 +162,15 @@ def fit(learner: Learner, workshop: Path, device: torch.device, note: Note) -> N
             raise
 
 
-def _check(checkpoint: Path, recipe: Recipe) -> None:
+def _check(checkpoint: Path, recipe: Recipe, options: Mapping[str, str]) -> None:
+    begun = dict(options)
+    with suppress(OSError, ValueError, TypeError):  # a checkpoint is of use without them
+        begun |= json.loads(checkpoint.with_name(OPTIONS).read_bytes())
+    if changed := [name for name in options if begun[name] != options[name]]:
+        raise OptionError(
+            f"the stopped run differs in its {' and '.join(changed)};"
+            f" give the same, or delete {checkpoint} to start again"
+        )
     try:
         stored = torch.load(checkpoint, map_location="cpu", weights_only=True)
     except Exception as error:  # torch has no common base for the ways in which a file can be bad

@@ -34,6 +34,20 @@ def test_fine_tuning_on_the_generated_scene_starts_from_the_model(tmp_path, monk
     assert config == old_config and 0 < change < 0.1
 
 
+def test_the_generated_scene_implies_this_engine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("anytween.training.verdict.WINDOWS", 1)
+    assert read_model(anytween.train("sparks", "m", budget="1ms").path)[0]["engine"] == "diffusion"
+
+
+def test_fine_tuning_follows_footage_in_other_units(tmp_path):
+    np.save(tmp_path / "in.npy", kelvin := 270 + SparkShot((2, 1))[:30][..., 1] / np.float32(10))
+    trained = anytween.train(tmp_path / "in.npy", tmp_path / "m", start="sparks", budget="1ms")
+    config, _ = read_model(trained.path)
+    assert config["dtype"] == "float32"
+    assert config["scale"]["low"] == pytest.approx([kelvin.mean()] * 3, abs=1)
+
+
 @pytest.mark.parametrize(
     ("frames", "options", "message"),
     [

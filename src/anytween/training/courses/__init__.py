@@ -2,7 +2,7 @@
 
 import torch
 
-from anytween.engines.models import open_model
+from anytween.engines.models import load_engine, open_model
 from anytween.errors import OptionError
 from anytween.timeline import Note
 from anytween.training.courses.common import Course, Wishes
@@ -16,9 +16,13 @@ ENGINES = {"motion": motion_course, "npvp": npvp_course, "diffusion": diffusion_
 
 def course_for(wishes: Wishes, note: Note) -> Course:
     config, weights = (None, None) if wishes.start is None else open_model(wishes.start)
+    if wishes.start is not None:
+        load_engine(wishes.start, "cpu")  # which refuses a damaged model
     own = config and config.get("engine")
     implied = wishes.preset or wishes.dataset or wishes.task or wishes.ablation
-    engine = wishes.engine or own or ("npvp" if implied else "motion")
+    engine = (
+        wishes.engine or own or ("npvp" if implied else "diffusion" if wishes.scene else "motion")
+    )
     if engine not in ENGINES:
         raise OptionError(f"unknown engine {engine!r}; use one of: {', '.join(ENGINES)}")
     if own and own != engine:

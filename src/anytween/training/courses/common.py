@@ -10,10 +10,10 @@ import numpy as np
 
 from anytween.data.clips import draw_clip
 from anytween.data.footage import picture
-from anytween.data.material import Material, from_dataset, from_footage, from_scene
+from anytween.data.material import Material, Picture, from_dataset, from_footage, from_scene
 from anytween.data.shot import Shot
 from anytween.engines.recipe import DrawClip, Recipe
-from anytween.engines.tensors import Scale
+from anytween.engines.tensors import Scale, check_channels
 from anytween.errors import InputError, OptionError
 from anytween.frame import Frame
 from anytween.timeline import Note
@@ -36,6 +36,18 @@ class Wishes:
     budget: float
     seed: int
 
+    @property
+    def scene(self) -> bool:
+        return list(self.footage) == [SCENE] and not (self.dataset or SCENE.exists())
+
+    def options(self) -> dict[str, str]:
+        """Those that a stopped run must keep. Files go by name, since they may have moved."""
+        paths = {"footage": self.footage, "--from": [self.start] if self.start else []}
+        names = {key: sorted(Path(p).resolve().name for p in paths[key]) for key in paths}
+        plain = "dataset", "size", "stride", "preset", "task", "ablation", "seed"
+        chosen = names | {f"--{name}": getattr(self, name) for name in plain}
+        return {option: str(value) for option, value in chosen.items()}
+
     def refuse(self, reason: str, *names: str) -> None:
         for name in names:
             if getattr(self, name) is not None:
@@ -49,13 +61,17 @@ class Course:
     tasks: Sequence[str]  # to try the result on
 
 
+def footage_for(wishes: Wishes, way: Picture, note: Note) -> Material:
+    rng = np.random.default_rng(wishes.seed)
+    return from_footage(wishes.footage, way, rng, note, wishes.stride)
+
+
 def material_for(wishes: Wishes, note: Note) -> Material:
-    if list(wishes.footage) == [SCENE] and not (wishes.dataset or SCENE.exists()):
+    if wishes.scene:
         wishes.refuse("the generated scene, which has its own size", "size")
         return from_scene()
     if wishes.dataset is None:
-        rng = np.random.default_rng(wishes.seed)
-        return from_footage(wishes.footage, partial(picture, size=wishes.size), rng, note)
+        return footage_for(wishes, partial(picture, size=wishes.size), note)
     wishes.refuse("--dataset, which has its own size", "size")
     if len(wishes.footage) != 1:
         raise OptionError("--dataset takes one folder, the dataset's own")
@@ -68,7 +84,11 @@ def in_a_row(material: Material, wishes: Wishes, needed: int) -> int:
     longest = max(map(len, material.sample() if wishes.dataset else material.shots))
     available = (longest - 1) // wishes.stride + 1
     if available < needed:
-        raise InputError(f"training needs {needed} frames in a row, and the most is {available}")
+        apart = f" at --stride {wishes.stride}" * (wishes.stride > 1)
+        raise InputError(
+            f"training needs {needed} frames in a row{apart},"
+            f" and the most outside the held-out part is {available}"
+        )
     return available
 
 
@@ -77,6 +97,12 @@ def sample_of(material: Material) -> list[Frame]:
     shots = material.sample()
     places = [(shot, n) for shot in shots for n in range(0, len(shot), len(shots) // 2 + 4)]
     return [Frame.from_array(shot[n : n + 1][0]) for shot, n in places]
+
+
+def check_fit(frames: Sequence[Frame], channels: int) -> None:
+    """Refuse footage that a model with that many channels cannot go on learning from."""
+    for frame in frames:
+        check_channels(frame, channels, "leave out --from")
 
 
 def clips_of(material: Material, stride: int, scale: Scale) -> DrawClip:

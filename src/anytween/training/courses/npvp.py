@@ -1,11 +1,13 @@
 """Setting NPVP's recipe up on footage."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from anytween.engines.npvp import presets
+from anytween.engines.npvp.dimensions import LONGEST
 from anytween.engines.npvp.recipe import NpvpRecipe
 from anytween.engines.npvp.settings import Settings, Task
-from anytween.engines.tensors import Scale, check_channels
+from anytween.engines.tensors import Scale
 from anytween.errors import OptionError
 from anytween.evaluation.tasks import parse_tasks
 from anytween.timeline import Note
@@ -13,6 +15,7 @@ from anytween.training.courses.common import (
     Config,
     Course,
     Wishes,
+    check_fit,
     clips_of,
     in_a_row,
     material_for,
@@ -21,20 +24,24 @@ from anytween.training.courses.common import (
 
 
 def npvp_course(wishes: Wishes, config: Config | None, note: Note) -> Course:
-    if config:
-        wishes.refuse("--from, whose model keeps its shape", "preset", "ablation")
-    preset = presets.choose(wishes.preset, wishes.dataset, wishes.ablation)
+    start, name = Settings.read(config) if config else None, wishes.preset
     task = _task(wishes.task) if wishes.task else None
+    if start:
+        wishes.refuse("--from, whose model keeps its shape", "preset", "ablation")
+        if start.dimensions.variant != "quick" and wishes.dataset in presets.PAPER:
+            name = wishes.dataset
+    longest = start.dimensions.length if start else LONGEST
+    if task and sum(task) > longest:
+        raise OptionError(f"--task spans {sum(task)} frames, and the model at most {longest}")
+    preset = presets.choose(name, wishes.dataset, wishes.ablation)
     material = material_for(wishes, note)
     frames = sample_of(material)
-    if config:
-        settings = Settings.read(config)
-        for frame in frames:
-            check_channels(frame, settings.dimensions.channels)
-        if not wishes.dataset:
-            settings = replace(settings, scale=settings.scale.covering(frames), size=None)
+    size = frames[0].size if wishes.dataset else None
+    if start:
+        check_fit(frames, start.dimensions.channels)
+        settings = replace(start, scale=start.scale.covering(frames), size=size)
     else:
-        settings = preset.settings(Scale.of(frames), frames[0].size if wishes.dataset else None)
+        settings = preset.settings(Scale.of(frames), size)
     available = in_a_row(material, wishes, needed=sum(task) if task else 3)
     length = sum(task) if task else min(settings.dimensions.length, available)
     settings = settings.teaching(length, task, fresh=not config)
@@ -46,10 +53,11 @@ def npvp_course(wishes: Wishes, config: Config | None, note: Note) -> Course:
 
 
 def _task(text: str) -> Task:
-    task, *others = parse_tasks(text)
-    if others or task.scattered or task.stride > 1:
-        raise OptionError(f"--task takes one task such as 5+5:5, 5:10 or 0+5:10, not {text!r}")
-    return Task(task.before, task.hidden, task.after)
+    with suppress(OptionError):  # which would speak of eval's --tasks
+        task, *others = parse_tasks(text)
+        if not (others or task.scattered or task.stride > 1):
+            return Task(task.before, task.hidden, task.after)
+    raise OptionError(f"--task takes one task such as 5+5:5, 5:10 or 0+5:10, not {text!r}")
 
 
 def _trials(settings: Settings, task: Task | None, room: int, stride: int) -> list[str]:
