@@ -76,7 +76,7 @@ def main():
     loop, bridge = tasks = [first.tasks[name] for name in BOUNDS]
     networked = [name for name, s in first.metrics.items() if s.network and not s.unavailable]
     for name, task in zip(BOUNDS, tasks, strict=True):
-        columns = ["flicker", *networked, "start", "end", "seam", "evaluations"]
+        columns = ["flicker", *networked, "start", "end", "seam", "middle", "evaluations"]
         table(f"Table 1, {name}", methods(task), columns)
     print("", *first.footnotes(), *first.notes, sep="\n")
     both = methods(loop, ", loop") + methods(bridge, ", two bounds")
