@@ -10,9 +10,9 @@ from torch import Tensor
 
 from anytween.engines.diffusion import coding
 from anytween.engines.diffusion.backbone import Backbone
-from anytween.engines.diffusion.ordering import in_order
 from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.diffusion.sampling import Denoiser, Gap, Tally
+from anytween.engines.ordering import in_order
 from anytween.errors import ModelError
 from anytween.evaluation.baselines import Picture
 
