@@ -163,7 +163,7 @@ def test_triplets_are_recognised(engine, names):
 
 
 def test_digits_are_set_against_a_black_frame(engine):
-    Path("t10k-images-idx3-ubyte").write_bytes(bytes(16) + bytes([200]) * 28 * 28)
+    Path("t10k-images-idx3-ubyte").write_bytes(bytes(16) + bytes([200]) * 28 * 28 * 20)
     result = anytween.evaluate(".", dataset="smmnist", windows=1)
     assert list(result.tasks) == ["5+5:5", "5+5:10", "5:10"]
     means = result.tasks["5:10"].means
