@@ -27,6 +27,7 @@ from anytween.frame import Frame
 # How far a frame lies beyond an anchor, in lengths of the gap:
 FARTHEST = 2.5  # past this it says little about the anchor's speed
 NEAR = 0.4  # within this the gap is long, and that speed is a guide across it
+CLOSER = 1.5  # the zoom of a second look, at a pair of frames that has no others to guide it
 Make = Callable[[float], Frame]
 
 
@@ -60,7 +61,7 @@ class MotionEngine:
         self.network = Network(Dimensions(**config["dimensions"]))
         self.network.load_state_dict(weights)
         self.network.to(device).eval().requires_grad_(False)
-        self.sightings = Sightings()
+        self.sightings, self.closer = Sightings(), Sightings(CLOSER)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
@@ -82,8 +83,10 @@ class MotionEngine:
     def _between(self, known: Context, place: int) -> Make:
         """What makes the frames between the known ones at `place - 1` and `place`."""
         start, end = known.times[place - 1 : place + 1]
-        anchors, gap = known.frames[place - 1 : place + 1], self._gap(known, place)
-        crossing = self._crossing(known, place, gap)
+        anchors = known.frames[place - 1 : place + 1]
+        looks = [self.sightings, self.closer] if len(known.frames) == 2 else [self.sightings]
+        gaps = [self._gap(known, place, sightings) for sightings in looks]
+        crossing = self._crossing(known, place, gaps[0])
 
         def make(time: float) -> Frame:
             part = (time - start) / (end - start)
@@ -92,8 +95,13 @@ class MotionEngine:
                 return mixed(
                     anchors, lambda p, _: render_crossing(p[0], p[1], sweep, part), self.device
                 )
-            plan, t = self._plan(gap, part)
-            return mixed(anchors, lambda p, span: render(p[0], p[1], plan, t, span), self.device)
+            plans = [self._plan(gap, part) for gap in gaps]
+
+            def mix(planes: list[Tensor], span: float) -> Tensor:
+                first, *other = (render(planes[0], planes[1], *plan, span) for plan in plans)
+                return first.lerp_(other[0], 0.5) if other else first
+
+            return mixed(anchors, mix, self.device)
 
         return make
 
@@ -115,20 +123,20 @@ class MotionEngine:
         t = torch.full((1, 1, 1, 1), min(max(part, 1e-5), 1 - 1e-5), device=self.device)
         return self.network(gap, t)[-1], t
 
-    def _gap(self, known: Context, place: int) -> Gap:
+    def _gap(self, known: Context, place: int, sightings: Sightings) -> Gap:
         frames, matches, reaches = known.frames, [], []
         for own, other in ((place - 1, place), (place, place - 1)):
             reach = known.reach(own, other)
-            outer = self.sightings.match(frames[own], frames[2 * own - other if reach else other])
+            outer = sightings.match(frames[own], frames[2 * own - other if reach else other])
             hint = outer[:2] / -reach if 0 < reach < NEAR else None
-            matches.append([self.sightings.match(frames[own], frames[other], hint), outer])
+            matches.append([sightings.match(frames[own], frames[other], hint), outer])
             reaches.append(reach)
-        parts = self.sightings.pictures(frames[place - 1], frames[place]), matches, reaches
+        parts = sightings.pictures(frames[place - 1], frames[place]), matches, reaches
         return gap_of(*(torch.from_numpy(np.array([p], "f4")).to(self.device) for p in parts))
 
     def _momentum(self, known: Context) -> Momentum:
         """The network's motion has sharp edges; its mean with the plain flow has less noise."""
-        gap = self._gap(known, len(known.frames) - 1)
+        gap = self._gap(known, len(known.frames) - 1, self.sightings)
         plan, _ = self._plan(gap, 0.9)
         velocity = (halve(plan.path[:, :2]) + gap[1].travel) / 2
         earlier = gap[0].outer * gap[0].leverage - gap[0].acceleration

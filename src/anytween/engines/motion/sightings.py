@@ -19,14 +19,14 @@ WHOLE_AREA = 450_000  # frames with more pixels are reduced by a whole factor...
 LARGEST_AREA = 600_000  # ...to at most this
 
 
-def working_size(size: tuple[int, int]) -> tuple[int, int]:
+def working_size(size: tuple[int, int], zoom: float = 1) -> tuple[int, int]:
     """The size at which the network sees frames of `size`."""
     area = size[0] * size[1]
     if area <= WHOLE_AREA:
         scale = min(2, max(1, math.sqrt(USUAL_AREA / area)))
     else:
         scale = 1 / max(2, math.ceil(math.sqrt(area / LARGEST_AREA)))
-    width, height = (max(SMALLEST, CELL * round(side * scale / CELL)) for side in size)
+    width, height = (max(SMALLEST, CELL * round(side * scale * zoom / CELL)) for side in size)
     return width, height
 
 
@@ -53,7 +53,8 @@ class _Derived:
 class Sightings:
     """Safe to share among threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, zoom: float = 1):
+        self.zoom = zoom
         self._derived: WeakKeyDictionary[Frame, _Derived] = WeakKeyDictionary()
 
     def pictures(self, *frames: Frame) -> list[Field]:
@@ -75,7 +76,8 @@ class Sightings:
         return self._of(source).matches.setdefault(target, Once()).get(compute)
 
     def _brightness(self, frame: Frame) -> Field:
-        return self._of(frame).brightness.get(lambda: frame.brightness(working_size(frame.size)))
+        size = working_size(frame.size, self.zoom)
+        return self._of(frame).brightness.get(lambda: frame.brightness(size))
 
     def _of(self, frame: Frame) -> _Derived:
         return self._derived.setdefault(frame, _Derived())
