@@ -27,7 +27,7 @@ from anytween.frame import Frame
 # How far a frame lies beyond an anchor, in lengths of the gap:
 FARTHEST = 2.5  # past this it says little about the anchor's speed
 NEAR = 0.4  # within this the gap is long, and that speed is a guide across it
-CLOSER = 1.5  # the zoom of a second look, at a pair of frames that has no others to guide it
+ZOOMS = 1, 1.5  # a pair of frames with no others to guide it is looked at in each of these
 Make = Callable[[float], Frame]
 
 
@@ -61,7 +61,7 @@ class MotionEngine:
         self.network = Network(Dimensions(**config["dimensions"]))
         self.network.load_state_dict(weights)
         self.network.to(device).eval().requires_grad_(False)
-        self.sightings, self.closer = Sightings(), Sightings(CLOSER)
+        self.looks = [Sightings(zoom) for zoom in ZOOMS]
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
@@ -84,7 +84,7 @@ class MotionEngine:
         """What makes the frames between the known ones at `place - 1` and `place`."""
         start, end = known.times[place - 1 : place + 1]
         anchors = known.frames[place - 1 : place + 1]
-        looks = [self.sightings, self.closer] if len(known.frames) == 2 else [self.sightings]
+        looks = self.looks if len(known.frames) == 2 else self.looks[:1]
         gaps = [self._gap(known, place, sightings) for sightings in looks]
         crossing = self._crossing(known, place, gaps[0])
 
@@ -98,8 +98,8 @@ class MotionEngine:
             plans = [self._plan(gap, part) for gap in gaps]
 
             def mix(planes: list[Tensor], span: float) -> Tensor:
-                first, *other = (render(planes[0], planes[1], *plan, span) for plan in plans)
-                return first.lerp_(other[0], 0.5) if other else first
+                first, *others = (render(planes[0], planes[1], *plan, span) for plan in plans)
+                return sum(others, first) / len(plans) if others else first
 
             return mixed(anchors, mix, self.device)
 
@@ -136,7 +136,7 @@ class MotionEngine:
 
     def _momentum(self, known: Context) -> Momentum:
         """The network's motion has sharp edges; its mean with the plain flow has less noise."""
-        gap = self._gap(known, len(known.frames) - 1, self.sightings)
+        gap = self._gap(known, len(known.frames) - 1, self.looks[0])
         plan, _ = self._plan(gap, 0.9)
         velocity = (halve(plan.path[:, :2]) + gap[1].travel) / 2
         earlier = gap[0].outer * gap[0].leverage - gap[0].acceleration
