@@ -12,12 +12,21 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from anytween.engines.motion.fields import gaussian, halve, length, positions, resize, warp
+from anytween.engines.motion.fields import (
+    gaussian,
+    gradient,
+    halve,
+    length,
+    positions,
+    resize,
+    warp,
+)
 from anytween.engines.motion.flow import CELL, half_size, match
 from anytween.engines.motion.forecast import Forecast, Momentum, forecast, render_forecast
 
 EDGE = 0.14  # width of the sweeping edge, as a share of the picture
 NUDGE = 24  # working pixels by which the two sides may be pulled into line
+PAN = 2.0  # working pixels a step, from which the camera's motion decides the edge's direction
 BODY_LIFE = 4.0  # steps for which things keep moving against the camera; they must stay whole
 # The flow across a gap is some multiple of where the sides' own motion leads. The sides join up if
 # under UNMATCHED of what differs lacks a match, and that multiple is over BACKWARD. They also do if
@@ -53,7 +62,8 @@ class Crossing:
         if along > ONWARD and _difference(*_halfway(sides)).sum() < CLOSER * apart.sum():
             return None
         calm = [replace(s, momentum=replace(s.momentum, body_life=BODY_LIFE)) for s in sides]
-        return cls(calm, _nudge(*_halfway(calm)), _order(*(side.momentum for side in sides)))
+        met = _halfway(calm)
+        return cls(calm, _nudge(*met), _order(*(side.momentum for side in sides), *met))
 
     def plan(self, t: float) -> tuple[Forecast, Forecast, Tensor]:
         """Each side's forecast, and the second's share of each cell."""
@@ -100,9 +110,19 @@ def _nudge(first: Tensor, second: Tensor) -> Tensor:
     return total[:, :2] / (total[:, 2:] + 0.03)
 
 
-def _order(leaving: Momentum, arriving: Momentum) -> Tensor:
-    """The edge travels with the picture, so that it hides the borders that a pan uncovers."""
-    drift = leaving.camera - arriving.camera
-    heading = drift.flatten(2).mean(2)[0] + drift.new_tensor([0.5, 0])
-    place = (positions(*drift.shape[-2:], drift.device) * heading[:, None, None]).sum(0)
-    return ((place - place.min()) / (place.max() - place.min() + 1e-6))[None, None]
+def _order(leaving: Momentum, arriving: Momentum, first: Tensor, second: Tensor) -> Tensor:
+    """In a pan the edge travels with the picture, to hide the borders that are uncovered.
+
+    Otherwise it uncovers the second side's subject before it covers the first's, or for a moment
+    there would be none.
+    """
+    drift = (leaving.camera - arriving.camera).flatten(2).mean(2)[0]
+    heading = drift + drift.new_tensor([0.5, 0])
+    place = positions(*leaving.camera.shape[-2:], drift.device) * heading[:, None, None]
+    order = place.sum(0)[None, None]
+    order = (order - order.min()) / (order.max() - order.min() + 1e-6)
+    gained = halve(
+        halve(length(torch.cat(gradient(second), 1)) - length(torch.cat(gradient(first), 1)))
+    )
+    late = ((gained - gained.mean()) * order).sum() > 0
+    return 1 - order if late and drift.norm() < PAN else order
