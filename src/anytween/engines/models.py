@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anytween import hub
 from anytween.engines.contract import Engine
 from anytween.engines.diffusion.engine import DiffusionEngine, Direction
 from anytween.engines.diffusion.pixels import PixelBackbone
@@ -73,9 +74,7 @@ def find_model(model: str | Path) -> Path:
         return BUNDLED / model
     if Path(model).exists():
         return Path(model).absolute()
-    # Under a folder that exists, it is a mistyped path and not an id.
-    elsewhere = isinstance(model, str) and not Path(model).parent.exists()
-    if elsewhere and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model)):
+    if hub.is_id(model):
         return _download(str(model))
     names = ", ".join(bundled)
     raise ModelError(f"model not found: {model}; give a folder, a Hugging Face id or: {names}")
@@ -97,13 +96,9 @@ def _is_foreign(model: str | Path) -> bool:
 
 @cache
 def _download(repository: str) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
     try:
-        with disable_progress_bars():
-            return Path(snapshot_download(repository, allow_patterns=[CONFIG, WEIGHTS]))
-    except Exception as error:  # the hub client has no common base for its failures
+        return hub.snapshot(repository, [CONFIG, WEIGHTS])
+    except ModelError as error:
         raise ModelError(
             f"model not found: {repository} is not a folder, and Hugging Face did not serve it"
         ) from error
