@@ -63,7 +63,7 @@ class Crossing:
             return None
         calm = [replace(s, momentum=replace(s.momentum, body_life=BODY_LIFE)) for s in sides]
         met = _halfway(calm)
-        return cls(calm, _nudge(*met), _order(*(side.momentum for side in sides), *met))
+        return cls(calm, _nudge(*met), _order(sides[0].momentum, sides[1].momentum, *met))
 
     def plan(self, t: float) -> tuple[Forecast, Forecast, Tensor]:
         """Each side's forecast, and the second's share of each cell."""

@@ -16,7 +16,7 @@ def forgiven(made: Tensor, truth: Tensor, clipped: bool) -> tuple[Tensor, Tensor
 def fading(made: Tensor, truth: Tensor) -> Tensor:
     """The squared error, and that of each frame's mean. Under L1 alone, what is uncertain fades."""
     error = made - truth
-    return error.square().mean() + 0.6 * error.mean((2, 3)).abs().mean()
+    return error.square().mean() + 0.8 * error.mean((2, 3)).abs().mean()
 
 
 def haze(made: Tensor, truth: Tensor) -> Tensor:
