@@ -32,11 +32,12 @@ def scattered(rng: np.random.Generator, length: int, counts: tuple[int, int]) ->
 def varied(rng: np.random.Generator, length: int, counts: tuple[int, int]) -> Choice:
     """Random contexts, most of them shaped like real requests, which scattering seldom gives."""
     kind, count = rng.random(), _count(rng, length, counts)
-    if kind < 0.12:
+    if kind < 0.06:
         return scattered(rng, length, counts)
-    if kind < 0.2:  # every second frame, with half steps as targets
+    if kind < 0.22:  # every few frames, with fractions of a step as targets
+        apart = min(int(rng.integers(2, 6)), length - 1)
         targets = rng.permutation(length)[: rng.integers(1, length // 2 + 1)]
-        return Choice([*range(0, length, 2)], sorted(targets.tolist()), step=0.5)
+        return Choice([*range(0, length, apart)], sorted(targets.tolist()), step=1 / apart)
     if kind < 0.62:
         count = max(count, _count(rng, length, counts))
         before = int(np.clip(rng.binomial(count, 0.5), 1, max(1, count - 1)))
