@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from anytween.api.run import Run
-from anytween.api.values import parse_size
+from anytween.api.values import check_samples, parse_size
 from anytween.errors import OptionError
 from anytween.evaluation.results import Evaluation
 from anytween.extras import require
@@ -15,7 +15,6 @@ from anytween.files import check_free, refuse_input, replacing
 from anytween.timeline import Progress
 
 PAGE = "index.html"
-MOST_SAMPLES = 1000
 HeldOut = Literal["test", "val"]
 
 
@@ -50,8 +49,7 @@ def evaluate(
     is also written to the file `json`, and as a page into the folder `output`, if they are given.
     """
     paths = [Path(footage)] if isinstance(footage, str | Path) else [Path(p) for p in footage]
-    if not 1 <= samples <= MOST_SAMPLES:
-        raise OptionError(f"--samples must be from 1 to {MOST_SAMPLES:,}")
+    check_samples(samples)
     for option, count in ("--windows", windows), ("--pairs", pairs):
         if count is not None and count < 1:
             raise OptionError(f"{option} must be 1 or more")
