@@ -78,7 +78,8 @@ class Autoencoder(nn.Module):
         for up in self.up:
             x = up(x).relu_()
         x = F.pixel_shuffle(self.leave(x), self.dimensions.patch).float()
-        x = {"linear": x, "tanh": x.tanh(), "sigmoid": x.sigmoid()}[self.dimensions.output]
+        if self.dimensions.output != "linear":
+            x = {"tanh": torch.tanh, "sigmoid": torch.sigmoid}[self.dimensions.output](x)
         return x.movedim(1, 3).unflatten(0, grids.shape[:2])  # type: ignore[no-any-return]
 
 
