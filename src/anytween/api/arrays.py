@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from anytween.api.run import Run
 from anytween.api.values import check_seed
-from anytween.engines.contract import check
+from anytween.engines.contract import Quality, check
 from anytween.errors import InputError, OptionError
 from anytween.frame import Frame
 
@@ -22,6 +22,7 @@ def synthesize(
     device: str = "auto",
     prompt: str | None = None,
     sampler: str | None = None,
+    quality: Quality = "balanced",
 ) -> NDArray[Any]:
     """The frames at the times `at`, given `frames` at `times`, in the same layout and dtype.
 
@@ -50,7 +51,7 @@ def synthesize(
         else:
             places.setdefault(time, []).append(place)
     if places:
-        engine = Run(None).maker(model, device, seed, prompt, sampler).engine
+        engine = Run(None).maker(model, device, seed, prompt, sampler, quality=quality).engine
         targets = sorted(places)
         native = stack.dtype.newbyteorder("=")
         context = [Frame.from_array(stack[i].astype(native, copy=False)) for i in present]

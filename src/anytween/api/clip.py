@@ -12,6 +12,7 @@ from anytween.api.run import Run
 from anytween.api.saving import Output, Result, beside, save
 from anytween.api.times import Times, read_times
 from anytween.api.values import Value
+from anytween.engines.contract import Quality
 from anytween.errors import ModelError, OptionError
 from anytween.jobs import bridge as bridging
 from anytween.jobs import generate as generating
@@ -28,6 +29,7 @@ from anytween.timeline import Progress, Span
 class EngineOptions(TypedDict, total=False):
     model: str | Path  # a bundled name, a folder or a Hugging Face id; "default" if not given
     device: str  # "auto" if not given
+    quality: Quality  # of a motion model; "balanced" if not given
     seed: int
     prompt: str | None  # these two are for diffusion models
     sampler: str | None

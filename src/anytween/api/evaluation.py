@@ -8,6 +8,7 @@ from typing import Literal
 
 from anytween.api.run import Run
 from anytween.api.values import check_samples, parse_size
+from anytween.engines.contract import Quality
 from anytween.errors import OptionError
 from anytween.evaluation.results import Evaluation
 from anytween.extras import require
@@ -36,6 +37,7 @@ def evaluate(
     json: str | Path | None = None,
     output: str | Path | None = None,
     overwrite: bool = False,
+    quality: Quality = "balanced",
     device: str = "auto",
     seed: int = 0,
     progress: Progress | None = None,
@@ -66,7 +68,7 @@ def evaluate(
     from anytween.evaluation.page import render
 
     shape = None if size is None else parse_size(size)
-    terms = Terms(model, tasks, metrics, windows, shape, i3d, bool(output), device, seed)
+    terms = Terms(model, tasks, metrics, windows, shape, i3d, bool(output), device, seed, quality)
     if paths:
         evaluation, comparisons = on_footage(terms, Run(progress), paths, dataset, split, samples)
     else:

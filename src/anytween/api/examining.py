@@ -7,7 +7,7 @@ from pathlib import Path
 from anytween.api.run import Run
 from anytween.data.datasets import read_dataset
 from anytween.data.shot import Split
-from anytween.engines.contract import check_length
+from anytween.engines.contract import Quality, check_length
 from anytween.engines.diffusion.engine import DiffusionEngine
 from anytween.engines.diffusion.pretrained import load_backbone
 from anytween.engines.diffusion.samplers import IGNORED, SAMPLERS, choose_sampler, default_sampler
@@ -46,6 +46,7 @@ class Terms:
     illustrated: bool
     device: str
     seed: int
+    quality: Quality
 
 
 def on_footage(
@@ -53,7 +54,7 @@ def on_footage(
 ) -> Outcome:
     asked = None if terms.tasks is None else parse_tasks(terms.tasks)
     names = None if terms.metrics is None else parse_names(terms.metrics, AGAINST_TRUTH, "metric")
-    maker = run.maker(terms.model, terms.device, terms.seed)
+    maker = run.maker(terms.model, terms.device, terms.seed, quality=terms.quality)
     if samples > 1 and not maker.engine.needs.stochastic:
         run.note("This model gives the same frames whatever the seed, so one sample was drawn.")
         samples = 1
@@ -82,7 +83,7 @@ def on_own_videos(
     own = read_prompts(Path(prompts)) if isinstance(prompts, str | Path) else [*(prompts or ())]
     if networked := {*names} & {*NETWORKS, *STAND_INS}:
         require("evaluation", "eval", "transformers", "keras")
-    maker = run.maker(terms.model, terms.device, terms.seed, size=terms.size)
+    maker = run.maker(terms.model, terms.device, terms.seed, size=terms.size, quality=terms.quality)
     if not isinstance(maker.engine, DiffusionEngine):
         raise OptionError("give footage to score on, or a diffusion model such as --model sparks")
     backbone = maker.engine.backbone

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from anytween.api.values import check_seed
+from anytween.engines.contract import Quality
 from anytween.jobs.requests import Maker
 from anytween.timeline import WARNING, Progress
 
@@ -31,11 +32,12 @@ class Run:
         prompt: str | None = None,
         sampler: str | None = None,
         size: tuple[int, int] | None = None,
+        quality: Quality = "balanced",
     ) -> Maker:
         from anytween.engines.diffusion.engine import Direction  # these import torch
         from anytween.engines.models import load_engine, model_name
 
         check_seed(seed)
         direction = Direction(prompt, sampler, size, self.note, self.warn, self.progress)
-        engine = load_engine(model, device, direction)
+        engine = load_engine(model, device, direction, quality)
         return Maker(engine, model_name(model), seed, self.note, self.progress, self.sample)

@@ -74,6 +74,7 @@ def evaluate(
     ] = None,
     overwrite: options.Overwrite = False,
     model: options.Model = "default",
+    quality: options.Quality = "balanced",
     device: options.Device = "auto",
     seed: options.Seed = 0,
 ) -> None:
@@ -99,6 +100,7 @@ def evaluate(
             json=json,
             output=output,
             overwrite=overwrite,
+            quality=quality,
             device=device,
             seed=seed,
             progress=progress,

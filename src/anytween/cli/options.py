@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from anytween.engines import contract
+
 _OUTPUT, _INPUT, _MODEL = "Output", "Input", "Model"
 
 Input = Annotated[
@@ -54,6 +56,10 @@ Report = Annotated[
 ]
 Model = Annotated[
     str, Option(help="A bundled name, a folder or a Hugging Face id.", rich_help_panel=_MODEL)
+]
+Quality = Annotated[
+    contract.Quality,
+    Option(help="Trade a motion model's speed against its picture.", rich_help_panel=_MODEL),
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=_MODEL)]
 Seed = Annotated[int, Option(help="For whatever is random.", rich_help_panel=_MODEL)]

@@ -23,6 +23,7 @@ class Shared:
     size: options.Size = None
     times: options.Times = None
     model: options.Model = "default"
+    quality: options.Quality = "balanced"
     device: options.Device = "auto"
     seed: options.Seed = 0
     prompt: options.Prompt = None
@@ -32,6 +33,7 @@ class Shared:
     def engine(self) -> EngineOptions:
         return {
             "model": self.model,
+            "quality": self.quality,
             "device": self.device,
             "seed": self.seed,
             "prompt": self.prompt,

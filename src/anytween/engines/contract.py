@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from anytween.errors import ModelError
 from anytween.frame import Frame
 from anytween.timeline import Video
 
+Quality = Literal["fast", "balanced", "best"]
 FARTHEST = 200_000  # steps that an engine which makes every frame on the way will walk
 
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from anytween import hub
-from anytween.engines.contract import Engine
+from anytween.engines.contract import Engine, Quality
 from anytween.engines.diffusion.engine import DiffusionEngine, Direction
 from anytween.engines.diffusion.pixels import PixelBackbone
 from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
@@ -29,8 +29,15 @@ ENGINES = {
 }
 
 
-def load_engine(model: str | Path, device: str, direction: Direction | None = None) -> Engine:
+def load_engine(
+    model: str | Path,
+    device: str,
+    direction: Direction | None = None,
+    quality: Quality = "balanced",
+) -> Engine:
     """The engine of a bundled name, a folder or a Hugging Face id."""
+    if quality not in get_args(Quality):
+        raise OptionError(f"unknown quality {quality!r}; use {', '.join(get_args(Quality))}")
     where, direction = choose_device(device), direction or Direction()
     if _is_foreign(model):
         backbone = load_backbone(model, direction.prompt or "", where, direction.warn)
