@@ -22,7 +22,7 @@ def test_a_file_appears_only_at_the_end(tmp_path):
     target = tmp_path / "out.mp4"
     with replacing(target, False) as temporary:
         temporary.write_text("new")
-        assert temporary.name.startswith(".") and temporary.suffix == ".mp4"
+        assert temporary.parent.name.startswith(".") and temporary.suffix == ".mp4"
         assert not target.exists()
     assert names(tmp_path) == ["out.mp4"] and target.read_text() == "new"
 

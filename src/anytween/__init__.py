@@ -1,13 +1,38 @@
 """Give it some frames of a video, and it makes the frames at any other times."""
 
-from anytween.api.arrays import synthesize
-from anytween.api.clip import Clip, bridge, generate, open
-from anytween.api.demo import demo
-from anytween.api.evaluation import evaluate
-from anytween.api.saving import Result
-from anytween.api.training import Trained, train
-from anytween.errors import AnytweenError, InputError, ModelError, OptionError, OutputError
-from anytween.evaluation.results import Evaluation
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from anytween.errors import (
+    AnytweenError,
+    InputError,
+    ModelError,
+    OptionError,
+    OutOfMemoryError,
+    OutputError,
+)
+
+if TYPE_CHECKING:
+    from anytween.api.arrays import synthesize
+    from anytween.api.clip import Clip, bridge, generate, open
+    from anytween.api.demo import demo
+    from anytween.api.evaluation import evaluate
+    from anytween.api.saving import Result
+    from anytween.api.training import Trained, train
+    from anytween.evaluation.results import Evaluation
+else:
+
+    def __getattr__(name):
+        """Import on first use, so that the command can look after Ctrl-C before anything slow."""
+        homes = ("arrays", "clip", "demo", "evaluation", "saving", "training")
+        for home in homes if name in __all__ else ():
+            if name in (names := vars(import_module(f"anytween.api.{home}"))):
+                return names[name]
+        raise AttributeError(f"module 'anytween' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AnytweenError",
@@ -16,6 +41,7 @@ __all__ = [
     "InputError",
     "ModelError",
     "OptionError",
+    "OutOfMemoryError",
     "OutputError",
     "Result",
     "Trained",

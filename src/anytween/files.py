@@ -1,13 +1,13 @@
 """Putting outputs in place whole, without harming what is already there."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from anytween.errors import OutputError
+from anytween.scratch import ARRIVING, OLD, UNFINISHED, scratch, sweep
 
 FRAME_PREFIX = "tween_"  # marks the images in a folder as an earlier output's
 FRAMES = (f"{FRAME_PREFIX}[0-9]*.png", f"{FRAME_PREFIX}[0-9]*.tif")
@@ -38,45 +38,40 @@ def refuse_input(target: Path, inputs: Iterable[Path]) -> None:
 
 @contextmanager
 def replacing(path: Path, overwrite: bool, ours: Sequence[str] = FRAMES) -> Iterator[Path]:
-    """Yield a free, hidden name beside `path`. The file or folder made there becomes `path`.
+    """Yield a free name in a hidden folder beside `path`. What is made there becomes `path`.
 
     An existing folder is replaced only if every name in it matches a glob pattern in `ours`.
     """
-    check_free(path, overwrite, ours)
-    temporary = _hidden_sibling(path)
-    try:
-        with _reported(path):
-            yield temporary
-            check_free(path, overwrite, ours)  # something may have appeared meanwhile
-            _move(temporary, Path(os.path.realpath(path)))
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
-        with suppress(OSError):
-            temporary.unlink()
+    with _beside(path) as work:
+        _refuse_taken(path, overwrite, ours)
+        yield (made := work / f"new{path.suffix}")
+        _refuse_taken(path, overwrite, ours)  # something may have appeared meanwhile
+        _move(made, Path(os.path.realpath(path)))
 
 
 def check_free(path: Path, overwrite: bool, ours: Sequence[str] = FRAMES) -> None:
     """Raise, before any long work, if `replacing` would refuse `path` or fail to write there."""
-    with _reported(path):
-        trial = _hidden_sibling(path)
-        if not trial.parent.is_dir():
-            raise OutputError(f"cannot write {path}: the folder {path.parent} does not exist")
+    with _beside(path):
         _refuse_taken(path, overwrite, ours)
-        trial.touch(exist_ok=False)
-        trial.unlink()
 
 
 @contextmanager
-def _reported(path: Path) -> Iterator[None]:
+def writing(what: object) -> Iterator[None]:
+    """Report the system's errors as a failure to write `what`."""
     try:
         yield
     except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+        raise OutputError(f"cannot write {what}: {error.strerror or error}") from error
 
 
-def _hidden_sibling(path: Path) -> Path:
+@contextmanager
+def _beside(path: Path) -> Iterator[Path]:
     place = Path(os.path.realpath(path))
-    return place.parent / f".{place.stem[:40]}.{secrets.token_hex(4)}.part{path.suffix}"
+    with writing(path):
+        if not place.parent.is_dir():
+            raise OutputError(f"cannot write {path}: the folder {path.parent} does not exist")
+        with scratch(place.parent, place.name) as work:
+            yield work
 
 
 def _same(one: Path, other: Path) -> bool:
@@ -88,6 +83,7 @@ def _same(one: Path, other: Path) -> bool:
 
 def _refuse_taken(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
     if path.is_dir():
+        sweep(path, UNFINISHED)
         entries = sorted(entry for entry in path.iterdir() if entry.name not in THUMBNAILS)
         for entry in entries:
             if not entry.is_file() or not any(entry.match(pattern) for pattern in ours):
@@ -95,6 +91,8 @@ def _refuse_taken(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
                     f"{path} holds {entry.name}, which is not part of an earlier output;"
                     " choose a new or empty folder"
                 )
+        if not os.access(path, os.W_OK):
+            raise OutputError(f"cannot write {path}: the folder is read-only")
         if not entries:
             return
     elif not path.exists():
@@ -111,9 +109,39 @@ def _move(made: Path, place: Path) -> None:
         raise OutputError(f"{place} is a {kind}, and the output is not; choose another name")
     if not place.is_dir():
         made.replace(place)
-        return
-    # The folder itself stays, since it may be a mount point or somebody's working directory.
-    for stale in list(place.iterdir()):
-        stale.unlink()
-    for entry in list(made.iterdir()):
-        shutil.move(entry, place / entry.name)
+    elif not _swapped(made, place):
+        _refill(made, place)
+
+
+def _swapped(made: Path, place: Path) -> bool:
+    """Replace a folder in two renames, unless it is mounted, in use or our working directory."""
+    if _same(place, Path()):
+        return False
+    with suppress(OSError):  # not every disk has permissions
+        shutil.copymode(place, made)
+    (old := made.with_name(OLD)).mkdir()
+    try:
+        place.rename(old / place.name)
+    except OSError:
+        return False
+    made.rename(place)
+    old.rename(old.with_name("replaced"))
+    return True
+
+
+def _refill(made: Path, place: Path) -> None:
+    """Exchange a folder's files one by one. Until that is done, it is marked and can be undone."""
+    leaving, names = list(place.iterdir()), [entry.name for entry in made.iterdir()]
+    with scratch(place, UNFINISHED) as work:
+        (new := work / "new").mkdir()
+        for name in names:
+            shutil.move(made / name, new / name)  # perhaps to another disk
+        (old := work / OLD).mkdir()
+        for folder in work, place:
+            (folder / UNFINISHED).touch()
+        for entry in leaving:
+            entry.rename(old / entry.name)
+        (work / ARRIVING).write_text("\n".join(names), "utf-8")
+        for name in names:
+            (new / name).rename(place / name)
+        old.rename(work / "replaced")

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from os import SEEK_END
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 
 import torch
 from torch import Tensor
 
+from anytween.files import writing
+
 
 def in_order(finished: Iterable[tuple[int, Tensor]]) -> Iterator[Tensor]:
-    """Frames 0, 1, 2 and so on. Those that come early wait on disk."""
+    """Frames 0, 1, 2 and so on. Those that come early wait on disk, in a file with no name."""
     waiting: dict[int, int] = {}  # where in the file
     due = 0
-    with TemporaryFile() as shelf:
+    with writing(f"to the temporary folder {gettempdir()}"), TemporaryFile() as shelf:
         for i, latent in finished:
             if i == due:
                 yield latent

@@ -1,0 +1,10 @@
+"""Every command, in the order that --help lists them."""
+
+from anytween.cli.commands import app
+from anytween.cli.evaluating import evaluate
+from anytween.cli.learning import train
+
+__all__ = ["app"]
+
+app.command()(train)
+app.command("eval")(evaluate)
