@@ -1,0 +1,1 @@
+"""The jobs in a browser: a thin layer over the library."""

@@ -1,0 +1,92 @@
+"""Something that a browser can show, for any footage."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import anytween
+from anytween import Clip, media
+from anytween.api.run import Run
+from anytween.frame import Frame, Plane, levels
+from anytween.jobs.reel import Reel
+from anytween.timeline import Progress
+
+AREA = 1280 * 720  # pixels, at most, in a copy
+STAGE = "Making a preview"
+_VIDEOS = {(".mp4", "h264"), (".m4v", "h264"), (".webm", "vp8"), (".webm", "vp9")}
+_IMAGES = {(".gif", "gif"), (".webp", "webp"), (".jpg", "jpg"), (".jpeg", "jpeg")}
+_IMAGES |= {(".png", "png"), (".png", "apng"), (".apng", "apng")}
+
+
+@dataclass(frozen=True)
+class Preview:
+    path: Path
+    is_image: bool = False
+    remark: str = ""  # how it differs from the file itself
+
+
+def preview(path: Path, spare: Path, progress: Progress) -> Preview:
+    """The file itself if every browser shows it, or else a copy written to `spare`."""
+    clip = anytween.open(path)
+    (source,) = clip.sources
+    facts, form = source.describe(), source.video.format
+    kind = path.suffix.lower(), facts.get("codec")
+    if form.depth <= 8 and kind in _IMAGES:
+        return Preview(path, is_image=True)
+    if form.depth == 8 and kind in _VIDEOS and facts["chroma"] == "420":
+        return Preview(path)
+    plain = form.dtype == np.uint8 and form.colour != "bands"
+    stretch = not (plain or source.video.clocked or form.colour == "yuv")
+    _copy(clip, stretch).save(
+        spare, codec="h264", progress=lambda _, done, total: progress(STAGE, done, total)
+    )
+    remark = "Shown as an 8-bit copy"
+    remark += " of the first band" if form.colour == "bands" else ""
+    return Preview(spare, remark=remark + (", with its contrast stretched." if stretch else "."))
+
+
+def _copy(clip: Clip, stretch: bool) -> Clip:
+    """In 8 bits and 4:2:0, and of an even size."""
+
+    def build(run: Run) -> Reel:
+        reel = clip.build(run)
+        picture = _stretched(reel, run.progress) if stretch else lambda frame: frame
+        first = picture(next(reel.frames()).frame)
+        width, height = (max(2, side // 2 * 2) for side in first.size_within(AREA))
+        form = replace(first.format, dtype=np.dtype(np.uint8), depth=8, alpha=False)
+        form = replace(form, subsampling=(2, 2)) if form.colour == "yuv" else form
+        return Reel(
+            replace(reel.video, size=(width, height), format=form),
+            lambda: (
+                replace(shown, frame=media.convert(picture(shown.frame), form, (width, height)))
+                for shown in reel.frames()
+            ),
+            reel.edits,
+        )
+
+    return replace(clip, build=build)
+
+
+def _stretched(reel: Reel, progress: Progress) -> Callable[[Frame], Frame]:
+    """Maps the range that the whole stack uses to black and white. Missing values are black."""
+    ends = []
+    for shown in reel.play(STAGE, progress):
+        values = _colours(shown.frame)
+        if (finite := values[np.isfinite(values)]).size:
+            low, reach = levels([finite[None]])
+            ends += [low, low + reach] if np.ptp(finite) else [low]
+    black = min(ends, default=0.0)
+    gain = 255 / (max(ends, default=0.0) - black or 1)
+
+    def picture(frame: Frame) -> Frame:
+        values = np.nan_to_num((_colours(frame) - black) * gain)
+        return Frame.from_array(np.rint(values.clip(0, 255)).astype(np.uint8))
+
+    return picture
+
+
+def _colours(frame: Frame) -> Plane:
+    planes = frame.planes[: 3 if frame.format.colour == "rgb" else 1]
+    return np.stack(planes, axis=-1).astype(np.float64)

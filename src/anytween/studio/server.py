@@ -1,0 +1,67 @@
+"""Serving the page to this machine alone, from a private folder that goes when the server does."""
+
+import multiprocessing
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from anytween import extras
+from anytween.errors import OptionError
+
+HOST = "127.0.0.1"
+
+
+def serve(port: int, announce: Callable[[str], None]) -> None:
+    """Run until interrupted. `announce` is given the address once it can be used."""
+    extras.require("the studio", "studio", "gradio")
+    with (
+        _listen(port) as listener,
+        tempfile.TemporaryDirectory(prefix="anytween-studio-") as scratch,
+    ):
+        try:
+            _run(listener, Path(scratch).resolve(), announce)
+        finally:
+            for process in multiprocessing.active_children():
+                process.kill()
+                process.join()
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0).lower()
+        raise OptionError(f"cannot use port {port}: {reason}; choose another --port") from error
+
+
+def _run(listener: socket.socket, scratch: Path, announce: Callable[[str], None]) -> None:
+    # Settings in the environment could open the server up, or turn on telemetry.
+    for name in [name for name in os.environ if name.startswith(("GRADIO_", "FASTAPI_"))]:
+        del os.environ[name]
+    os.environ.update(GRADIO_TEMP_DIR=str(scratch), GRADIO_ANALYTICS_ENABLED="False")
+
+    import gradio as gr
+    import uvicorn
+    from fastapi import FastAPI
+
+    from anytween.studio.guard import Guard
+    from anytween.studio.page import Page
+
+    app = gr.mount_gradio_app(
+        FastAPI(),
+        Page(scratch).blocks,
+        "/",
+        footer_links=[],
+        run_history=False,
+        ssr_mode=False,
+        theme=gr.themes.Default(primary_hue="indigo", neutral_hue="slate"),
+        css_paths=Path(__file__).with_name("style.css"),
+    )
+    # An open page never closes its connections, so there is no use in waiting for that.
+    config = uvicorn.Config(
+        Guard(app, scratch), ws="none", log_level="critical", timeout_graceful_shutdown=0
+    )
+    announce(f"http://{HOST}:{listener.getsockname()[1]}")
+    uvicorn.Server(config).run([listener])
