@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anytween.api.run import Run
-from anytween.api.values import check_seed, parse_seconds, parse_size
-from anytween.errors import ModelError, OutputError
+from anytween.api.values import check_seed, parse_budget, parse_size
+from anytween.cluster import Cluster
+from anytween.errors import ModelError, OutputError, memory_errors
 from anytween.extras import require
 from anytween.files import refuse_input, replacing
+from anytween.limits import LONGEST_STRIDE, check_whole
 from anytween.timeline import Progress
 
 
@@ -25,6 +27,7 @@ class Trained:
     notes: list[str]
 
 
+@memory_errors()
 def train(
     footage: str | Path | Sequence[str | Path],
     output: str | Path,
@@ -49,12 +52,12 @@ def train(
     "-training"; a stopped run goes on from there. `progress` counts seconds.
     """
     check_seed(seed)
-    seconds = parse_seconds(budget, "--budget")
+    seconds = parse_budget(budget)
+    check_whole(stride, "--stride", 1, LONGEST_STRIDE)
     shape = None if size is None else parse_size(size)
     require("training", "train", "lightning", "tensorboard")
     from anytween.engines.folder import CONFIG, WEIGHTS, write_model  # these import torch
     from anytween.engines.models import choose_device, load_engine
-    from anytween.training.cluster import Cluster
     from anytween.training.courses import course_for
     from anytween.training.courses.common import Wishes
     from anytween.training.loop import CHECKPOINT, OPTIONS, Learner, fit

@@ -18,11 +18,11 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 from torch.optim import Optimizer
 
+from anytween.cluster import Cluster
 from anytween.engines.folder import FORMAT_VERSION, check_version
 from anytween.engines.recipe import Recipe
 from anytween.errors import ModelError, OptionError, OutputError
 from anytween.timeline import Note
-from anytween.training.cluster import Cluster
 
 CHECKPOINT, OPTIONS = "checkpoint.ckpt", "options.json"
 CHECKPOINT_SECONDS = 120
