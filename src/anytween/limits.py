@@ -19,6 +19,8 @@ LONGEST = 100_000  # new frames at one end of a clip, or in one bridge
 LONGEST_PAUSE = 1_000_000  # output frames for which retiming holds one picture
 FARTHEST = 200_000  # steps that an engine which makes every frame on the way will walk
 
+MOST_LISTED = 1_000_000  # frames or times named one by one
+LARGEST_TIME = 1e30  # in any unit
 MOST_SAMPLES = 1000
 MOST_WINDOWS = 1_000_000  # for each task of an evaluation
 LARGEST_SEED = 2**63 - 1
@@ -26,6 +28,8 @@ LONGEST_BUDGET = 365  # days
 LONGEST_STRIDE = 20  # frames
 LARGEST_TIME_FILE = 100_000_000  # bytes: millions of lines
 
+# FFmpeg's option for a decoder, which counts the padding of each row too.
+DECODER_LIMIT = {"max_pixels": str(MOST_PIXELS + 64 * WIDEST)}
 FRAME_LIMIT = f"{WIDEST:,} pixels a side and {MOST_PIXELS:,} in all"
 
 

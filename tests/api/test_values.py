@@ -11,7 +11,7 @@ from anytween.jobs.listing import ranges
 from tests.jobs.fakes import quick
 
 length = partial(values.parse_length, option="--after")
-seconds = partial(values.parse_seconds, option="--budget")
+seconds = values.parse_budget
 rate, slow, size, frames = (
     values.parse_rate,
     values.parse_slow,
@@ -48,12 +48,12 @@ def test_lengths_sizes_and_frame_lists():
 @pytest.mark.parametrize(
     ("parse", "texts"),
     [
-        (rate, ["", "0", "-1", "nan", "1/0", "29,97", "1e9", "20000", True]),
+        (rate, ["", "0", "-1", "nan", "1/0", "29,97", "1e9", "2000000", "0.0000001", True]),
         (slow, ["0", "fast", "5000", "0.0001"]),
         (length, ["12", 12, "1.5f", "0s", "-1s"]),
-        (seconds, ["20", "20f"]),
-        (size, ["640", "0x10", "99999x1", (1, 2, 3)]),
-        (frames, ["", "5-3", "-1", "1.5", "3-"]),
+        (seconds, ["20", "20f", "366d"]),
+        (size, ["640", "0x10", "99999x1", "16000x16000", (1, 2, 3), 640, (1.5, 2)]),
+        (frames, ["", "5-3", "-1", "1.5", "3-", [-1], range(10**15)]),
     ],
 )
 def test_bad_values_name_their_option(parse, texts):

@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from anytween.api.run import Run
 from anytween.api.values import check_seed
 from anytween.engines.contract import Quality, check
-from anytween.errors import InputError, OptionError
+from anytween.errors import InputError, OptionError, memory_errors
 from anytween.frame import Frame
+from anytween.limits import LARGEST_TIME, MOST_LISTED
+from anytween.media.readers.arrays import check_shape
 
 
+@memory_errors()
 def synthesize(
     frames: ArrayLike,
     times: ArrayLike,
@@ -71,16 +74,23 @@ def _stack(frames: ArrayLike) -> NDArray[Any]:
         raise InputError(f"frames must be (N, H, W, C) or (N, H, W), not {stack.shape}")
     if stack.dtype.kind not in "buif":
         raise InputError(f"frames must be integers or floats, not {stack.dtype}")
+    check_shape(stack.shape, "the array")
     return stack
 
 
 def _times(values: ArrayLike, name: str) -> NDArray[np.float64]:
+    if isinstance(values, range):  # which may be far too long to write out
+        values = values[: MOST_LISTED + 1]
     try:
         if np.asarray(values).dtype.kind in "cmM":  # dates would be cast, each in its own unit
             raise TypeError
         times = np.atleast_1d(np.asarray(values, np.float64))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise OptionError(f"`{name}` must be a list of numbers") from error
+    if times.size > MOST_LISTED:
+        raise OptionError(f"`{name}` can hold at most {MOST_LISTED:,} times")
     if times.ndim != 1 or not np.isfinite(times).all():
         raise OptionError(f"`{name}` must be a list of finite numbers")
+    if abs(times).max(initial=0) > LARGEST_TIME:
+        raise OptionError(f"`{name}` must lie between -{LARGEST_TIME:g} and {LARGEST_TIME:g}")
     return times

@@ -12,6 +12,7 @@ from anytween import media
 from anytween.api.clip import Clip, bridge, open
 from anytween.api.saving import Result
 from anytween.data.meadow import meadow
+from anytween.errors import memory_errors
 from anytween.files import replacing
 from anytween.frame import Frame
 from anytween.timeline import Progress, Shown, Video
@@ -31,6 +32,7 @@ video { width: 100%; border-radius: 6px } figcaption { opacity: .7; font-size: .
 """
 
 
+@memory_errors()
 def demo(
     output: str | Path = "anytween-demo",
     *,

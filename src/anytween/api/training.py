@@ -8,7 +8,7 @@ from pathlib import Path
 from anytween.api.run import Run
 from anytween.api.values import check_seed, parse_budget, parse_size
 from anytween.cluster import Cluster
-from anytween.errors import ModelError, OutputError, memory_errors
+from anytween.errors import ModelError, OutOfMemoryError, OutputError, memory_errors
 from anytween.extras import require
 from anytween.files import refuse_input, replacing
 from anytween.limits import LONGEST_STRIDE, check_whole
@@ -60,8 +60,9 @@ def train(
     from anytween.engines.models import choose_device, load_engine
     from anytween.training.courses import course_for
     from anytween.training.courses.common import Wishes
-    from anytween.training.loop import CHECKPOINT, OPTIONS, Learner, fit
+    from anytween.training.loop import Learner, fit
     from anytween.training.verdict import compare, verdict
+    from anytween.training.workshop import finish
 
     run, folder, where = Run(progress), Path(output), choose_device(device)
     workshop = Path(f"{folder.resolve()}-training")
@@ -86,11 +87,12 @@ def train(
             write_model(temporary, course.recipe.config(), course.recipe.network.state_dict())
     if not chief:
         return Trained(folder, workshop, learner.steps, learner.elapsed, {}, "", [])
-    for name in (CHECKPOINT, OPTIONS):
-        (workshop / name).unlink(missing_ok=True)
+    finish(workshop)
     try:
-        scores = compare(load_engine(folder, device), load_engine("default", device), course)
+        with memory_errors():
+            new, default = (load_engine(model, device) for model in (folder, "default"))
+            scores = compare(new, default, course, seconds)
         said = verdict(scores)
-    except ModelError as error:  # the model is whole, but the held-out clips are unlike the rest
+    except (ModelError, OutOfMemoryError) as error:  # the model is whole all the same
         scores, said = {}, f"It could not be tried on the held-out footage: {error}."
     return Trained(folder, workshop, learner.steps, learner.elapsed, scores, said, list(run.notes))

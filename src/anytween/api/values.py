@@ -1,18 +1,27 @@
 """Rates, lengths, sizes and frame lists as users type them."""
 
 import re
+import reprlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 
 from anytween.errors import OptionError
+from anytween.limits import (
+    FRAME_LIMIT,
+    HIGHEST_RATE,
+    LARGEST_SEED,
+    LONGEST,
+    LONGEST_BUDGET,
+    MOST_LISTED,
+    MOST_SAMPLES,
+    SLOWEST,
+    check_whole,
+    frame_fits,
+)
 
 Value = str | int | float | Fraction
-
-HIGHEST_RATE = 10_000  # frames a second
-SLOWEST = 1000  # times; the fastest is its inverse
-LONGEST = 100_000  # new frames at one end of a clip, or in one bridge
-MOST_SAMPLES = 1000
-WIDEST = 16_384  # pixels
 
 _DECIMAL = r"[0-9]{1,12}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _NUMBER = rf"({_DECIMAL})(?: ?/ ?([1-9][0-9]{{0,11}}))?"
@@ -45,10 +54,12 @@ class Length:
 def parse_rate(value: Value) -> Rate:
     """60, 59.94 (which means 60000/1001), 60000/1001 or 2x."""
     number, unit = _split(value, "--fps", ("", "x", "fps"), "a rate such as 60, 59.94 or 2x")
-    if unit != "x" and "/" not in str(value):
+    if unit != "x" and "/" not in _text(value):
         number = next((rate for rate in _NTSC if abs(rate - number) < Fraction(1, 200)), number)
     if number > (SLOWEST if unit == "x" else HIGHEST_RATE):
         raise OptionError(f"--fps can be at most {HIGHEST_RATE:,}, or {SLOWEST}x")
+    if number < Fraction(1, HIGHEST_RATE):
+        raise OptionError(f"--fps must be at least 1/{HIGHEST_RATE}")
     return Rate(number, unit == "x")
 
 
@@ -67,54 +78,77 @@ def parse_length(value: Value, option: str) -> Length:
     if unit != "f":
         return Length(number * _SECONDS[unit], in_frames=False)
     if number.denominator != 1:
-        raise OptionError(f"{option} takes whole frames, not {value!r}")
+        raise OptionError(f"{option} takes whole frames, not {_quoted(value)}")
     return Length(number, in_frames=True)
 
 
-def parse_seconds(value: Value, option: str) -> float:
-    number, unit = _split(value, option, tuple(_SECONDS), "a time with a unit, such as 20m or 2h")
-    return float(number * _SECONDS[unit])
+def parse_budget(value: Value) -> float:
+    """A time, in seconds."""
+    number, unit = _split(
+        value, "--budget", tuple(_SECONDS), "a time with a unit, such as 20m or 2h"
+    )
+    seconds = number * _SECONDS[unit]
+    if seconds > LONGEST_BUDGET * _SECONDS["d"]:
+        raise OptionError(f"--budget can be at most {LONGEST_BUDGET}d")
+    return float(seconds)
 
 
 def parse_size(value: str | tuple[int, int]) -> tuple[int, int]:
-    text = value if isinstance(value, str) else "x".join(map(str, value))
-    found = re.fullmatch(
-        r"([0-9]{1,9}) ?[x\N{MULTIPLICATION SIGN}:] ?([0-9]{1,9})", text.strip().lower()
+    sides = (
+        islice(value, 3) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     )
-    if not found or not all(1 <= int(side) <= WIDEST for side in found.groups()):
-        raise OptionError(f"--size takes WIDTHxHEIGHT, each from 1 to {WIDEST:,}, not {value!r}")
-    return int(found[1]), int(found[2])
+    found = re.fullmatch(
+        r"([0-9]{1,30}) ?[x\N{MULTIPLICATION SIGN}:] ?([0-9]{1,30})", "x".join(map(_text, sides))
+    )
+    if not found or not all(size := (int(found[1]), int(found[2]))):
+        raise OptionError(f"--size takes WIDTHxHEIGHT, such as 640x360, not {_quoted(value)}")
+    if not frame_fits(size):
+        raise OptionError(f"--size can be at most {FRAME_LIMIT}")
+    return size
 
 
-def parse_frames(text: str) -> list[range]:
-    """60-65,90: ranges include both ends."""
+def parse_frames(frames: str | Iterable[int]) -> list[range]:
+    """Numbers, or text such as 60-65,90, whose ranges include both ends."""
+    if isinstance(frames, Iterable) and not isinstance(frames, str):
+        if len(words := [*map(_text, islice(frames, MOST_LISTED + 1))]) > MOST_LISTED:
+            raise OptionError(f"--frames takes at most {MOST_LISTED:,} numbers; give ranges")
+        frames = ",".join(words)
     spans = []
-    joined = re.sub(r"\s*[-\N{EN DASH}]\s*", "-", text)
+    joined = re.sub(r" ?[-\N{EN DASH}] ?", "-", " ".join(_text(frames).split()))
     for part in re.findall(r"[^\s,;]+", joined) or [""]:
         found = re.fullmatch(r"([0-9]{1,12})(?:-([0-9]{1,12}))?", part)
         if not found or int(found[2] or found[1]) < int(found[1]):
             raise OptionError(
-                f"--frames takes numbers and rising ranges, as in 60-65,90, not {part!r}"
+                f"--frames takes numbers and rising ranges, as in 60-65,90, not {_quoted(part)}"
             )
         spans.append(range(int(found[1]), int(found[2] or found[1]) + 1))
     return spans
 
 
 def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**63:
-        raise OptionError(f"--seed must be from 0 to {2**63 - 1}")
+    check_whole(seed, "--seed", 0, LARGEST_SEED)
 
 
 def check_samples(samples: int) -> None:
-    if not 1 <= samples <= MOST_SAMPLES:
-        raise OptionError(f"--samples must be from 1 to {MOST_SAMPLES:,}")
+    check_whole(samples, "--samples", 1, MOST_SAMPLES)
 
 
 def _split(value: Value, option: str, units: tuple[str, ...], wanted: str) -> tuple[Fraction, str]:
     """A positive number and its unit."""
-    found = re.fullmatch(rf"{_NUMBER} ?([a-z]*)", str(value).strip().lower())
+    found = re.fullmatch(rf"{_NUMBER} ?([a-z]*)", _text(value))
     if not found or found[3] not in units:
-        raise OptionError(f"{option} takes {wanted}, not {value!r}")
+        raise OptionError(f"{option} takes {wanted}, not {_quoted(value)}")
     if not Fraction(found[1]):
         raise OptionError(f"{option} must be more than 0")
     return Fraction(found[1]) / int(found[2] or 1), found[3]
+
+
+def _text(value: object) -> str:
+    try:
+        return str(value).strip().lower()
+    except ValueError:  # Python will not write out a number of thousands of digits
+        return "..."
+
+
+def _quoted(value: object) -> str:
+    return reprlib.repr(value if isinstance(value, str) else _text(value))

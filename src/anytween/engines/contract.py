@@ -7,10 +7,10 @@ from typing import Literal, Protocol
 
 from anytween.errors import ModelError
 from anytween.frame import Frame
+from anytween.limits import FARTHEST
 from anytween.timeline import Video
 
 Quality = Literal["fast", "balanced", "best"]
-FARTHEST = 200_000  # steps that an engine which makes every frame on the way will walk
 
 
 @dataclass(frozen=True)

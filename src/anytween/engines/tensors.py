@@ -47,11 +47,14 @@ class Scale:
             *(np.resize(part, len(self.low)).tolist() for part in (own.low, own.span))
         )
 
-    def check(self, frame: Frame, channels: int) -> None:
-        """Refuse a frame that the model would lose part of, or that is in other units."""
-        check_channels(frame, channels)
-        if not (values := _finite(frame, channels)).size:
-            return
+    def checked(self, frame: Frame) -> Values:
+        """The frame's values, unless the model would lose part of it, or it is in other units."""
+        channels, given = len(self.low), _whole(frame)
+        _refuse_loss(frame, _channels(frame, given), channels, "use --model default")
+        if given.shape[2] != channels:
+            given = values_of(frame, channels)
+        if not (values := _finite(given)).size:
+            return given
         # White is the type's largest value, so a picture in needlessly wide integers is black.
         wide = frame.format.dtype.kind != "f" and frame.format.depth > 16
         black = wide and 0 < np.ptp(values) < 1e-4 * max(self.span)
@@ -60,6 +63,7 @@ class Scale:
                 "these values lie far outside the range that the model learned from;"
                 " give it frames in the same units and type, or use --model default"
             )
+        return given
 
     def inward(self, values: Values) -> Values:
         """Grey in three channels becomes one, or the reverse, as the model needs."""
@@ -74,13 +78,7 @@ class Scale:
 
 def channels_of(frame: Frame) -> int:
     """How many it takes to hold the picture: one for a grey picture in a colour format."""
-    if frame.format.colour in ("grey", "bands"):
-        return len(frame.planes) - frame.format.alpha
-    values = _finite(frame, 3)
-    # Rounding tints video and 8-bit pictures. Other values may use little of their range.
-    coarse = frame.format.colour == "yuv" or frame.format.depth == 8
-    tinted = values.size and np.ptp(values, 1).mean() > TINT * (1 if coarse else np.ptp(values))
-    return 3 if tinted else 1
+    return _channels(frame, _whole(frame))
 
 
 def values_of(frame: Frame, channels: int) -> Values:
@@ -99,9 +97,13 @@ def frame_of(values: Values, form: Format) -> Frame:
     return convert(Frame(tuple(np.moveaxis(values * plain.peak, 2, 0)), plain), form)
 
 
-def check_channels(frame: Frame, channels: int, way_out: str = "use --model default") -> None:
+def check_channels(frame: Frame, channels: int, way_out: str) -> None:
     """Refuse a frame that a model with that many channels would lose part of."""
-    form, has = frame.format, channels_of(frame)
+    _refuse_loss(frame, channels_of(frame), channels, way_out)
+
+
+def _refuse_loss(frame: Frame, has: int, channels: int, way_out: str) -> None:
+    form = frame.format
     if has != channels and (form.colour == "bands" or (has, channels) != (1, 3)):
         names = {1: "grey", 3: "colour"}
         takes, given = (names.get(n, f"{n}-channel") for n in (channels, has))
@@ -110,9 +112,24 @@ def check_channels(frame: Frame, channels: int, way_out: str = "use --model defa
         raise ModelError(f"this model cannot keep transparency; {way_out}")
 
 
-def _finite(frame: Frame, channels: int) -> Values:
+def _whole(frame: Frame) -> Values:
+    """In as many channels as the frame's format has."""
+    own = frame.format.colour in ("grey", "bands")
+    return values_of(frame, len(frame.planes) - frame.format.alpha if own else 3)
+
+
+def _channels(frame: Frame, whole: Values) -> int:
+    if frame.format.colour in ("grey", "bands"):
+        return int(whole.shape[2])
+    values = _finite(whole)
+    # Rounding tints video and 8-bit pictures. Other values may use little of their range.
+    coarse = frame.format.colour == "yuv" or frame.format.depth == 8
+    tinted = values.size and np.ptp(values, 1).mean() > TINT * (1 if coarse else np.ptp(values))
+    return 3 if tinted else 1
+
+
+def _finite(values: Values) -> Values:
     """The pixels that lack no value: (N, C)."""
-    values = values_of(frame, channels)
     return np.asarray(values[np.isfinite(values).all(2)])
 
 

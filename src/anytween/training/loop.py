@@ -1,11 +1,12 @@
 """The Lightning loop: any recipe, for a budget of time, on one process or many."""
 
-import json
 import logging
+import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,27 @@ import numpy as np
 import torch
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 from torch.optim import Optimizer
 
 from anytween.cluster import Cluster
-from anytween.engines.folder import FORMAT_VERSION, check_version
+from anytween.engines.folder import FORMAT_VERSION, check_counts
 from anytween.engines.recipe import Recipe
-from anytween.errors import ModelError, OptionError, OutputError
+from anytween.errors import ModelError
 from anytween.timeline import Note
+from anytween.training.workshop import (
+    CHECKPOINT,
+    CURVES,
+    begin,
+    check_options,
+    damaged,
+    occupied,
+    read_checkpoint,
+    write_checkpoint,
+)
 
-CHECKPOINT, OPTIONS = "checkpoint.ckpt", "options.json"
 CHECKPOINT_SECONDS = 120
 PICTURE_SECONDS = 60.0
 WARM_UP_STEPS = 60
@@ -45,7 +57,7 @@ class Learner(lightning.LightningModule):
         self.steps, self.elapsed = 0, 0.0
         self.stage, self.stage_steps = -1, 0
         self.ends = [0.0, *accumulate(stage.share * budget for stage in recipe.stages)]
-        self.pictured = -PICTURE_SECONDS
+        self.pictured, self.running = -PICTURE_SECONDS, False
 
     def configure_optimizers(self) -> list[Optimizer]:
         return list(self.recipe.optimizers())
@@ -55,7 +67,7 @@ class Learner(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         self.rng = np.random.default_rng([self.seed, self.global_rank, self.steps])
-        self.started = time.monotonic() - self.elapsed
+        self.started, self.running = time.monotonic() - self.elapsed, True
 
     def training_step(self, _: int) -> None:
         if self.stage < 0 or (self._progress() >= 1 and not self._last_stage()):
@@ -81,6 +93,8 @@ class Learner(lightning.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for name in _COUNTERS:
             setattr(self, name, checkpoint[name])
+        check_counts(0, 2**63, self.steps, self.stage_steps, round(self.elapsed))
+        check_counts(0, len(self.recipe.stages) - 1, self.stage)
 
     def _progress(self) -> float:
         start, end = self.ends[self.stage : self.stage + 2]
@@ -112,7 +126,7 @@ class Learner(lightning.LightningModule):
 
 
 class Saver(Checkpoint):
-    """Keeps one checkpoint, which Lightning replaces whole."""
+    """Keeps one checkpoint."""
 
     def __init__(self, path: Path):
         self.path, self.saved = path, 0.0
@@ -124,6 +138,19 @@ class Saver(Checkpoint):
             trainer.save_checkpoint(self.path, weights_only=False)
 
 
+class Storage(TorchCheckpointIO):
+    """Lightning's own way writes in the temporary folder, and then copies over the checkpoint."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+
+class Curves(TensorBoardLogger):
+    def finalize(self, status: str) -> None:
+        with suppress(OSError):  # which would keep Lightning from tidying up
+            super().finalize(status)
+
+
 def fit(
     learner: Learner, workshop: Path, options: Mapping[str, str], device: torch.device, note: Note
 ) -> None:
@@ -131,66 +158,81 @@ def fit(
     cluster = Cluster.current()
     alone = cluster.processes == cluster.machines == 1
     checkpoint = workshop / CHECKPOINT
-    try:
-        workshop.mkdir(exist_ok=True)
-    except OSError as error:
-        raise OutputError(f"cannot write {workshop}: {error.strerror}") from error
-    resumed = checkpoint.exists()
-    if resumed:
-        _check(checkpoint, learner.recipe, options)
-        note(f"Training goes on from {checkpoint}.")
-    elif cluster.rank == 0:
-        (workshop / OPTIONS).write_text(json.dumps(options), encoding="utf-8")
-    with _quiet():
+    with occupied(workshop) if cluster.rank == 0 else nullcontext(), _quiet(), _signals():
+        steps = None
+        if resumed := checkpoint.exists():
+            check_options(workshop, options)
+            steps = _steps_in(checkpoint, learner.recipe)
+            note(f"Training goes on from {checkpoint}.")
+        elif cluster.rank == 0:
+            begin(workshop, options)
         trainer = lightning.Trainer(
             accelerator=device.type,
             devices=[device.index] if device.index and alone else cluster.processes,
             num_nodes=cluster.machines,
             strategy="auto" if alone else "ddp_find_unused_parameters_true",  # stages leave some
             max_epochs=-1,
-            logger=TensorBoardLogger(workshop, name="", version="curves", default_hp_metric=False),
+            # The purge hides what a stopped run drew after its checkpoint.
+            logger=Curves(workshop, "", CURVES, default_hp_metric=False, purge_step=steps),
             log_every_n_steps=5,
             callbacks=[Saver(checkpoint)],
+            plugins=[Storage()],
             enable_progress_bar=False,
             enable_model_summary=False,
         )
         try:
             trainer.fit(learner, ckpt_path=checkpoint if resumed else None, weights_only=True)
-        except SystemExit as stop:  # Lightning answers Ctrl-C by ending the caller's program
-            if isinstance(stop.__context__, KeyboardInterrupt):
-                raise stop.__context__ from None
+        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            if resumed and alone and not learner.running:
+                raise damaged(checkpoint) from error
             raise
 
 
-def _check(checkpoint: Path, recipe: Recipe, options: Mapping[str, str]) -> None:
-    begun = dict(options)
-    with suppress(OSError, ValueError, TypeError):  # a checkpoint is of use without them
-        begun |= json.loads(checkpoint.with_name(OPTIONS).read_bytes())
-    if changed := [name for name in options if begun[name] != options[name]]:
-        raise OptionError(
-            f"the stopped run differs in its {' and '.join(changed)};"
-            f" give the same, or delete {checkpoint} to start again"
-        )
-    try:
-        stored = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch has no common base for the ways in which a file can be bad
-        raise ModelError(f"{checkpoint} is damaged; delete it to start again") from error
-    check_version(stored, checkpoint)
+def _steps_in(checkpoint: Path, recipe: Recipe) -> int:
+    stored = read_checkpoint(checkpoint)
     if stored.get("config") != recipe.config():
         raise ModelError(f"{checkpoint} is of another kind of model; delete it to start again")
+    if not isinstance(steps := stored.get("steps"), int) or steps < 0:
+        raise damaged(checkpoint)
+    return steps
+
+
+@contextmanager
+def _signals() -> Iterator[None]:
+    """Lightning answers Ctrl-C by ignoring the next and exiting, and SIGTERM by a clean exit."""
+    usual = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise
+    finally:
+        if signal.getsignal(signal.SIGINT) != usual:
+            signal.signal(signal.SIGINT, usual)
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The library prints nothing, and Lightning has much to say."""
     loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
+    levels, usual = [logger.level for logger in loggers], threading.excepthook
+
+    def unless_curves(event: threading.ExceptHookArgs) -> None:
+        """TensorBoard's thread prints a failure to write, though it also hands it to us."""
+        if not type(event.thread).__module__.startswith("tensorboard"):
+            usual(event)
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
         for logger in loggers:
             logger.setLevel(logging.ERROR)
+        threading.excepthook = unless_curves
         try:
             yield
         finally:
+            threading.excepthook = usual
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)

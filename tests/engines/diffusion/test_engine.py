@@ -29,7 +29,7 @@ class Causal:
 
     def __init__(self, channels=3):
         self.traits = Traits((12, 8), multiple=4, channels=channels, window=4, stride=4)
-        self.traits = replace(self.traits, scale=Scale([0], [1000]))
+        self.traits = replace(self.traits, scale=Scale([0] * channels, [1000] * channels))
         self.encoded, self.expected = [], torch.zeros(1)
 
     def levels(self, positions):

@@ -10,7 +10,7 @@ from torch import Tensor
 from anytween.engines.diffusion.levels import Levels
 from anytween.engines.tensors import Scale
 
-PICTURES = Scale((0,), (1,))
+PICTURES = Scale((0, 0, 0), (1, 1, 1))
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Traits:
     rate: int = 16  # frames a second of what it generates
     dtype: str = "uint8"  # of what it generates
     reads: bool = False  # whether it takes a prompt
-    scale: Scale = PICTURES  # of the values that it learned from
+    scale: Scale = PICTURES  # of the values that it learned from, in each of `channels`
 
 
 class Backbone(Protocol):

@@ -75,7 +75,7 @@ class DiffusionEngine:
     ) -> Iterator[Frame]:
         check(self.needs, context, at)
         for frame in context:
-            self.backbone.traits.scale.check(frame, self.backbone.traits.channels)
+            self.backbone.traits.scale.checked(frame)
         if list(at) != (rising := sorted(set(at))):
             made = dict(zip(rising, self.synthesize(context, times, rising, seed), strict=True))
             return (made[time] for time in at)

@@ -81,9 +81,8 @@ class NpvpEngine:
         return made
 
     def _tensor(self, frame: Frame) -> Tensor:
-        channels, scale = self.settings.dimensions.channels, self.settings.scale
-        scale.check(frame, channels)
-        values = torch.from_numpy(scale.inward(values_of(frame, channels)))
+        scale = self.settings.scale
+        values = torch.from_numpy(scale.inward(scale.checked(frame)))
         return values.nan_to_num(0, 0, 0).to(self.device)
 
     def _frame(self, made: Tensor, neighbours: Sequence[Frame]) -> Frame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError
 from anytween.frame import Frame
+from anytween.limits import check_frame, check_frame_count
 from anytween.media.source import NOMINAL_RATE, Source
 from anytween.timeline import Note, Shown, Video
 
@@ -19,6 +21,13 @@ def as_frame(array: NDArray[Any], path: Path) -> Frame:
         raise InputError(f"{path} holds {array.dtype}, not real numbers")
     dtype = np.dtype(np.uint8) if array.dtype.kind == "b" else array.dtype.newbyteorder("=")
     return Frame.from_array(array.astype(dtype, copy=False))
+
+
+def check_shape(shape: tuple[int, ...], source: object) -> None:
+    """Refuse (N, H, W) or (N, H, W, C) beyond the limits."""
+    count, height, width, *channels = shape
+    check_frame((width, height), source, *channels)
+    check_frame_count(count, source)
 
 
 def open_stack(path: Path, kind: str, count: int, read: Callable[[], Iterator[Frame]]) -> Source:
@@ -38,18 +47,18 @@ def open_npy(path: Path) -> Source:
 
     def mapped() -> NDArray[Any]:
         try:
-            array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-        except (ValueError, EOFError) as error:
-            raise InputError(
-                f"{path} is truncated, damaged or not plain numbers: {error}"
-            ) from error
+            with np.errstate(over="raise"):
+                array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        except (ValueError, EOFError, ArithmeticError, TypeError, SyntaxError, TokenError) as error:
+            raise InputError(f"{path} is truncated, damaged or not plain numbers") from error
         if array.ndim not in (2, 3, 4) or not array.size:
             raise InputError(
                 f"{path} has shape {array.shape}; it must be (N, H, W) or (N, H, W, C)"
             )
         return array[None] if array.ndim == 2 else array
 
-    count = len(mapped())
+    check_shape(shape := mapped().shape, path)
+    count = shape[0]
     # A mapping for each frame, so that the pages already read do not stay in memory.
     return open_stack(
         path, "npy", count, lambda: (as_frame(mapped()[n], path) for n in range(count))

@@ -8,7 +8,9 @@ import av
 from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.frame import Frame
+from anytween.limits import DECODER_LIMIT, check_frame
 from anytween.media.pixels import from_av
+from anytween.media.readers.claims import check_claim
 from anytween.media.readers.orientation import Orientation
 from anytween.media.readers.tiff import TIFF_HEADS, tiff_frames
 
@@ -29,11 +31,13 @@ def read_still(path: Path) -> Frame:
     name = next((name for head, name in _BY_HEAD.items() if data.startswith(head)), None)
     try:
         decoder = av.Codec(name or _BY_SUFFIX.get(suffix, suffix[1:]), "r").create("video")
-        decoder.options = {"err_detect": "explode"}
+        decoder.options = {"err_detect": "explode", **DECODER_LIMIT}
         decoder.thread_count = 1
         picture = (decoder.decode(av.Packet(data)) or decoder.decode(None))[0]
     except (av.FFmpegError, ValueError, IndexError) as error:
+        check_claim(path)
         raise broken_image(path) from error
+    check_frame((picture.width, picture.height), path)
     frame = Orientation.of(picture).upright(from_av(picture))
     # CMYK JPEGs come with an alpha plane that means nothing.
     return convert(frame, replace(frame.format, alpha=False)) if name == "mjpeg" else frame

@@ -1,6 +1,8 @@
 """The frames of a TIFF file, one at a time."""
 
+import logging
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,9 +16,13 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.media.readers.arrays import as_frame
+from anytween.media.readers.arrays import as_frame, check_shape
 
 TIFF_HEADS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_OME_COUNT = re.compile(r"\bSize([TZC])=[\"']([0-9]{1,30})")
+_MOST_OME_PLANES = 10_000_000  # tifffile lists them all, whether or not they are there
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or it prints what it works round
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,14 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
 
 
 def _layout(file: tifffile.TiffFile, path: Path, still: bool = False) -> _Layout:
+    counts = dict(_OME_COUNT.findall(file.ome_metadata or "")[:3])
+    if math.prod(map(int, counts.values())) > _MOST_OME_PLANES:
+        raise InputError(f"{path} is damaged: it lists over {_MOST_OME_PLANES:,} images")
     series = file.series[0]
     shape, axes = tuple(series.shape), series.axes
+    listed = (file.imagej_metadata or {}).get("images", 1)
+    if listed > series.size // file.pages.first.size and listed > len(file.pages):
+        raise InputError(f"{path} is truncated or damaged: it lacks some of its {listed:,} images")
     if len(file.series) > 1 and len(series.pages) == 1:  # pages appended one by one
         count = sum(not page.aspage().is_reduced for page in file.pages)
         shape, axes = (count, *shape), f"I{axes}"
@@ -70,7 +82,9 @@ def _layout(file: tifffile.TiffFile, path: Path, still: bool = False) -> _Layout
         shape, axes = (1, *shape), f"I{axes}"
     if len(shape) not in (3, 4):
         raise InputError(f"{path} has axes {axes} of {shape}; it must be (N, H, W) or (N, H, W, C)")
-    return _Layout(shape[0], shape[1:], len(shape) == 4 and axes[1] in "CSZ")
+    channels_first = len(shape) == 4 and axes[1] in "CSZ"
+    check_shape((shape[0], *shape[2:], shape[1]) if channels_first else shape, path)
+    return _Layout(shape[0], shape[1:], channels_first)
 
 
 def _arrays(file: tifffile.TiffFile, path: Path, layout: _Layout) -> Iterator[NDArray[Any]]:

@@ -10,6 +10,7 @@ from PIL import Image, ImageSequence
 
 from anytween.errors import InputError
 from anytween.frame import Frame
+from anytween.media.readers.claims import check_claim
 from anytween.media.readers.clock import Clock
 from anytween.media.source import Source
 from anytween.timeline import Note, Shown, Video
@@ -19,6 +20,7 @@ _UNSET_DELAY = 100  # milliseconds that browsers show a frame whose delay is 0
 
 def open_animated_webp(path: Path) -> Source:
     """Decode once for the delays, and to see whether anything is transparent."""
+    check_claim(path)
     delays, alpha = [], False
     for pixels, delay in _decoded(path):
         delays.append(delay)

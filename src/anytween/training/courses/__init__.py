@@ -10,7 +10,6 @@ from anytween.training.courses.diffusion import diffusion_course
 from anytween.training.courses.motion import motion_course
 from anytween.training.courses.npvp import npvp_course
 
-LONGEST_STRIDE = 20
 ENGINES = {"motion": motion_course, "npvp": npvp_course, "diffusion": diffusion_course}
 
 
@@ -27,8 +26,6 @@ def course_for(wishes: Wishes, note: Note) -> Course:
         raise OptionError(f"unknown engine {engine!r}; use one of: {', '.join(ENGINES)}")
     if own and own != engine:
         raise OptionError(f"--from names a model of the {own} engine, not of {engine}")
-    if not 1 <= wishes.stride <= LONGEST_STRIDE:
-        raise OptionError(f"--stride must be from 1 to {LONGEST_STRIDE}")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(wishes.seed)
         course = ENGINES[engine](wishes, config, note)

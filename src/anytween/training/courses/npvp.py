@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from anytween.data.shot import Shot
 from anytween.engines.npvp import presets
 from anytween.engines.npvp.dimensions import LONGEST
 from anytween.engines.npvp.recipe import NpvpRecipe
@@ -21,6 +22,8 @@ from anytween.training.courses.common import (
     material_for,
     sample_of,
 )
+
+TRIED = 256  # pixels on a side of the part of large frames that the closing trial covers in tiles
 
 
 def npvp_course(wishes: Wishes, config: Config | None, note: Note) -> Course:
@@ -49,7 +52,17 @@ def npvp_course(wishes: Wishes, config: Config | None, note: Note) -> Course:
     draw = clips_of(material, wishes.stride, settings.scale)
     recipe = NpvpRecipe(draw, settings, preset, length, wishes.budget, fresh=not config)
     room = max(map(len, material.held_out), default=0)
-    return Course(recipe, material.held_out, _trials(settings, task, room, wishes.stride))
+    held_out = material.held_out if size else [_middle(shot, note) for shot in material.held_out]
+    return Course(recipe, held_out, _trials(settings, task, room, wishes.stride))
+
+
+def _middle(shot: Shot, note: Note) -> Shot:
+    sides = shot[:1].shape[1:3]
+    if max(sides) <= TRIED:
+        return shot
+    note(f"The closing trial covers the middle of each frame, up to {TRIED}x{TRIED} pixels.")
+    top, left = (max(0, side - TRIED) // 2 for side in sides)
+    return shot[:][:, top : top + TRIED, left : left + TRIED]
 
 
 def _task(text: str) -> Task:

@@ -1,0 +1,75 @@
+"""The folder beside a model in training: its checkpoint, its options and its curves."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from anytween.engines.folder import check_version
+from anytween.errors import ModelError, OptionError, OutputError
+from anytween.files import replacing, writing
+from anytween.scratch import in_use, scratch
+
+CHECKPOINT, OPTIONS, CURVES = "checkpoint.ckpt", "options.json", "curves"
+
+
+@contextmanager
+def occupied(workshop: Path) -> Iterator[None]:
+    """Keep a second run out, whose checkpoints would replace this one's."""
+    with writing(workshop):
+        workshop.mkdir(exist_ok=True)
+        if in_use(workshop, CURVES):
+            raise OutputError(f"another run is training in {workshop}; choose another output")
+        with scratch(workshop, CURVES):
+            yield
+
+
+def begin(workshop: Path, options: Mapping[str, str]) -> None:
+    """Start a new run, whose curves would be drawn across an earlier one's."""
+    for events in (workshop / CURVES).glob("events.out.tfevents.*"):
+        events.unlink()
+    with replacing(workshop / OPTIONS, overwrite=True) as file:
+        file.write_text(json.dumps(options), encoding="utf-8")
+
+
+def finish(workshop: Path) -> None:
+    for name in (CHECKPOINT, OPTIONS):
+        (workshop / name).unlink(missing_ok=True)
+
+
+def check_options(workshop: Path, options: Mapping[str, str]) -> None:
+    begun = dict(options)
+    with suppress(OSError, ValueError, TypeError):  # a checkpoint is of use without them
+        begun |= json.loads((workshop / OPTIONS).read_bytes())
+    if changed := [name for name in options if begun[name] != options[name]]:
+        raise OptionError(
+            f"the stopped run differs in its {' and '.join(changed)};"
+            f" give the same, or delete {workshop / CHECKPOINT} to start again"
+        )
+
+
+def write_checkpoint(path: Path, state: Mapping[str, Any]) -> None:
+    torch.save(state, stored := io.BytesIO())  # given a file, torch hides why it could not write
+    with replacing(path, overwrite=True) as file:
+        file.write_bytes(stored.getbuffer())
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch does not look at its own checksums
+                raise zipfile.BadZipFile
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch has no common base for the ways in which a file can be bad
+        raise damaged(path) from error
+    check_version(state, path)
+    return state
+
+
+def damaged(checkpoint: Path) -> ModelError:
+    return ModelError(f"{checkpoint} is damaged; delete it to start again")
