@@ -27,6 +27,10 @@ def clock(times):
         b"2024-05-01 23:59:59\n2024-05-02T00:00:00.5\n2024-05-02t00:00:02\n",
         b"2024/5/1 9:00:00\n2024/05/01 9:00:01.5\n2024-05-01 9:00:03\n",
         b"2024-05-01T12:00Z\n2024-05-01T14:00:01.5+02:00\n2024-05-01T12:00:03Z\n",
+        b'Run 4\r\nframe,Time (s),note\r\n0,0,"dim, wet"\r\n,,\r\n1,1.5,\r\n2,3\r\n',
+        b"sep=;\ntimestamp;file\n9:00:00;a\n9:00:01.5;b\n9:00:03;c",
+        b"Time, in seconds\n0\n1.5\n3",
+        b"9:59:59\n10:00:00.5\n10:00:02",
     ],
 )
 def test_files_as_people_save_them(tmp_path, content):
@@ -38,9 +42,14 @@ def test_files_as_people_save_them(tmp_path, content):
     ("content", "words"),
     [
         (b"0\n0,5\n1", "line 2: '0,5' has a decimal comma"),
-        (b"frame;time\n0;0.0\n1;0.5", "line 2: .* several columns"),
+        (b"a;b\n0;0.0\n1;0.5", "line 2: .* several columns"),
+        (b"Date,Time\n2024-05-01,12:00\n2024-05-01,12:05", "line 2: .* several columns"),
+        (b"frame;time\n0;0\n1;0,5", "line 3: '0,5' has a decimal comma"),
+        (b"frame,time\n0,0\n1,0,5", "line 3 has more columns than headings"),
+        (b"frame,time\n0,0\n1,\n2,1", "line 3 has no time"),
+        (b"0\n1\n2\n3e30", "line 4: '3e30' is over 100,000,000 usual steps"),
         (b"2024-05-01,12\n2024-05-02,13", "line 1: .* several columns"),
-        (b"01/02/2024\n02/02/2024", "line 1: .* ISO date"),
+        (b"01/02/2024\n02/02/2024", "line 1: .* its day or its month first"),
         (b"20240131\n20240201", "line 1: 20240131 could be a date or a number"),
         (b'0\n"1,200.75"', "line 2: .* thousands"),
         (b"0\n#N/A\n2", "line 2: '#N/A'"),

@@ -13,7 +13,7 @@ from anytween.api.saving import Output, Result, beside, save
 from anytween.api.times import Times, read_times
 from anytween.api.values import Value
 from anytween.engines.contract import Quality
-from anytween.errors import ModelError, OptionError
+from anytween.errors import ModelError, OptionError, memory_errors, memory_errors
 from anytween.jobs import bridge as bridging
 from anytween.jobs import generate as generating
 from anytween.jobs.extend import extend
@@ -53,6 +53,18 @@ class Clip:
     build: Callable[[Run], Reel]
     done: tuple[str, ...] = ()  # a word for each job, for the output's name
     samples: int = 1  # different results to write
+    settings: tuple[object, ...] = ()  # each step's own, by which a batch knows a rerun
+    engines: tuple[EngineOptions, ...] = ()
+    rereads: bool = False  # some job reads the input more than once
+
+    @property
+    def words(self) -> str:
+        return "-".join(self.done or ["copy"])
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files and folders that it reads."""
+        return [f.path for f in (*self.sources, self.times) if f and f.path != media.PIPE]
 
     def retime(
         self, fps: Value | None = None, slow: Value | None = None, **engine: Unpack[EngineOptions]
@@ -68,15 +80,15 @@ class Clip:
             "-".join(words),
             lambda reel, maker: retime(reel, maker, rate.given(reel.video.rate), factor),
             engine,
+            (rate, factor),
         )
 
     def repair(
         self, frames: str | Iterable[int] | None = None, **engine: Unpack[EngineOptions]
     ) -> Self:
         """Rebuild stalled, dropped and damaged frames, or only `frames`: "60-65,90" or numbers."""
-        text = frames if frames is None or isinstance(frames, str) else ",".join(map(str, frames))
-        named = None if text is None else values.parse_frames(text)
-        return self._then("repaired", lambda reel, maker: repair(reel, maker, named), engine)
+        named = None if frames is None else values.parse_frames(frames)
+        return self._then("repaired", lambda reel, maker: repair(reel, maker, named), engine, named)
 
     def extend(
         self,
@@ -105,7 +117,8 @@ class Clip:
                 )
             return extend(reel, maker, *(n.frames(reel.video.rate) if n else 0 for n in lengths))
 
-        return replace(self._then("extended", job, engine), samples=max(samples, self.samples))
+        extended = self._then("extended", job, engine, lengths)
+        return replace(extended, samples=max(samples, self.samples))
 
     def loop(
         self, keep_all: bool = False, duration: str | None = None, **engine: Unpack[EngineOptions]
@@ -119,11 +132,13 @@ class Clip:
         def job(reel: Reel, maker: Maker) -> Reel:
             return loop(reel, maker, keep_all, length.frames(reel.video.rate) if length else None)
 
-        return self._then("loop", job, engine)
+        return replace(self._then("loop", job, engine, (keep_all, length)), rereads=True)
 
+    @memory_errors()
+    @memory_errors()
     def inspect(self, progress: Progress | None = None) -> dict[str, Any]:
         """The input's format, and the clip's cuts, stalls, dropped and damaged frames."""
-        run = Run(progress)
+        run = Run(progress, rereads=self.rereads)
         reel = self.build(run)
         faults = inspect(reel.play("Inspecting", run.progress), reel.video.rate)
         clock = {"rate": str(reel.video.rate), "steady": reel.video.steady} if self.times else {}
@@ -136,6 +151,7 @@ class Clip:
             raise OptionError(f"this clip has {self.samples} samples; write them with save_all()")
         return self.save_all(path, **options)[0]
 
+    @memory_errors()
     def save_all(
         self,
         path: str | Path | None = None,
@@ -155,31 +171,34 @@ class Clip:
         )
         outputs = [named.of_sample(sample, self.samples) for sample in range(self.samples)]
         for output in outputs:
-            output.check([file.path for file in (*self.sources, self.times) if file])
-        runs = [Run(progress, sample) for sample in range(self.samples)]
-        return [
-            save(self.build(run), self.times, output, run)
-            for output, run in zip(outputs, runs, strict=True)
-        ]
+            output.check(self.inputs)
+        return [save_sample(self, output, n, progress) for n, output in enumerate(outputs)]
 
-    def _then(self, word: str, job: Callable[[Reel, Maker], Reel], engine: EngineOptions) -> Self:
+    def _then(self, word: str, job: Callable[[Reel, Maker], Reel], engine: EngineOptions, settings: object) -> Self:
         def build(run: Run) -> Reel:
             return job(self.build(run), run.maker(**engine))
 
-        return replace(self, build=build, done=(*self.done, word))
+        return replace(self, build=build, done=(*self.done, word), settings=(*self.settings, settings), engines=(*self.engines, engine))
 
     def _default_path(self) -> Path:
-        words = "-".join(self.done or ["copy"])
         if not self.sources:
-            return Path(f"{words.replace('.', '_')}.mp4")
+            return Path(f"{self.words.replace('.', '_')}.mp4")
         source = self.sources[0]
-        return beside(source.path, words, media.default_suffix(source))
+        if source.path == media.PIPE:
+            return media.PIPE
+        return beside(source.path, self.words, media.default_suffix(source))
+
+
+@memory_errors()
+def save_sample(clip: Clip, output: Output, sample: int, progress: Progress | None) -> Result:
+    run = Run(progress, sample, clip.rereads or clip.samples > 1)
+    return save(clip.build(run), clip.times, output, run)
 
 
 def open(
     path: str | Path, size: str | tuple[int, int] | None = None, times: str | Path | None = None
 ) -> Clip:
-    """Open a video, an animation, a folder of images or a stack.
+    """Open a video, an animation, a folder of images, a stack, or "-" for y4m on standard input.
 
     `size` resizes it first. `times` is a file with each frame's time, one a line.
     """
@@ -188,14 +207,16 @@ def open(
     clock = None if times is None else read_times(Path(times))
 
     def build(run: Run) -> Reel:
-        reel = Reel(source.video, lambda: source.frames(run.note), [Span(source.path)])
+        footage = source.spooled() if source.spooled and (run.rereads or clock) else source
+        sound = Span(None if source.path == media.PIPE else source.path)
+        reel = Reel(footage.video, lambda: footage.frames(run.note), [sound])
         if clock:
             if source.describe()["tracks"]:
                 run.note("Sound and other tracks were left out, since --times sets a new clock.")
             reel = clock.applied(reel)
         return resized(reel, shape) if shape else reel
 
-    return Clip((source,), clock, build)
+    return Clip((source,), clock, build, settings=(shape,))
 
 
 def bridge(
@@ -215,8 +236,16 @@ def bridge(
         before, after = matched(one.build(run), other.build(run), maker)
         return bridging.bridge(before, after, maker, length.frames(before.video.rate))
 
-    samples = max(one.samples, other.samples)
-    return Clip(one.sources + other.sources, None, build, (*one.done, "bridged"), samples)
+    return Clip(
+        one.sources + other.sources,
+        None,
+        build,
+        (*one.done, "bridged"),
+        max(one.samples, other.samples),
+        (one.settings, other.settings, length),
+        (*one.engines, *other.engines, engine),
+        rereads=True,
+    )
 
 
 def generate(

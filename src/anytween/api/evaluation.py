@@ -9,16 +9,18 @@ from typing import Literal
 from anytween.api.run import Run
 from anytween.api.values import check_samples, parse_size
 from anytween.engines.contract import Quality
-from anytween.errors import OptionError
+from anytween.errors import OptionError, memory_errors
 from anytween.evaluation.results import Evaluation
 from anytween.extras import require
 from anytween.files import check_free, refuse_input, replacing
+from anytween.limits import MOST_WINDOWS, check_whole
 from anytween.timeline import Progress
 
 PAGE = "index.html"
 HeldOut = Literal["test", "val"]
 
 
+@memory_errors()
 def evaluate(
     footage: str | Path | Sequence[str | Path] = (),
     model: str | Path = "default",
@@ -53,8 +55,8 @@ def evaluate(
     paths = [Path(footage)] if isinstance(footage, str | Path) else [Path(p) for p in footage]
     check_samples(samples)
     for option, count in ("--windows", windows), ("--pairs", pairs):
-        if count is not None and count < 1:
-            raise OptionError(f"{option} must be 1 or more")
+        if count is not None:
+            check_whole(count, option, 1, MOST_WINDOWS)
     if split not in ("test", "val") or (split == "val" and dataset is None):
         raise OptionError("--split chooses test or val of a --dataset")
     if paths and (samplers, prompts, pairs) != (None, None, None):

@@ -1,28 +1,34 @@
 """Time files: when each frame of measured data was taken."""
 
+import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, pairwise, product
 from pathlib import Path
+from statistics import median_low
 
 from anytween.api.clock import regularised
 from anytween.errors import InputError
 from anytween.jobs.reel import Reel
+from anytween.limits import LARGEST_TIME_FILE, MOST_FRAMES
 from anytween.timeline import Shown, Span
 
-LARGEST_FILE = 100_000_000  # bytes: millions of lines
 HEADINGS = 3  # lines of words that may come first
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
 _COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{2}){0,3}")
 _YEAR_FIRST = re.compile(r"^([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2})|$)")
+_DAY_OR_MONTH = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2,4}\b")
+_CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,30})?)")
+_TIME_HEADING = re.compile(r"(t|(date)?times?(tamp)?|date|seconds)([ _(\[].*)?", re.IGNORECASE)
 _REMARK = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # and not a spreadsheet's error
 _MICROSECOND = timedelta(microseconds=1)
 
 Moment = Fraction | datetime
+Row = tuple[int, str]  # a line's number and its text
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,10 @@ class Times:
             seconds = span.start + (time - lead) / span.slow
             seconds = stated.get(seconds, seconds)
             if isinstance(self.origin, datetime):
-                return (self.origin + round(seconds * 1_000_000) * _MICROSECOND).isoformat()
+                try:
+                    return (self.origin + round(seconds * 1_000_000) * _MICROSECOND).isoformat()
+                except OverflowError as error:
+                    raise InputError("the new frames lie outside the years 1 to 9999") from error
             return float(self.origin + seconds)
 
         return label
@@ -73,11 +82,13 @@ class Times:
 
 
 def read_times(path: Path) -> Times:
-    """One number or ISO date a line. Headings, blank lines and empty columns are passed over."""
+    """One number or ISO date a line. Headings, blank lines and other columns are passed over."""
     try:
-        if path.stat().st_size > LARGEST_FILE:
+        with path.open("rb") as file:
+            stored = file.read(LARGEST_TIME_FILE + 1)
+        if len(stored) > LARGEST_TIME_FILE:
             raise InputError(f"{path} is too large for a list of times")
-        text = path.read_text(encoding="utf-8-sig")
+        text = stored.decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
@@ -86,8 +97,9 @@ def read_times(path: Path) -> Times:
 
 
 def parse_times(text: str, path: Path) -> Times:
-    cells = (line.strip().strip(",; \t").strip("\"' ") for line in text.splitlines())
-    rows = [(line, cell) for line, cell in enumerate(cells, 1) if cell and not _REMARK.match(cell)]
+    lines = enumerate(text.splitlines(), 1)
+    rows = [(n, line) for n, line in lines if _bare(line) and not _REMARK.match(_bare(line))]
+    rows = [(n, _bare(cell)) for n, cell in _column(rows, path)]
     rows = list(dropwhile(lambda row: _is_heading(row[1]), rows[:HEADINGS])) + rows[HEADINGS:]
     if len(rows) < 2:
         raise InputError(f"{path} must hold at least two times, one a line")
@@ -108,7 +120,45 @@ def parse_times(text: str, path: Path) -> Times:
         )
         if seconds[-1] <= seconds[-2]:
             raise InputError(f"{path}, line {line}: {cell!r} is not later than the time before it")
+    steps = [later - earlier for earlier, later in pairwise(seconds)]
+    if (longest := max(steps)) > MOST_FRAMES * median_low(steps):
+        line, cell = rows[steps.index(longest) + 1]
+        leap = f"over {MOST_FRAMES:,} usual steps after the time before it"
+        raise InputError(f"{path}, line {line}: {cell!r} is {leap}")
     return Times(path, origin, seconds)
+
+
+def _bare(cell: str) -> str:
+    return cell.strip().strip(",; \t").strip("\"' ")
+
+
+def _column(rows: list[Row], path: Path) -> list[Row]:
+    """Of a table with just one heading that means time, that column. Otherwise the whole rows."""
+    for place, mark in product(range(min(len(rows), HEADINGS)), ",;\t"):
+        headings = _cells(rows[place][1], mark)
+        named = [n for n, heading in enumerate(headings) if _TIME_HEADING.fullmatch(heading)]
+        if len(named) != 1 or sum(map(bool, headings)) < 2:
+            continue
+        table = [(line, _cells(row, mark)) for line, row in rows[place + 1 :]]
+        if not any(cells[1:] for _, cells in table):  # it was a title, as in "Time, in seconds"
+            continue
+        for line, cells in table:
+            if any(cells[len(headings) :]):
+                raise InputError(
+                    f"{path}, line {line} has more columns than headings; write 1.5, not 1,5"
+                )
+            if not _bare("".join(cells[named[0] : named[0] + 1])):
+                raise InputError(f"{path}, line {line} has no time")
+        return [(line, cells[named[0]]) for line, cells in table]
+    return rows
+
+
+def _cells(row: str, mark: str) -> list[str]:
+    try:
+        cells = next(csv.reader([row], delimiter=mark, skipinitialspace=True))
+    except csv.Error:  # a cell far longer than any time
+        return [row]
+    return [cell.strip() for cell in cells]
 
 
 def _is_heading(cell: str) -> bool:
@@ -120,12 +170,18 @@ def _is_heading(cell: str) -> bool:
 def _moment(cell: str, where: str) -> Moment:
     if _NUMBER.fullmatch(cell):
         return Fraction(Decimal(cell))
+    if clock := _CLOCK.fullmatch(cell):
+        return 3600 * int(clock[1]) + 60 * int(clock[2]) + Fraction(clock[3])
     fault = f"{where}: {cell[:60]!r}"
+    if _DAY_OR_MONTH.match(cell):
+        raise InputError(
+            f"{fault} could have its day or its month first; write an ISO date, such as 2024-05-01"
+        )
     if re.fullmatch(r"[+-]?[0-9]+,[0-9]+(\.[0-9]+)?", cell):
         causes = "a decimal comma, a thousands comma or two columns"
         raise InputError(f"{fault} has {causes}; write one number, as 1200.5")
     if re.search(r"[,;\t]", cell):  # fromisoformat would read "2024-05-01,12" as noon
-        raise InputError(f"{fault} has several columns; keep only the times, one a line")
+        raise InputError(f'{fault} has several columns; keep only one, or head only one "time"')
     try:
         return datetime.fromisoformat(_YEAR_FIRST.sub(_padded, cell.upper()))
     except ValueError:

@@ -11,11 +11,11 @@ from anytween.errors import InputError, OptionError
 from anytween.jobs.reel import Reel, slowed
 from anytween.jobs.requests import HOLD, Maker, Request, Slot, delayed
 from anytween.jobs.shots import Interval, Key, intervals
+from anytween.limits import DENSEST, LONGEST_PAUSE
 from anytween.timeline import Note, Shown, Video
 
 PAUSE = 13  # usual steps; a longer one is a pause, and the picture waits instead of creeping
 NEAR = Fraction(1, 50)  # of a step: a target this close to a known frame is that frame
-DENSEST = 1000  # output frames for each input frame
 
 
 def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
@@ -79,6 +79,11 @@ def plan(
             stop = math.ceil((end - near) / pace)
         elif video.loops and opening:
             interval = replace(interval, after=list(delayed(opening, end)), joined=True)
+        if stop - index > LONGEST_PAUSE:
+            raise InputError(
+                f"the frame at {float(first.time):g} s would be held for {stop - index:,} frames,"
+                f" and the limit is {LONGEST_PAUSE:,}; check the input's times"
+            )
         if video.loops and len(opening) < needs.context:
             opening.append(first)
         if index < stop and abs(index * pace - first.time) <= near:

@@ -12,6 +12,7 @@ from av.container import InputContainer
 from av.stream import DataStream, Discard, Disposition, Stream
 
 from anytween.errors import InputError
+from anytween.limits import DECODER_LIMIT, check_frame
 
 # Only formats that hold their own pictures: playlists and scripts would open other files.
 _FORMATS = (
@@ -29,7 +30,12 @@ def open_container(path: Path) -> InputContainer:
     """Open a local file whatever its name, or say why it cannot be."""
     options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
     try:
-        return av.open(str(path.resolve()), metadata_errors="replace", container_options=options)
+        return av.open(
+            str(path.resolve()),
+            metadata_errors="replace",
+            options=DECODER_LIMIT,  # finding the streams decodes a little
+            container_options=options,
+        )
     except av.FFmpegError as error:
         with path.open("rb") as file:
             head = file.read(512)
@@ -49,6 +55,7 @@ def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     stream = next((s for s in moving if s is best), moving[0])
     if stream.codec_context is None:
         raise InputError(f"{path} uses a video codec that cannot be decoded")
+    check_frame((stream.codec_context.width, stream.codec_context.height), path)
     return stream
 
 
@@ -102,6 +109,7 @@ def _decoded(path: Path, threads: int) -> Iterator[av.VideoFrame | None]:
             decoder = av.Codec(name, "r").create("video")
             for field in ("colorspace", "color_range", "color_primaries", "color_trc"):
                 setattr(decoder, field, getattr(stream.codec_context, field))
+        decoder.options = dict(DECODER_LIMIT)
         decoder.thread_type, decoder.thread_count = "AUTO", threads
         owed, latest_in, latest_out = 0, -math.inf, -math.inf
         for packet in chain(packets(container, stream), [None]):

@@ -3,11 +3,13 @@
 import codecs
 import csv
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 
 from anytween.errors import InputError
 
 LARGEST = 10_000_000  # bytes
+TITLES = 3  # lines that may come before the headings
 HEADINGS = ("prompt", "prompts", "caption", "text")
 
 
@@ -37,8 +39,8 @@ def read_prompts(path: Path) -> list[str]:
 
 def _column(lines: list[str]) -> list[str]:
     """With no such heading, a row is one prompt, whatever commas it holds."""
-    for mark in ",;\t":
-        headings, *rows = csv.reader(lines, delimiter=mark)
+    for title, mark in product(range(min(len(lines), TITLES + 1)), ",;\t"):
+        headings, *rows = csv.reader(lines[title:], delimiter=mark)
         for place, heading in enumerate(headings):
             if heading.strip().lower() in HEADINGS and len(headings) > 1:
                 return [row[place] for row in rows if place < len(row)]

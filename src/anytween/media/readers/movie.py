@@ -17,6 +17,7 @@ from anytween.errors import InputError
 from anytween.media import filters
 from anytween.media.demuxing import extras, open_container, pictures, video_stream
 from anytween.media.pixels import from_av
+from anytween.media.readers.claims import check_claim
 from anytween.media.readers.orientation import Orientation
 from anytween.media.readers.schedule import Schedule, scan
 from anytween.media.source import Source
@@ -28,6 +29,7 @@ Numbered = tuple[int, av.VideoFrame]
 
 def open_movie(path: Path) -> Source:
     """Decode the start for the format, and scan the rest for the times."""
+    check_claim(path)
     with open_container(path) as container, closing(pictures(path)) as attempts:
         stream = video_stream(container, path)
         decoded = filter(None, attempts)

@@ -35,7 +35,7 @@ def read_still(path: Path) -> Frame:
         decoder.thread_count = 1
         picture = (decoder.decode(av.Packet(data)) or decoder.decode(None))[0]
     except (av.FFmpegError, ValueError, IndexError) as error:
-        check_claim(path)
+        check_claim(path, None)
         raise broken_image(path) from error
     check_frame((picture.width, picture.height), path)
     frame = Orientation.of(picture).upright(from_av(picture))

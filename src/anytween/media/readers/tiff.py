@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,9 @@ def _arrays(file: tifffile.TiffFile, path: Path, layout: _Layout) -> Iterator[ND
         dtype = series.dtype.newbyteorder(file.byteorder)
         for index in range(layout.count):
             offset = series.dataoffset + index * size * dtype.itemsize
-            yield np.fromfile(path, dtype, size, offset=offset).reshape(layout.shape)
+            if (array := np.fromfile(path, dtype, size, offset=offset)).size < size:
+                raise _cut_short(path, index)
+            yield array.reshape(layout.shape)
         return
     if size < file.pages.first.size:
         yield from _decoded(file.pages.first, path)
@@ -101,10 +104,15 @@ def _arrays(file: tifffile.TiffFile, path: Path, layout: _Layout) -> Iterator[ND
     pages = (page.aspage() for page in file.pages)
     arrays = (_decoded(page, path) for page in pages if not page.is_reduced)
     for index in range(layout.count):
-        parts = [next(arrays) for _ in range(size // file.pages.first.size)]
+        if not (parts := list(islice(arrays, size // file.pages.first.size))):
+            raise _cut_short(path, index)
         if sum(part.size for part in parts) != size or parts[0].dtype != series.dtype:
             raise InputError(f"frame {index} of {path} differs from the first in size or type")
         yield np.stack(parts).reshape(layout.shape)
+
+
+def _cut_short(path: Path, frame: int) -> InputError:
+    return InputError(f"{path} is truncated or damaged: it ends before frame {frame} does")
 
 
 def _decoded(page: tifffile.TiffPage, path: Path) -> NDArray[Any]:
