@@ -25,10 +25,11 @@ def hub(monkeypatch):
 
 
 def test_a_model_is_loaded_once_until_it_is_rewritten(folder):
-    engine = load_engine("models/mine", "cpu")
-    assert load_engine(folder, "cpu") is engine and model_name("models/mine") == str(folder)
+    planner = load_engine("models/mine", "cpu").planner
+    assert load_engine(folder, "cpu", quality="best").planner is planner
+    assert model_name("models/mine") == str(folder)
     write_model(folder, *read_model(folder))
-    assert load_engine(folder, "cpu") is not engine
+    assert load_engine(folder, "cpu").planner is not planner
 
 
 @pytest.mark.parametrize(

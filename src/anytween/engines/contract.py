@@ -1,7 +1,7 @@
 """What every engine offers, and all that a job knows of one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -25,6 +25,7 @@ class Needs:
     multiple: int = 1  # of which a frame's sides must be
     block: int = 1  # it makes a whole number of blocks of this many frames
     canvas: Video | None = None  # the size, format and rate of what it makes from no context
+    ahead: Callable[[tuple[int, int]], int] = lambda size: 0  # frames to ask early, to keep it busy
 
     @property
     def invents(self) -> bool:

@@ -16,17 +16,15 @@ from anytween.engines.diffusion.pixels import PixelBackbone
 from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
 from anytween.engines.folder import CONFIG, WEIGHTS, read_model
 from anytween.engines.motion.engine import MotionEngine
+from anytween.engines.motion.planner import Planner
 from anytween.engines.npvp.authors import read_checkpoint
 from anytween.engines.npvp.engine import NpvpEngine
 from anytween.errors import ModelError, OptionError
 
 BUNDLED = Path(__file__).parent.parent / "models"
-ENGINES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Engine]]
-ENGINES = {
-    "motion": MotionEngine,
-    "npvp": NpvpEngine,
-    "diffusion": lambda *model: DiffusionEngine(PixelBackbone(*model)),
-}
+Loaded = Planner | NpvpEngine | PixelBackbone  # what is kept of a model between jobs
+ENGINES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Loaded]]
+ENGINES = {"motion": Planner, "npvp": NpvpEngine, "diffusion": PixelBackbone}
 
 
 def load_engine(
@@ -40,18 +38,29 @@ def load_engine(
         raise OptionError(f"unknown quality {quality!r}; use {', '.join(get_args(Quality))}")
     where, direction = choose_device(device), direction or Direction()
     if _is_foreign(model):
+        _refuse_quality(quality)
         backbone = load_backbone(model, direction.prompt or "", where, direction.warn)
         return DiffusionEngine(backbone, direction)
     folder = find_model(model)
     files = [folder, *folder.glob(CONFIG), *folder.glob(WEIGHTS)]
-    engine = _load(folder, where, tuple(path.stat().st_mtime_ns for path in files))
-    if isinstance(engine, DiffusionEngine):
+    loaded = _load(folder, where, tuple(path.stat().st_mtime_ns for path in files))
+    if not isinstance(loaded, Planner):
+        _refuse_quality(quality)
+    if isinstance(loaded, PixelBackbone):
         if direction.prompt:
             direction.note(f"The model {model} reads no text, so the prompt was not used.")
-        return DiffusionEngine(engine.backbone, direction)
+        return DiffusionEngine(loaded, direction)
     if direction.prompt or direction.sampler:
         raise OptionError("--prompt and --sampler need a diffusion model, such as --model sparks")
-    return engine
+    return MotionEngine(loaded, quality) if isinstance(loaded, Planner) else loaded
+
+
+def _refuse_quality(quality: Quality) -> None:
+    if quality != "balanced":
+        raise OptionError(
+            "--quality needs a motion model, such as --model default;"
+            " a diffusion model's speed depends on --sampler"
+        )
 
 
 def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -61,7 +70,7 @@ def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 @lru_cache(maxsize=2)
-def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Engine:
+def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Loaded:
     """`stamps` is only there so that a model which has been rewritten is read again."""
     config, weights = open_model(folder)
     name = str(config.get("engine"))

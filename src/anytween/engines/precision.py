@@ -10,3 +10,9 @@ def precision(device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def running_precision(device: torch.device) -> torch.dtype:
+    """For a network that is not learning, and whose values are small: half on any accelerator."""
+    dtype = precision(device)
+    return torch.float16 if dtype == torch.float32 and device.type != "cpu" else dtype

@@ -1,35 +1,74 @@
-"""Making several frames at once, which on small tensors beats sharing out each operation."""
+"""Making frames in batches, several at once, which beats sharing out each small operation."""
 
+import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import islice
+from typing import Generic, TypeVar
 
 import torch
 
 from anytween.frame import Frame
 
-MOST_WORKERS = 4  # each holds a frame's worth of activations
+T = TypeVar("T")
+
+MOST_WORKERS = 4  # each holds a batch's worth of activations
 
 
-def in_order(tasks: Iterator[Callable[[], Frame]], device: torch.device) -> Iterator[Frame]:
-    """Each task's frame. The first few start at once, before any is asked for."""
-    pool, workers = _pool(device.type)
-    running: deque[Future[Frame]] = deque(pool.submit(_run, t) for t in islice(tasks, workers + 1))
-
-    def results() -> Iterator[Frame]:
-        while running:
-            frame = running.popleft().result()
-            running.extend(pool.submit(_run, task) for task in islice(tasks, 1))
-            yield frame
-
-    return results()
+class _Batch(Generic[T]):
+    def __init__(self) -> None:
+        self.tasks: list[T] = []
+        self.frames: Future[list[Frame]] | None = None
 
 
-def _run(task: Callable[[], Frame]) -> Frame:
-    with torch.inference_mode():
-        return task()
+class Workers(Generic[T]):
+    """Tasks that one thread gives in a row share a batch, even if several requests give them.
+
+    A batch starts when it is full or one of its frames is wanted. So the batches depend only on the
+    order of the calls, and a job gives the same frames each time.
+    """
+
+    def __init__(self, make: Callable[[list[T]], list[Frame]], device: torch.device):
+        self._make, self._local = make, threading.local()
+        self._pool, self._count = _pool(device.type)
+
+    def busy_with(self, size: int) -> int:
+        """The number of tasks that leaves no worker idle, in batches of `size`."""
+        return (self._count + 1) * size
+
+    def in_order(self, tasks: Iterator[T], size: int) -> Iterator[Frame]:
+        """Each task's frame. The first few are taken on at once, before any is asked for."""
+        taken = deque(self._take(task, size) for task in islice(tasks, self.busy_with(size)))
+
+        def results() -> Iterator[Frame]:
+            while taken:
+                batch, index = taken.popleft()
+                frame = self._started(batch).result()[index]
+                taken.extend(self._take(task, size) for task in islice(tasks, 1))
+                yield frame
+
+        return results()
+
+    def _take(self, task: T, size: int) -> tuple[_Batch[T], int]:
+        batch = self._local.open() if hasattr(self._local, "open") else None
+        if batch is None or batch.frames:
+            batch = _Batch[T]()
+            self._local.open = weakref.ref(batch)  # an abandoned job's tasks go with it
+        batch.tasks.append(task)
+        if len(batch.tasks) >= size:
+            self._started(batch)
+        return batch, len(batch.tasks) - 1
+
+    def _started(self, batch: _Batch[T]) -> Future[list[Frame]]:
+        batch.frames = batch.frames or self._pool.submit(self._run, batch.tasks)
+        return batch.frames
+
+    def _run(self, tasks: list[T]) -> list[Frame]:
+        with torch.inference_mode():
+            return self._make(tasks)
 
 
 @cache

@@ -12,8 +12,8 @@ from anytween.engines.contract import Engine, check
 from anytween.timeline import Note, Progress, Shown
 
 HOLD = "hold"  # stands for the model of a frame that only repeats another
-REQUESTS_AHEAD = 4  # asked before their frames are needed, so that an engine can overlap them
-FRAMES_AHEAD = 12  # known frames that may wait behind those requests
+KNOWN_AHEAD = 8  # known frames that may wait behind early requests, beyond one for each new frame
+Asked = tuple[Iterable[Shown], int]  # frames, and how many of them the engine makes
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,22 @@ class Maker:
         return (Shown(frame, slot.time, slot.duration, self.model) for frame, slot in made)
 
     def answer(self, plan: Iterable[Shown | Request], rate: Fraction) -> Iterator[Shown]:
-        """The plan's frames in order, each request replaced by what the engine makes for it."""
-        waiting: deque[Shown | Iterator[Shown]] = deque()
-        places = count()
+        """The plan's frames in order, each request replaced by what the engine makes for it.
+
+        Requests are asked as early as the engine wants, so that it can overlap them.
+        """
+        waiting: deque[Asked] = deque()
+        places, ahead = count(), 0
         for step in plan:
-            waiting.append(step if isinstance(step, Shown) else self.ask(step, rate, next(places)))
-            while waiting and _due(waiting):
-                yield from _frames(waiting.popleft())
-        for rest in waiting:
-            yield from _frames(rest)
+            if isinstance(step, Shown):
+                waiting.append(([step], 0))
+            else:
+                waiting.append((self.ask(step, rate, next(places)), len(step.slots)))
+                ahead = self.engine.needs.ahead(step.context[0].frame.size) if step.context else 0
+            while waiting and _due(waiting, ahead):
+                yield from waiting.popleft()[0]
+        for frames, _ in waiting:
+            yield from frames
 
 
 def slots_from(start: Fraction, frames: int, rate: Fraction) -> list[Slot]:
@@ -77,11 +84,6 @@ def delayed(frames: Iterable[Shown], by: Fraction) -> Iterator[Shown]:
     return (replace(shown, time=shown.time + by) for shown in frames)
 
 
-def _due(waiting: deque[Shown | Iterator[Shown]]) -> bool:
-    known = sum(isinstance(step, Shown) for step in waiting)
-    behind = len(waiting) - known > REQUESTS_AHEAD or known > FRAMES_AHEAD
-    return behind or isinstance(waiting[0], Shown)
-
-
-def _frames(step: Shown | Iterator[Shown]) -> Iterable[Shown]:
-    return [step] if isinstance(step, Shown) else step
+def _due(waiting: deque[Asked], ahead: int) -> bool:
+    first, *later = (new for _, new in waiting)
+    return not first or sum(later) >= ahead or later.count(0) > ahead + KNOWN_AHEAD

@@ -11,8 +11,10 @@ import torch
 
 import anytween
 from anytween.data.meadow import meadow
-from anytween.engines.models import load_engine
-from anytween.engines.motion import fields, network
+from anytween.engines.models import load_engine, open_model
+from anytween.engines.motion import fields
+from anytween.engines.motion.engine import MotionEngine
+from anytween.engines.motion.planner import Planner
 from anytween.frame import Format, Frame
 from tests.analysis.footage import shot
 
@@ -124,12 +126,15 @@ def test_the_engine_lets_go_of_frames():
     assert len(made) == 2 and not alive
 
 
-def test_processors_without_bfloat16_get_the_same_picture(monkeypatch):
-    frames = np.stack([meadow(step / 12, (320, 180)) for step in range(2)])
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+def test_half_precision_gives_the_same_picture(half):
+    frames = [Frame.from_array(meadow(step / 12, (160, 90))) for step in range(3)]
     made = []
-    for dtype in (torch.bfloat16, torch.float32):
-        monkeypatch.setattr(network, "precision", lambda _, dtype=dtype: dtype)
-        made.append(anytween.synthesize(frames, [0, 1], [0.5], device="cpu"))
+    for dtype in (half, torch.float32):
+        planner = Planner(*open_model("default"), torch.device("cpu"))
+        planner.network.to(dtype)
+        (frame,) = MotionEngine(planner, "balanced").synthesize(frames, [0, 1, 2], [0.5], 0)
+        made.append(frame.to_array())
     assert 45 < psnr(*made) < 100
 
 
@@ -143,7 +148,7 @@ def test_a_fixed_mask_stays_in_place_over_a_pan():
 def test_the_operations_that_accelerators_use_agree_at_an_odd_size(monkeypatch):
     frames, request = shot(16)[[14, 15, 0, 1], :95, :159], ([0, 1, 9, 10], [-2, 0.5, 5, 12])
     expected = anytween.synthesize(frames, *request, device="cpu")
-    monkeypatch.setattr(fields, "_plain", lambda _: False)
+    monkeypatch.setattr(fields, "_plain", lambda *_: False)
     assert psnr(anytween.synthesize(frames, *request, device="cpu"), expected) > 40
 
 

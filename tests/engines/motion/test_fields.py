@@ -14,13 +14,16 @@ FLOW = torch.tensor([1.3, -0.6]).view(1, 2, 1, 1).expand(1, 2, 6, 8)
     [
         fields.halve,
         fields.soften,
+        lambda field: fields.warp(field, FLOW.expand(len(field), 3, -1, -1, -1) * 9, 4),
         lambda field: fields.resize(field, (31, 45)),
         lambda field: fields.carry(field, FLOW.expand(len(field), -1, -1, -1), 2)[..., 2:-2, 2:-2],
     ],
 )
 def test_opencv_gives_what_torch_gives_in_training_and_on_a_gpu(operation):
     batch = torch.rand(2, 3, 12, 16, generator=torch.Generator().manual_seed(0))
-    assert torch.allclose(operation(batch[:1]), operation(batch)[:1], atol=1e-4)
+    with torch.inference_mode():
+        by_opencv = operation(batch)
+    assert torch.allclose(by_opencv, operation(batch), atol=1e-4)
 
 
 def test_a_splat_moves_values_and_lets_the_heavier_win():

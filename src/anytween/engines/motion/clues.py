@@ -23,10 +23,9 @@ def rivals(path: Tensor, offsets: tuple[tuple[int, int], ...]) -> Tensor:
 
 def mismatches(gap: Gap, paths: Tensor, t: Tensor, cell: int) -> Tensor:
     """The logarithm of the anchors' disagreement along each of K paths: (B, K, H, W)."""
-    images = (a.images[cell // 2].expand(-1, paths.shape[1], -1, -1).flatten(0, 1) for a in gap)
     first, second = (
-        warp(image[:, None], flow.flatten(0, 1), cell).view(paths[:, :, 0].shape)
-        for image, flow in zip(images, flows(paths, t), strict=True)
+        warp(anchor.images[cell // 2], flow, cell)[:, 0]
+        for anchor, flow in zip(gap, flows(paths, t), strict=True)
     )
     return soften(first.sub_(second).abs_()).add_(0.004).log_()
 

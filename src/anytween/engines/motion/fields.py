@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _EDGE = cv2.BORDER_REPLICATE
+_KERNELS = {False: cv2.INTER_LINEAR, True: cv2.INTER_CUBIC}
 
 
 @lru_cache(maxsize=16)
@@ -23,37 +24,50 @@ def positions(height: int, width: int, device: torch.device) -> Tensor:
         return torch.stack(torch.meshgrid(columns, rows, indexing="xy")).float()
 
 
-@lru_cache(maxsize=16)
-def _centres(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Each cell's centre and a cell's size, where the frame runs from -1 to 1."""
+@lru_cache(maxsize=32)
+def _centres(
+    height: int, width: int, zoom: tuple[float, float], cell: float, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """In a picture `zoom` times as large: the cells' centres (2, 1, H, W), and a pixel's size."""
     with torch.inference_mode(False):
-        size = torch.tensor([2 / width, 2 / height], device=device)[:, None, None]
-        return (positions(height, width, device) + 0.5) * size - 1, size
+        size = torch.tensor(zoom, device=device).view(2, 1, 1, 1)
+        return (positions(height, width, device)[:, None] + 0.5) * size - 0.5, size / cell
 
 
-def warp(source: Tensor, flow: Tensor, cell: float, mode: str = "bilinear") -> Tensor:
-    """Sample `source`, which may be of any resolution, where `flow` points.
+def warp(source: Tensor, flow: Tensor, cell: float) -> Tensor:
+    """Sample `source` (B, C, h, w), which may be of any resolution, where `flow` points.
 
-    `flow` is (B, 2, H, W), in pixels, on cells `cell` pixels wide.
+    `flow` is (B, ..., 2, H, W), in pixels, on cells `cell` pixels wide. The result is
+    (B, C, ..., H, W).
     """
-    centres, size = _centres(*flow.shape[-2:], flow.device)
-    grid = torch.addcmul(centres, flow, size / cell).permute(0, 2, 3, 1)
-    if flow.is_mps:  # which has no border padding
-        return F.grid_sample(source, grid.clamp(-1, 1), mode, "reflection", align_corners=False)
-    return F.grid_sample(source, grid, mode, "border", align_corners=False)
+    batch, *_, height, width = flow.shape
+    flows = flow.reshape(batch, -1, 2, height, width).transpose(1, 2)  # (B, 2, K, H, W)
+    zoom = source.shape[3] / width, source.shape[2] / height
+    centres, scale = _centres(height, width, zoom, cell, flow.device)
+    places = torch.addcmul(centres, flows, scale).flatten(2, 3)
+    return _sample(source, places).view(*source.shape[:2], *flow.shape[1:-3], height, width)
+
+
+def in_pixels(flow: Tensor, cell: float, size: tuple[int, ...]) -> Tensor:
+    """A flow on cells `cell` pixels wide, in the pixels of a picture of (height, width)."""
+    zoom = size[1] / flow.shape[3], size[0] / flow.shape[2]
+    return flow * _centres(*flow.shape[2:], zoom, cell, flow.device)[1][:, 0]
+
+
+def pull(picture: Tensor, flow: Tensor, cubic: bool = True, top: int = 0) -> Tensor:
+    """The rows from `top` of a picture, warped along a flow that is in its own pixels."""
+    height, width = flow.shape[-2:]
+    if not _plain(picture, flow):
+        return _sample(picture, flow + positions(top + height, width, flow.device)[:, top:], cubic)
+    if top:
+        flow[:, 1] += top
+    return _remap(picture, flow, _KERNELS[cubic] | cv2.WARP_RELATIVE_MAP)
 
 
 def carry(picture: Tensor, flow: Tensor, cell: float) -> Tensor:
     """Warp a picture without blurring or resizing it, along a flow of any resolution."""
-    height, width = picture.shape[-2:]
-    scale = flow.new_tensor([width / flow.shape[-1], height / flow.shape[-2]]) / cell
-    flow = resize(flow * scale[:, None, None], (height, width))
-    if not _plain(flow):
-        return warp(picture, flow, 1, "bicubic")
-    x, y = flow[0].add_(positions(height, width, flow.device)).numpy()
-    return _each_plane(
-        picture, (height, width), lambda p, out: cv2.remap(p, x, y, cv2.INTER_CUBIC, out, _EDGE)
-    )
+    size = picture.shape[-2:]
+    return pull(picture, resize(in_pixels(flow, cell, size), size))
 
 
 def outside(flow: Tensor, cell: float) -> Tensor:
@@ -119,7 +133,7 @@ def spread(field: Tensor, cells: int) -> Tensor:
 
 
 def gaussian(field: Tensor, sigma: float) -> Tensor:
-    """For one example on the CPU."""
+    """On the CPU."""
     size = field.shape[-2:]
     return _each_plane(
         field, size, lambda p, out: cv2.GaussianBlur(p, (0, 0), sigma, out, 0, _EDGE)
@@ -127,7 +141,7 @@ def gaussian(field: Tensor, sigma: float) -> Tensor:
 
 
 def median(field: Tensor) -> Tensor:
-    """The 5x5 median, for one example on the CPU."""
+    """The 5x5 median, on the CPU."""
     return _each_plane(field, field.shape[-2:], lambda plane, out: cv2.medianBlur(plane, 5, out))
 
 
@@ -145,13 +159,34 @@ def length(vectors: Tensor) -> Tensor:
     return torch.addcmul(x * x, y, y).sqrt()
 
 
-def _plain(field: Tensor) -> bool:
-    """Whether OpenCV can take over: one example, on the CPU, with no gradient."""
-    return len(field) == 1 and field.is_cpu and not field.requires_grad
+def _sample(source: Tensor, places: Tensor, cubic: bool = False) -> Tensor:
+    """`source` at the x and y of `places` (B, 2, H, W). Beyond its edge, the edge goes on."""
+    if _plain(source, places):
+        return _remap(source, places, _KERNELS[cubic])
+    height, width = source.shape[-2:]
+    grid = torch.stack([(2 * places[:, 0] + 1) / width - 1, (2 * places[:, 1] + 1) / height - 1], 3)
+    mode = "bicubic" if cubic else "bilinear"
+    if grid.is_mps:  # which has no border padding
+        return F.grid_sample(source, grid.clamp(-1, 1), mode, "reflection", align_corners=False)
+    return F.grid_sample(source, grid, mode, "border", align_corners=False)
+
+
+def _remap(source: Tensor, maps: Tensor, flags: int) -> Tensor:
+    result = source.new_empty(*source.shape[:2], *maps.shape[2:])
+    for planes, (x, y), outs in zip(source.numpy(), maps.numpy(), result.numpy(), strict=True):
+        for plane, out in zip(planes, outs, strict=True):
+            cv2.remap(plane, x, y, flags, out, _EDGE)
+    return result
+
+
+def _plain(*fields: Tensor) -> bool:
+    """Whether OpenCV can take over: on the CPU, when nothing is learning."""
+    return torch.is_inference_mode_enabled() and all(field.is_cpu for field in fields)
 
 
 def _each_plane(field: Tensor, size: tuple[int, ...], fill: Callable[[Any, Any], object]) -> Tensor:
-    result = field.new_empty(1, field.shape[1], *size)
-    for plane, out in zip(field[0].numpy(), result[0].numpy(), strict=True):
-        fill(plane, out)
+    result = field.new_empty(*field.shape[:2], *size)
+    for planes, outs in zip(field.numpy(), result.numpy(), strict=True):
+        for plane, out in zip(planes, outs, strict=True):
+            fill(plane, out)
     return result

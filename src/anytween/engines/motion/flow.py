@@ -18,20 +18,22 @@ WINDOW = (5, 5)  # cells compared in that search
 LOST = 0.12  # with more of the picture than this unmatched, the motion may be too large for DIS
 
 
-def match(source: Grey, target: Grey, hint: Field | None = None) -> Field:
+def match(source: Grey, target: Grey, hint: Field | None = None, careful: bool = True) -> Field:
     """Where each cell of `source` went in `target`, both at half the working size.
 
     The result is (6, H, W), on cells, in working pixels. Channels 0-2 are the optical flow and its
     mismatch. Channels 3-5 are the flow that a search found, and how much better that matches.
-    `hint` is a flow like channels 0-1 that is worth starting from.
+    `hint` is a flow like channels 0-1 that is worth starting from. If `careful`, the optical flow
+    is smoothed variationally, which doubles its cost.
     """
-    flow = _optical_flow(source, target)
+    flow = _optical_flow(source, target, careful)
     mismatch = _mismatch(source, target, flow)
     seeds = [] if hint is None else [_resized(_calm(np.dstack(list(hint))), source) / 2]
     if _lost(source, mismatch):
         seeds.append(_far_flow(source, target))
     if seeds:
-        flow = _best(source, target, [flow, *(_seeded(source, target, seed) for seed in seeds)])
+        rivals = [_seeded(source, target, seed, careful) for seed in seeds]
+        flow = _best(source, target, [flow, *rivals])
         mismatch = _mismatch(source, target, flow)
     flow = _shrink(flow) * 2
     found, gain = _thin_things(_shrink(source), _shrink(target), flow / CELL)
@@ -44,10 +46,12 @@ def half_size(picture: Field) -> Grey:
     return np.asarray(np.rint(_shrink(picture).clip(0, 1) * 255), np.uint8)
 
 
-def _optical_flow(source: Grey, target: Grey) -> Field:
+def _optical_flow(source: Grey, target: Grey, careful: bool) -> Field:
     """Dense inverse search (Kroeger et al. 2016), as (H, W, 2) in the pictures' own pixels."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     search.setFinestScale(0)
+    if not careful:
+        search.setVariationalRefinementIterations(0)
     return np.asarray(search.calc(source, target, None), np.float32)  # type: ignore[call-overload]
 
 
@@ -74,8 +78,8 @@ def _calm(flow: Field) -> Field:
     return np.asarray(cv2.blur(cv2.medianBlur(cv2.medianBlur(flow, 5), 5), (3, 3)), np.float32)
 
 
-def _seeded(source: Grey, target: Grey, seed: Field) -> Field:
-    rest = _optical_flow(source, _pull(target, seed))
+def _seeded(source: Grey, target: Grey, seed: Field, careful: bool) -> Field:
+    rest = _optical_flow(source, _pull(target, seed), careful)
     return np.asarray(rest + _pull(seed, rest))
 
 
@@ -121,9 +125,8 @@ def _mismatch(source: Grey, target: Grey, flow: Field) -> Grey:
 
 
 def _pull(image: NDArray[Any], flow: Field, border: int = cv2.BORDER_REPLICATE) -> NDArray[Any]:
-    x = flow[..., 0] + np.arange(flow.shape[1], dtype=np.float32)
-    y = flow[..., 1] + np.arange(flow.shape[0], dtype=np.float32)[:, None]
-    return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=border)
+    kernel = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
+    return cv2.remap(image, flow, None, kernel, borderMode=border)
 
 
 def _resized(field: NDArray[Any], like: Grey) -> NDArray[Any]:

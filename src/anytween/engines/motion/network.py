@@ -39,6 +39,10 @@ class Plan:
     path: Tensor  # (B, 4, H, W)
     finish: Tensor  # (B, 3, H, W), logits: the second anchor's share, sharpening, stillness
 
+    def flipped(self) -> "Plan":
+        """For the picture turned upside down."""
+        return Plan(-self.path.flip(2, 3), self.finish.flip(2, 3))
+
 
 class Conv(nn.Module):
     """A convolution whose weight is a matrix, as the Muon optimiser wants it."""
@@ -113,7 +117,7 @@ class Stage(nn.Module):
             if self.coarse:
                 seen, bends = clues.motion_clues(gap, plan.path, t)
                 shown.append(seen)
-            dtype = precision(t.device)  # one change at a time is several times as fast
+            dtype = precision(t.device) if self.training else self.head.bias.dtype
             x = torch.cat([part.to(dtype) for part in shown], 1)
             x = x.contiguous(memory_format=torch.channels_last)
         hint = None

@@ -1,33 +1,19 @@
 """What the engine derives from frames, kept for as long as the frames themselves are in use."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from anytween.engines.motion.flow import CELL, SMALLEST, Field, half_size, match
+from anytween.engines.motion.context import NEAR, Context
+from anytween.engines.motion.effort import Look
+from anytween.engines.motion.flow import Field, half_size, match
 from anytween.frame import Frame, levels
 
 T = TypeVar("T")
-
-USUAL_AREA = 640 * 360  # smaller frames are enlarged towards this, at most twice
-WHOLE_AREA = 450_000  # frames with more pixels are reduced by a whole factor...
-LARGEST_AREA = 600_000  # ...to at most this
-
-
-def working_size(size: tuple[int, int], zoom: float = 1) -> tuple[int, int]:
-    """The size at which the network sees frames of `size`."""
-    area = size[0] * size[1]
-    if area <= WHOLE_AREA:
-        scale = min(2, max(1, math.sqrt(USUAL_AREA / area)))
-    else:
-        scale = 1 / max(2, math.ceil(math.sqrt(area / LARGEST_AREA)))
-    width, height = (max(SMALLEST, CELL * round(side * scale * zoom / CELL)) for side in size)
-    return width, height
 
 
 class Once(Generic[T]):
@@ -44,6 +30,14 @@ class Once(Generic[T]):
             return self.value
 
 
+class Evidence(NamedTuple):
+    """One gap, as `gap_of` takes a batch of them."""
+
+    images: Field
+    matches: Field
+    steps: Field
+
+
 @dataclass
 class _Derived:
     brightness: Once[Field] = field(default_factory=Once)
@@ -53,31 +47,43 @@ class _Derived:
 class Sightings:
     """Safe to share among threads."""
 
-    def __init__(self, zoom: float = 1):
-        self.zoom = zoom
+    def __init__(self, look: Look):
+        self.look = look
         self._derived: WeakKeyDictionary[Frame, _Derived] = WeakKeyDictionary()
 
-    def pictures(self, *frames: Frame) -> list[Field]:
-        """The frames' brightness at the working size, stretched alike to run from 0 to 1."""
-        pictures = [self._brightness(frame) for frame in frames]
-        low, span = levels(pictures)
-        return [
-            ((picture - low) / span).clip(-0.1, 1.1).astype(np.float32, copy=False)
-            for picture in pictures
-        ]
+    def evidence(self, known: Context, place: int) -> Evidence:
+        """Of the gap before frame `place`."""
+        frames, matches, reaches = known.frames, [], []
+        for own, other in ((place - 1, place), (place, place - 1)):
+            reach = known.reach(own, other)
+            outer = self._match(frames[own], frames[2 * own - other if reach else other])
+            hint = outer[:2] / -reach if 0 < reach < NEAR else None
+            matches.append([self._match(frames[own], frames[other], hint), outer])
+            reaches.append(reach)
+        images = self._pictures(frames[place - 1], frames[place])
+        return Evidence(images, np.array(matches), np.array(reaches, np.float32))
 
-    def match(self, source: Frame, target: Frame, hint: Field | None = None) -> Field:
+    def _pictures(self, *frames: Frame) -> Field:
+        """The frames' brightness at the working size, stretched alike to run from 0 to 1."""
+        pictures = np.stack([self._brightness(frame) for frame in frames])
+        low, span = levels(list(pictures))
+        pictures -= low
+        pictures /= span
+        return pictures.clip(-0.1, 1.1, out=pictures).astype(np.float32, copy=False)
+
+    def _match(self, source: Frame, target: Frame, hint: Field | None = None) -> Field:
         def compute() -> Field:
-            first, second = map(half_size, self.pictures(source, target))
-            return match(first, second, hint)
+            first, second = map(half_size, self._pictures(source, target))
+            return match(first, second, hint, self.look.careful)
 
         if hint is not None:  # the result depends on more than the two frames
             return compute()
         return self._of(source).matches.setdefault(target, Once()).get(compute)
 
     def _brightness(self, frame: Frame) -> Field:
-        size = working_size(frame.size, self.zoom)
-        return self._of(frame).brightness.get(lambda: frame.brightness(size))
+        size = self.look.working_size(frame.size)
+        seen = self._of(frame).brightness.get(lambda: frame.brightness(size))
+        return seen[::-1, ::-1] if self.look.mirrored else seen
 
     def _of(self, frame: Frame) -> _Derived:
         return self._derived.setdefault(frame, _Derived())

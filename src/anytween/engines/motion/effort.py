@@ -1,0 +1,45 @@
+"""What each quality spends on a frame."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from anytween.engines.contract import Quality
+from anytween.engines.motion.flow import CELL, SMALLEST
+
+
+@dataclass(frozen=True)
+class Look:
+    """One way of seeing a gap. The frames made from several looks are averaged."""
+
+    sizes: tuple[tuple[int, int], ...]  # lines of a 16:9 frame, and the lines at which it is seen
+    careful: bool = False  # the optical flow is smoothed
+    mirrored: bool = False
+
+    def working_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The size at which the network sees frames of `size`."""
+        lines = math.sqrt(size[0] * size[1] * 9 / 16)
+        given, seen = zip((0, 0), *self.sizes, strict=True)
+        scale = float(np.interp(lines, given, seen)) / lines
+        width, height = (max(SMALLEST, CELL * round(side * scale / CELL)) for side in size)
+        return width, height
+
+
+@dataclass(frozen=True)
+class Effort:
+    usual: tuple[Look, ...]
+    hard: tuple[Look, ...]  # for a lone pair, a long gap or a forecast, which are few
+    cubic: bool = True  # or pixels are sampled bilinearly
+
+
+_GLANCE = Look(((144, 108), (720, 144), (2160, 360)))
+_LOOK = Look(((144, 216), (360, 360), (720, 288), (1080, 432), (2160, 540)))
+_STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
+_CLOSE_UP = Look(tuple((a, b * 3 // 2) for a, b in _STUDY.sizes), careful=True, mirrored=True)
+
+EFFORTS: dict[Quality, Effort] = {
+    "fast": Effort((_GLANCE,), (_LOOK,), cubic=False),
+    "balanced": Effort((_LOOK,), (_STUDY, _CLOSE_UP)),
+    "best": Effort((_STUDY, _CLOSE_UP), (_STUDY, _CLOSE_UP)),
+}
