@@ -1,6 +1,7 @@
 """The package as users install it, away from the checkout."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import run
 from tests.analysis.footage import shot
 
 ROOT = Path(__file__).parents[1]
@@ -32,3 +34,27 @@ def test_an_installed_copy_makes_frames(tmp_path, origin):
     assert python("-c", "import anytween; print(anytween.__file__)").startswith(str(tmp_path))
     np.save(tmp_path / "in.npy", shot(3))
     assert "6 frames, 3 of them new" in python("-m", "anytween", "retime", "in.npy", "--fps", "2x")
+    assert (tmp_path / "site/anytween/studio/style.css").exists()
+
+
+@pytest.mark.parametrize(
+    ("commands", "installs"),
+    [
+        (["test", "demo", "studio", "install diffusion"], [".[dev]"]),
+        (["demo", "loop", "studio", "studio", "test"], [".", ".[studio]", ".[dev]"]),
+        (["install diffusion", "demo", "train"], [".[diffusion]", ".[train]"]),
+        (["install all", "eval", "test"], [".[all]", ".[dev]"]),
+    ],
+)
+def test_run_installs_only_what_is_missing(tmp_path, monkeypatch, commands, installs):
+    """A script that logs its arguments stands in for the environment's Python."""
+    python, log = tmp_path / "python", tmp_path / "log"
+    python.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\n')
+    python.chmod(0o755)
+    monkeypatch.setattr(run, "HOME", tmp_path)
+    monkeypatch.setattr(run, "PYTHON", python)
+    monkeypatch.setattr(run.venv, "create", lambda *_, **__: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    assert not any(run.main(command.split()) for command in commands)
+    calls = [line.split() for line in log.read_text().splitlines()]
+    assert [call[-1] for call in calls if call[1] == "pip"] == installs

@@ -36,11 +36,11 @@ class Order:
 
     def output(self, clip: Clip, folder: Path) -> Path:
         """A path in `folder`, named for the user's file and the job."""
-        words, suffix = "-".join(clip.done), self.options.get("suffix")
+        suffix = self.options.get("suffix")
         if not self.uploads:
-            return folder / f"{words}{suffix or '.mp4'}"
+            return folder / f"{clip.words}{suffix or '.mp4'}"
         suffix = suffix or media.default_suffix(clip.sources[0])
-        return beside(folder / self.uploads[0].name, words, suffix)
+        return beside(folder / self.uploads[0].name, clip.words, suffix)
 
     def command(self, output: Path) -> str:
         """For a POSIX shell, in the folder that holds the user's files."""

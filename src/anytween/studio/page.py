@@ -32,7 +32,7 @@ class Page:
         with gr.Blocks(title="anytween studio", analytics_enabled=False, fill_width=True) as blocks:
             gr.HTML(_HEADING, elem_id="heading")
             with gr.Row():
-                with gr.Column(scale=0, min_width=380):
+                with gr.Column(scale=0, min_width=420):
                     self._lay_out_controls()
                 with gr.Column(min_width=320):
                     self._lay_out_stage()
@@ -136,8 +136,8 @@ def _showing(state: State) -> tuple[Any, ...]:
 
 
 def _control(field: form.Field, job: str) -> Component:
-    given: dict[str, Any] = {"value": field.value, "label": field.label, "min_width": 110}
-    given["visible"] = job in field.jobs
+    given: dict[str, Any] = {"value": field.value, "label": field.label}
+    given |= {"visible": job in field.jobs, "min_width": 120 if field.choices else 160}
     if field.choices:
         is_open = field.name == "model"  # a folder or a Hugging Face id will do too
         return gr.Dropdown(field.choices, allow_custom_value=is_open, filterable=is_open, **given)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import socket
 import tempfile
 from collections.abc import Callable
@@ -49,6 +50,7 @@ def _run(listener: socket.socket, scratch: Path, announce: Callable[[str], None]
     from anytween.studio.guard import Guard
     from anytween.studio.page import Page
 
+    font = gr.themes.LocalFont("IBM Plex Sans")
     app = gr.mount_gradio_app(
         FastAPI(),
         Page(scratch).blocks,
@@ -56,12 +58,17 @@ def _run(listener: socket.socket, scratch: Path, announce: Callable[[str], None]
         footer_links=[],
         run_history=False,
         ssr_mode=False,
-        theme=gr.themes.Default(primary_hue="indigo", neutral_hue="slate"),
+        theme=gr.themes.Default(
+            primary_hue="indigo", neutral_hue="slate", font=[font, "sans-serif"]
+        ),
         css_paths=Path(__file__).with_name("style.css"),
     )
     # An open page never closes its connections, so there is no use in waiting for that.
     config = uvicorn.Config(
         Guard(app, scratch), ws="none", log_level="critical", timeout_graceful_shutdown=0
     )
+    # Uvicorn does not listen for a closed terminal, and a request would swallow the interrupt.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     announce(f"http://{HOST}:{listener.getsockname()[1]}")
     uvicorn.Server(config).run([listener])

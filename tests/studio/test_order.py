@@ -1,0 +1,61 @@
+import shlex
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from anytween import OptionError
+from anytween.cli import main
+from anytween.studio import form
+from anytween.studio.order import Order, Upload
+from tests.studio.footage import clip, decoded
+
+
+def filled(job, **changes):
+    values = tuple(changes.get(field.name, field.value) for field in form.FIELDS)
+    return form.chosen(job, values)
+
+
+def test_only_the_jobs_own_options_are_taken_and_defaults_go_unsaid():
+    assert filled("retime", slow=" 4 ", frames="3", seed=None) == {"fps": "2x", "slow": "4"}
+    assert filled("loop") == {}
+    assert filled("generate", quality="best") == {"duration": "16f", "model": "sparks"}
+
+
+@pytest.mark.parametrize(
+    ("job", "changes", "name"),
+    [
+        ("retime", {"fps": "30", "quality": "fast", "size": "48x32"}, "-a b-30fps.mp4"),
+        ("repair", {"frames": "3, 5", "suffix": ".mkv", "lossless": True}, "-a b-repaired.mkv"),
+        ("extend", {"before": "1f", "after": "1f", "seed": 3}, "-a b-extended.mp4"),
+        ("loop", {"keep_all": True, "duration": "2f", "suffix": ".gif"}, "-a b-loop.gif"),
+        ("bridge", {"duration": "2f"}, "-a b-bridged.mp4"),
+        ("generate", {"duration": "2f", "prompt": "--help", "seed": 1}, "generated.mp4"),
+    ],
+)
+def test_the_command_makes_the_same_frames(tmp_path, monkeypatch, job, changes, name):
+    names = ["-a b.mp4", "it's $HOME.gif"][: form.JOBS[job].clips]
+    uploads = tuple(Upload(clip(tmp_path / one), one) for one in names)
+    order = Order(job, uploads, filled(job, **changes))
+    (tmp_path / "studio").mkdir()
+    output = order.output(order.clip(), tmp_path / "studio")
+    order.clip().save(output, lossless="lossless" in changes)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(shlex.split(order.command(output))[1:])
+    assert np.array_equal(decoded(tmp_path / name), decoded(output))
+
+
+@pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
+def test_a_shell_reads_names_and_prompts_as_text(tmp_path):
+    name, prompt = "$(echo a) `echo b`; *.mp4", 'it\'s "$HOME" && echo c'
+    order = Order("loop", (Upload(tmp_path, name),), {"prompt": prompt})
+    script = 'anytween() { printf "%s\\n" "$@"; }; ' + order.command(tmp_path / "-o")
+    words = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True).splitlines()
+    assert words == ["loop", name, "--prompt", prompt, "-o", "./-o"]
+
+
+def test_generate_needs_a_length():
+    with pytest.raises(OptionError, match="how long"):
+        Order("generate", (), filled("generate", duration="")).clip()
