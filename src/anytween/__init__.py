@@ -14,6 +14,7 @@ from anytween.errors import (
 
 if TYPE_CHECKING:
     from anytween.api.arrays import synthesize
+    from anytween.api.batch import Outcome, batch
     from anytween.api.clip import Clip, bridge, generate, open
     from anytween.api.demo import demo
     from anytween.api.evaluation import evaluate
@@ -24,7 +25,7 @@ else:
 
     def __getattr__(name):
         """Import on first use, so that the command can look after Ctrl-C before anything slow."""
-        homes = ("arrays", "clip", "demo", "evaluation", "saving", "training")
+        homes = ("arrays", "clip", "batch", "demo", "evaluation", "saving", "training")
         for home in homes if name in __all__ else ():
             if name in (names := vars(import_module(f"anytween.api.{home}"))):
                 return names[name]
@@ -42,9 +43,11 @@ __all__ = [
     "ModelError",
     "OptionError",
     "OutOfMemoryError",
+    "Outcome",
     "OutputError",
     "Result",
     "Trained",
+    "batch",
     "bridge",
     "demo",
     "evaluate",

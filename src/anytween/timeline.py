@@ -9,6 +9,7 @@ from anytween.frame import Format, Frame
 
 Note = Callable[[str], None]  # takes one sentence for the user
 Progress = Callable[[str, int, int], None]  # takes a stage's name, its frames done and expected
+UNKNOWN = 0  # in place of what is expected: the input does not tell its length
 WARNING = -1  # in place of what is expected: the name is a sentence to show before a long wait
 
 
@@ -36,6 +37,7 @@ class Video:
     pixel_aspect: Fraction = Fraction(1)
     loops: bool = False  # the end leads back to the start
     hdr: tuple[tuple[str, bytes], ...] = ()  # mastering and light levels, by side-data name
+    counted: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
 
 
 @dataclass(frozen=True)

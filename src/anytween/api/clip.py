@@ -13,7 +13,7 @@ from anytween.api.saving import Output, Result, beside, save
 from anytween.api.times import Times, read_times
 from anytween.api.values import Value
 from anytween.engines.contract import Quality
-from anytween.errors import ModelError, OptionError, memory_errors, memory_errors
+from anytween.errors import ModelError, OptionError, memory_errors
 from anytween.jobs import bridge as bridging
 from anytween.jobs import generate as generating
 from anytween.jobs.extend import extend
@@ -174,11 +174,19 @@ class Clip:
             output.check(self.inputs)
         return [save_sample(self, output, n, progress) for n, output in enumerate(outputs)]
 
-    def _then(self, word: str, job: Callable[[Reel, Maker], Reel], engine: EngineOptions, settings: object) -> Self:
+    def _then(
+        self, word: str, job: Callable[[Reel, Maker], Reel], engine: EngineOptions, settings: object
+    ) -> Self:
         def build(run: Run) -> Reel:
             return job(self.build(run), run.maker(**engine))
 
-        return replace(self, build=build, done=(*self.done, word), settings=(*self.settings, settings), engines=(*self.engines, engine))
+        return replace(
+            self,
+            build=build,
+            done=(*self.done, word),
+            settings=(*self.settings, settings),
+            engines=(*self.engines, engine),
+        )
 
     def _default_path(self) -> Path:
         if not self.sources:

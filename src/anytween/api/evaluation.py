@@ -14,6 +14,7 @@ from anytween.evaluation.results import Evaluation
 from anytween.extras import require
 from anytween.files import check_free, refuse_input, replacing
 from anytween.limits import MOST_WINDOWS, check_whole
+from anytween.team import Team
 from anytween.timeline import Progress
 
 PAGE = "index.html"
@@ -51,6 +52,7 @@ def evaluate(
 
     `tasks`, `metrics` and `windows` (for each task) default to what suits the footage. The result
     is also written to the file `json`, and as a page into the folder `output`, if they are given.
+    Under torchrun every process must call this, and each does a share and returns the whole.
     """
     paths = [Path(footage)] if isinstance(footage, str | Path) else [Path(p) for p in footage]
     check_samples(samples)
@@ -64,24 +66,30 @@ def evaluate(
     if not paths and (dataset or samples > 1):
         raise OptionError("--dataset and --samples need footage")
     inputs = [Path(prompts)] if isinstance(prompts, str | Path) else paths
-    _check_outputs([Path(path) for path in (json, output) if path], inputs, overwrite)
-    require("evaluation", "eval", "torchmetrics", "matplotlib", "jinja2")
-    from anytween.api.examining import Terms, on_footage, on_own_videos  # these import torch
-    from anytween.evaluation.page import render
-
     shape = None if size is None else parse_size(size)
-    terms = Terms(model, tasks, metrics, windows, shape, i3d, bool(output), device, seed, quality)
-    if paths:
-        evaluation, comparisons = on_footage(terms, Run(progress), paths, dataset, split, samples)
-    else:
-        evaluation, comparisons = on_own_videos(terms, Run(progress), samplers, prompts, pairs)
-    if json:
-        with replacing(Path(json), overwrite) as file:
-            file.write_text(jsonlib.dumps(asdict(evaluation), indent=1) + "\n")
-    if output:
-        with replacing(Path(output), overwrite, [PAGE]) as folder:
-            folder.mkdir()
-            (folder / PAGE).write_text(render(evaluation, comparisons), "utf-8", "replace")
+    run = Run(progress)
+    with Team(run.notes) as team, memory_errors():
+        if team.first:
+            _check_outputs([Path(path) for path in (json, output) if path], inputs, overwrite)
+        require("evaluation", "eval", "torchmetrics", "matplotlib", "jinja2")
+        team.pooled([])  # so that no process starts on what another has refused
+        from anytween.api.examining import Terms, on_footage, on_own_videos  # these import torch
+        from anytween.evaluation.page import render
+
+        terms = Terms(
+            model, tasks, metrics, windows, shape, i3d, bool(output), device, seed, quality
+        )
+        if paths:
+            evaluation, comparisons = on_footage(terms, run, team, paths, dataset, split, samples)
+        else:
+            evaluation, comparisons = on_own_videos(terms, run, team, samplers, prompts, pairs)
+        if json and team.first:
+            with replacing(Path(json), overwrite) as file:
+                file.write_text(jsonlib.dumps(asdict(evaluation), indent=1) + "\n")
+        if output and team.first:
+            with replacing(Path(output), overwrite, [PAGE]) as folder:
+                folder.mkdir()
+                (folder / PAGE).write_text(render(evaluation, comparisons), "utf-8", "replace")
     return evaluation
 
 

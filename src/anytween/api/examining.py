@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from anytween.api.run import Run
+from anytween.api.run import Run, own_device
 from anytween.data.datasets import read_dataset
 from anytween.data.shot import Split
 from anytween.engines.contract import Quality, check_length
 from anytween.engines.diffusion.engine import DiffusionEngine
-from anytween.engines.diffusion.pretrained import load_backbone
 from anytween.engines.diffusion.samplers import IGNORED, SAMPLERS, choose_sampler, default_sampler
 from anytween.engines.models import choose_device
 from anytween.errors import OptionError
@@ -29,6 +28,7 @@ from anytween.evaluation.tasks import parse_tasks
 from anytween.evaluation.trials import Contest
 from anytween.evaluation.triplets import triplets_in
 from anytween.extras import require
+from anytween.team import Team
 
 Names = str | Sequence[str] | None
 Outcome = tuple[Evaluation, list[Comparison]]
@@ -50,7 +50,13 @@ class Terms:
 
 
 def on_footage(
-    terms: Terms, run: Run, paths: Sequence[Path], dataset: str | None, split: Split, samples: int
+    terms: Terms,
+    run: Run,
+    team: Team,
+    paths: Sequence[Path],
+    dataset: str | None,
+    split: Split,
+    samples: int,
 ) -> Outcome:
     asked = None if terms.tasks is None else parse_tasks(terms.tasks)
     names = None if terms.metrics is None else parse_names(terms.metrics, AGAINST_TRUTH, "metric")
@@ -58,23 +64,26 @@ def on_footage(
     if samples > 1 and not maker.engine.needs.stochastic:
         run.note("This model gives the same frames whatever the seed, so one sample was drawn.")
         samples = 1
-    protocol, subjects = _material(paths, dataset, split, run)
+    protocol, subjects = _material(paths, dataset, split, run, team)
     if asked is None:
         asked = parse_tasks(protocol.tasks)
         if maker.engine.needs.grid and protocol is FOOTAGE:
             asked = [task for task in asked if task.stride == 1]
     names = (names or protocol.metrics.split(",")) + ["fvd"] * bool(terms.i3d)
-    panel = Panel(names, terms.i3d, choose_device(terms.device))
+    panel = Panel(names, terms.i3d, choose_device(own_device(terms.device)))
     contest = Contest(maker.engine, protocol.baselines, samples, terms.seed, terms.size, run.note)
     most = terms.windows or protocol.windows
-    results, shown = examine(contest, panel, subjects, asked, most, terms.illustrated, run.progress)
+    results, shown = examine(
+        contest, panel, subjects, asked, most, terms.illustrated, team, run.progress
+    )
     material = [str(path) for path in paths], dataset, split if dataset else None
     options = terms.size, samples, terms.seed
-    return Evaluation(maker.model, *material, *options, panel.sources, results, [*run.notes]), shown
+    found = panel.sources, results, [*run.notes]
+    return Evaluation(maker.model, terms.quality, *material, *options, *found), shown
 
 
 def on_own_videos(
-    terms: Terms, run: Run, samplers: Names, prompts: Path | Names, pairs: int | None
+    terms: Terms, run: Run, team: Team, samplers: Names, prompts: Path | Names, pairs: int | None
 ) -> Outcome:
     asked = parse_bounded(KINDS if terms.tasks is None else terms.tasks)
     usual = [name for name in BOUNDED if name not in STAND_INS.values()]
@@ -104,21 +113,23 @@ def on_own_videos(
     features = Features(names + ["fvd"] * bool(terms.i3d), terms.i3d, pairs, device)
     tournament = Tournament(
         backbone,
-        lambda prompt: load_backbone(terms.model, prompt, device, lambda said_before: None),
         own or built_in(),
         rivals,
         size := terms.size or traits.size,
         terms.seed,
+        team,
         run.progress,
     )
     count = terms.windows or len(own) or FOOTAGE.windows
     results, shown = tournament.run(tasks, count, features, terms.illustrated)
     found = features.sources, results, [*run.notes]
-    return Evaluation(maker.model, [], None, None, size, 1, terms.seed, *found), shown
+    return Evaluation(
+        maker.model, terms.quality, [], None, None, size, 1, terms.seed, *found
+    ), shown
 
 
 def _material(
-    paths: Sequence[Path], dataset: str | None, split: Split, run: Run
+    paths: Sequence[Path], dataset: str | None, split: Split, run: Run, team: Team
 ) -> tuple[Protocol, list[Subject]]:
     if dataset is not None:
         if len(paths) != 1:
@@ -127,4 +138,4 @@ def _material(
         return PAPER[dataset], numbered(shots)
     if triplets := triplets_in(paths):
         return TRIPLETS, triplets
-    return FOOTAGE, subjects_in(paths, run.note, run.progress)
+    return FOOTAGE, subjects_in(paths, team, run.note, run.progress)

@@ -3,13 +3,15 @@
 from pathlib import Path
 
 from anytween.api.values import check_seed
+from anytween.cluster import Cluster
 from anytween.engines.contract import Quality
 from anytween.jobs.requests import Maker
 from anytween.timeline import WARNING, Progress
 
 
 class Run:
-    def __init__(self, progress: Progress | None, sample: int = 0):
+    def __init__(self, progress: Progress | None, sample: int = 0, rereads: bool = False):
+        self.rereads = rereads  # whether the input is read more than once
         self.sample, self.watched = sample, progress is not None
         self.progress: Progress = progress or (lambda stage, done, total: None)
         self.notes: dict[str, None] = {}  # in order, and each once however often a clip is read
@@ -39,5 +41,15 @@ class Run:
 
         check_seed(seed)
         direction = Direction(prompt, sampler, size, self.note, self.warn, self.progress)
-        engine = load_engine(model, device, direction, quality)
+        engine = load_engine(model, own_device(device), direction, quality)
         return Maker(engine, model_name(model), seed, self.note, self.progress, self.sample)
+
+
+def own_device(device: str) -> str:
+    """Under torchrun, each process takes a GPU of its own unless one is named."""
+    import torch
+
+    cluster, gpus = Cluster.of_torchrun(), torch.cuda.device_count()
+    if cluster.size > 1 and gpus and device in ("auto", "cuda"):
+        return f"cuda:{cluster.local_rank % gpus}"
+    return device

@@ -1,6 +1,6 @@
 """Running a chain of jobs into a file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -41,11 +41,14 @@ class Output:
     path: Path
     report: Path | None
     encoding: media.Encoding
+    seal: Callable[[Path, Result], None] | None = None  # sees it complete, before it has its name
 
     def of_sample(self, sample: int, samples: int) -> Self:
         """Where one of several samples goes: out.mp4 becomes out-sample1.mp4."""
         if samples == 1:
             return self
+        if self.path == media.PIPE:
+            raise OutputError("standard output takes one sample; name a file with -o")
 
         def numbered(path: Path) -> Path:
             return beside(path, f"sample{sample + 1:0{len(str(samples))}}", path.suffix)
@@ -55,7 +58,11 @@ class Output:
     def check(self, inputs: Sequence[Path]) -> None:
         """Refuse, before any work, what could not be written or would harm an input."""
         target, report = self.path, self.report
-        for output in filter(None, (target, report)):
+        if report == media.PIPE:
+            raise OutputError("the report must be a file, not standard output")
+        if target == media.PIPE:
+            media.check_pipe()
+        for output in (path for path in (target, report) if path and path != media.PIPE):
             refuse_input(output, inputs)
             check_free(output, self.encoding.overwrite)
         if report and target.resolve() in (report.resolve(), *report.resolve().parents):
@@ -66,13 +73,27 @@ class Output:
 
 def beside(path: Path, words: str, suffix: str) -> Path:
     """A name in the same folder as `path`, with `words` added. Its only suffix is `suffix`."""
-    path = path if path.name not in ("", "..") else path.resolve()
-    stem = path.name.replace(".", "_") if path.is_dir() else path.stem
-    return path.parent / f"{stem}-{words.replace('.', '_')}{suffix}"
+    return folder_of(path) / named(stem_of(path), words, suffix)
+
+
+def named(stem: str, words: str, suffix: str) -> str:
+    return f"{stem}-{words.replace('.', '_')}{suffix}"
+
+
+def stem_of(path: Path) -> str:
+    return _spelled(path).name.replace(".", "_") if path.is_dir() else path.stem
+
+
+def folder_of(path: Path) -> Path:
+    return _spelled(path).parent
+
+
+def _spelled(path: Path) -> Path:
+    return path if path.name not in ("", "..") else path.resolve()
 
 
 def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
-    target, encoding, suffix = output.path, output.encoding, output.path.suffix.lower()
+    target, encoding, suffix = output.path, output.encoding, media.suffix_of(output.path)
     video, edits, frames = reel.video, reel.edits, reel.play("Making frames", run.progress)
     label = None
     if times:
@@ -89,7 +110,9 @@ def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
         if output.report:
             listing = stack.enter_context(replacing(output.report, encoding.overwrite))
             frames = stack.enter_context(closing(reported(frames, listing, label)))
-        media.write(target, video, _tallied(frames, result, run.note), edits, encoding, run.note)
+        frames = _tallied(frames, result, run.note)
+        seal = (lambda complete: sealed(complete, result)) if (sealed := output.seal) else None
+        media.write(target, video, frames, edits, encoding, run.note, seal)
     result.notes += run.notes
     return result
 

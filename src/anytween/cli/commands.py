@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import anytween
-from anytween import Clip, OptionError
+from anytween import AnytweenError, Clip, OptionError
 from anytween.cli import display, options
-from anytween.cli.shared import Shared, job
+from anytween.cli.shared import Shared, job, job_on_each, spare
 
 app = Typer(
     help="Give it some frames of a video, and it makes the frames at any other times.",
@@ -29,16 +29,18 @@ def demo(
     device: options.Device = "auto",
 ) -> None:
     """Run every job on a generated scene, and write a page that plays the results."""
+    if spare():
+        return
     with display.progress_bar() as progress:
         page = anytween.demo(output, overwrite=overwrite, device=device, progress=progress)
     display.say(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
 
 
 @app.command()
-@job
+@job_on_each
 def retime(
     shared: Shared,
-    source: options.Input,
+    clip: Clip,
     fps: Annotated[
         str | None, Option(metavar="RATE", help="The new rate: 60, 59.94, 60000/1001 or 2x.")
     ] = None,
@@ -47,42 +49,54 @@ def retime(
     ] = None,
 ) -> Clip:
     """Change the frame rate, or make slow motion."""
-    return shared.open(source).retime(fps, slow, **shared.engine)
+    return clip.retime(fps, slow, **shared.engine)
 
 
 @app.command()
 def inspect(
-    source: options.Input,
+    sources: options.Inputs,
     as_json: Annotated[bool, Option("--json", help="Answer in JSON.")] = False,
     times: options.Times = None,
 ) -> None:
     """List a clip's format, cuts, stalls, and dropped and damaged frames."""
-    with display.progress_bar() as progress:
-        facts = anytween.open(source, times=times).inspect(progress)
+    if spare():
+        return
+    found, several = [], len(sources) > 1
+    for source in sources:
+        try:
+            with display.progress_bar() as progress:
+                found.append(anytween.open(source, times=times).inspect(progress))
+        except AnytweenError as error:
+            if not several:
+                raise
+            display.failure(source, error)
+            found.append({"path": str(source), "error": str(error)})
+            continue
+        if not as_json:
+            display.inspection(found[-1], headed=several)
     if as_json:
-        print(json.dumps(facts, indent=2))
-    else:
-        display.inspection(facts)
+        print(json.dumps(found if several else found[0], indent=2))
+    raise Exit(any("error" in facts for facts in found) * 1)
 
 
 @app.command()
-@job
+@job_on_each
 def repair(
     shared: Shared,
-    source: options.Input,
+    clip: Clip,
     frames: Annotated[
         str | None, Option(metavar="LIST", help="Rebuild only these, from 0: 60-65,90.")
     ] = None,
 ) -> Clip:
     """Rebuild stalled, dropped and damaged frames."""
-    return shared.open(source).repair(frames, **shared.engine)
+    return clip.repair(frames, **shared.engine)
 
 
 @app.command()
-@job
+@job_on_each
 def extend(
     shared: Shared,
-    source: options.Input,
+    clip: Clip,
     after: Annotated[
         str | None, Option(metavar="LENGTH", help="To add at the end: 1s, 12f.")
     ] = None,
@@ -92,14 +106,14 @@ def extend(
     ] = 1,
 ) -> Clip:
     """Predict what comes after a clip, or what came before it."""
-    return shared.open(source).extend(after, before, samples, **shared.engine)
+    return clip.extend(after, before, samples, **shared.engine)
 
 
 @app.command()
-@job
+@job_on_each
 def loop(
     shared: Shared,
-    source: options.Input,
+    clip: Clip,
     keep_all: Annotated[
         bool, Option("--keep-all", help="Keep every frame, not just the best half or more.")
     ] = False,
@@ -108,7 +122,7 @@ def loop(
     ] = None,
 ) -> Clip:
     """Make a clip's end lead back to its start."""
-    return shared.open(source).loop(keep_all, duration, **shared.engine)
+    return clip.loop(keep_all, duration, **shared.engine)
 
 
 @app.command()

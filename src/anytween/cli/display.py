@@ -1,16 +1,20 @@
 """What the command line shows. Results go to standard output, and all else to standard error."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
-from anytween import Result
+from anytween import AnytweenError, Outcome, Result
+from anytween.cluster import Cluster
 from anytween.jobs.listing import ranges
-from anytween.timeline import WARNING, Progress
+from anytween.media import PIPE
+from anytween.timeline import UNKNOWN, WARNING, Progress
 
 
 def say(text: str, stderr: bool = False) -> None:
@@ -29,10 +33,21 @@ def show_notes(notes: Iterable[str]) -> None:
 
 
 @contextmanager
+def one_voice() -> Iterator[bool]:
+    """Around work that torchrun's processes share, errors included. Only the first speaks."""
+    speaks = Cluster.of_torchrun().rank == 0
+    try:
+        yield speaks
+    except AnytweenError:
+        if speaks:
+            raise
+
+
+@contextmanager
 def progress_bar() -> Iterator[Progress]:
     console = Console(stderr=True)
     with bars.Progress(
-        "{task.description}",
+        bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
@@ -40,7 +55,8 @@ def progress_bar() -> Iterator[Progress]:
         console=console,
         transient=True,
         refresh_per_second=4,
-        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),  # above the bar, but never away from a file or a pipe
+        disable=not console.is_terminal or Cluster.of_torchrun().rank > 0,
     ) as bar:
         task = bar.add_task("Starting", total=None)
 
@@ -50,20 +66,44 @@ def progress_bar() -> Iterator[Progress]:
                 return
             if stage != bar.tasks[0].description:
                 bar.reset(task, description=stage)
-            bar.update(task, completed=done, total=total)
+                bar.tasks[0].total = None
+            bar.update(task, completed=done, total=None if total == UNKNOWN else total)
 
         yield update
 
 
-def closing_line(result: Result) -> None:
-    show_notes(result.notes)
+def closing_line(result: Result, subject: str = "") -> None:
+    piped = result.path == PIPE
+    show_notes(subject + note for note in result.notes)
     say(
-        f"Wrote {result.path}: {result.frames:,} frames, {result.made:,} of them new,"
-        f" {result.size[0]}x{result.size[1]} at {_rate(result.rate)}, {result.duration:.2f} s."
+        f"Wrote {'standard output' if piped else result.path}: {result.frames:,} frames,"
+        f" {result.made:,} of them new, {result.size[0]}x{result.size[1]} at {_rate(result.rate)},"
+        f" {result.duration:.2f} s.",
+        stderr=piped,
     )
 
 
-def inspection(facts: Mapping[str, Any]) -> None:
+def outcome(outcome: Outcome) -> None:
+    if outcome.error:
+        failure(outcome.source, outcome.error)
+    elif outcome.skipped:
+        say(f"Skipped {outcome.source}: {outcome.skipped}.")
+    else:
+        for result in outcome.results:
+            closing_line(result, f"{result.path}: ")
+
+
+def failure(source: Path, error: AnytweenError) -> None:
+    complain(str(error) if str(error).startswith(f"{source} ") else f"{source}: {error}")
+
+
+def closing_count(outcomes: Sequence[Outcome]) -> None:
+    skipped = sum(each.skipped is not None for each in outcomes)
+    failed = sum(each.error is not None for each in outcomes)
+    say(f"{len(outcomes) - skipped - failed:,} done, {skipped:,} skipped, {failed:,} failed.")
+
+
+def inspection(facts: Mapping[str, Any], headed: bool) -> None:
     pace = "no clock"
     if facts["rate"]:
         pace = f"{facts['duration']:.2f} s, {_rate(Fraction(facts['rate']))}"
@@ -72,7 +112,8 @@ def inspection(facts: Mapping[str, Any]) -> None:
     colour += [facts["matrix"], facts["transfer"] != facts["matrix"] and facts["transfer"]]
     kinds = sorted({entry["kind"] for entry in facts["damaged"]})
     damaged = {kind: [e["frame"] for e in facts["damaged"] if e["kind"] == kind] for kind in kinds}
-    rows = {
+    rows = {"File": facts["path"]} if headed else {}
+    rows |= {
         "Format": ", ".join(filter(None, (facts.get("container"), facts.get("codec")))),
         "Picture": f"{facts['width']}x{facts['height']}, {', '.join(filter(None, colour))}",
         "Length": f"{facts['frames']:,} frames, {pace}",

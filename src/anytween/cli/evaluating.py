@@ -82,29 +82,37 @@ def evaluate(
 
     With no footage, compare a diffusion model's samplers on loops and bridges of its own videos.
     """
-    with display.progress_bar() as progress:
-        evaluation = anytween.evaluate(
-            footage or (),
-            model,
-            dataset=dataset,
-            split=split,
-            tasks=tasks,
-            metrics=metrics,
-            windows=windows,
-            samples=samples,
-            samplers=samplers,
-            prompts=prompts,
-            pairs=pairs,
-            size=size,
-            i3d=i3d,
-            json=json,
-            output=output,
-            overwrite=overwrite,
-            quality=quality,
-            device=device,
-            seed=seed,
-            progress=progress,
-        )
+    with display.one_voice() as speaks:
+        with display.progress_bar() as progress:
+            evaluation = anytween.evaluate(
+                footage or (),
+                model,
+                dataset=dataset,
+                split=split,
+                tasks=tasks,
+                metrics=metrics,
+                windows=windows,
+                samples=samples,
+                samplers=samplers,
+                prompts=prompts,
+                pairs=pairs,
+                size=size,
+                i3d=i3d,
+                json=json,
+                output=output,
+                overwrite=overwrite,
+                quality=quality,
+                device=device,
+                seed=seed,
+                progress=progress,
+            )
+        if speaks:
+            _show(evaluation)
+            for path in filter(None, (json, output and output / PAGE)):
+                display.say(f"Wrote {path}.")
+
+
+def _show(evaluation: anytween.Evaluation) -> None:
     rows = evaluation.table()
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     sides = "<><" + ">" * (len(widths) - 3)
@@ -114,5 +122,3 @@ def evaluate(
     for footnote in evaluation.footnotes():
         display.say(footnote)
     display.show_notes(evaluation.notes)
-    for path in filter(None, (json, output and output / PAGE)):
-        display.say(f"Wrote {path}.")

@@ -9,8 +9,13 @@ from anytween.engines import contract
 
 _OUTPUT, _INPUT, _MODEL = "Output", "Input", "Model"
 
-Input = Annotated[
-    Path, Argument(metavar="IN", help="A video, an animation, a folder of images or a stack.")
+Inputs = Annotated[
+    list[Path],
+    Argument(
+        metavar="IN...",
+        help="Videos, animations, folders of images or stacks; - is y4m on standard input.",
+        readable=False,  # or one such file would stop a whole batch
+    ),
 ]
 Size = Annotated[
     str | None, Option(metavar="WxH", help="Resize the input first.", rich_help_panel=_INPUT)
@@ -24,14 +29,19 @@ Times = Annotated[
     ),
 ]
 Output = Annotated[
-    Path | None,
+    str | None,
     Option(
         "--output",
         "-o",
-        help="Its suffix chooses the format; with none it is a folder of images."
-        " By default it goes beside the input.",
+        metavar="PATH",
+        help="Its suffix chooses the format; with none it is a folder of images, and - is y4m on"
+        " standard output. For several inputs, their folder. By default, beside the input.",
         rich_help_panel=_OUTPUT,
     ),
+]
+Batch = Annotated[
+    bool,
+    Option("--batch", help="Treat even one input as one of several.", rich_help_panel=_OUTPUT),
 ]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an existing output.", rich_help_panel=_OUTPUT)

@@ -12,7 +12,7 @@ from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Format, Frame
-from anytween.media import Source, open_source
+from anytween.media import PIPE, Source, open_source
 from anytween.timeline import Note
 
 
@@ -30,9 +30,16 @@ def clips_in(path: Path) -> list[Path]:
     return [clip for entry in entries for clip in clips_in(entry)]
 
 
-def read_clips(footage: Sequence[Path], read: Callable[[Source], None], note: Note) -> None:
-    """Read every clip under `footage`. Files in a folder that are not video are skipped."""
-    for clip in (clip for path in footage for clip in clips_in(path)):
+def read_clips(
+    footage: Sequence[Path],
+    read: Callable[[Source], None],
+    note: Note,
+    share: Callable[[Sequence[Path]], Sequence[Path]] = list,
+) -> None:
+    """Read a share of the clips under `footage`. A folder's other files are skipped."""
+    if PIPE in footage:
+        raise InputError("footage is read many times, so it cannot come from standard input")
+    for clip in share([clip for path in footage for clip in clips_in(path)]):
         try:
             read(open_source(clip))
         except InputError as error:

@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ from anytween.evaluation.pixels import as_rgb
 from anytween.evaluation.results import MetricSource
 from anytween.evaluation.scoring import Figures, tensor
 from anytween.evaluation.subjects import Extent
-from anytween.evaluation.tasks import Task
 from anytween.evaluation.trials import Trial
 from anytween.hub import fetch, is_id
 
@@ -25,8 +25,16 @@ NETWORK = f"Kinetics-400 I3D (StyleGAN-V's {FILE}), 400 logits"
 SIDE, SHORTEST = 224, 9  # I3D halves time thrice, and then pools two steps
 
 
+@dataclass(frozen=True)
+class Logits:
+    """Of one window's hidden frames."""
+
+    real: Figures
+    made: dict[str, Figures]  # by method and sample
+
+
 class Fvd:
-    """Gathers the features of each trial's videos, and compares them once all are in."""
+    """The network that gives a video's features."""
 
     def __init__(self, source: str | Path, device: torch.device):
         path = Path(source)
@@ -39,22 +47,16 @@ class Fvd:
         if hashlib.sha256(stored).hexdigest() != SHA256:
             raise ModelError(f"{source} is not StyleGAN-V's {FILE}: its SHA-256 differs")
         self.network, self.device = torch.jit.load(io.BytesIO(stored), device).eval(), device
-        self.real: dict[Task, list[Figures]] = defaultdict(list)
-        self.made: dict[tuple[Task, str], list[Figures]] = defaultdict(list)
 
-    def add(self, trial: Trial) -> None:
+    def features(self, trial: Trial) -> Logits | None:
         task, extent = trial.window.task, trial.subject.extent
-        if task.hidden >= SHORTEST and not task.scattered:
-            self.real[task].append(self.logits([trial.pictures[n] for n in trial.hidden], extent))
-            for method, samples in trial.made.items():
-                self.made[task, method].append(np.stack([self.logits(s, extent) for s in samples]))
-
-    def distance(self, task: Task, method: str) -> float | None:
-        """Over all of the task's windows at once, and averaged over samples."""
-        if len(made := self.made[task, method]) < 2:
+        if task.hidden < SHORTEST or task.scattered:
             return None
-        real = np.stack(self.real[task])
-        return float(np.mean([frechet(real, sample) for sample in np.stack(made, axis=1)]))
+        made = {
+            method: np.stack([self.logits(sample, extent) for sample in samples])
+            for method, samples in trial.made.items()
+        }
+        return Logits(self.logits([trial.pictures[n] for n in trial.hidden], extent), made)
 
     @torch.inference_mode()
     def logits(self, pictures: list[Picture], extent: Extent) -> Figures:
@@ -72,6 +74,15 @@ def load(i3d: str | Path | None, device: torch.device) -> tuple[Fvd | None, Metr
         if i3d:
             raise
         return None, MetricSource(NETWORK, f"{error}; give it with --i3d")
+
+
+def distance(windows: Sequence[Logits], method: str) -> float | None:
+    """Over all of a task's windows at once, and averaged over samples."""
+    if len(windows) < 2 or method not in windows[0].made:
+        return None
+    real = np.stack([window.real for window in windows])
+    made = np.stack([window.made[method] for window in windows], axis=1)
+    return float(np.mean([frechet(real, sample) for sample in made]))
 
 
 def frechet(first: Figures, second: Figures) -> float:

@@ -1,6 +1,7 @@
 """The metrics that were asked for, with whichever of their networks can be had."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -16,6 +17,15 @@ from anytween.evaluation.trials import Trial
 from anytween.timeline import Note
 
 
+@dataclass(frozen=True)
+class Mark:
+    """All that is kept of a trial."""
+
+    task: Task
+    scored: Scored
+    logits: fvd.Logits | None
+
+
 class Panel:
     """Scores trials. A missing network leaves its metric empty, unless the user named it."""
 
@@ -24,7 +34,6 @@ class Panel:
         self.sources = dict.fromkeys(names, MetricSource())
         self.measures = {name: MEASURES.get(name, undefined) for name in names if name != "fvd"}
         self.videos: fvd.Fvd | None = None
-        self.scored: dict[Task, list[Scored]] = {}
 
     def load_networks(self) -> None:
         if "fvd" in self.sources:
@@ -36,17 +45,20 @@ class Panel:
             except ModelError as error:
                 self.sources["lpips"] = MetricSource(lpips.NETWORK, str(error))
 
-    def add(self, trial: Trial) -> None:
-        scored = score(trial, self.measures, self.device)
-        self.scored.setdefault(trial.window.task, []).append(scored)
-        if self.videos:
-            self.videos.add(trial)
+    def mark(self, trial: Trial) -> Mark:
+        logits = self.videos.features(trial) if self.videos else None
+        return Mark(trial.window.task, score(trial, self.measures, self.device), logits)
 
-    def result(self, task: Task, note: Note) -> TaskResult:
-        result = summarise(task, self.scored[task])
+    def result(self, task: Task, marks: Sequence[Mark], note: Note) -> TaskResult:
+        own = [mark for mark in marks if mark.task == task]
+        result = summarise(task, [mark.scored for mark in own])
+        logits = [mark.logits for mark in own if mark.logits]
         if "fvd" in self.sources:
             for method, means in result.means.items():
-                means["fvd"] = self.videos.distance(task, method) if self.videos else None
-        if self.videos and len(self.videos.real[task]) < 2:
-            note(f"{task} has no FVD: that takes 2 windows, hiding {fvd.SHORTEST} frames in a row.")
+                means["fvd"] = fvd.distance(logits, method)
+            if len(logits) < 2 and not self.sources["fvd"].unavailable:
+                note(
+                    f"{task} has no FVD: that takes 2 windows, hiding {fvd.SHORTEST} frames"
+                    " in a row."
+                )
         return result

@@ -1,7 +1,9 @@
 """What an evaluation found, as plain values that go into JSON unchanged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from anytween.errors import ModelError
 from anytween.evaluation.metrics import METRICS
 
 Means = dict[str, dict[str, float | None]]  # by method and metric; None where there is no figure
@@ -32,11 +34,20 @@ class MetricSource:
     instead: str | None = None  # the metric that is given in its place
 
 
+def agreed(each: Sequence[dict[str, MetricSource]]) -> dict[str, MetricSource]:
+    """The metrics of several processes, whose figures can be pooled only if they had the same."""
+    missing = [{name for name in sources if sources[name].unavailable} for sources in each]
+    if patchy := set().union(*missing) - missing[0].intersection(*missing):
+        raise ModelError(f"only some processes could load the network of {min(patchy)}; try again")
+    return each[0]
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """`tasks["5:10"].means["model"]["ssim"]` is a figure; "hold" and "blend" are beside it."""
 
     model: str
+    quality: str
     footage: list[str]  # none when the model made its own bounds
     dataset: str | None
     split: str | None

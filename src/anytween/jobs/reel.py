@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from anytween.timeline import Progress, Shown, Span, Video
+from anytween.timeline import UNKNOWN, Progress, Shown, Span, Video
 
 
 @dataclass(frozen=True)
@@ -15,12 +15,12 @@ class Reel:
 
     def play(self, stage: str, progress: Progress) -> Iterator[Shown]:
         """The frames, counted off to `progress`."""
-        done = 0
-        progress(stage, done, self.video.count)
+        done, counted = 0, self.video.counted
+        progress(stage, done, self.video.count if counted else UNKNOWN)
         for done, shown in enumerate(self.frames(), 1):
             yield shown
-            progress(stage, done, max(done, self.video.count))
-        if done < self.video.count:
+            progress(stage, done, max(done, self.video.count) if counted else UNKNOWN)
+        if done < self.video.count or not counted:
             progress(stage, done, done)
 
 

@@ -54,7 +54,7 @@ class Outcome:
 def repair(reel: Reel, maker: Maker, named: Sequence[range] | None) -> Reel:
     """Rebuild the `named` frames, or else all that are found to be faulty."""
     rate = reel.video.rate
-    if named:
+    if named and reel.video.counted:
         _check_early(reel, named, maker.progress)
 
     def frames() -> Iterator[Shown]:

@@ -5,6 +5,21 @@ from anytween.media.opening import open_source
 from anytween.media.source import Source
 from anytween.media.writers.animations import watchable
 from anytween.media.writers.encoding import Encoding
-from anytween.media.writing import default_suffix, write
+from anytween.media.writers.y4m import check_pipe
+from anytween.media.writing import SUFFIXES, default_suffix, keeps_suffix, suffix_of, write
+from anytween.media.y4m import PIPE
 
-__all__ = ["Encoding", "Source", "convert", "default_suffix", "open_source", "watchable", "write"]
+__all__ = [
+    "PIPE",
+    "SUFFIXES",
+    "Encoding",
+    "Source",
+    "check_pipe",
+    "convert",
+    "default_suffix",
+    "keeps_suffix",
+    "open_source",
+    "suffix_of",
+    "watchable",
+    "write",
+]

@@ -9,14 +9,18 @@ from anytween.files import is_image_name
 from anytween.media.readers.arrays import open_npy, open_stack
 from anytween.media.readers.folder import open_folder, open_images
 from anytween.media.readers.movie import open_movie
+from anytween.media.readers.pipe import open_pipe
 from anytween.media.readers.tiff import TIFF_HEADS, tiff_count, tiff_frames
 from anytween.media.readers.webp import open_animated_webp
 from anytween.media.source import Source
+from anytween.media.y4m import PIPE
 
 
 def open_source(path: Path) -> Source:
-    """Open a video, an animation, a folder of images, a stack or a still."""
+    """Open a video, an animation, a folder of images, a stack, a still or standard input."""
     try:
+        if path == PIPE:
+            return open_pipe()
         return open_folder(path) if path.is_dir() else _open_file(path)
     except FileNotFoundError as error:
         raise InputError(f"{path} was not found") from error

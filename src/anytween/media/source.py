@@ -13,12 +13,16 @@ NOMINAL_RATE = Fraction(25)  # of images and stacks, which have no clock
 
 @dataclass(frozen=True)
 class Source:
-    """Footage that can be read any number of times. It holds no file open between readings."""
+    """Footage that can be read any number of times. It holds no file open between readings.
+
+    A pipe can be read only once, and has `spooled`, which gives a source that can be read again.
+    """
 
     path: Path
     video: Video
     frames: Callable[[Note], Iterator[Shown]]
     facts: Mapping[str, object]  # what only the reader knows: container, codec, tracks
+    spooled: Callable[[], "Source"] | None = None
 
     def describe(self) -> dict[str, object]:
         """Facts about the footage, ready for JSON. Colour tags are H.273 codes' usual names."""

@@ -1,6 +1,6 @@
 """Choosing a writer by the output's suffix."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import av
@@ -14,6 +14,8 @@ from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import HDR_TRANSFERS, is_numbers
 from anytween.media.writers.images import FOLDER, write_folder, write_npy, write_tiff
 from anytween.media.writers.movie import MUXERS, write_movie
+from anytween.media.writers.y4m import write_y4m
+from anytween.media.y4m import PIPE
 from anytween.timeline import Note, Shown, Span, Video
 
 _PICTURE_WRITERS = {
@@ -25,7 +27,10 @@ _PICTURE_WRITERS = {
     ".tif": write_tiff,
     ".tiff": write_tiff,
     ".npy": write_npy,
+    ".y4m": write_y4m,
 }
+SUFFIXES = tuple(filter(None, [*MUXERS, *_PICTURE_WRITERS]))
+_ALSO_STILLS = ".png", ".webp"
 
 
 def write(
@@ -35,42 +40,67 @@ def write(
     edits: Sequence[Span],
     options: Encoding,
     note: Note,
+    seal: Callable[[Path], None] | None = None,
 ) -> None:
-    """Stream frames to `path`, which appears only once it is complete.
+    """Stream frames to standard output, or to `path`, which appears only once it is complete.
 
     Whatever can be refused without seeing a frame is refused before the first is asked for.
+    `seal` is shown the complete output just before it takes its name.
     """
-    suffix = path.suffix.lower()
-    if suffix not in MUXERS and suffix not in _PICTURE_WRITERS:
-        known = ", ".join(filter(None, [*MUXERS, *_PICTURE_WRITERS]))
+    suffix, frames = suffix_of(path), _at_least_one(frames)
+
+    def encode(place: Path) -> None:
+        if suffix in MUXERS:
+            write_movie(place, video, frames, edits, options, note)
+            return
+        holder = suffix or FOLDER
+        if options.crf is not None or (options.codec and suffix):
+            option = "--codec" if options.crf is None else "--crf"
+            raise OptionError(f"{option} is for .mp4, .mov, .mkv and .webm, not {holder}")
+        note_left_out(edits, holder, note)
+        if video.format.transfer in HDR_TRANSFERS:
+            note(f"HDR looks washed out in most viewers of {holder}; .mp4 and .mkv keep it.")
+        _PICTURE_WRITERS[suffix](place, video, frames, options, note)
+
+    if path == PIPE:
+        try:
+            encode(path)
+        except BrokenPipeError:  # the reader has had enough, which is no fault
+            raise
+        except OSError as error:
+            raise OutputError(f"cannot write standard output: {error.strerror}") from error
+        return
+    if suffix and suffix not in SUFFIXES:
+        known = ", ".join(SUFFIXES)
         raise OutputError(f"cannot write {suffix}; use {known}, or no suffix for {FOLDER}")
     if path.is_dir() if suffix else path.is_file():
         raise OutputError(f"{path} is a {'folder' if suffix else 'file'}; choose another name")
-    frames = _at_least_one(frames)
     with replacing(path, options.overwrite) as temporary:
         try:
-            if suffix in MUXERS:
-                write_movie(temporary, video, frames, edits, options, note)
-                return
-            holder = suffix or FOLDER
-            if options.crf is not None or (options.codec and suffix):
-                option = "--codec" if options.crf is None else "--crf"
-                raise OptionError(f"{option} is for .mp4, .mov, .mkv and .webm, not {holder}")
-            note_left_out(edits, holder, note)
-            if video.format.transfer in HDR_TRANSFERS:
-                note(f"HDR looks washed out in most viewers of {holder}; .mp4 and .mkv keep it.")
-            _PICTURE_WRITERS[suffix](temporary, video, frames, options, note)
+            encode(temporary)
         except av.FFmpegError as error:
             raise OutputError(f"cannot write {path}: {error.strerror}") from error
+        if seal:
+            seal(temporary)
+
+
+def suffix_of(path: Path) -> str:
+    """What chooses an output's format."""
+    return ".y4m" if path == PIPE else path.suffix.lower()
+
+
+def keeps_suffix(path: Path) -> bool:
+    """Whether the default output of this file has the same suffix, whatever the file holds."""
+    return suffix_of(path) in {*SUFFIXES} - {*_ALSO_STILLS, ".y4m"}
 
 
 def default_suffix(source: Source) -> str:
-    """The input's own suffix if we write it, else one that holds all it has; "" for a folder."""
-    suffix = source.path.suffix.lower()
+    """The input's own suffix if it suits, else one that holds all it has; "" for a folder."""
+    suffix = suffix_of(source.path)
     if source.path.is_dir():
         return ""
-    still = source.video.count == 1 and suffix in (".png", ".webp")  # it would pass for another
-    if suffix and not still and (suffix in MUXERS or suffix in _PICTURE_WRITERS):
+    # A still's output would pass for another still.
+    if keeps_suffix(source.path) or (suffix in _ALSO_STILLS and source.video.count != 1):
         return suffix
     if is_numbers(source.video.format):
         return ".tif"

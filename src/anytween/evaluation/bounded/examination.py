@@ -1,6 +1,6 @@
 """Running every sampler on every task, from bounds that the model generates."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from anytween.engines.diffusion.backbone import Backbone
+from anytween.engines.diffusion.pretrained.guided import Guided
 from anytween.engines.diffusion.samplers import IGNORED
 from anytween.evaluation.bounded.dynamics import Bounds
 from anytween.evaluation.bounded.features import Features
@@ -15,8 +16,9 @@ from anytween.evaluation.bounded.sheet import Sheet
 from anytween.evaluation.bounded.tasks import LOOP, TWO_BOUND
 from anytween.evaluation.bounded.videos import Batch, Video
 from anytween.evaluation.clips import Comparison, side_by_side
-from anytween.evaluation.results import TaskResult
+from anytween.evaluation.results import TaskResult, agreed
 from anytween.evaluation.subjects import extent_of
+from anytween.team import Team
 from anytween.timeline import Progress
 
 SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
@@ -28,11 +30,11 @@ Made = dict[str, tuple[list[Video], float]]  # by method: a batch's frames, and 
 @dataclass(frozen=True)
 class Tournament:
     backbone: Backbone
-    prompted: Callable[[str], Backbone]
     prompts: Sequence[str]
     samplers: Sequence[str]
     size: tuple[int, int]
     seed: int
+    team: Team
     progress: Progress
 
     @property
@@ -47,6 +49,7 @@ class Tournament:
         bound, comparisons = self.bound, []
         sheets = {f"{kind}:{gap}": Sheet(kind, bound, gap, features) for kind, gap in tasks}
         length = max(bound + (gap + bound) * (kind == TWO_BOUND) for kind, gap in tasks)
+        features.sources = agreed(self.team.pooled([features.sources]))
         for names, batch in self._batches(count):
             sources, kept = batch.generate(length), dict[int, Made]()
             starts = [source[:bound] for source in sources]
@@ -57,26 +60,29 @@ class Tournament:
                 kept[gap] = {s: made[s] for s in made if IGNORED.get(s) == "far"}  # for any end
                 if sheet.kind == TWO_BOUND:
                     made[SOURCE] = [source[bound:][:gap] for source in sources], np.nan
-                for n, name in enumerate(names):
-                    self.progress(f"Scoring {task}", len(sheet.videos), count)
+                for n, (number, name) in enumerate(names.items()):
+                    self.progress(f"Scoring {task}", number, count)
                     bounds = Bounds(starts[n], ends[n], extent_of(starts[n]))
                     own = {method: (videos[n], cost) for method, (videos, cost) in made.items()}
-                    sheet.add(name, bounds, own)
-                    if illustrated and len(sheet.videos) <= SHOWN:
+                    sheet.add(number, name, bounds, own)
+                    if illustrated and number < SHOWN:
                         webp = self._animation(bounds, [video for video, _ in own.values()])
                         comparisons.append(Comparison(task, name, 0, list(own), webp))
-        return {task: sheet.result() for task, sheet in sheets.items()}, comparisons
+        for sheet in sheets.values():
+            sheet.entries = self.team.pooled(sheet.entries)
+        results = {task: sheet.result() for task, sheet in sheets.items()}
+        return results, self.team.pooled(comparisons)
 
-    def _batches(self, count: int) -> Iterator[tuple[list[str], Batch]]:
-        """Each with its videos' names. A model that reads prompts takes one video at a time."""
+    def _batches(self, count: int) -> Iterator[tuple[dict[int, str], Batch]]:
+        """This process's, each with its videos' names by number. A prompt takes a batch alone."""
         backbone, traits = self.backbone, self.backbone.traits
         window = torch.empty(traits.window, *backbone.shape(self.size), device="meta")
         most = 1 if traits.reads else max(1, backbone.batch(window) // WINDOWS)
-        for first in range(0, count, most):
-            names = [f"video {n}" for n in range(first, min(count, first + most))]
-            if traits.reads:
-                names = [self.prompts[first % len(self.prompts)]]
-                backbone = self.prompted(names[0])
+        for first in self.team.share(range(0, count, most)):
+            names = {n: f"video {n}" for n in range(first, min(count, first + most))}
+            if isinstance(backbone, Guided):
+                names = {first: self.prompts[first % len(self.prompts)]}
+                backbone = backbone.prompted(names[first])
             progress = partial(self.progress, f"Sampling video {first + 1} of {count}")
             yield names, Batch(backbone, self.size, len(names), (self.seed, first), progress)
 

@@ -1,9 +1,10 @@
 """The metrics that need a network, each under the name of the one that could be had."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -34,12 +35,14 @@ class Clouds:
     """Features of many frames or clips, by metric."""
 
     rows: dict[str, list[Figures]] = field(default_factory=lambda: defaultdict(list))
-    videos: int = 0
 
-    def phase(self) -> float:
-        """Where the next video's pairs lie, from 0 to 1, so that together they cover the gap."""
-        self.videos += 1
-        return self.videos * GOLDEN % 1
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        whole = cls()
+        for part in parts:
+            for name, rows in part.rows.items():
+                whole.rows[name] += rows
+        return whole
 
     def distances(self, real: "Clouds") -> dict[str, float]:
         return {
@@ -66,11 +69,17 @@ class Features:
                 if not self.sources[other].unavailable:
                     self.sources[name] = replace(self.sources[name], instead=other)
 
-    def gather(self, video: Video, extent: Extent, gap: int, clouds: Clouds) -> dict[str, Figures]:
-        """Add to the clouds. Gives each network's features of the pairs, (pairs, 2, features)."""
+    def gather(
+        self, video: Video, extent: Extent, gap: int, number: int, clouds: Clouds
+    ) -> dict[str, Figures]:
+        """Add to the clouds. Gives each network's features of the pairs, (pairs, 2, features).
+
+        The pairs move with the video's `number`, so that together the videos cover the gap.
+        """
+        phase = (number + 1) * GOLDEN % 1
         later = np.arange(1, len(video))
         if self.pairs and (count := -(-self.pairs * len(video) // gap)) < len(later):
-            later = later[((np.arange(count) + clouds.phase()) * len(later) / count).astype(int)]
+            later = later[((np.arange(count) + phase) * len(later) / count).astype(int)]
         seen, places = np.unique(np.stack([later - 1, later], 1), return_inverse=True)
         each = self.of([video[n] for n in seen], extent)
         pairs = {network: features[places] for network, features in each.items()}

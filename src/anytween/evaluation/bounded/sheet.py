@@ -1,7 +1,7 @@
 """The figures of one task, gathered a video at a time."""
 
-from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,52 +15,66 @@ from anytween.evaluation.subjects import Extent
 from anytween.evaluation.summary import figure_of, means_of
 
 
+@dataclass(frozen=True)
+class Entry:
+    """All that is kept of one video. The last three are by method."""
+
+    name: str
+    extent: Extent
+    ordinary: dict[str, float]
+    real: Clouds = field(default_factory=Clouds)
+    clouds: dict[str, Clouds] = field(default_factory=dict)
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)
+    curves: dict[str, dict[str, Figures]] = field(default_factory=dict)
+
+
 class Sheet:
     def __init__(self, kind: str, bound: int, gap: int, features: Features):
         self.kind, self.bound, self.gap, self.features = kind, bound, gap, features
-        self.videos: list[tuple[str, Extent]] = []
-        self.ordinary: list[dict[str, float]] = []
-        self.figures: dict[str, list[dict[str, float]]] = defaultdict(list)  # by method and video
-        self.curves: dict[str, list[dict[str, Figures]]] = defaultdict(list)
-        self.real = Clouds()
-        self.clouds: dict[str, Clouds] = defaultdict(Clouds)
+        self.entries: list[Entry] = []
 
-    def add(self, name: str, bounds: Bounds, made: Mapping[str, tuple[Video, float]]) -> None:
+    def add(
+        self, number: int, name: str, bounds: Bounds, made: Mapping[str, tuple[Video, float]]
+    ) -> None:
         """`made` has each method's new frames, and the evaluations that they took."""
         features, extent = self.features, bounds.extent
-        self.videos.append((name, extent))
-        self.ordinary.append(bounds.ordinary)
-        for clip in [bounds.start] if bounds.start is bounds.end else [bounds.start, bounds.end]:
-            features.gather(clip, extent, self.gap, self.real)
+        self.entries.append(entry := Entry(name, extent, bounds.ordinary))
+        clips = [bounds.start] if bounds.start is bounds.end else [bounds.start, bounds.end]
+        for place, clip in enumerate(clips, number * len(clips)):
+            features.gather(clip, extent, self.gap, place, entry.real)
         firsts = features.of(bounds.start[:1], extent, but=INCEPTION)
         for method, (video, evaluations) in made.items():
-            figures, curves = bounds.measure(video)
-            pairs = features.gather(video, extent, self.gap, self.clouds[method])
+            figures, entry.curves[method] = bounds.measure(video)
+            entry.clouds[method] = Clouds()
+            pairs = features.gather(video, extent, self.gap, number, entry.clouds[method])
             figures |= backgrounds(firsts, pairs) | {"evaluations": evaluations}
-            self.figures[method].append(figures)
-            self.curves[method].append(curves)
+            entry.figures[method] = figures
 
     def result(self) -> TaskResult:
+        entries = self.entries
         each = {
-            method: {name: self._column(rows, name) for name in self.features.sources}
-            for method, rows in self.figures.items()
+            method: {name: self._column(method, name) for name in self.features.sources}
+            for method in entries[0].figures
         }
         windows = [
-            WindowResult(name, 0, extent, means_of(each, slice(n, n + 1)))
-            for n, (name, extent) in enumerate(self.videos)
+            WindowResult(entry.name, 0, entry.extent, means_of(each, slice(n, n + 1)))
+            for n, entry in enumerate(entries)
         ]
-        means, curves = means_of(each), {}
-        for method, rows in self.curves.items():
+        means, curves, real = means_of(each), {}, Clouds.joined(entry.real for entry in entries)
+        for method in each:
+            rows = [entry.curves[method] for entry in entries]
             lines = {name: mean(np.stack([row[name] for row in rows])) for name in rows[0]}
             curves[method] = {name: [*map(figure_of, ys[:, None])] for name, ys in lines.items()}
             peak = middle_peak(lines["step"][self.bound + 1 : -self.bound])
-            pooled = self.clouds[method].distances(self.real) | {"middle": peak}
+            clouds = Clouds.joined(entry.clouds[method] for entry in entries)
+            pooled = clouds.distances(real) | {"middle": peak}
             means[method] |= {
                 n: figure_of(np.array([x])) for n, x in pooled.items() if n in each[method]
             }
         frames = [*range(2 * self.bound + self.gap)]
         return TaskResult(self.kind, 2 * self.bound, means, frames, curves, windows)
 
-    def _column(self, rows: list[dict[str, float]], name: str) -> Figures:
-        scale = np.mean([ordinary.get(name, 1) for ordinary in self.ordinary])
+    def _column(self, method: str, name: str) -> Figures:
+        scale = np.mean([entry.ordinary.get(name, 1) for entry in self.entries])
+        rows = (entry.figures[method] for entry in self.entries)
         return np.array([row.get(name, np.nan) / (scale or np.nan) for row in rows])

@@ -64,7 +64,7 @@ def write_tiff(
     """One uncompressed page for each frame."""
     pictures = _fitted(video, frames, ".tif", options, note)
     frame = next(pictures)
-    big = video.count * _array(frame).nbytes > _CLASSIC_TIFF_BYTES
+    big = not video.counted or video.count * _array(frame).nbytes > _CLASSIC_TIFF_BYTES
     with tifffile.TiffWriter(path, bigtiff=big) as file:
         file.write(_array(frame), contiguous=True, **_tiff_layout(frame))
         for frame in pictures:

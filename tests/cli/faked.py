@@ -1,0 +1,35 @@
+"""The command with a fake engine and no torch, for tests that need a process of their own.
+
+With STALL set, the engine stops at a clip of that width, and says so on standard output.
+"""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+from anytween.api.run import Run
+from anytween.cli import main
+from anytween.jobs.requests import Maker
+from tests.jobs.fakes import Blender
+
+COMMAND = [sys.executable, "-m", "tests.cli.faked"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
+
+
+class Stalling(Blender):
+    def synthesize(self, context, times, at, seed):
+        if os.environ.get("STALL") == str(context[0].size[0]) and len(self.seeds) > 6:
+            print("stalled", flush=True)
+            while not threading.Event().wait(0.05):
+                pass
+        return super().synthesize(context, times, at, seed)
+
+
+def maker(run, model="default", device="auto", seed=0, *_, **options):
+    return Maker(Stalling(), "blend", seed, run.note, run.progress, run.sample)
+
+
+if __name__ == "__main__":
+    Run.maker = maker
+    main()
