@@ -1,0 +1,66 @@
+"""Runs commands, one after another, in one of torchrun's processes or alone.
+
+What each printed, and its status, go to said-RANK.json. Networks are stand-ins.
+"""
+
+import io
+import json
+import os
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from anytween import ModelError
+from anytween.cli import main
+from anytween.engines import models
+from anytween.evaluation import fvd
+from anytween.evaluation.bounded import examination, features
+from tests.jobs.fakes import Blender
+
+LOAD = models.load_engine
+
+
+class Choosy(Blender):
+    def synthesize(self, context, times, at, seed):
+        if context[0].size[0] == 40:
+            raise ModelError("this clip is too narrow")
+        return super().synthesize(context, times, at, seed)
+
+
+class Means(fvd.Fvd):
+    def __init__(self, source, device):
+        self.device = device
+
+    def logits(self, pictures, extent):
+        return np.mean(pictures, axis=(1, 2, 3))[:9]
+
+
+STAND_INS = [
+    (
+        models,
+        "load_engine",
+        lambda name, *rest: Choosy() if name == "default" else LOAD(name, *rest),
+    ),
+    (fvd, "Fvd", Means),
+    (features, "Inception", lambda *_: partial(torch.mean, dim=(2, 3))),
+    (examination, "WINDOWS", 10**6),  # one video in each batch
+]
+
+
+def said(line):
+    with redirect_stdout(io.StringIO()) as text, redirect_stderr(io.StringIO()) as errors:
+        try:
+            main(line.split())
+        except SystemExit as stop:
+            return [stop.code, text.getvalue(), errors.getvalue()]
+
+
+if __name__ == "__main__":
+    for stand_in in STAND_INS:
+        setattr(*stand_in)
+    answers = {line: said(line) for line in sys.argv[1:]}
+    Path(f"said-{os.environ['RANK']}.json").write_text(json.dumps(answers))
