@@ -31,15 +31,16 @@ class Effort:
     usual: tuple[Look, ...]
     hard: tuple[Look, ...]  # for a lone pair, a long gap or a forecast, which are few
     cubic: bool = True  # or pixels are sampled bilinearly
+    slack: float = 0  # pixels of motion that a CPU leaves to a blend
 
 
-_GLANCE = Look(((144, 108), (720, 144), (2160, 360)))
+_GLANCE = Look(((144, 108), (720, 126), (2160, 360)))
 _LOOK = Look(((144, 216), (360, 360), (720, 288), (1080, 432), (2160, 540)))
 _STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
 _CLOSE_UP = Look(tuple((a, b * 3 // 2) for a, b in _STUDY.sizes), careful=True, mirrored=True)
 
 EFFORTS: dict[Quality, Effort] = {
-    "fast": Effort((_GLANCE,), (_LOOK,), cubic=False),
-    "balanced": Effort((_LOOK,), (_STUDY, _CLOSE_UP)),
+    "fast": Effort((_GLANCE,), (_LOOK,), cubic=False, slack=1),
+    "balanced": Effort((_LOOK,), (_STUDY, _CLOSE_UP), slack=0.5),
     "best": Effort((_STUDY, _CLOSE_UP), (_STUDY, _CLOSE_UP)),
 }

@@ -18,7 +18,7 @@ from anytween.engines.motion.forecast import Momentum, forecast, render_forecast
 from anytween.engines.motion.network import Plan
 from anytween.engines.motion.planes import mixed
 from anytween.engines.motion.planner import Planner
-from anytween.engines.motion.render import render
+from anytween.engines.motion.render import WHOLE, moving_region, render
 from anytween.engines.motion.sightings import Evidence, Once, Sightings
 from anytween.engines.workers import Workers
 from anytween.frame import Frame
@@ -94,16 +94,22 @@ class MotionEngine:
         def make(_: float, plans: Plans) -> Frame:
             pairs = zip(plans, looks, strict=True)
             upright = [(plan.flipped() if look.mirrored else plan, t) for (plan, t), look in pairs]
-
-            def mix(planes: list[Tensor], span: float) -> Tensor:
-                first, *others = (
-                    render(planes[0], planes[1], *plan, span, self.effort.cubic) for plan in upright
-                )
-                return sum(others, first).div_(len(plans)) if others else first
-
-            return mixed(anchors, mix, self.device)
+            return self._rendered(anchors, upright)
 
         return Stretch(make, [seen, *(self.sightings[o].evidence(known, place) for o in looks[1:])])
+
+    def _rendered(self, anchors: Sequence[Frame], plans: Plans) -> Frame:
+        """The mean of what the plans make."""
+        size, slack, region = anchors[0].size, self.effort.slack, WHOLE
+        if slack and len(plans) == 1 and self.device.type == "cpu":
+            region = moving_region(*plans[0], size, slack)
+
+        def mix(planes: list[Tensor], span: float) -> Tensor:
+            cubic = self.effort.cubic and planes[0].shape[-1] == size[0]  # chroma gains nothing
+            first, *others = (render(planes[0], planes[1], *p, span, cubic, region) for p in plans)
+            return sum(others, first).div_(len(plans)) if others else first
+
+        return mixed(anchors, mix, self.device)
 
     def _after(self, known: Context) -> Stretch:
         """What follows the last known frame."""

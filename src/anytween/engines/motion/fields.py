@@ -13,7 +13,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _EDGE = cv2.BORDER_REPLICATE
-_KERNELS = {False: cv2.INTER_LINEAR, True: cv2.INTER_CUBIC}
 
 
 @lru_cache(maxsize=16)
@@ -44,8 +43,8 @@ def warp(source: Tensor, flow: Tensor, cell: float) -> Tensor:
     flows = flow.reshape(batch, -1, 2, height, width).transpose(1, 2)  # (B, 2, K, H, W)
     zoom = source.shape[3] / width, source.shape[2] / height
     centres, scale = _centres(height, width, zoom, cell, flow.device)
-    places = torch.addcmul(centres, flows, scale).flatten(2, 3)
-    return _sample(source, places).view(*source.shape[:2], *flow.shape[1:-3], height, width)
+    x, y = torch.addcmul(centres, flows, scale).flatten(2, 3).unbind(1)
+    return _sample(source, x, y).view(*source.shape[:2], *flow.shape[1:-3], height, width)
 
 
 def in_pixels(flow: Tensor, cell: float, size: tuple[int, ...]) -> Tensor:
@@ -54,20 +53,31 @@ def in_pixels(flow: Tensor, cell: float, size: tuple[int, ...]) -> Tensor:
     return flow * _centres(*flow.shape[2:], zoom, cell, flow.device)[1][:, 0]
 
 
-def pull(picture: Tensor, flow: Tensor, cubic: bool = True, top: int = 0) -> Tensor:
-    """The rows from `top` of a picture, warped along a flow that is in its own pixels."""
+def pull(
+    picture: Tensor, flow: Tensor, cubic: bool = True, corner: tuple[int, int] = (0, 0)
+) -> Tensor:
+    """The part of a picture from `corner` on, warped along a flow that is in its own pixels."""
     height, width = flow.shape[-2:]
-    if not _plain(picture, flow):
-        return _sample(picture, flow + positions(top + height, width, flow.device)[:, top:], cubic)
-    if top:
-        flow[:, 1] += top
-    return _remap(picture, flow, _KERNELS[cubic] | cv2.WARP_RELATIVE_MAP)
+    columns = torch.arange(corner[0], corner[0] + width, dtype=flow.dtype, device=flow.device)
+    rows = torch.arange(corner[1], corner[1] + height, dtype=flow.dtype, device=flow.device)
+    return _sample(picture, flow[:, 0] + columns, flow[:, 1] + rows[:, None], cubic)
 
 
 def carry(picture: Tensor, flow: Tensor, cell: float) -> Tensor:
     """Warp a picture without blurring or resizing it, along a flow of any resolution."""
     size = picture.shape[-2:]
     return pull(picture, resize(in_pixels(flow, cell, size), size))
+
+
+def interleaved(field: Tensor) -> Tensor:
+    """The same field, in channels-last memory."""
+    cells = _transposed(field.flatten(2)).unflatten(1, field.shape[2:])
+    return cells.permute(0, 3, 1, 2)
+
+
+def planar(field: Tensor) -> Tensor:
+    """The same field, from channels-last memory."""
+    return _transposed(field.flatten(2).mT).view(field.shape)
 
 
 def outside(flow: Tensor, cell: float) -> Tensor:
@@ -159,29 +169,34 @@ def length(vectors: Tensor) -> Tensor:
     return torch.addcmul(x * x, y, y).sqrt()
 
 
-def _sample(source: Tensor, places: Tensor, cubic: bool = False) -> Tensor:
-    """`source` at the x and y of `places` (B, 2, H, W). Beyond its edge, the edge goes on."""
-    if _plain(source, places):
-        return _remap(source, places, _KERNELS[cubic])
+def _sample(source: Tensor, x: Tensor, y: Tensor, cubic: bool = False) -> Tensor:
+    """`source` at the pixels `x` and `y`, each (B, H, W). Beyond its edge, the edge goes on."""
+    if _plain(source):
+        result = source.new_empty(*source.shape[:2], *x.shape[1:])
+        kernel = cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR
+        for planes, outs, *maps in zip(*(v.numpy() for v in (source, result, x, y)), strict=True):
+            for plane, out in zip(planes, outs, strict=True):
+                cv2.remap(plane, maps[0], maps[1], kernel, out, _EDGE)
+        return result
     height, width = source.shape[-2:]
-    grid = torch.stack([(2 * places[:, 0] + 1) / width - 1, (2 * places[:, 1] + 1) / height - 1], 3)
+    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], 3)
     mode = "bicubic" if cubic else "bilinear"
     if grid.is_mps:  # which has no border padding
         return F.grid_sample(source, grid.clamp(-1, 1), mode, "reflection", align_corners=False)
     return F.grid_sample(source, grid, mode, "border", align_corners=False)
 
 
-def _remap(source: Tensor, maps: Tensor, flags: int) -> Tensor:
-    result = source.new_empty(*source.shape[:2], *maps.shape[2:])
-    for planes, (x, y), outs in zip(source.numpy(), maps.numpy(), result.numpy(), strict=True):
-        for plane, out in zip(planes, outs, strict=True):
-            cv2.remap(plane, x, y, flags, out, _EDGE)
-    return result
+def _transposed(matrices: Tensor) -> Tensor:
+    if not _plain(matrices):
+        return matrices.mT.contiguous()
+    words = matrices.view(torch.int16 if matrices.itemsize == 2 else torch.int32)[:, None]
+    moved = _each_plane(words, words.shape[:1:-1], cv2.transpose)
+    return moved[:, 0].view(matrices.dtype)
 
 
-def _plain(*fields: Tensor) -> bool:
+def _plain(field: Tensor) -> bool:
     """Whether OpenCV can take over: on the CPU, when nothing is learning."""
-    return torch.is_inference_mode_enabled() and all(field.is_cpu for field in fields)
+    return torch.is_inference_mode_enabled() and field.is_cpu
 
 
 def _each_plane(field: Tensor, size: tuple[int, ...], fill: Callable[[Any, Any], object]) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from anytween.engines.folder import check_counts
 from anytween.engines.motion import clues
-from anytween.engines.motion.fields import length, resize
+from anytween.engines.motion.fields import interleaved, length, planar, resize
 from anytween.engines.motion.gap import Gap, guess
 from anytween.engines.precision import precision
 
@@ -118,13 +118,12 @@ class Stage(nn.Module):
                 seen, bends = clues.motion_clues(gap, plan.path, t)
                 shown.append(seen)
             dtype = precision(t.device) if self.training else self.head.bias.dtype
-            x = torch.cat([part.to(dtype) for part in shown], 1)
-            x = x.contiguous(memory_format=torch.channels_last)
+            x = interleaved(torch.cat([part.to(dtype) for part in shown], 1))
         hint = None
         if self.recall is not None:
             hint = self.recall(memory) if self.coarse else _unfold(self.recall(memory))
         memory = self.unet(x, hint)
-        answer = self.head(memory).contiguous().float()
+        answer = planar(self.head(memory)).float()
         votes, nudge, finish, trust, gates = answer.split(self.outputs, 1)
 
         votes = 2 * (votes - excess)

@@ -1,5 +1,7 @@
 """Following a plan: moving and mixing the anchors' own pixels, at whatever size they have."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,11 @@ from anytween.engines.motion.gap import flows
 from anytween.engines.motion.network import Plan
 
 AGREEMENT = 0.04  # anchors that differ by more than this, of the range, are not a still overlay
+CRISPNESS = 1.4  # times bilinear sampling's blur to undo, to keep as much detail as bicubic does
+HIDDEN = 0.3  # a share this far from a blend's means that one anchor does not show the place
 BAND = 1280 * 720  # a CPU renders this many values at a time, so that they stay in its cache
+Region = tuple[float, float, float, float]  # top, bottom, left and right, from 0 to 1
+WHOLE = 0.0, 1.0, 0.0, 1.0
 
 
 def share(plan: Plan, t: Tensor) -> Tensor:
@@ -21,42 +27,70 @@ def softening(plan: Plan, t: Tensor) -> Tensor:
     return plan.finish[:, 1:2].tanh() * -2 * (t * (1 - t)).sqrt()
 
 
+def moving_region(plan: Plan, t: Tensor, size: tuple[int, int], slack: float) -> Region:
+    """Outside it, nothing moves over `slack` pixels in a frame of `size`, so a blend is as good."""
+    moves = in_pixels(plan.path[:, :2], 2, size[::-1]).abs().amax(1) > slack
+    bends = in_pixels(plan.path[:, 2:], 2, size[::-1]).abs().amax(1) > slack / 3
+    active = (moves | bends | ((share(plan, t) - t).abs()[:, 0] > HIDDEN))[0].numpy()
+    (top, bottom), (left, right) = (_extent(active.any(axis).tolist()) for axis in (1, 0))
+    return top, bottom, left, right
+
+
 def render(
-    first: Tensor, second: Tensor, plan: Plan, t: Tensor, span: float = 1, cubic: bool = True
+    first: Tensor,
+    second: Tensor,
+    plan: Plan,
+    t: Tensor,
+    span: float = 1,
+    cubic: bool = True,
+    region: Region = WHOLE,
 ) -> Tensor:
     """The target, from the anchors' planes (B, C, H, W), whose values range over about `span`."""
     height, width = first.shape[-2:]
+    made = torch.lerp(first, second, t)
+    top, bottom = int(region[0] * height), math.ceil(region[1] * height)
+    left, right = int(region[2] * width), math.ceil(region[3] * width)
+    if top == bottom:
+        return made
     back, ahead = (in_pixels(flow, 2, (height, width)) for flow in flows(plan.path, t))
     mix, blur = share(plan, t), softening(plan, t)
     if not cubic:
         blur = blur - torch.lerp(_bilinear_blur(back), _bilinear_blur(ahead), mix)
     controls = torch.cat([back, ahead, mix, blur, (2 * plan.finish[:, 2:] - 3).sigmoid()], 1)
-
-    def band(controls: Tensor, top: int) -> Tensor:
-        rows = controls.shape[2]
-        back, ahead, mix, blur, still = controls.split((2, 2, 1, 1, 1), 1)
-        moved = pull(first, back, cubic, top).lerp_(pull(second, ahead, cubic, top), mix)
-        moved = torch.lerp(moved, soften(moved), blur)
-        one, other = first[:, :, top : top + rows], second[:, :, top : top + rows]
-        difference = (one - other).abs_()
-        if first.shape[1] > 1:
-            difference = difference.amax(1, keepdim=True)
-        agreement = difference.mul_(-1 / (AGREEMENT * span)).add_(1).relu_()
-        return moved.lerp_(torch.lerp(one, other, t), agreement.mul_(still))
-
-    rows = max(16, BAND // (width * first.shape[1]))
-    if rows >= height or not first.is_cpu:
-        return band(resize(controls, (height, width)), 0)
-    controls, made = resize(controls, (height, controls.shape[3])), torch.empty_like(first)
-    for start in range(0, height, rows):
-        top = max(0, start - 1)  # softening needs one more row on each side
-        part = controls[:, :, top : start + rows + 1]
-        whole = band(resize(part, (part.shape[2], width)), top)
-        made[:, :, start : start + rows] = whole[:, :, start - top :][:, :, :rows]
+    controls = resize(controls, (height, controls.shape[3]))
+    step = max(16, BAND // (width * first.shape[1])) if first.is_cpu else height
+    for start in range(top, bottom, step):
+        stop = min(start + step, bottom)
+        above = max(0, start - 1)  # softening needs one more row on each side
+        rows = controls[:, :, above : stop + 1]
+        rows = resize(rows, (rows.shape[2], width))[..., left:right]
+        back, ahead, mix, blur, still = rows.split((2, 2, 1, 1, 1), 1)
+        moved = pull(first, back, cubic, (left, above))
+        moved.lerp_(pull(second, ahead, cubic, (left, above)), mix)
+        inner = slice(start - above, stop - above)
+        moved = torch.lerp(moved, soften(moved), blur)[:, :, inner]
+        place = ..., slice(start, stop), slice(left, right)
+        kept = _agreement(first[place], second[place], span).mul_(still[:, :, inner])
+        made[place].lerp_(moved, 1 - kept)
     return made
+
+
+def _extent(active: list[bool]) -> tuple[float, float]:
+    """From a cell before the first that is active to one after the last, as shares of them all."""
+    if not any(active):
+        return 0, 0
+    before, after = (max(0, side.index(True) - 1) / len(active) for side in (active, active[::-1]))
+    return before, 1 - after
+
+
+def _agreement(first: Tensor, second: Tensor, span: float) -> Tensor:
+    difference = (first - second).abs_()
+    if first.shape[1] > 1:
+        difference = difference.amax(1, keepdim=True)
+    return difference.mul_(-1 / (AGREEMENT * span)).add_(1).relu_()
 
 
 def _bilinear_blur(flow: Tensor) -> Tensor:
     """As a softening. Sampling f of the way between pixels has variance f(1 - f); `soften`, 1/2."""
     fraction = flow - flow.floor()
-    return (fraction * (1 - fraction)).sum(1, keepdim=True)
+    return CRISPNESS * (fraction * (1 - fraction)).sum(1, keepdim=True)
