@@ -61,7 +61,8 @@ def writing(what: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OutputError(f"cannot write {what}: {error.strerror or error}") from error
+        cause = error.strerror or f"{error}; is the disk full?"  # NumPy gives only a count of bytes
+        raise OutputError(f"cannot write {what}: {cause}") from error
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from numbers import Integral
 
 from anytween.errors import InputError, OptionError
 
-WIDEST = 32_768  # pixels on a side
+WIDEST = 32_000  # pixels on a side; OpenCV warps no picture of 32,767
 MOST_PIXELS = 150_000_000  # in a frame: 16384x8192 has 134 million
 MOST_CHANNELS = 4096
 MOST_VALUES = 4 * MOST_PIXELS  # in a frame, over all its channels
@@ -21,6 +21,7 @@ FARTHEST = 200_000  # steps that an engine which makes every frame on the way wi
 
 MOST_LISTED = 1_000_000  # frames or times named one by one
 LARGEST_TIME = 1e30  # in any unit
+MOST_STEPS = 1e18  # from the first frame to the last, counted in the shortest step between two
 MOST_SAMPLES = 1000
 MOST_WINDOWS = 1_000_000  # for each task of an evaluation
 LARGEST_SEED = 2**63 - 1

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from itertools import count
 
 import numpy as np
 import pytest
@@ -49,6 +50,21 @@ def test_npvp_runs_its_three_stages_and_is_set_against_the_default(clip):
     assert "does not beat the default model" in trained.verdict
     made = anytween.synthesize(np.load(clip)[:4], range(4), [4], trained.path)
     assert made.dtype == np.uint16 and made.min() >= 9000 and made.max() <= 9000 + 4 * 255
+
+
+def test_the_closing_trial_is_bounded_in_area_and_in_time(clip, monkeypatch):
+    np.save(clip, shot(25, size=(300, 24)))
+    tried, clock = [], count(step=8)  # a window of each task takes 8 seconds
+
+    def scores(engine, shots, tasks, windows):
+        tried.append((shots[0].shape[1:3], windows))
+        return {}
+
+    monkeypatch.setattr("anytween.training.verdict.quick_scores", scores)
+    monkeypatch.setattr("anytween.training.verdict.monotonic", lambda: next(clock))
+    trained = train(clip, start=model(clip.parent / "start", channels=3))
+    assert tried == [((24, 256), windows) for windows in (1, 1, 2, 2)]
+    assert "the middle of each frame" in trained.notes[-1]
 
 
 def test_one_task_at_a_stride_without_the_context_encoder(clip):

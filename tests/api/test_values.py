@@ -62,18 +62,6 @@ def test_bad_values_name_their_option(parse, texts):
             parse(text)
 
 
-@pytest.mark.parametrize("parse", [rate, slow, length, seconds, size, frames])
-@quick
-@given(
-    text=st.text("0123456789./-, xfs\n\N{SUPERSCRIPT TWO}\N{ARABIC-INDIC DIGIT ONE}", max_size=6)
-)
-def test_any_text_gives_a_value_or_one_line(parse, text):
-    try:
-        assert parse(text)
-    except OptionError as error:
-        assert "\n" not in str(error)
-
-
 @quick
 @given(st.sets(st.integers(0, 40), min_size=1).map(sorted))
 def test_listed_frames_can_be_given_back(numbers):

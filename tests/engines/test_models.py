@@ -69,6 +69,11 @@ def test_a_wrong_configuration(folder, change, words):
         ("npvp", "scale", {"low": [0, 0], "span": [1, 1]}),
         ("npvp", "scale.low", [None]),
         ("npvp", "history", 10**30),
+        ("npvp", "dimensions.dropout", float("nan")),
+        ("npvp", "dimensions.conv_hidden", 0),
+        ("npvp", "scale.span", [1e-300]),
+        ("npvp", "size", [0, 0]),
+        ("sparks", "dimensions.dilations", [True, 2, 4, 1]),
     ],
 )
 def test_numbers_that_no_model_has(tmp_path, name, key, value):

@@ -107,6 +107,7 @@ def test_mistakes_get_one_line(run, line, words):
         ("p.csv", 'Prompt\r\n"a café, at dusk"\r\n,\r\nrain,\r\n', "utf-8-sig"),
         ("p.csv", "a café, at dusk\nrain\n", "utf-8"),
         ("p.csv", "id;prompt\r\n1;a café, at dusk\r\n;\r\n2;rain\r\n", "utf-8-sig"),
+        ("p.csv", "sep=;\nRun 4\nid;prompt\n1;a café, at dusk\n2;rain\n", "utf-8"),
     ],
 )
 def test_prompts_as_people_save_them(tmp_path, name, text, encoding):

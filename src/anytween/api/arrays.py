@@ -11,7 +11,7 @@ from anytween.api.values import check_seed
 from anytween.engines.contract import Quality, check
 from anytween.errors import InputError, OptionError, memory_errors
 from anytween.frame import Frame
-from anytween.limits import LARGEST_TIME, MOST_LISTED
+from anytween.limits import LARGEST_TIME, MOST_LISTED, MOST_STEPS
 from anytween.media.readers.arrays import check_shape
 
 
@@ -39,6 +39,9 @@ def synthesize(
         raise OptionError(f"there are {len(stack)} frames but {len(known)} times")
     if len(np.unique(known)) != len(known):
         raise OptionError("two frames have the same time")
+    shortest = np.diff(np.sort(known)).min(initial=np.inf)
+    if shortest < max(1 / LARGEST_TIME, np.ptp(known) / MOST_STEPS):
+        raise OptionError("two of `times` are too close together to tell apart")
     present = [
         i for i in np.argsort(known) if stack.dtype.kind != "f" or not np.isnan(stack[i]).all()
     ]

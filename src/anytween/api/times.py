@@ -121,10 +121,11 @@ def parse_times(text: str, path: Path) -> Times:
         if seconds[-1] <= seconds[-2]:
             raise InputError(f"{path}, line {line}: {cell!r} is not later than the time before it")
     steps = [later - earlier for earlier, later in pairwise(seconds)]
-    if (longest := max(steps)) > MOST_FRAMES * median_low(steps):
-        line, cell = rows[steps.index(longest) + 1]
-        leap = f"over {MOST_FRAMES:,} usual steps after the time before it"
-        raise InputError(f"{path}, line {line}: {cell!r} is {leap}")
+    usual = median_low(steps)
+    for (line, cell), step in zip(rows[1:], steps, strict=True):
+        if max(step / usual, usual / step) > MOST_FRAMES:
+            leap = f"{float(step / usual):.3g} usual steps after the time before it"
+            raise InputError(f"{path}, line {line}: {cell!r} is {leap}; is it mistyped?")
     return Times(path, origin, seconds)
 
 

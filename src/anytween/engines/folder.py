@@ -33,23 +33,24 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         config = json.loads((folder / CONFIG).read_bytes())
         check_version(config, folder)
         weights = load_file(folder / WEIGHTS)
-    except (OSError, ValueError, RecursionError, SafetensorError) as error:
+        finite = all(tensor.isfinite().all() for tensor in weights.values())
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise ModelError(f"the model in {folder} is damaged: {error}") from error
-    if not all(tensor.isfinite().all() for tensor in weights.values()):
+    if not finite:
         raise ModelError(f"the model in {folder} is damaged: some weights are not finite")
     return config, weights
 
 
 def check_counts(least: int, most: int, *counts: object) -> None:
     """Refuse numbers from a configuration before anything of their size is built."""
-    if not all(isinstance(count, int) and least <= count <= most for count in counts):
+    if not all(type(count) is int and least <= count <= most for count in counts):
         raise ValueError(f"{counts} are not all whole numbers from {least} to {most}")
 
 
 def check_version(stored: object, path: Path) -> None:
     """Refuse a model or checkpoint that this release cannot open whole."""
     version = stored.get("format_version") if isinstance(stored, dict) else None
-    if not isinstance(version, int):
+    if type(version) is not int or version < 1:
         raise ModelError(f"{path} was not made by anytween: it has no format_version")
     if version > FORMAT_VERSION:
         raise ModelError(f"{path} has format version {version}; upgrade anytween to open it")

@@ -13,6 +13,7 @@ from anytween.frame import Format, Frame, levels, resized
 
 Values = NDArray[np.float32]
 TINT = 0.005  # the mean difference between channels up to which a colour frame shows only grey
+_FLOATS = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Scale:
     @classmethod
     def read(cls, stored: Mapping[str, Any], channels: int) -> Self:
         low, span = both = np.array([stored["low"], stored["span"]], np.float64)
-        if low.shape != (channels,) or not np.isfinite(both).all() or span.min() <= 0:
+        least, most = (float(end) for end in (_FLOATS.smallest_subnormal, _FLOATS.max))
+        if low.shape != (channels,) or not (abs(both) <= most).all() or span.min() < least:
             raise ValueError("that is no scale")
         return cls(low.tolist(), span.tolist())
 

@@ -11,6 +11,7 @@ from anytween.engines.diffusion.levels import Levels
 from anytween.engines.diffusion.wiener import Wiener
 from anytween.engines.folder import check_counts
 from anytween.engines.precision import precision
+from anytween.limits import MOST_CHANNELS
 
 PATCH = 4
 MULTIPLE = 2 * PATCH  # of a frame's sides
@@ -28,6 +29,7 @@ class Dimensions:
     dilations: tuple[int, ...] = (1, 2, 4, 1)  # in time, of the blocks at an eighth
 
     def __post_init__(self) -> None:
+        check_counts(1, MOST_CHANNELS, self.channels)
         check_counts(1, 512, self.width)
         check_counts(1, 32, len(self.dilations), *self.dilations)
 

@@ -7,6 +7,7 @@ from anytween.engines.folder import check_counts
 
 Output = Literal["linear", "tanh", "sigmoid"]
 Variant = Literal["paper", "authors", "quick"]
+NARROWEST = 8  # features in a cell; the autoencoder attends with an eighth of them
 LONGEST = 1000  # frames in a clip
 
 
@@ -45,9 +46,13 @@ class Dimensions:
         check_counts(2, LONGEST, self.length)
         check_counts(0, 64, self.downsamplings, self.residuals, self.encoders, self.decoders)
         check_counts(1, 4096, self.side, self.patch, self.heads, self.window)
+        check_counts(1, 2**16, self.channels, self.conv_hidden, self.mlp_hidden, self.event_hidden)
+        check_counts(0, 2**16, self.fourier)
+        check_counts(1, 2**16, self.base)
+        check_counts(NARROWEST, 2**16, self.width)
         spare = self.side % (self.patch << self.downsamplings), self.grid % self.window
         named = self.output in get_args(Output) and self.variant in get_args(Variant)
-        if any(spare) or self.width % self.heads or not named:
+        if any(spare) or self.width % self.heads or not named or not 0 <= self.dropout <= 1:
             raise ValueError("these dimensions make no network")
 
     @property

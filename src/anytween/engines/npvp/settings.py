@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from anytween.engines.folder import check_counts
 from anytween.engines.npvp.dimensions import LONGEST, Dimensions
 from anytween.engines.tensors import Scale
+from anytween.limits import WIDEST
 
 
 class Task(NamedTuple):
@@ -33,6 +34,7 @@ class Settings:
             (config["context"], config["history"]),
         )
         check_counts(1, LONGEST, *counts)
+        check_counts(1, WIDEST, *size or ())
         return cls(dimensions, Scale.read(config["scale"], dimensions.channels), size, *counts)
 
     def config(self) -> dict[str, Any]:
