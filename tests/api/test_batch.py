@@ -94,13 +94,21 @@ def test_what_would_fail_every_input_is_raised(monkeypatch):
         anytween.batch(["a.npy"], lambda clip: clip.repair(model="nothing"))
 
 
-def test_running_out_of_memory_fails_only_that_input(engine):
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (RuntimeError("CUDA out of memory"), anytween.OutOfMemoryError),
+        (KeyError("unforeseen"), anytween.AnytweenError),
+    ],
+)
+def test_any_error_fails_only_that_input(engine, error, kind):
     def once(*_):
         del engine.synthesize
-        raise RuntimeError("CUDA out of memory")
+        raise error
 
     engine.synthesize = once
-    assert states(doubled("a.npy b.npy")) == [anytween.OutOfMemoryError, "done"]
+    assert states(doubled("a.npy b.npy")) == [kind, "done"]
+    assert states(doubled(["x" * 300, "a.npy"])) == [InputError, "done"]
 
 
 def test_a_rerun_skips_what_is_finished_and_overwrite_does_not(engine):

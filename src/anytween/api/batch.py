@@ -144,10 +144,14 @@ class _Work:
     def attempt(self, task: _Task, progress: Progress | None) -> Outcome:
         try:
             return Outcome(task.source, self._do(task, progress))
-        except (AnytweenError, OSError, ValueError, RuntimeError) as error:
+        except Exception as error:  # a decoder may fail on a damaged file in any way
+            if isinstance(error.__context__, KeyboardInterrupt):
+                raise error.__context__ from None
             # A new error, since the old one's traceback would keep this clip's frames in memory.
-            kind = type(error) if isinstance(error, AnytweenError) else AnytweenError
-            return Outcome(task.source, error=kind(str(error).partition("\n")[0]))
+            if isinstance(error, AnytweenError):
+                return Outcome(task.source, error=type(error)(str(error)))
+            said = f"{type(error).__name__}: {error}".partition("\n")[0]
+            return Outcome(task.source, error=AnytweenError(said))
 
     def _do(self, task: _Task, progress: Progress | None) -> list[Result]:
         record, origin = self._record(task.source), self._origin(task.source)

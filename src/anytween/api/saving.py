@@ -1,5 +1,6 @@
 """Running a chain of jobs into a file."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -81,7 +82,8 @@ def named(stem: str, words: str, suffix: str) -> str:
 
 
 def stem_of(path: Path) -> str:
-    return _spelled(path).name.replace(".", "_") if path.is_dir() else path.stem
+    folder = os.path.isdir(path)  # noqa: PTH112 (Path's raises where it may not look)
+    return _spelled(path).name.replace(".", "_") if folder else path.stem
 
 
 def folder_of(path: Path) -> Path:

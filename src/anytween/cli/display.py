@@ -1,5 +1,6 @@
 """What the command line shows. Results go to standard output, and all else to standard error."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,9 @@ from anytween.timeline import UNKNOWN, WARNING, Progress
 def say(text: str, stderr: bool = False) -> None:
     """One line, as plain text whatever a file's name holds."""
     line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    Console(stderr=stderr, soft_wrap=True).out(line, highlight=False)
+    # In one write, so that processes do not mix their lines. A progress bar puts it above itself.
+    if file := sys.stderr if stderr else sys.stdout:  # either may have been closed
+        print(f"{line}\n", end="", file=file, flush=True)
 
 
 def complain(message: str) -> None:
@@ -45,7 +48,7 @@ def one_voice() -> Iterator[bool]:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -55,7 +58,7 @@ def progress_bar() -> Iterator[Progress]:
         console=console,
         transient=True,
         refresh_per_second=4,
-        redirect_stdout=sys.stdout.isatty(),  # above the bar, but never away from a file or a pipe
+        redirect_stdout=os.isatty(1),  # above the bar, but never away from a file or a pipe
         disable=not console.is_terminal or Cluster.of_torchrun().rank > 0,
     ) as bar:
         task = bar.add_task("Starting", total=None)
