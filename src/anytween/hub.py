@@ -1,12 +1,13 @@
 """Fetching files from Hugging Face, and loading networks, without printing."""
 
+import errno
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
-from anytween.errors import ModelError
+from anytween.errors import ModelError, OutputError
 
 
 def is_id(name: str | Path) -> bool:
@@ -63,4 +64,7 @@ def _served(what: str) -> Iterator[None]:
         with disable_progress_bars():
             yield
     except Exception as error:  # the hub client has no common base for its failures
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+            where = "in Hugging Face's cache, which HF_HOME moves"
+            raise OutputError(f"cannot store {what} {where}: {error.strerror}") from error
         raise ModelError(f"Hugging Face did not serve {what}") from error

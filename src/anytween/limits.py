@@ -10,7 +10,7 @@ MOST_PIXELS = 150_000_000  # in a frame: 16384x8192 has 134 million
 MOST_CHANNELS = 4096
 MOST_VALUES = 4 * MOST_PIXELS  # in a frame, over all its channels
 
-HIGHEST_RATE = 1_000_000  # frames a second; the lowest is its inverse
+HIGHEST_RATE = 1_000_000  # frames a second
 SLOWEST = 1000  # times; the fastest is its inverse
 DENSEST = 1000  # output frames for each input frame
 
@@ -27,6 +27,7 @@ MOST_WINDOWS = 1_000_000  # for each task of an evaluation
 LARGEST_SEED = 2**63 - 1
 LONGEST_BUDGET = 365  # days
 LONGEST_STRIDE = 20  # frames
+MOST_UNEVEN = 10**12  # how many times longer or shorter than usual a time file's step may be
 LARGEST_TIME_FILE = 100_000_000  # bytes: millions of lines
 
 # FFmpeg's option for a decoder, which counts the padding of each row too.

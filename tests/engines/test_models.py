@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ import torch
 
 from anytween.engines.folder import CONFIG, WEIGHTS, read_model, write_model
 from anytween.engines.models import BUNDLED, choose_device, find_model, load_engine, model_name
-from anytween.errors import ModelError, OptionError
+from anytween.errors import ModelError, OptionError, OutputError
 from tests.engines.npvp.tiny import model
 
 
@@ -113,6 +114,12 @@ def test_a_hub_failure_is_one_line(folder, hub):
     hub.side_effect = ConnectionError("many\nlines")
     with pytest.raises(ModelError, match=r"Hugging Face did not serve it$"):
         find_model("someone/absent")
+
+
+def test_a_full_disk_is_not_blamed_on_the_hub(folder, hub):
+    hub.side_effect = OSError(errno.ENOSPC, "No space left on device")
+    with pytest.raises(OutputError, match=r"HF_HOME.*No space left"):
+        find_model("someone/large")
 
 
 @pytest.mark.parametrize("name", ["defualt", "models/mien", "../a/b", Path("someone/model")])

@@ -14,7 +14,7 @@ from statistics import median_low
 from anytween.api.clock import regularised
 from anytween.errors import InputError
 from anytween.jobs.reel import Reel
-from anytween.limits import LARGEST_TIME_FILE, MOST_FRAMES
+from anytween.limits import LARGEST_TIME_FILE, MOST_UNEVEN
 from anytween.timeline import Shown, Span
 
 HEADINGS = 3  # lines of words that may come first
@@ -123,7 +123,7 @@ def parse_times(text: str, path: Path) -> Times:
     steps = [later - earlier for earlier, later in pairwise(seconds)]
     usual = median_low(steps)
     for (line, cell), step in zip(rows[1:], steps, strict=True):
-        if max(step / usual, usual / step) > MOST_FRAMES:
+        if max(step / usual, usual / step) > MOST_UNEVEN:
             leap = f"{float(step / usual):.3g} usual steps after the time before it"
             raise InputError(f"{path}, line {line}: {cell!r} is {leap}; is it mistyped?")
     return Times(path, origin, seconds)

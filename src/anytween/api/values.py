@@ -58,8 +58,6 @@ def parse_rate(value: Value) -> Rate:
         number = next((rate for rate in _NTSC if abs(rate - number) < Fraction(1, 200)), number)
     if number > (SLOWEST if unit == "x" else HIGHEST_RATE):
         raise OptionError(f"--fps can be at most {HIGHEST_RATE:,}, or {SLOWEST}x")
-    if number < Fraction(1, HIGHEST_RATE):
-        raise OptionError(f"--fps must be at least 1/{HIGHEST_RATE}")
     return Rate(number, unit == "x")
 
 

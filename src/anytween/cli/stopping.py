@@ -1,5 +1,6 @@
 """Ctrl-C and its kin: the first unwinds the command, so that it tidies up and says one line."""
 
+import atexit
 import os
 import signal
 import sys
@@ -54,6 +55,8 @@ def stoppable(for_good: bool) -> Iterator[Callable[[], bool]]:
         sys.unraisablehook = listener.unraisable
         for number in usual:
             signal.signal(number, listener)
+            if for_good:  # Python's last act is to restore the default, which would set the status
+                atexit.register(signal.signal, number, signal.SIG_IGN)
         yield lambda: listener.heard is not None
     except BaseException as error:  # an import or a library may have turned it into another
         if not (listener.heard or isinstance(error, KeyboardInterrupt)):
