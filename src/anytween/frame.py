@@ -87,10 +87,20 @@ def resized(plane: Plane, size: tuple[int, int]) -> Plane:
         mean = float(plane.mean(where=finite, dtype=np.float64)) if finite.any() else 0.0
         # OpenCV's weights are too coarse for small changes on a large offset.
         plane = np.where(finite, plane.astype(floats) - mean, 0)
+    else:
+        plane = _halved(plane, size).astype(floats)
     if plane.shape[::-1] != size:
         method = cv2.INTER_AREA if size[0] < plane.shape[1] else cv2.INTER_CUBIC
         plane = cv2.resize(plane, size, interpolation=method)
-    return np.add(plane, mean, dtype=floats)
+    return np.add(plane, mean, dtype=floats) if mean else plane
+
+
+def _halved(plane: Plane, size: tuple[int, int]) -> Plane:
+    """Part of the way to `size`. Halving integers is several times as fast as any other resize."""
+    height, width = (side // 2 for side in plane.shape)
+    if width < 1.2 * size[0] or height < 1.2 * size[1] or (2 * height, 2 * width) != plane.shape:
+        return plane
+    return _halved(cv2.resize(plane, (width, height), interpolation=cv2.INTER_AREA), size)
 
 
 def levels(pictures: Sequence[Plane]) -> tuple[float, float]:

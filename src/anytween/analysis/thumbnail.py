@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.frame import Format, Frame, Plane, resized
+from anytween.frame import Format, Frame, resized
 
 Map = NDArray[np.float32]
 
@@ -31,7 +31,9 @@ class Thumbnail:
         """The `last` thumbnail gives the size, and fills holes of NaN so that they are no event."""
         form = frame.format
         size = (last.channels.shape[2], last.channels.shape[1]) if last else _fitted(*frame.size)
-        planes = tuple(_shrunk(plane, size) for plane in frame.planes)
+        planes = tuple(
+            resized(plane, size).astype(np.float32, copy=False) for plane in frame.planes
+        )
         grey = Frame(planes, form).brightness(size)
         colours = np.stack(planes[:-1] if form.alpha else planes) / np.float32(form.peak)
         tints = colours[1:] - (np.float32(0.5) if form.colour == "yuv" else colours.mean(axis=0))
@@ -39,7 +41,7 @@ class Thumbnail:
             tints *= planes[-1] / np.float32(form.peak)
         channels = np.concatenate([grey[None], tints])
         if last and form.dtype.kind == "f" and (holes := ~np.isfinite(frame.planes[0])).any():
-            channels = np.where(_shrunk(holes, size) > HOLE, last.channels, channels)
+            channels = np.where(resized(holes, size) > HOLE, last.channels, channels)
         return cls(channels, _level(form))
 
     @cached_property
@@ -80,14 +82,3 @@ def _level(form: Format) -> float:
     if form.dtype.kind == "f":
         return 0.0
     return 1 / 255 if form.colour == "yuv" else 1 / form.peak  # deep video is no less lossy
-
-
-def _shrunk(plane: Plane, size: tuple[int, int]) -> Map:
-    """Halving integers is several times as fast as any other resize, so do that first."""
-    while plane.dtype in (np.uint8, np.uint16):
-        height, width = (side // 2 for side in plane.shape)
-        if width < 1.5 * size[0] or height < 1.5 * size[1]:
-            break
-        even = plane[: 2 * height, : 2 * width]
-        plane = cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
-    return resized(plane.astype(np.float32, copy=False), size)

@@ -35,7 +35,7 @@ class Effort:
 
 
 _GLANCE = Look(((144, 108), (720, 126), (2160, 360)))
-_LOOK = Look(((144, 216), (360, 360), (720, 288), (1080, 432), (2160, 540)))
+_LOOK = Look(((144, 180), (360, 360), (720, 288), (1080, 432), (2160, 540)))
 _STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
 _CLOSE_UP = Look(tuple((a, b * 3 // 2) for a, b in _STUDY.sizes), careful=True, mirrored=True)
 

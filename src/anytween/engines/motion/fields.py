@@ -71,7 +71,7 @@ def carry(picture: Tensor, flow: Tensor, cell: float) -> Tensor:
 
 def interleaved(field: Tensor) -> Tensor:
     """The same field, in channels-last memory."""
-    cells = _transposed(field.flatten(2)).unflatten(1, field.shape[2:])
+    cells = _transposed(field.flatten(2)).view(len(field), *field.shape[2:], -1)
     return cells.permute(0, 3, 1, 2)
 
 

@@ -12,7 +12,7 @@ from anytween.engines.motion.network import Plan
 AGREEMENT = 0.04  # anchors that differ by more than this, of the range, are not a still overlay
 CRISPNESS = 1.4  # times bilinear sampling's blur to undo, to keep as much detail as bicubic does
 HIDDEN = 0.3  # a share this far from a blend's means that one anchor does not show the place
-BAND = 1280 * 720  # a CPU renders this many values at a time, so that they stay in its cache
+STRIP = 1280 * 720  # a CPU renders this many values at a time, so that they stay in its cache
 Region = tuple[float, float, float, float]  # top, bottom, left and right, from 0 to 1
 WHOLE = 0.0, 1.0, 0.0, 1.0
 
@@ -31,7 +31,7 @@ def moving_region(plan: Plan, t: Tensor, size: tuple[int, int], slack: float) ->
     """Outside it, nothing moves over `slack` pixels in a frame of `size`, so a blend is as good."""
     moves = in_pixels(plan.path[:, :2], 2, size[::-1]).abs().amax(1) > slack
     bends = in_pixels(plan.path[:, 2:], 2, size[::-1]).abs().amax(1) > slack / 3
-    active = (moves | bends | ((share(plan, t) - t).abs()[:, 0] > HIDDEN))[0].numpy()
+    active = (moves | bends | ((share(plan, t) - t).abs()[:, 0] > HIDDEN))[0]
     (top, bottom), (left, right) = (_extent(active.any(axis).tolist()) for axis in (1, 0))
     return top, bottom, left, right
 
@@ -57,20 +57,20 @@ def render(
     if not cubic:
         blur = blur - torch.lerp(_bilinear_blur(back), _bilinear_blur(ahead), mix)
     controls = torch.cat([back, ahead, mix, blur, (2 * plan.finish[:, 2:] - 3).sigmoid()], 1)
-    controls = resize(controls, (height, controls.shape[3]))
-    step = max(16, BAND // (width * first.shape[1])) if first.is_cpu else height
-    for start in range(top, bottom, step):
-        stop = min(start + step, bottom)
-        above = max(0, start - 1)  # softening needs one more row on each side
-        rows = controls[:, :, above : stop + 1]
-        rows = resize(rows, (rows.shape[2], width))[..., left:right]
-        back, ahead, mix, blur, still = rows.split((2, 2, 1, 1, 1), 1)
-        moved = pull(first, back, cubic, (left, above))
-        moved.lerp_(pull(second, ahead, cubic, (left, above)), mix)
-        inner = slice(start - above, stop - above)
-        moved = torch.lerp(moved, soften(moved), blur)[:, :, inner]
-        place = ..., slice(start, stop), slice(left, right)
-        kept = _agreement(first[place], second[place], span).mul_(still[:, :, inner])
+    controls = resize(controls, (controls.shape[2], width))
+    step = max(16, STRIP // (height * first.shape[1])) if first.is_cpu else width
+    for start in range(left, right, step):
+        stop = min(start + step, right)
+        edge = max(0, start - 1)  # softening needs one more column on each side
+        strip = controls[..., edge : stop + 1]
+        strip = resize(strip, (height, strip.shape[3]))[:, :, top:bottom]
+        back, ahead, mix, blur, still = strip.split((2, 2, 1, 1, 1), 1)
+        moved = pull(first, back, cubic, (edge, top))
+        moved.lerp_(pull(second, ahead, cubic, (edge, top)), mix)
+        inner = ..., slice(start - edge, stop - edge)
+        moved = torch.lerp(moved, soften(moved), blur)[inner]
+        place = ..., slice(top, bottom), slice(start, stop)
+        kept = _agreement(first[place], second[place], span).mul_(still[inner])
         made[place].lerp_(moved, 1 - kept)
     return made
 
