@@ -13,7 +13,7 @@ from typer import Exit
 import anytween
 from anytween.api.clip import Clip, EngineOptions
 from anytween.api.records import RECORDS
-from anytween.cli import display, options
+from anytween.cli import display, options, process
 from anytween.cluster import Cluster
 from anytween.errors import OptionError
 
@@ -52,6 +52,7 @@ class Shared:
         return anytween.open(path, self.size, self.times)
 
     def save(self, clip: Clip) -> None:
+        process.prepare_for_engines()
         try:
             with display.progress_bar() as progress:
                 results = clip.save_all(
@@ -72,6 +73,7 @@ class Shared:
         with display.one_voice() as speaks:
             if self.report:
                 raise OptionError("--report names one file, so it cannot be used in a batch")
+            process.prepare_for_engines()
             with display.progress_bar() as progress:
                 outcomes = anytween.batch(
                     sources,

@@ -81,7 +81,8 @@ def render_crossing(
     before, after = render_forecast(first, plan[0]), render_forecast(second, plan[1])
     share = resize(plan[2].to(first.device), first.shape[-2:])
     # Exposure changes evenly over the whole picture, not at the edge.
-    exposure = (second - first)[..., ::2, ::2].flatten(2).median(2).values[..., None, None]
+    change = second[..., ::2, ::2].float() - first[..., ::2, ::2].float()
+    exposure = change.flatten(2).median(2).values[..., None, None]
     return torch.lerp(before, after, share) + exposure * (t - share)
 
 

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby, islice
 
 from torch import Tensor
@@ -106,8 +106,9 @@ class MotionEngine:
 
         def mix(planes: list[Tensor], span: float) -> Tensor:
             cubic = self.effort.cubic and planes[0].shape[-1] == size[0]  # chroma gains nothing
-            first, *others = (render(planes[0], planes[1], *p, span, cubic, region) for p in plans)
-            return sum(others, first).div_(len(plans)) if others else first
+            first, second = planes if len(plans) == 1 else (plane.float() for plane in planes)
+            made, *others = (render(first, second, *plan, span, cubic, region) for plan in plans)
+            return reduce(Tensor.add_, others, made).div_(len(plans)) if others else made
 
         return mixed(anchors, mix, self.device)
 

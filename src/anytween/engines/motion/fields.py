@@ -3,6 +3,7 @@
 OpenCV does some of this several times as fast as torch, and takes over wherever it can.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -56,11 +57,26 @@ def in_pixels(flow: Tensor, cell: float, size: tuple[int, ...]) -> Tensor:
 def pull(
     picture: Tensor, flow: Tensor, cubic: bool = True, corner: tuple[int, int] = (0, 0)
 ) -> Tensor:
-    """The part of a picture from `corner` on, warped along a flow that is in its own pixels."""
-    height, width = flow.shape[-2:]
-    columns = torch.arange(corner[0], corner[0] + width, dtype=flow.dtype, device=flow.device)
-    rows = torch.arange(corner[1], corner[1] + height, dtype=flow.dtype, device=flow.device)
-    return _sample(picture, flow[:, 0] + columns, flow[:, 1] + rows[:, None], cubic)
+    """The part of a picture from `corner` on, as floats, warped along a flow in its own pixels."""
+    maps = []
+    for axis, start, steps in zip((3, 2), corner, flow.unbind(1), strict=True):
+        count, side = flow.shape[axis], picture.shape[axis]
+        if picture.is_cpu and count < side:  # only what the flow reaches need become floats
+            least, most = (math.floor(end) for end in torch.aminmax(steps.detach()))
+            first = min(max(0, start + least - 1), side - 1)
+            stop = max(min(side, start + count + most + 2), first + 1)
+            picture, start = picture.narrow(axis, first, stop - first), start - first
+        places = torch.arange(start, start + count, dtype=flow.dtype, device=flow.device)
+        maps.append(steps + (places if axis == 3 else places[:, None]))
+    return _sample(picture.float(), maps[0], maps[1], cubic)
+
+
+def blend(first: Tensor, second: Tensor, t: Tensor) -> Tensor:
+    """Two pictures on the CPU, mixed in their own type."""
+    made, part = torch.empty_like(first), float(t)
+    for one, other, out in zip(*(p[0].numpy() for p in (first, second, made)), strict=True):
+        cv2.addWeighted(one, 1 - part, other, part, 0, out)
+    return made
 
 
 def carry(picture: Tensor, flow: Tensor, cell: float) -> Tensor:

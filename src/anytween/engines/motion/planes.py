@@ -12,7 +12,7 @@ from anytween.frame import Frame, Plane, resized
 
 Stack = NDArray[Any]  # (C, H, W)
 # From each source's planes (1, C, H, W) and the range of their values, makes weighted means of
-# their pixels, with the same weights in every channel.
+# their pixels, with the same weights in every channel: as floats, or in the planes' own type.
 Mixer = Callable[[list[Tensor], float], Tensor]
 
 FAINT = 0.02  # opacity below which a pixel's colour hardly counts
@@ -22,8 +22,9 @@ def mixed(sources: Sequence[Frame], mixer: Mixer, device: torch.device) -> Frame
     """The frame that `mixer` makes from the sources."""
 
     def mix(stacks: Sequence[Stack], span: float) -> Stack:
-        tensors = [torch.from_numpy(s.astype(np.float32))[None].to(device) for s in stacks]
-        return mixer(tensors, span)[0].cpu().numpy()
+        # Video's own integers are a quarter of the bytes to hold, and to send to a GPU and back.
+        kept = (s if s.dtype in (np.uint8, np.uint16) else s.astype(np.float32) for s in stacks)
+        return mixer([torch.from_numpy(s)[None].to(device) for s in kept], span)[0].cpu().numpy()
 
     form, shapes = sources[0].format, [plane.shape for plane in sources[0].planes]
     made: dict[int, Plane] = {}
@@ -37,11 +38,12 @@ def mixed(sources: Sequence[Frame], mixer: Mixer, device: torch.device) -> Frame
         else:
             weights = [_weights(*pair, group) for pair in zip(sources, stacks, strict=True)]
             values = _weighted(mix, stacks, weights, low, high, nan=form.dtype.kind == "f")
-        for plane, least, most in zip(values, low.flat, high.flat, strict=True):
-            plane.clip(float(least), float(most), out=plane)  # cubic kernels overshoot
-        if form.dtype.kind != "f":
+        bounds = (bound.astype(values.dtype).flat for bound in (low, high))
+        for plane, least, most in zip(values, *bounds, strict=True):
+            plane.clip(least, most, out=plane)  # cubic kernels overshoot
+        if form.dtype.kind != "f" and values.dtype.kind == "f":
             np.rint(values, out=values)
-        made |= zip(group, values.astype(form.dtype), strict=True)
+        made |= zip(group, values.astype(form.dtype, copy=False), strict=True)
     return Frame(tuple(made[index] for index in range(len(shapes))), form)
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from anytween.engines.motion.fields import in_pixels, pull, resize, soften
+from anytween.engines.motion.fields import blend, in_pixels, pull, resize, soften
 from anytween.engines.motion.gap import flows
 from anytween.engines.motion.network import Plan
 
@@ -45,9 +45,12 @@ def render(
     cubic: bool = True,
     region: Region = WHOLE,
 ) -> Tensor:
-    """The target, from the anchors' planes (B, C, H, W), whose values range over about `span`."""
+    """The target, from the anchors' planes (B, C, H, W), whose values range over about `span`.
+
+    It has their type. Only one example on the CPU may have a `region`.
+    """
     height, width = first.shape[-2:]
-    made = torch.lerp(first, second, t)
+    made = torch.empty_like(first) if region == WHOLE else blend(first, second, t)
     top, bottom = int(region[0] * height), math.ceil(region[1] * height)
     left, right = int(region[2] * width), math.ceil(region[3] * width)
     if top == bottom:
@@ -70,8 +73,11 @@ def render(
         inner = ..., slice(start - edge, stop - edge)
         moved = torch.lerp(moved, soften(moved), blur)[inner]
         place = ..., slice(top, bottom), slice(start, stop)
-        kept = _agreement(first[place], second[place], span).mul_(still[inner])
-        made[place].lerp_(moved, 1 - kept)
+        one, other = first[place].float(), second[place].float()
+        moved.lerp_(torch.lerp(one, other, t), _agreement(one, other, span).mul_(still[inner]))
+        if not made.is_floating_point():
+            moved.round_().clamp_(0, torch.iinfo(made.dtype).max)
+        made[place] = moved
     return made
 
 
