@@ -34,8 +34,8 @@ class Effort:
     slack: float = 0  # pixels of motion that a CPU leaves to a blend
 
 
-_GLANCE = Look(((144, 108), (720, 126), (2160, 270)))
-_LOOK = Look(((144, 180), (360, 360), (720, 288), (1080, 396), (2160, 540)))
+_GLANCE = Look(((144, 108), (720, 120), (2160, 270)))
+_LOOK = Look(((144, 180), (360, 360), (720, 270), (1080, 396), (2160, 540)))
 _STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
 _CLOSE_UP = Look(tuple((a, b * 3 // 2) for a, b in _STUDY.sizes), careful=True, mirrored=True)
 

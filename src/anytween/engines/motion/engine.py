@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import groupby, islice
 
+import numpy as np
 from torch import Tensor
 
 from anytween.engines.contract import Needs, Quality
@@ -79,6 +80,8 @@ class MotionEngine:
     def _between(self, known: Context, place: int) -> Stretch:
         """The gap before frame `place`."""
         anchors, long = known.frames[place - 1 : place + 1], known.is_long(place)
+        if not long and all(map(np.array_equal, anchors[0].planes, anchors[1].planes)):
+            return Stretch(lambda *_: anchors[0])
         looks = self.effort.hard if long or len(known.frames) == 2 else self.effort.usual
         seen = self.sightings[looks[0]].evidence(known, place)
         if long and (crossing := self._crossing(known, place, seen)):

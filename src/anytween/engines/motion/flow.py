@@ -1,6 +1,7 @@
 """Classical motion between two pictures: the evidence that the network starts from."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import cv2
@@ -107,10 +108,9 @@ def _thin_things(source: Grey, target: Grey, flow: Field) -> tuple[Field, Field]
 def _search(source: Grey, target: Grey, reach: int, window: tuple[int, int]) -> tuple[Field, Field]:
     """Each pixel's best whole step of up to `reach`, and its cost. Ties go to the shortest."""
     height, width = source.shape
-    side = 2 * reach + 1
-    steps = np.indices((side, side))[::-1].reshape(2, -1).T  # (side², 2)
-    steps = steps[np.argsort(np.hypot(*(steps - reach).T), kind="stable")]
-    shifted = sliding_window_view(np.pad(target, reach, mode="edge"), (height, width))
+    steps = _steps(reach)
+    padded = cv2.copyMakeBorder(target, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
+    shifted = sliding_window_view(padded, (height, width))
     tall = shifted[steps[:, 1], steps[:, 0]].reshape(-1, width)  # one picture, for one call each
     costs = cv2.blur(cv2.absdiff(tall, np.tile(source, (len(steps), 1))), window)
     kind = np.min_scalar_type(256 * len(steps))
@@ -118,6 +118,14 @@ def _search(source: Grey, target: Grey, reach: int, window: tuple[int, int]) -> 
     ranked += np.arange(len(steps), dtype=kind)[:, None, None]
     cost, best = np.divmod(ranked.min(0), len(steps))
     return (steps - reach).astype(np.float32)[best], cost.astype(np.float32)
+
+
+@cache
+def _steps(reach: int) -> NDArray[np.intp]:
+    """Every x and y from 0 to twice `reach`, nearest the middle first."""
+    side = 2 * reach + 1
+    steps = np.indices((side, side))[::-1].reshape(2, -1).T
+    return np.asarray(steps[np.argsort(np.hypot(*(steps - reach).T), kind="stable")])
 
 
 def _mismatch(source: Grey, target: Grey, flow: Field) -> Grey:

@@ -12,7 +12,7 @@ from anytween.engines.motion.network import Plan
 AGREEMENT = 0.04  # anchors that differ by more than this, of the range, are not a still overlay
 CRISPNESS = 1.4  # times bilinear sampling's blur to undo, to keep as much detail as bicubic does
 HIDDEN = 0.3  # a share this far from a blend's means that one anchor does not show the place
-STRIP = 1280 * 720  # a CPU renders this many values at a time, so that they stay in its cache
+STRIP = 640 * 480  # a CPU renders this many values at a time, so that they stay in its cache
 Region = tuple[float, float, float, float]  # top, bottom, left and right, from 0 to 1
 WHOLE = 0.0, 1.0, 0.0, 1.0
 

@@ -54,13 +54,13 @@ class Sightings:
     def evidence(self, known: Context, place: int) -> Evidence:
         """Of the gap before frame `place`."""
         frames, matches, reaches = known.frames, [], []
+        images = self._pictures(frames[place - 1], frames[place])
         for own, other in ((place - 1, place), (place, place - 1)):
             reach = known.reach(own, other)
             outer = self._match(frames[own], frames[2 * own - other if reach else other])
             hint = outer[:2] / -reach if 0 < reach < NEAR else None
             matches.append([self._match(frames[own], frames[other], hint), outer])
             reaches.append(reach)
-        images = self._pictures(frames[place - 1], frames[place])
         return Evidence(images, np.array(matches), np.array(reaches, np.float32))
 
     def _pictures(self, *frames: Frame) -> Field:

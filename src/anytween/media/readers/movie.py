@@ -29,7 +29,7 @@ Numbered = tuple[int, av.VideoFrame]
 
 def open_movie(path: Path) -> Source:
     """Decode the start for the format, and scan the rest for the times."""
-    check_claim(path)
+    check_claim(path, ("GIF", "PNG"))
     with open_container(path) as container, closing(pictures(path)) as attempts:
         stream = video_stream(container, path)
         decoded = filter(None, attempts)
