@@ -15,24 +15,24 @@ from zlib import crc32
 
 from filelock import FileLock
 
-OLD = (
-    "old"  # in a scratch folder: what was moved out of the way, and goes back if its place is free
-)
+OLD = "old"  # in a scratch folder: what was moved away, and goes back if its place is free
 ARRIVING = "arriving"  # in one: the names of the new files that are being put beside it
 UNFINISHED = "UNFINISHED"  # beside one: tells the user that those files are not all there
 _ANY = "[0-9a-f]" * 8
+# On Windows, what is made in a private folder would stay private after it has been moved out.
+_PRIVATE = 0o700 if os.name == "posix" else 0o777
 
 
 @contextmanager
 def scratch(folder: Path, purpose: str) -> Iterator[Path]:
-    """Yield an empty folder in `folder`. It goes at the end, and so do those of dead runs."""
+    """Yield a private, empty folder in `folder`. It goes at the end, as do those of dead runs."""
     sweep(folder, purpose)
     path = folder / _lock_name(_tag(platform.node()), _tag(purpose), secrets.token_hex(4))
     lock = FileLock(path, thread_local=False)
     try:
         with suppress(OSError):  # where there are no locks, no sweep can take this one either
             lock.acquire()
-        path.with_suffix(".part").mkdir()
+        path.with_suffix(".part").mkdir(_PRIVATE)
         yield path.with_suffix(".part")
     finally:
         _clear(lock)
@@ -47,15 +47,28 @@ def sweep(folder: Path, purpose: str) -> None:
     ours = _lock_name(_tag(platform.node()), _ANY, _ANY)
     for path in {*folder.glob(ours), *folder.glob(_lock_name(_ANY, _tag(purpose), _ANY))}:
         with suppress(OSError):  # filelock's Timeout is one
-            lock = FileLock(path, blocking=False)
-            lock.acquire()
-            _clear(lock)
+            if _is_trusted(path) and _is_trusted(path.with_suffix(".part")):
+                lock = FileLock(path, blocking=False)
+                lock.acquire()
+                _clear(lock)
 
 
 def in_use(folder: Path, purpose: str) -> bool:
     """Whether a living run has a scratch folder for `purpose` in `folder`."""
     sweep(folder, purpose)
     return any(folder.glob(_lock_name(_ANY, _tag(purpose), _ANY)))
+
+
+def _is_trusted(path: Path) -> bool:
+    """Clearing moves and removes what a leftover names, so it must not be a stranger's.
+
+    The folder's owner counts too, since some disks show that owner for every file.
+    """
+    try:
+        owner = path.lstat().st_uid
+    except FileNotFoundError:
+        return True
+    return owner == path.parent.stat().st_uid or owner == os.getuid()
 
 
 def _clear(lock: FileLock) -> None:

@@ -19,7 +19,7 @@ class Studio:
 
     @property
     def scratch(self):
-        (folder,) = (self.home / "tmp").glob("anytween-studio-*")
+        (folder,) = (self.home / "tmp").glob(".anytween-*.part")
         return folder
 
     def workers(self):
@@ -47,9 +47,9 @@ def launch(tmp_path_factory, outside):
     """Starts the command with no ffmpeg, and with settings that would open Gradio up."""
 
     @contextmanager
-    def launched():
-        home = tmp_path_factory.mktemp("studio")
-        (home / "tmp").mkdir()
+    def launched(home=None):
+        home = home or tmp_path_factory.mktemp("studio")
+        (home / "tmp").mkdir(exist_ok=True)
         settings = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         settings |= {"PATH": "", "TMPDIR": str(home / "tmp"), "ALL_PROXY": outside.address}
         settings |= {"GRADIO_SERVER_NAME": "0.0.0.0", "GRADIO_ROOT_PATH": outside.address}

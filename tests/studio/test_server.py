@@ -77,6 +77,15 @@ def test_its_folder_goes_when_it_is_ended(launch, name):
         assert list(studio.home.rglob("*")) == [studio.home / "tmp"]
 
 
+def test_the_next_studio_clears_what_a_kill_left(launch):
+    with launch() as killed:
+        left = killed.scratch
+        killed.process.kill()
+    assert left.exists()
+    with launch(killed.home) as studio:
+        assert studio.scratch != left
+
+
 def test_a_busy_port_is_one_line(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match=r"^1$"):
         main(["studio", "--port", port := str(taken.getsockname()[1])])

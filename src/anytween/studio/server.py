@@ -10,6 +10,7 @@ from pathlib import Path
 
 from anytween import extras
 from anytween.errors import OptionError
+from anytween.scratch import scratch
 
 HOST = "127.0.0.1"
 
@@ -17,12 +18,10 @@ HOST = "127.0.0.1"
 def serve(port: int, announce: Callable[[str], None]) -> None:
     """Run until interrupted. `announce` is given the address once it can be used."""
     extras.require("the studio", "studio", "gradio")
-    with (
-        _listen(port) as listener,
-        tempfile.TemporaryDirectory(prefix="anytween-studio-") as scratch,
-    ):
+    temporary = Path(tempfile.gettempdir()).resolve()
+    with _listen(port) as listener, scratch(temporary, "studio") as folder:
         try:
-            _run(listener, Path(scratch).resolve(), announce)
+            _run(listener, folder, announce)
         finally:
             for process in multiprocessing.active_children():
                 process.kill()
@@ -37,11 +36,11 @@ def _listen(port: int) -> socket.socket:
         raise OptionError(f"cannot use port {port}: {reason}; choose another --port") from error
 
 
-def _run(listener: socket.socket, scratch: Path, announce: Callable[[str], None]) -> None:
+def _run(listener: socket.socket, folder: Path, announce: Callable[[str], None]) -> None:
     # Settings in the environment could open the server up, or turn on telemetry.
     for name in [name for name in os.environ if name.startswith(("GRADIO_", "FASTAPI_"))]:
         del os.environ[name]
-    os.environ.update(GRADIO_TEMP_DIR=str(scratch), GRADIO_ANALYTICS_ENABLED="False")
+    os.environ.update(GRADIO_TEMP_DIR=str(folder), GRADIO_ANALYTICS_ENABLED="False")
 
     import gradio as gr
     import uvicorn
@@ -53,7 +52,7 @@ def _run(listener: socket.socket, scratch: Path, announce: Callable[[str], None]
     font = gr.themes.LocalFont("IBM Plex Sans")
     app = gr.mount_gradio_app(
         FastAPI(),
-        Page(scratch).blocks,
+        Page(folder).blocks,
         "/",
         footer_links=[],
         run_history=False,
@@ -65,7 +64,7 @@ def _run(listener: socket.socket, scratch: Path, announce: Callable[[str], None]
     )
     # An open page never closes its connections, so there is no use in waiting for that.
     config = uvicorn.Config(
-        Guard(app, scratch), ws="none", log_level="critical", timeout_graceful_shutdown=0
+        Guard(app, folder), ws="none", log_level="critical", timeout_graceful_shutdown=0
     )
     # Uvicorn does not listen for a closed terminal, and a request would swallow the interrupt.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
