@@ -117,7 +117,7 @@ def test_a_dead_rank_does_not_hang_the_other():
     script = """
 import os
 from anytween import AnytweenError
-from anytween.team import Team
+from anytween.cluster import Team
 try:
     with Team() as team:
         team.pooled([])

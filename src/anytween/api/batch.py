@@ -17,9 +17,9 @@ from anytween.api.run import Run
 from anytween.api.saving import Output, Result, folder_of, named
 from anytween.api.times import read_times
 from anytween.api.values import parse_size
+from anytween.cluster import Team
 from anytween.errors import AnytweenError, OptionError, OutputError
 from anytween.files import writing
-from anytween.team import Team
 from anytween.timeline import WARNING, Progress
 
 FINISHED, REPEATED, EARLIER = "finished already", "given twice", "an output of this batch"

@@ -8,13 +8,13 @@ from typing import Literal
 
 from anytween.api.run import Run
 from anytween.api.values import check_samples, parse_size
+from anytween.cluster import Team
 from anytween.engines.contract import Quality
 from anytween.errors import OptionError, memory_errors
 from anytween.evaluation.results import Evaluation
 from anytween.extras import require
 from anytween.files import check_free, refuse_input, replacing
 from anytween.limits import MOST_WINDOWS, check_whole
-from anytween.team import Team
 from anytween.timeline import Progress
 
 PAGE = "index.html"
@@ -74,7 +74,7 @@ def evaluate(
         require("evaluation", "eval", "torchmetrics", "matplotlib", "jinja2")
         team.pooled([])  # so that no process starts on what another has refused
         from anytween.api.examining import Terms, on_footage, on_own_videos  # these import torch
-        from anytween.evaluation.page import render
+        from anytween.evaluation.report.page import render
 
         terms = Terms(
             model, tasks, metrics, windows, shape, i3d, bool(output), device, seed, quality

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anytween.api.run import Run, own_device
+from anytween.cluster import Team
 from anytween.data.datasets import read_dataset
 from anytween.data.shot import Split
 from anytween.engines.contract import Quality, check_length
@@ -12,23 +13,22 @@ from anytween.engines.diffusion.engine import DiffusionEngine
 from anytween.engines.diffusion.samplers import IGNORED, SAMPLERS, choose_sampler, default_sampler
 from anytween.engines.models import choose_device
 from anytween.errors import OptionError
-from anytween.evaluation.bounded.examination import Tournament
+from anytween.evaluation.bounded.examination import Examination
 from anytween.evaluation.bounded.features import NETWORKS, STAND_INS, Features
 from anytween.evaluation.bounded.prompts import built_in, read_prompts
 from anytween.evaluation.bounded.tasks import GAP, KINDS, parse_bounded
-from anytween.evaluation.clips import Comparison
+from anytween.evaluation.report.animation import Comparison
 from anytween.evaluation.examination import examine
 from anytween.evaluation.footage import subjects_in
 from anytween.evaluation.metrics import AGAINST_TRUTH, BOUNDED, parse_names
-from anytween.evaluation.panel import Panel
+from anytween.evaluation.scoring import Scorer
 from anytween.evaluation.protocols import FOOTAGE, PAPER, TRIPLETS, Protocol
 from anytween.evaluation.results import Evaluation
 from anytween.evaluation.subjects import Subject, numbered
 from anytween.evaluation.tasks import parse_tasks
-from anytween.evaluation.trials import Contest
+from anytween.evaluation.trials import Methods
 from anytween.evaluation.triplets import triplets_in
 from anytween.extras import require
-from anytween.team import Team
 
 Names = str | Sequence[str] | None
 Outcome = tuple[Evaluation, list[Comparison]]
@@ -70,15 +70,15 @@ def on_footage(
         if maker.engine.needs.grid and protocol is FOOTAGE:
             asked = [task for task in asked if task.stride == 1]
     names = (names or protocol.metrics.split(",")) + ["fvd"] * bool(terms.i3d)
-    panel = Panel(names, terms.i3d, choose_device(own_device(terms.device)))
-    contest = Contest(maker.engine, protocol.baselines, samples, terms.seed, terms.size, run.note)
+    scorer = Scorer(names, terms.i3d, choose_device(own_device(terms.device)))
+    methods = Methods(maker.engine, protocol.baselines, samples, terms.seed, terms.size, run.note)
     most = terms.windows or protocol.windows
     results, shown = examine(
-        contest, panel, subjects, asked, most, terms.illustrated, team, run.progress
+        methods, scorer, subjects, asked, most, terms.illustrated, team, run.progress
     )
     material = [str(path) for path in paths], dataset, split if dataset else None
     options = terms.size, samples, terms.seed
-    found = panel.sources, results, [*run.notes]
+    found = scorer.sources, results, [*run.notes]
     return Evaluation(maker.model, terms.quality, *material, *options, *found), shown
 
 
@@ -111,7 +111,7 @@ def on_own_videos(
         run.note(f"Image networks saw at most {2 * pairs} frames of each gap; --pairs gives more.")
     run.progress("Loading the metrics' networks", 0, 1)
     features = Features(names + ["fvd"] * bool(terms.i3d), terms.i3d, pairs, device)
-    tournament = Tournament(
+    examination = Examination(
         backbone,
         own or built_in(),
         rivals,
@@ -121,7 +121,7 @@ def on_own_videos(
         run.progress,
     )
     count = terms.windows or len(own) or FOOTAGE.windows
-    results, shown = tournament.run(tasks, count, features, terms.illustrated)
+    results, shown = examination.run(tasks, count, features, terms.illustrated)
     found = features.sources, results, [*run.notes]
     return Evaluation(
         maker.model, terms.quality, [], None, None, size, 1, terms.seed, *found

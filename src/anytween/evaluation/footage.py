@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween import media
+from anytween.cluster import Team
 from anytween.data.footage import good_frames, picture, read_clips
 from anytween.errors import InputError
-from anytween.evaluation.subjects import Extent, Subject, extent_of
-from anytween.team import Team
+from anytween.evaluation.pictures import Extent
+from anytween.evaluation.subjects import Subject
+from anytween.evaluation.pictures import extent_of
 from anytween.timeline import Note, Progress, Shown
 
 

@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 import torch
 
+from anytween.cluster import Team
 from anytween.engines.diffusion.backbone import Backbone
 from anytween.engines.diffusion.pretrained.guided import Guided
 from anytween.engines.diffusion.samplers import IGNORED
 from anytween.evaluation.bounded.dynamics import Bounds
 from anytween.evaluation.bounded.features import Features
-from anytween.evaluation.bounded.sheet import Sheet
+from anytween.evaluation.bounded.scoring import TaskScorer
 from anytween.evaluation.bounded.tasks import LOOP, TWO_BOUND
 from anytween.evaluation.bounded.videos import Batch, Video
-from anytween.evaluation.clips import Comparison, side_by_side
+from anytween.evaluation.report.animation import Comparison, side_by_side
 from anytween.evaluation.results import TaskResult, agreed
-from anytween.evaluation.subjects import extent_of
-from anytween.team import Team
+from anytween.evaluation.pictures import extent_of
 from anytween.timeline import Progress
 
 SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
@@ -28,7 +28,7 @@ Made = dict[str, tuple[list[Video], float]]  # by method: a batch's frames, and 
 
 
 @dataclass(frozen=True)
-class Tournament:
+class Examination:
     backbone: Backbone
     prompts: Sequence[str]
     samplers: Sequence[str]
@@ -47,30 +47,30 @@ class Tournament:
     ) -> tuple[dict[str, TaskResult], list[Comparison]]:
         """Each task's result over `count` videos and, if `illustrated`, its first as animations."""
         bound, comparisons = self.bound, []
-        sheets = {f"{kind}:{gap}": Sheet(kind, bound, gap, features) for kind, gap in tasks}
+        scorers = {f"{kind}:{gap}": TaskScorer(kind, bound, gap, features) for kind, gap in tasks}
         length = max(bound + (gap + bound) * (kind == TWO_BOUND) for kind, gap in tasks)
         features.sources = agreed(self.team.pooled([features.sources]))
         for names, batch in self._batches(count):
             sources, kept = batch.generate(length), dict[int, Made]()
             starts = [source[:bound] for source in sources]
-            for task, sheet in sheets.items():
-                gap, made = sheet.gap, kept.get(sheet.gap, {})
-                ends = starts if sheet.kind == LOOP else [s[bound + gap :][:bound] for s in sources]
+            for task, scorer in scorers.items():
+                gap, made = scorer.gap, kept.get(scorer.gap, {})
+                ends = starts if scorer.kind == LOOP else [s[bound + gap :][:bound] for s in sources]
                 made = {s: made.get(s) or batch.fill(s, starts, gap, ends) for s in self.samplers}
                 kept[gap] = {s: made[s] for s in made if IGNORED.get(s) == "far"}  # for any end
-                if sheet.kind == TWO_BOUND:
+                if scorer.kind == TWO_BOUND:
                     made[SOURCE] = [source[bound:][:gap] for source in sources], np.nan
                 for n, (number, name) in enumerate(names.items()):
                     self.progress(f"Scoring {task}", number, count)
                     bounds = Bounds(starts[n], ends[n], extent_of(starts[n]))
                     own = {method: (videos[n], cost) for method, (videos, cost) in made.items()}
-                    sheet.add(number, name, bounds, own)
+                    scorer.add(number, name, bounds, own)
                     if illustrated and number < SHOWN:
                         webp = self._animation(bounds, [video for video, _ in own.values()])
                         comparisons.append(Comparison(task, name, 0, list(own), webp))
-        for sheet in sheets.values():
-            sheet.entries = self.team.pooled(sheet.entries)
-        results = {task: sheet.result() for task, sheet in sheets.items()}
+        for scorer in scorers.values():
+            scorer.entries = self.team.pooled(scorer.entries)
+        results = {task: scorer.result() for task, scorer in scorers.items()}
         return results, self.team.pooled(comparisons)
 
     def _batches(self, count: int) -> Iterator[tuple[dict[int, str], Batch]]:
