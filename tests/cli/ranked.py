@@ -17,8 +17,8 @@ import torch
 from anytween import ModelError
 from anytween.cli import main
 from anytween.engines import models
-from anytween.evaluation import fvd
 from anytween.evaluation.bounded import examination, features
+from anytween.evaluation.metrics import fvd
 from tests.jobs.fakes import Blender
 
 LOAD = models.load_engine

@@ -2,7 +2,7 @@ import pytest
 
 from anytween import ModelError, hub
 from anytween.engines import models
-from anytween.evaluation import fvd, lpips
+from anytween.evaluation.metrics import fvd, lpips
 from tests.jobs.fakes import Blender
 
 

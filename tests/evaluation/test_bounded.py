@@ -16,7 +16,7 @@ from anytween.engines.models import load_engine
 from anytween.evaluation.bounded import features, networks
 from anytween.evaluation.bounded.dynamics import Bounds, middle_peak
 from anytween.evaluation.bounded.prompts import built_in, read_prompts
-from anytween.evaluation.bounded.videos import Abreast
+from anytween.evaluation.bounded.videos import BatchDenoiser
 from anytween.hub import fetch
 
 CPU, EXTENT = torch.device("cpu"), (0, 255)
@@ -127,9 +127,9 @@ def test_motion_and_its_direction_tell_real_from_frozen_and_reversed():
     assert middle_peak(np.r_[9, np.ones(8), 3, np.ones(8)]) == 3
 
 
-def test_videos_sampled_abreast_do_not_touch():
+def test_videos_sampled_together_do_not_touch():
     backbone, k = load_engine("sparks", "cpu").backbone, torch.tensor([[5, 9], [40, 30]])
-    model = partial(Abreast, backbone, torch.Generator(), print, Tally())
+    model = partial(BatchDenoiser, backbone, torch.Generator(), print, Tally())
     noisy = torch.randn(2, 2, 6, 32, 32)
     with torch.inference_mode():
         alone = torch.cat([model().denoise(video, k) for video in noisy.chunk(2, 2)], 2)

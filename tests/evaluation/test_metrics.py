@@ -8,8 +8,8 @@ from torch import nn
 from torchmetrics.functional.image import lpips as reference
 
 import anytween
-from anytween.evaluation import fvd, lpips
-from anytween.evaluation.pixels import MEASURES
+from anytween.evaluation.metrics import fvd, lpips
+from anytween.evaluation.metrics.pixels import MEASURES
 from anytween.evaluation.scoring import compared
 from tests.analysis.footage import shot
 

@@ -12,13 +12,13 @@ def test_a_perfect_engine_beside_holding():
     scores = quick_scores(Blender(), [frames], ["2+2:1", "2:1", "2:3@2x", "3r:4", "9:9"], 4)
     assert list(scores) == ["2+2:1", "2:1", "2:3@2x", "3r:4"]
     for task in scores.values():
-        assert task["model"] == pytest.approx({"psnr": 80, "ssim": 1}, abs=1e-3)
+        assert task["model"] == pytest.approx(80, abs=1e-3)
     one_step = 20 * np.log10(np.ptp(frames))
-    assert scores["2:1"]["hold"]["psnr"] == pytest.approx(one_step, abs=0.02)
+    assert scores["2:1"]["hold"] == pytest.approx(one_step, abs=0.02)
 
 
 def test_the_contract_is_checked():
     engine = Blender()
     engine.needs = Needs(2, 2, size=(64, 64))
     with pytest.raises(ModelError, match="--size 64x64"):
-        quick_scores(engine, [ramp(range(4))[..., None]], "2:1", 1)
+        quick_scores(engine, [ramp(range(4))[..., None]], ["2:1"], 1)

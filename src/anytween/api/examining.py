@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from anytween.api.run import Run, own_device
+from anytween.api.run import Run
 from anytween.cluster import Team
 from anytween.data.datasets import read_dataset
 from anytween.data.shot import Split
@@ -17,13 +17,13 @@ from anytween.evaluation.bounded.examination import Examination
 from anytween.evaluation.bounded.features import NETWORKS, STAND_INS, Features
 from anytween.evaluation.bounded.prompts import built_in, read_prompts
 from anytween.evaluation.bounded.tasks import GAP, KINDS, parse_bounded
-from anytween.evaluation.report.animation import Comparison
 from anytween.evaluation.examination import examine
 from anytween.evaluation.footage import subjects_in
 from anytween.evaluation.metrics import AGAINST_TRUTH, BOUNDED, parse_names
-from anytween.evaluation.scoring import Scorer
 from anytween.evaluation.protocols import FOOTAGE, PAPER, TRIPLETS, Protocol
+from anytween.evaluation.report.animation import Comparison
 from anytween.evaluation.results import Evaluation
+from anytween.evaluation.scoring import Scorer
 from anytween.evaluation.subjects import Subject, numbered
 from anytween.evaluation.tasks import parse_tasks
 from anytween.evaluation.trials import Methods
@@ -70,7 +70,7 @@ def on_footage(
         if maker.engine.needs.grid and protocol is FOOTAGE:
             asked = [task for task in asked if task.stride == 1]
     names = (names or protocol.metrics.split(",")) + ["fvd"] * bool(terms.i3d)
-    scorer = Scorer(names, terms.i3d, choose_device(own_device(terms.device)))
+    scorer = Scorer(names, terms.i3d, choose_device(terms.device))
     methods = Methods(maker.engine, protocol.baselines, samples, terms.seed, terms.size, run.note)
     most = terms.windows or protocol.windows
     results, shown = examine(

@@ -1,12 +1,11 @@
 """What can be had with no model. Each gives one of the known pictures itself where it can."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Picture = NDArray[Any]  # (H, W, C)
+from anytween.evaluation.pictures import Picture
+
 Baseline = Callable[[Sequence[Picture], Sequence[int], int], Picture]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from anytween.cluster import Team
 from anytween.errors import InputError
 from anytween.evaluation.report.animation import Comparison, compare
-from anytween.evaluation.scoring import Scorer
 from anytween.evaluation.results import TaskResult, agreed
+from anytween.evaluation.scoring import Scorer
 from anytween.evaluation.subjects import Subject
 from anytween.evaluation.tasks import Task
 from anytween.evaluation.trials import Methods

@@ -13,9 +13,8 @@ from anytween import media
 from anytween.cluster import Team
 from anytween.data.footage import good_frames, picture, read_clips
 from anytween.errors import InputError
-from anytween.evaluation.pictures import Extent
+from anytween.evaluation.pictures import Extent, extent_of
 from anytween.evaluation.subjects import Subject
-from anytween.evaluation.pictures import extent_of
 from anytween.timeline import Note, Progress, Shown
 
 

@@ -1,6 +1,5 @@
-"""PSNR and SSIM beside holding, with no network and no report: for the end of training."""
+"""PSNR beside holding, with no network and in this process alone: for the end of training."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -8,26 +7,25 @@ import torch
 from anytween.data.shot import Shot
 from anytween.engines.contract import Engine
 from anytween.evaluation.baselines import hold
-from anytween.evaluation.pixels import psnr, ssim
-from anytween.evaluation.results import Means
-from anytween.evaluation.scoring import score
+from anytween.evaluation.scoring import Scorer
 from anytween.evaluation.subjects import numbered
-from anytween.evaluation.summary import summarise
 from anytween.evaluation.tasks import parse_tasks
-from anytween.evaluation.trials import Contest
+from anytween.evaluation.trials import Methods
 from anytween.evaluation.windows import plan
 
 
 def quick_scores(
-    engine: Engine, shots: Sequence[Shot], tasks: str | Sequence[str], windows: int, seed: int = 0
-) -> dict[str, Means]:
-    """`[task]["model" or "hold"]["psnr" or "ssim"]`. A task that no shot can hold is left out.
+    engine: Engine, shots: Sequence[Shot], tasks: Sequence[str], windows: int
+) -> dict[str, dict[str, float | None]]:
+    """`[task]["model" or "hold"]`. A task that no shot can hold is left out.
 
     Each task gets up to `windows` windows, which are the same for every engine.
     """
-    subjects, contest = numbered(shots), Contest(engine, [hold], seed=seed)
-    scored = defaultdict(list)
-    for window in plan([len(shot) for shot in shots], asked := parse_tasks(tasks), windows):
-        trial = contest.run(window, subjects[window.shot])
-        scored[window.task].append(score(trial, {"psnr": psnr, "ssim": ssim}, torch.device("cpu")))
-    return {str(task): summarise(task, scored[task]).means for task in asked if task in scored}
+    subjects, methods = numbered(shots), Methods(engine, [hold])
+    scorer, scores = Scorer(["psnr"], None, torch.device("cpu")), {}
+    for task in parse_tasks(tasks):
+        planned = plan([len(shot) for shot in shots], [task], windows)
+        if scored := [scorer.score(methods.run(w, subjects[w.shot])) for w in planned]:
+            means = scorer.result(task, scored, methods.note).means
+            scores[str(task)] = {method: row["psnr"] for method, row in means.items()}
+    return scores

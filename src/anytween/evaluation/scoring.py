@@ -1,65 +1,95 @@
-"""The figures of one trial."""
+"""From trials to figures, and from the figures of every frame to those of a task."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from anytween.evaluation.baselines import Picture
-from anytween.evaluation.metrics import METRICS
-from anytween.evaluation.pixels import Measure
-from anytween.evaluation.subjects import Extent, unit
+from anytween.errors import ModelError
+from anytween.evaluation.figures import Figures, figure_of, mean, means_of
+from anytween.evaluation.metrics import METRICS, fvd, lpips
+from anytween.evaluation.metrics.pixels import MEASURES, Measure, undefined
+from anytween.evaluation.pictures import Extent, Picture, tensor
+from anytween.evaluation.results import MetricSource, TaskResult, WindowResult
+from anytween.evaluation.tasks import Task
 from anytween.evaluation.trials import MODEL, Trial
+from anytween.timeline import Note
 
-Figures = NDArray[np.float64]  # NaN where a metric is undefined
 BATCH = 1_000_000  # values scored at once
 
 
 @dataclass(frozen=True)
 class Scored:
+    """All that is kept of a trial."""
+
+    task: Task
     clip: str
     first_frame: int
     extent: Extent
     horizons: list[int]
     figures: dict[str, dict[str, Figures]]  # by method, metric and hidden frame
+    logits: fvd.Logits | None
 
 
-@torch.inference_mode()
-def score(trial: Trial, measures: Mapping[str, Measure], device: torch.device) -> Scored:
-    """Every metric on the same samples. The best sample is chosen for each metric apart."""
-    subject = trial.subject
-    rollouts = [rollout for samples in trial.made.values() for rollout in samples]
-    by_frame = [
-        compared(made, trial.pictures[place], subject.extent, measures, device)
-        for place, *made in zip(trial.hidden, *rollouts, strict=True)
-    ]
-    edges = np.cumsum([len(samples) for samples in trial.made.values()])[:-1]
-    tables = np.split(np.stack(by_frame, axis=-1), edges, axis=1)  # (metric, sample, frame)
-    figures = {}
-    for method, table in zip(trial.made, tables, strict=True):
-        figures[method] = dict(zip(measures, mean(table, 1), strict=True))
-        if method == MODEL and (samples := table.shape[1]) > 1:
-            figures[f"best of {samples}"] = {
-                name: rows[np.abs(mean(rows, 1) - METRICS[name].ideal).argmin()]
-                for name, rows in zip(measures, table, strict=True)
-            }
-    horizons = trial.window.task.horizons(trial.shown, trial.hidden)
-    return Scored(subject.name, trial.first_frame, subject.extent, horizons, figures)
+class Scorer:
+    """A missing network leaves its metric empty, unless the user named it."""
 
+    def __init__(self, names: Sequence[str], i3d: str | Path | None, device: torch.device):
+        self.i3d, self.device = i3d, device
+        self.sources = dict.fromkeys(names, MetricSource())
+        self.measures = {name: MEASURES.get(name, undefined) for name in names if name != "fvd"}
+        self.videos: fvd.Fvd | None = None
 
-def mean(figures: Figures, axis: int = 0) -> Figures:
-    """Of the figures that are defined."""
-    return np.asarray(
-        np.ma.masked_invalid(figures).mean(axis, keepdims=True).filled(np.nan)
-    ).squeeze(axis)
+    def load_networks(self) -> None:
+        if "fvd" in self.sources:
+            self.videos, self.sources["fvd"] = fvd.load(self.i3d, self.device)
+        if "lpips" in self.sources:
+            try:
+                self.measures["lpips"] = lpips.Lpips(self.device)
+                self.sources["lpips"] = MetricSource(lpips.NETWORK)
+            except ModelError as error:
+                self.sources["lpips"] = MetricSource(lpips.NETWORK, str(error))
 
+    @torch.inference_mode()
+    def score(self, trial: Trial) -> Scored:
+        """Every metric on the same samples. The best sample is chosen for each metric apart."""
+        task, subject, measures = trial.window.task, trial.subject, self.measures
+        rollouts = [rollout for samples in trial.made.values() for rollout in samples]
+        by_frame = [
+            compared(made, trial.pictures[place], subject.extent, measures, self.device)
+            for place, *made in zip(trial.hidden, *rollouts, strict=True)
+        ]
+        edges = np.cumsum([len(samples) for samples in trial.made.values()])[:-1]
+        tables = np.split(np.stack(by_frame, axis=-1), edges, axis=1)  # (metric, sample, frame)
+        figures = {}
+        for method, table in zip(trial.made, tables, strict=True):
+            figures[method] = dict(zip(measures, mean(table, 1), strict=True))
+            if method == MODEL and (samples := table.shape[1]) > 1:
+                figures[f"best of {samples}"] = {
+                    name: rows[np.abs(mean(rows, 1) - METRICS[name].ideal).argmin()]
+                    for name, rows in zip(measures, table, strict=True)
+                }
+        horizons = task.horizons(trial.shown, trial.hidden)
+        logits = self.videos.features(trial) if self.videos else None
+        place = subject.name, trial.first_frame
+        return Scored(task, *place, subject.extent, horizons, figures, logits)
 
-def tensor(pictures: list[Picture], extent: Extent, device: torch.device) -> Tensor:
-    """(N, C, H, W), in units of the extent."""
-    return torch.from_numpy(unit(np.stack(pictures), extent)).to(device).permute(0, 3, 1, 2)
+    def result(self, task: Task, scored: Sequence[Scored], note: Note) -> TaskResult:
+        """Of those windows that are the task's."""
+        windows = [window for window in scored if window.task == task]
+        result = _summary(task, windows)
+        if "fvd" in self.sources:
+            logits = [window.logits for window in windows if window.logits]
+            for method, means in result.means.items():
+                means["fvd"] = fvd.distance(logits, method)
+            if len(logits) < 2 and not self.sources["fvd"].unavailable:
+                note(
+                    f"{task} has no FVD: that takes 2 windows, hiding {fvd.SHORTEST} frames"
+                    " in a row."
+                )
+        return result
 
 
 def compared(
@@ -80,3 +110,21 @@ def compared(
         for row, measure in zip(table, measures.values(), strict=True):
             row[start : start + step] = measure(batch, truth, known).cpu().numpy()
     return table[:, [list(distinct).index(id(picture)) for picture in made]]
+
+
+def _summary(task: Task, windows: Sequence[Scored]) -> TaskResult:
+    """Means over frames and windows, overall and for each horizon."""
+    horizons = np.concatenate([window.horizons for window in windows])
+    steps = np.unique(horizons).tolist()
+    joined = {
+        method: {name: np.concatenate([w.figures[method][name] for w in windows]) for name in named}
+        for method, named in windows[0].figures.items()
+    }
+    curves = {
+        method: {
+            name: [figure_of(row[horizons == n]) for n in steps] for name, row in named.items()
+        }
+        for method, named in joined.items()
+    }
+    each = [WindowResult(w.clip, w.first_frame, w.extent, means_of(w.figures)) for w in windows]
+    return TaskResult(task.kind, task.before + task.after, means_of(joined), steps, curves, each)

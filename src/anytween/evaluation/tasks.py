@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anytween.errors import OptionError
+from anytween.evaluation.words import joined, words_in
 
 _COUNTS = r"([0-9]{1,3})(?:-([0-9]{1,3}))?"
 _TASK = rf"{_COUNTS}(?:\+{_COUNTS}|(r))?:([1-9][0-9]{{0,3}})(?:@([1-9][0-9]?)x)?"
@@ -60,10 +61,9 @@ class Task:
 
 def parse_tasks(tasks: str | Sequence[str]) -> list[Task]:
     """5+5:5 between, 5:10 future, 0+5:10 past, 5r:10 random, 2:8@2x half steps, 1-5:10 a sweep."""
-    text = tasks if isinstance(tasks, str) else ",".join(tasks)
-    text = re.sub(r"->|\N{RIGHTWARDS ARROW}", ":", text.lower())
+    text = re.sub(r"->|\N{RIGHTWARDS ARROW}", ":", joined(tasks))
     named: dict[str, Task] = {}
-    for word in re.findall(r"[^\s,]+", re.sub(r"\s*([+:@])\s*", r"\1", text)) or [""]:
+    for word in words_in(re.sub(r"\s*([+:@])\s*", r"\1", text)):
         for task in _sweep(word):
             named.setdefault(str(task), task)
     return list(named.values())

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anytween import media
+from anytween.conversion import convert
 from anytween.engines.contract import Engine, Needs, check
-from anytween.evaluation.baselines import Baseline, Picture
+from anytween.evaluation.baselines import Baseline
+from anytween.evaluation.pictures import Picture
 from anytween.evaluation.subjects import Subject
 from anytween.evaluation.windows import Window
 from anytween.frame import Frame
@@ -34,8 +35,8 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Contest:
-    """An engine, the baselines that it is set against, and the terms."""
+class Methods:
+    """An engine, and the baselines that it is set against."""
 
     engine: Engine
     baselines: Sequence[Baseline]
@@ -47,7 +48,7 @@ class Contest:
     def run(self, window: Window, subject: Subject) -> Trial:
         task, place = window.task, [self.seed, window.shot, window.start]
         frames = [*map(Frame.from_array, subject.shot[window.start : window.start + task.span])]
-        frames = [media.convert(frame, frame.format, self.size) for frame in frames]
+        frames = [convert(frame, frame.format, self.size) for frame in frames]
         shown, hidden = task.places(np.random.default_rng(place))
         needs = self.engine.needs
         if len(given := usable(needs, shown, hidden)) < len(shown):

@@ -26,10 +26,10 @@ def _scores(new: Engine, default: Engine, course: Course, windows: int) -> Score
         quick_scores(engine, course.held_out, course.tasks, windows) for engine in (new, default)
     )
     scores = {}
-    for task, means in ours.items():
-        rows = means | {"default": theirs[task]["model"]}
-        psnr = {name: row["psnr"] for name, row in rows.items() if row["psnr"] is not None}
-        if len(psnr) == len(rows):
+    for task, own in ours.items():
+        row = own | {"default": theirs[task]["model"]}
+        psnr = {name: figure for name, figure in row.items() if figure is not None}
+        if len(psnr) == len(row):
             scores[task] = psnr
     return scores
 

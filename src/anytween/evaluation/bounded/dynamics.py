@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from anytween.evaluation.bounded.videos import Video
-from anytween.evaluation.scoring import Figures
-from anytween.evaluation.subjects import Extent, unit
+from anytween.evaluation.figures import Figures
+from anytween.evaluation.pictures import Extent, unit
 
 WIDEST = 128  # pixels at which flow is measured
 STILL = 0.01  # of a pixel a frame, under which motion has no direction

@@ -16,9 +16,9 @@ from anytween.evaluation.bounded.features import Features
 from anytween.evaluation.bounded.scoring import TaskScorer
 from anytween.evaluation.bounded.tasks import LOOP, TWO_BOUND
 from anytween.evaluation.bounded.videos import Batch, Video
+from anytween.evaluation.pictures import extent_of
 from anytween.evaluation.report.animation import Comparison, side_by_side
 from anytween.evaluation.results import TaskResult, agreed
-from anytween.evaluation.pictures import extent_of
 from anytween.timeline import Progress
 
 SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
@@ -55,7 +55,9 @@ class Examination:
             starts = [source[:bound] for source in sources]
             for task, scorer in scorers.items():
                 gap, made = scorer.gap, kept.get(scorer.gap, {})
-                ends = starts if scorer.kind == LOOP else [s[bound + gap :][:bound] for s in sources]
+                ends = (
+                    starts if scorer.kind == LOOP else [s[bound + gap :][:bound] for s in sources]
+                )
                 made = {s: made.get(s) or batch.fill(s, starts, gap, ends) for s in self.samplers}
                 kept[gap] = {s: made[s] for s in made if IGNORED.get(s) == "far"}  # for any end
                 if scorer.kind == TWO_BOUND:

@@ -11,13 +11,12 @@ import torch
 from torch import Tensor
 
 from anytween.errors import ModelError
-from anytween.evaluation import fvd
 from anytween.evaluation.bounded.networks import CLIP, DINO, INCEPTION, Inception, Vision
 from anytween.evaluation.bounded.videos import Video
-from anytween.evaluation.pixels import as_rgb
+from anytween.evaluation.figures import Figures
+from anytween.evaluation.metrics import fvd
+from anytween.evaluation.pictures import Extent, as_rgb, tensor
 from anytween.evaluation.results import MetricSource
-from anytween.evaluation.scoring import Figures, tensor
-from anytween.evaluation.subjects import Extent
 
 NETWORKS = {
     "background": CLIP,
@@ -62,7 +61,7 @@ class Features:
         self.sources: dict[str, MetricSource] = {}
         self.networks: dict[str, Callable[[Tensor], Tensor]] = {}
         self.i3d: fvd.Fvd | None = None
-        for name in names:
+        for name in dict.fromkeys(names):
             self._load(name, i3d)
             if self.sources[name].unavailable and (other := STAND_INS.get(name)):
                 self._load(other, i3d)

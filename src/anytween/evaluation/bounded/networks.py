@@ -12,7 +12,7 @@ from torch import Tensor
 
 from anytween import hub
 from anytween.engines.precision import precision
-from anytween.evaluation.lpips import MEAN, SPREAD
+from anytween.evaluation.metrics.lpips import MEAN, SPREAD
 
 CLIP, DINO = "openai/clip-vit-base-patch32", "facebook/dinov2-small"
 INCEPTION = "timm/inception_v3.tv_in1k"

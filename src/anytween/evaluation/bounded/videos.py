@@ -14,13 +14,13 @@ from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.diffusion.sampling import Denoiser, Gap, Tally
 from anytween.engines.ordering import in_order
 from anytween.errors import ModelError
-from anytween.evaluation.baselines import Picture
+from anytween.evaluation.pictures import Picture
 
 Video = list[Picture]
 
 
 @dataclass(frozen=True)
-class Abreast(Denoiser):
+class BatchDenoiser(Denoiser):
     """Several videos at once. No sampler mixes channels, so each video takes some of them."""
 
     count: int = 1
@@ -69,7 +69,7 @@ class Batch:
     ) -> tuple[list[Video], float]:
         seed = np.random.SeedSequence([*self.seed, draw]).generate_state(1).item()
         generator, tally = torch.Generator().manual_seed(seed), Tally()
-        model = Abreast(self.backbone, generator, self.progress, tally, count=self.count)
+        model = BatchDenoiser(self.backbone, generator, self.progress, tally, count=self.count)
         latents = coding.latents_for(self.backbone, length, before[0])
         gap = Gap(torch.cat(before, 1), latents, torch.cat(after, 1), looped)
         made = torch.stack([*in_order(SAMPLERS[sampler](model, gap))]).chunk(self.count, 1)

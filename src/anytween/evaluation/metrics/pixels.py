@@ -58,11 +58,5 @@ def undefined(made: Tensor, *_: Tensor) -> Tensor:
     return made.new_full((len(made),), torch.nan)
 
 
-def as_rgb(frames: Tensor) -> Tensor:
-    """For networks that know photographs. Any number of channels but three is averaged to grey."""
-    colours = frames if frames.shape[1] == 3 else frames.mean(1, keepdim=True).expand(-1, 3, -1, -1)
-    return colours.clamp(0, 1)
-
-
 def _mean(values: Tensor, known: Tensor) -> Tensor:
     return (values * known).mean((1, 2, 3)) / known.float().mean()

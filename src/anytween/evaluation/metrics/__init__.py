@@ -1,10 +1,10 @@
 """The metrics by name, and what each means."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from anytween.errors import OptionError
+from anytween.evaluation.words import words_in
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,7 @@ METRICS = AGAINST_TRUTH | BOUNDED | {"step": Metric("step", 0, 4, "From the fram
 
 
 def parse_names(names: str | Sequence[str], known: Collection[str], kind: str) -> list[str]:
-    text = names if isinstance(names, str) else ",".join(names)
-    words = re.findall(r"[^\s,]+", text.lower()) or [""]
+    words = words_in(names)
     for word in words:
         if word not in known:
             raise OptionError(f"unknown {kind} {word!r}; use any of: {', '.join(known)}")

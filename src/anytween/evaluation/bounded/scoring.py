@@ -9,10 +9,9 @@ from anytween.evaluation.bounded.dynamics import Bounds, middle_peak
 from anytween.evaluation.bounded.features import Clouds, Features, backgrounds
 from anytween.evaluation.bounded.networks import INCEPTION
 from anytween.evaluation.bounded.videos import Video
+from anytween.evaluation.figures import Figures, mean, means_of, rounded
+from anytween.evaluation.pictures import Extent
 from anytween.evaluation.results import TaskResult, WindowResult
-from anytween.evaluation.scoring import Figures, mean
-from anytween.evaluation.subjects import Extent
-from anytween.evaluation.summary import figure_of, means_of
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Entry:
     curves: dict[str, dict[str, Figures]] = field(default_factory=dict)
 
 
-class Sheet:
+class TaskScorer:
     def __init__(self, kind: str, bound: int, gap: int, features: Features):
         self.kind, self.bound, self.gap, self.features = kind, bound, gap, features
         self.entries: list[Entry] = []
@@ -64,13 +63,11 @@ class Sheet:
         for method in each:
             rows = [entry.curves[method] for entry in entries]
             lines = {name: mean(np.stack([row[name] for row in rows])) for name in rows[0]}
-            curves[method] = {name: [*map(figure_of, ys[:, None])] for name, ys in lines.items()}
+            curves[method] = {name: [*map(rounded, ys)] for name, ys in lines.items()}
             peak = middle_peak(lines["step"][self.bound + 1 : -self.bound])
             clouds = Clouds.joined(entry.clouds[method] for entry in entries)
             pooled = clouds.distances(real) | {"middle": peak}
-            means[method] |= {
-                n: figure_of(np.array([x])) for n, x in pooled.items() if n in each[method]
-            }
+            means[method] |= {n: rounded(x) for n, x in pooled.items() if n in each[method]}
         frames = [*range(2 * self.bound + self.gap)]
         return TaskResult(self.kind, 2 * self.bound, means, frames, curves, windows)
 

@@ -53,9 +53,8 @@ def _drawn(xs: Sequence[int], curves: Curves, across: str, known: int = 0) -> by
             style = "-" if known else STYLES.get(method, BEST)
             axes.plot(xs, np.array(named[name], float), style, label=method, markersize=3)
         if known:
-            axes.set_yscale(
-                "log" if name == "step" else "linear"
-            )  # or a cut would flatten the rest
+            if name == "step":  # or a cut would flatten the rest
+                axes.set_yscale("log")
             for ends in (0, known // 2 - 0.5), (xs[-known // 2] - 0.5, xs[-1]):
                 axes.axvspan(*ends, color="0.92")
         axes.set(title=METRICS[name].label, xlabel=across)

@@ -6,14 +6,14 @@ from importlib.resources import files
 
 from jinja2 import Template
 
-from anytween.evaluation.clips import Comparison
-from anytween.evaluation.curves import over_context, over_horizon
 from anytween.evaluation.metrics import METRICS
+from anytween.evaluation.report.animation import Comparison
+from anytween.evaluation.report.curves import over_context, over_horizon
 from anytween.evaluation.results import Evaluation
 
 
 def render(evaluation: Evaluation, comparisons: Sequence[Comparison]) -> str:
-    source = (files("anytween.evaluation") / "page.html").read_text("utf-8")
+    source = (files(__package__) / "page.html").read_text("utf-8")
     page: str = Template(source, autoescape=True, trim_blocks=True).render(
         evaluation=evaluation,
         comparisons=comparisons,

@@ -11,11 +11,9 @@ import torch
 import torch.nn.functional as F
 
 from anytween.errors import ModelError
-from anytween.evaluation.baselines import Picture
-from anytween.evaluation.pixels import as_rgb
+from anytween.evaluation.figures import Figures
+from anytween.evaluation.pictures import Extent, Picture, as_rgb, tensor
 from anytween.evaluation.results import MetricSource
-from anytween.evaluation.scoring import Figures, tensor
-from anytween.evaluation.subjects import Extent
 from anytween.evaluation.trials import Trial
 from anytween.hub import fetch, is_id
 

@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from anytween.evaluation.baselines import Picture
-from anytween.evaluation.subjects import Extent, unit
+from anytween.evaluation.pictures import Extent, Picture, unit
 from anytween.evaluation.trials import Trial
 
 WIDEST, TALLEST = 256, 256  # pixels of one panel

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
 
-from anytween.evaluation.pixels import as_rgb, undefined
+from anytween.evaluation.metrics.pixels import undefined
+from anytween.evaluation.pictures import as_rgb
 from anytween.hub import fetch
 
 BACKBONE = "timm/vgg16.tv_in1k"  # torchvision's weights, on which the heads were trained

@@ -1,0 +1,1 @@
+"""An evaluation as a page: its tables, curves and animations."""
