@@ -1,120 +1,168 @@
-"""Wall time and peak memory of each job, beside FFmpeg in the same run. Linux or macOS.
+"""Wall time and peak memory of every job and engine, beside FFmpeg in the same run.
 
-    python benchmarks/speed.py CLIP [--only PATTERN]
+    python benchmarks/speed.py CLIP [--only peer,slow,jobs,engines,arrays,others] [--device cuda]
 
-CLIP should be a few seconds of 720p. Other sizes and lengths are made from it with ffmpeg.
+CLIP should be about five seconds of 720p; other sizes and lengths are made from it with ffmpeg.
+It prints the tables of docs/performance.md, and takes about 25 minutes on two cores. A GPU is
+used if there is one.
 """
 
 import argparse
-import os
-import re
 import shlex
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import av
+from rig import FFMPEG, PYTHON, X264, Rig
 
-X264 = "-c:v libx264 -preset veryfast -crf 18"
-FFMPEG = "ffmpeg -v error -y"
-PYTHON = shlex.quote(sys.executable)
-COMMAND = f"{PYTHON} -m anytween"
-LIBRARY = (
-    f"{PYTHON} -c \"import anytween; anytween.open('in.mp4').%s.save('o.mp4', overwrite=True)\""
-)
-POINTS = f"""{PYTHON} -c "
-from pathlib import Path
-from anytween.analysis.loops import loop_points
-from anytween.media import open_source
-source = open_source(Path('%s'))
-count = source.video.count
-loop_points((shown.frame for shown in source.frames(print)), count, count // 2)"
-"""
-INPUTS = {
-    "144p.mp4": f"-i in.mp4 -an -vf scale=-2:144 {X264}",
-    "1080p.mp4": f"-i in.mp4 -an -frames:v 30 -vf scale=-2:1080 {X264}",
-    "4k.mp4": f"-i in.mp4 -an -frames:v 8 -vf scale=-2:2160 {X264}",
-    "short.mp4": f"-i in.mp4 -an -frames:v 20 {X264}",
-    "long.mp4": "-stream_loop 4 -i in.mp4 -an -c copy",
-    "30s.mp4": "-stream_loop -1 -i in.mp4 -an -t 30 -c copy",
-    "5min.mp4": "-stream_loop -1 -i in.mp4 -an -t 300 -c copy",
+SIZES = {"144p": (144, 132), "720p": (None, None), "1080p": (1080, 66), "4K": (2160, 40)}
+QUALITIES = "fast", "balanced", "best"
+JOBS = {  # each command's words, and its call in the library
+    "retime {0} --fps 2x": "open({0!r}).retime('2x', **engine)",
+    "repair {0}": "open({0!r}).repair(**engine)",
+    "extend {0} --after 8f": "open({0!r}).extend('8f', **engine)",
+    "loop {0}": "open({0!r}).loop(**engine)",
+    "bridge {0} {0} --duration 8f": "bridge({0!r}, {0!r}, '8f', **engine)",
+    "inspect {0}": "open({0!r}).inspect()",
 }
+ARRAYS = """
+import av, time, numpy
+frames = numpy.stack([f.to_ndarray(format="rgb24") for f in av.open({clip!r}).decode(video=0)])
+times = numpy.arange(len(frames))
+for _ in range(2):  # the first run loads the model
+    start = time.perf_counter()
+    anytween.synthesize(frames, times, times[1:] - 0.5, quality={quality!r}, device={device!r})
+print((time.perf_counter() - start) * 1000 / (len(frames) - 1))
+"""
+LOOP_POINTS = """
+from anytween.analysis.loops import loop_points
+source = anytween.open({!r}).sources[0]
+count = source.video.count
+loop_points((shown.frame for shown in source.frames(print)), count, count // 2)
+"""
 
 
-def job(words):
-    return f"{COMMAND} {words} -o o.mp4 --overwrite"
+def peer(rig, rate):
+    """Twice the rate: seconds, and in brackets minterpolate's time over that"""
+    yield "Size", "minterpolate", *QUALITIES, "Peak MB of the three", "Repeating frames"
+    for name, size in SIZES.items():
+        clip = rig.clip(*size)
+        theirs = rig.ffmpeg(clip, f"minterpolate=fps={2 * rate}").seconds
+        ours = [rig.command(f"retime {clip} --fps 2x --quality {q}") for q in QUALITIES]
+        cells = (f"{cost.seconds:.2f} ({theirs / cost.seconds:.1f})" for cost in ours)
+        memory = ", ".join(f"{cost.megabytes:.0f}" for cost in ours)
+        yield name, theirs, *cells, memory, rig.ffmpeg(clip, f"fps={2 * rate}").seconds
 
 
-def cases(rate):
-    """Each row's name, our command, and the peer's name and command."""
-
-    def minterpolate(clip, factor=2):
-        graph = f"minterpolate=fps={factor * rate}"
-        return "minterpolate", f"{FFMPEG} -i {clip} -vf {graph} {X264} -c:a copy o.mp4"
-
-    def decoding(clip):
-        return "decoding", f"{FFMPEG} -i {clip} -an -f null -"
-
-    copying = "re-encoding", f"{FFMPEG} -i in.mp4 {X264} -c:a copy o.mp4"
-    yield "retime 2x", job("retime in.mp4 --fps 2x"), minterpolate("in.mp4")
-    yield "retime 2x, library", LIBRARY % "retime('2x')", minterpolate("in.mp4")
-    yield "retime 2x, 5 times as long", job("retime long.mp4 --fps 2x"), None
-    for size in ("144p", "1080p", "4k"):
-        yield f"retime 2x, {size}", job(f"retime {size}.mp4 --fps 2x"), minterpolate(f"{size}.mp4")
-    yield (
-        "retime --slow 8, 20 frames",
-        job("retime short.mp4 --slow 8"),
-        minterpolate("short.mp4", 8),
-    )
-    yield "inspect", f"{COMMAND} inspect in.mp4", decoding("in.mp4")
-    yield "repair", job("repair in.mp4"), copying
-    yield "extend --after 8f", job("extend in.mp4 --after 8f"), copying
-    yield "loop", job("loop in.mp4"), copying
-    yield "bridge --duration 8f", job("bridge in.mp4 short.mp4 --duration 8f"), copying
-    for length in ("30s", "5min"):
-        yield f"loop points, {length}", POINTS % f"{length}.mp4", decoding(f"{length}.mp4")
-    yield "demo", f"{COMMAND} demo", None
+def slow(rig, rate):
+    """Milliseconds for each new frame, on 40 frames of 720p"""
+    yield "Job", "minterpolate", *QUALITIES[:2]
+    clip = rig.clip(720, 40)
+    for words, factor in ("--fps 2x", 2), ("--slow 8", 8):
+        costs = [rig.ffmpeg(clip, f"minterpolate=fps={factor * rate}")]
+        costs += [rig.command(f"retime {clip} {words} --quality {q}") for q in QUALITIES[:2]]
+        yield f"`{words}`", *(round(1000 * cost.seconds / (40 * (factor - 1))) for cost in costs)
 
 
-def measure(command, folder):
-    """Seconds, and peak resident megabytes."""
-    with tempfile.TemporaryFile() as said:
-        start = time.perf_counter()
-        child = subprocess.Popen(shlex.split(command), cwd=folder, stdout=said, stderr=said)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            said.seek(0)
-            sys.exit(f"{command} failed:\n{said.read().decode()}")
-    return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+def jobs(rig, _):
+    """Every job, with the default model"""
+    yield "Size", *_COLUMNS, "Re-encoding"
+    for name, size in SIZES.items():
+        short, long = rig.clip(*size), rig.clip(*size, times=10)
+        for words, call in JOBS.items():
+            yield name, *_costs(rig, words, call, short, long), rig.ffmpeg(short).seconds
+
+
+def engines(rig, _):
+    """Every job on the other engines, at their models' own sizes"""
+    yield "Model", *_COLUMNS
+    for model, shape in ("digits", "64:64,format=gray"), ("sparks", "32:32"):
+        options = f"-i source.mp4 -an -frames:v 40 -vf scale={shape} -c:v ffv1"
+        short = rig.made(f"{model}.mkv", options)
+        long = rig.made(f"10x-{model}.mkv", f"-stream_loop 9 -i {short} -c copy")
+        for words, call in JOBS.items():
+            if "inspect" not in words and (model, words[:6]) != ("sparks", "retime"):
+                yield model, *_costs(rig, words, call, short, long, model)
+    words, call = "generate --duration {0}", "generate({0!r}, **engine)"
+    yield "sparks", *_costs(rig, words, call, "40f", "400f", "sparks")
+
+
+def arrays(rig, _):
+    """`anytween.synthesize` on 9 RGB frames: milliseconds for each new frame"""
+    yield "Size", *QUALITIES
+    for lines in 144, 360, 720, 1080, 2160:
+        given = {"clip": rig.clip(lines, 9), "device": rig.device}
+        yield (
+            f"{lines}p",
+            *(
+                round(float(rig.python(ARRAYS.format(quality=quality, **given)).said))
+                for quality in QUALITIES
+            ),
+        )
+
+
+def others(rig, rate):
+    """Starting, batches, pipes and loop points"""
+    yield "Task", "Seconds", "Peak MB", "Beside", "Seconds"
+    small, whole = rig.clip(144, 25), rig.clip()
+    ten = " ".join(rig.made(f"{n}.mp4", f"-i {small} -c copy") for n in range(10))
+    ours = f"{PYTHON} -m anytween retime --fps 2x --device {rig.device}"
+    pipe = f"{FFMPEG} -i {whole} -f yuv4mpegpipe - | {ours} - | {FFMPEG} -i - {X264} piped.mp4"
+    minutes = rig.clip(times=int(300 * rate / 132))
+    each = f"for clip in {ten}; do {ours} $clip -o out.mp4 --overwrite || exit; done"
+    rows = {
+        "`--help`": (rig.command("--help"), None),
+        "`demo`": (rig.cost(f"{PYTHON} -m anytween demo --device {rig.device}"), None),
+        "Ten seconds-long 144p clips in a batch": (
+            rig.cost(f"{ours} {ten} -o batch"),
+            ("A command for each", each),
+        ),
+        "720p at twice the rate, between two FFmpegs": (rig.cost(pipe), None),
+        "Loop points in five minutes of 720p": (
+            rig.python(LOOP_POINTS.format(minutes)),
+            ("Decoding", f"{FFMPEG} -i {minutes} -an -f null -"),
+        ),
+    }
+    for name, (cost, other) in rows.items():
+        beside = (other[0], rig.cost(other[1]).seconds) if other else ("", "")
+        yield name, cost.seconds, round(cost.megabytes), *beside
+
+
+_COLUMNS = "Job", "Command, s", "Library, s", "Peak MB", "Ten times the length: time", "memory"
+
+
+def _costs(rig, words, call, short, long, model="default"):
+    option = "" if "inspect" in words else f" --model {shlex.quote(model)}"
+    first, second = (rig.command(words.format(clip) + option) for clip in (short, long))
+    save = "" if "inspect" in words else ".save('out.mp4', overwrite=True)"
+    engine = {"model": model, "device": rig.device}
+    library = rig.python(f"engine = {engine}; anytween.{call.format(short)}{save}")
+    growth = f"{second.seconds / first.seconds:.1f}x", f"{second.megabytes / first.megabytes:.2f}x"
+    return f"`{words.split()[0]}`", first.seconds, library.seconds, round(first.megabytes), *growth
+
+
+def show(title, rows):
+    header = next(rows)
+    print(f"\n{title}:\n\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main():
+    tables = {table.__name__: table for table in (peer, slow, jobs, engines, arrays, others)}
     parser = argparse.ArgumentParser(description="Time each job beside FFmpeg.")
     parser.add_argument("clip", type=Path)
-    parser.add_argument("--only", default="", help="a regular expression for the rows to run")
+    parser.add_argument("--only", default=",".join(tables), help="the tables to make")
+    parser.add_argument("--device", default="auto")
     args = parser.parse_args()
     with av.open(str(args.clip)) as video:
         rate = video.streams.video[0].average_rate
-    with tempfile.TemporaryDirectory() as scratch:
-        (Path(scratch) / "in.mp4").symlink_to(args.clip.resolve())
-        peers = {}
-        print("| Job | Seconds | Peak MB | FFmpeg | Seconds | Its time over ours |")
-        print("|---|--:|--:|---|--:|--:|")
-        for name, command, peer in cases(rate):
-            if not re.search(args.only, name):
-                continue
-            for clip, options in INPUTS.items():
-                if clip in command and not (Path(scratch) / clip).exists():
-                    measure(f"{FFMPEG} {options} {clip}", scratch)
-            seconds, memory = measure(command, scratch)
-            beside = " | | "
-            if peer:
-                peers[peer] = peers.get(peer) or measure(peer[1], scratch)[0]
-                beside = f"{peer[0]} | {peers[peer]:.1f} | {peers[peer] / seconds:.2f}"
-            print(f"| {name} | {seconds:.1f} | {memory:.0f} | {beside} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        rig = Rig(args.clip, folder, args.device)
+        print(rig.hardware())
+        for name in args.only.split(","):
+            show(tables[name].__doc__, tables[name](rig, rate))
 
 
 if __name__ == "__main__":
