@@ -1,5 +1,6 @@
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +33,10 @@ def clip(name, start=0):
     np.save(name, ramp(range(start, start + 4)))
 
 
-def doubled(inputs, output="out", seed=0, **options):
+def doubled(inputs, output="out", seed=0, quality="balanced", **options):
     inputs = inputs.split() if isinstance(inputs, str) else inputs
-    return anytween.batch(inputs, lambda clip: clip.retime("2x", seed=seed), output, **options)
+    job = partial(anytween.Clip.retime, fps="2x", seed=seed, quality=quality)
+    return anytween.batch(inputs, job, output, **options)
 
 
 def states(outcomes):
@@ -65,7 +67,7 @@ def test_each_output_is_that_of_a_single_job_and_nothing_is_printed(capfd):
 
 
 def test_the_model_is_read_once_and_a_retrained_one_is_another_setting(monkeypatch):
-    shutil.copytree(models.BUNDLED / "default", "mine")
+    shutil.copytree(models.find_model("default"), "mine")
     reads, read = [], models.open_model
     monkeypatch.setattr(models, "load_engine", LOAD)
     monkeypatch.setattr(models, "open_model", lambda model: reads.append(model) or read(model))
@@ -77,6 +79,10 @@ def test_the_model_is_read_once_and_a_retrained_one_is_another_setting(monkeypat
     assert run() == [FINISHED] * 2
     os.utime("mine/model.safetensors", (1, 1))
     assert run() == ["done"] * 2
+
+
+def test_a_folder_with_a_bundled_models_name_is_not_that_model():
+    assert [states(doubled("a.npy", "default")) for _ in range(2)] == [["done"], [FINISHED]]
 
 
 def test_what_would_fail_every_input_is_raised(monkeypatch):
@@ -135,9 +141,11 @@ def test_an_input_that_changed_is_made_again_even_at_the_same_size_and_date():
 
 def test_other_settings_are_made_again():
     Path("times.txt").write_text("0\n1\n2\n3\n")
-    for options in {}, {"seed": 1}, {"size": "8x6"}, {"lossless": True}, {"times": "times.txt"}:
-        assert states(doubled("a.npy", **options)) == ["done"]
-        assert states(doubled("a.npy", **options)) == [FINISHED]
+    changes = {"seed": 1, "quality": "fast", "size": "8x6", "lossless": True, "times": "times.txt"}
+    for name, value in changes.items():
+        assert states(doubled("a.npy")) == ["done"]
+        assert states(doubled("a.npy", **{name: value})) == ["done"]
+        assert states(doubled("a.npy", **{name: value})) == [FINISHED]
     Path("times.txt").write_text("0\n1\n2\n4.0\n")
     assert states(doubled("a.npy", times="times.txt")) == ["done"]
     for after in "1f", "2f":

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from anytween import ModelError
-from anytween.api.run import own_device
 from anytween.cluster import Cluster
+from anytween.engines.models import choose_device
 from anytween.evaluation.results import MetricSource, agreed
 from tests.analysis.footage import shot
 from tests.cli import faked, ranked
@@ -147,13 +147,11 @@ def test_processes_must_have_had_the_same_networks():
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    assert own_device("auto") == "auto"
+    assert choose_device("auto") == torch.device("cuda")
     given = {"RANK": "7", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4", "LOCAL_RANK": "3"}
     monkeypatch.setattr(os, "environ", given)
-    assert [*map(own_device, ("auto", "cuda", "cuda:0", "cpu"))] == ["cuda:3"] * 2 + [
-        "cuda:0",
-        "cpu",
-    ]
+    chosen = [str(choose_device(name)) for name in ("auto", "cuda", "cuda:0", "cpu")]
+    assert chosen == ["cuda:3", "cuda:3", "cuda:0", "cpu"]
 
 
 def test_slurm_alone_counts_only_for_training(monkeypatch):

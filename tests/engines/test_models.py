@@ -7,8 +7,9 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from anytween.engines.bundled import BUNDLED, FOLDER
 from anytween.engines.folder import CONFIG, WEIGHTS, read_model, write_model
-from anytween.engines.models import BUNDLED, choose_device, find_model, load_engine, model_name
+from anytween.engines.models import choose_device, find_model, load_engine, model_name
 from anytween.errors import ModelError, OptionError, OutputError
 from tests.engines.npvp.tiny import model
 
@@ -16,7 +17,7 @@ from tests.engines.npvp.tiny import model
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return Path(shutil.copytree(BUNDLED / "default", tmp_path / "models" / "mine"))
+    return Path(shutil.copytree(find_model("default"), tmp_path / "models" / "mine"))
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +80,7 @@ def test_a_wrong_configuration(folder, change, words):
 )
 def test_numbers_that_no_model_has(tmp_path, name, key, value):
     path = tmp_path / name
-    model(path) if name == "npvp" else shutil.copytree(BUNDLED / name, path)
+    model(path) if name == "npvp" else shutil.copytree(find_model(name), path)
     config, (group, _, key) = json.loads((path / CONFIG).read_text()), key.rpartition(".")
     config.get(group, config)[key] = value
     (path / CONFIG).write_text(json.dumps(config))
@@ -133,3 +134,8 @@ def test_a_mistyped_name_is_not_sent_to_the_hub(folder, hub, name):
 def test_a_device_that_is_not_there(name):
     with pytest.raises(OptionError, match="cpu"):
         choose_device(name)
+
+
+def test_the_list_of_bundled_models_is_true():
+    configs = {path.parent.name: json.loads(path.read_text()) for path in FOLDER.glob("*/*.json")}
+    assert {name: config["engine"] for name, config in configs.items()} == BUNDLED

@@ -18,6 +18,7 @@ from anytween.api.saving import Output, Result, folder_of, named
 from anytween.api.times import read_times
 from anytween.api.values import parse_size
 from anytween.cluster import Team
+from anytween.engines.bundled import BUNDLED
 from anytween.errors import AnytweenError, OptionError, OutputError
 from anytween.files import writing
 from anytween.timeline import WARNING, Progress
@@ -216,8 +217,8 @@ def _engine_settings(engine: EngineOptions) -> object:
     """With defaults filled in, and a retrained model told from the old. Any device will do."""
     given = signature(Run.maker).bind_partial(**engine)
     given.apply_defaults()
-    model = Path(given.arguments["model"])
-    known = stamp(model, deep=True)
+    model = given.arguments["model"]
+    known = model not in BUNDLED and stamp(Path(model), deep=True)
     return given.arguments | {"device": None, "model": known or str(model)}
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from anytween.api.values import check_seed
-from anytween.cluster import Cluster
 from anytween.engines.contract import Quality
 from anytween.jobs.requests import Maker
 from anytween.timeline import WARNING, Progress
@@ -41,15 +40,5 @@ class Run:
 
         check_seed(seed)
         direction = Direction(prompt, sampler, size, self.note, self.warn, self.progress)
-        engine = load_engine(model, own_device(device), direction, quality)
+        engine = load_engine(model, device, direction, quality)
         return Maker(engine, model_name(model), seed, self.note, self.progress, self.sample)
-
-
-def own_device(device: str) -> str:
-    """Under torchrun, each process takes a GPU of its own unless one is named."""
-    import torch
-
-    cluster, gpus = Cluster.of_torchrun(), torch.cuda.device_count()
-    if cluster.size > 1 and gpus and device in ("auto", "cuda"):
-        return f"cuda:{cluster.local_rank % gpus}"
-    return device

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from anytween import hub
+from anytween.cluster import Cluster
+from anytween.engines.bundled import BUNDLED, FOLDER
 from anytween.engines.contract import Engine, Quality
 from anytween.engines.diffusion.engine import DiffusionEngine, Direction
 from anytween.engines.diffusion.pixels import PixelBackbone
@@ -21,7 +23,6 @@ from anytween.engines.npvp.authors import read_checkpoint
 from anytween.engines.npvp.engine import NpvpEngine
 from anytween.errors import ModelError, OptionError
 
-BUNDLED = Path(__file__).parent.parent / "models"
 Loaded = Planner | NpvpEngine | PixelBackbone  # what is kept of a model between jobs
 ENGINES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Loaded]]
 ENGINES = {"motion": Planner, "npvp": NpvpEngine, "diffusion": PixelBackbone}
@@ -37,7 +38,7 @@ def load_engine(
     if quality not in get_args(Quality):
         raise OptionError(f"unknown quality {quality!r}; use {', '.join(get_args(Quality))}")
     where, direction = choose_device(device), direction or Direction()
-    if _is_foreign(model):
+    if model not in BUNDLED and is_pretrained(model):
         _refuse_quality(quality)
         backbone = load_backbone(model, direction.prompt or "", where, direction.warn)
         return DiffusionEngine(backbone, direction)
@@ -85,29 +86,20 @@ def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Loaded
 
 
 def find_model(model: str | Path) -> Path:
-    bundled = _bundled()
-    if model in bundled:
-        return BUNDLED / model
+    if model in BUNDLED:
+        return FOLDER / model
     if Path(model).exists():
         return Path(model).absolute()
     if hub.is_id(model):
         return _download(str(model))
-    names = ", ".join(bundled)
+    names = ", ".join(BUNDLED)
     raise ModelError(f"model not found: {model}; give a folder, a Hugging Face id or: {names}")
 
 
 def model_name(model: str | Path) -> str:
     """For reports. A folder goes by its whole path, which no spreadsheet takes for a formula."""
-    is_path = model not in _bundled() and Path(model).exists()
+    is_path = model not in BUNDLED and Path(model).exists()
     return str(Path(model).absolute() if is_path else model)
-
-
-def _bundled() -> list[str]:
-    return sorted(path.parent.name for path in BUNDLED.glob(f"*/{CONFIG}"))
-
-
-def _is_foreign(model: str | Path) -> bool:
-    return model not in _bundled() and is_pretrained(model)
 
 
 @cache
@@ -121,17 +113,19 @@ def _download(repository: str) -> Path:
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is the accelerator if there is one."""
+    """`auto` is the accelerator if there is one. Each of torchrun's processes takes its own GPU."""
     present = {
         "cuda": torch.cuda.device_count(),
         "mps": int(torch.backends.mps.is_available()),
         "cpu": 1,
     }
     if name == "auto":
-        return torch.device(next(kind for kind, count in present.items() if count))
+        name = next(kind for kind, count in present.items() if count)
     found = re.fullmatch(r"(cpu|mps|cuda)(?::([0-9]{1,3}))?", name)
     if not found:
         raise OptionError(f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps")
     if int(found[2] or 0) >= present[found[1]]:
         raise OptionError(f"this machine has no {name} device; use --device cpu")
+    if name == "cuda" and (cluster := Cluster.of_torchrun()).size > 1:
+        return torch.device(name, cluster.local_rank % present[name])
     return torch.device(name)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import get_args
 
+from anytween.engines.bundled import BUNDLED
 from anytween.engines.contract import Quality
 
 Value = str | int | bool
@@ -35,7 +36,7 @@ JOBS = {
 }
 _ALL = tuple(JOBS)
 _ON_CLIPS = tuple(name for name, job in JOBS.items() if job.clips)
-_MODELS = "default", "digits", "sparks"
+_DIFFUSION = tuple(name for name, engine in BUNDLED.items() if engine == "diffusion")
 _SUFFIXES = ".mp4", ".mov", ".mkv", ".webm", ".gif", ".webp", ".png", ".tif", ".npy"
 
 OWN = (
@@ -50,8 +51,8 @@ OWN = (
     Field("duration", "Length", ("generate",), "16f", "2s or 16f"),
 )
 COMMON = (
-    Field("model", "Model", _ON_CLIPS, "default", choices=_MODELS, implied=True),
-    Field("model", "Diffusion model", ("generate",), "sparks", choices=("sparks",)),
+    Field("model", "Model", _ON_CLIPS, "default", choices=tuple(BUNDLED), implied=True),
+    Field("model", "Diffusion model", ("generate",), _DIFFUSION[0], choices=_DIFFUSION),
     Field("quality", "Quality", _ON_CLIPS, "balanced", choices=get_args(Quality), implied=True),
     Field("suffix", "Format", _ALL, "auto", choices=("auto", *_SUFFIXES), implied=True),
 )
