@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from anytween.analysis.repeats import LONGEST_HOLD
+from anytween.data.meadow import meadow
 from anytween.frame import Format, Frame
 from benchmarks.detection import decode, encode, timeline
 from tests.analysis.footage import flags, found, shot
@@ -33,6 +34,12 @@ def test_stalls_under_codec_noise(crf):
     pictures, repeats = shot(30, speed=4, size=(320, 192)), [5, 12, 13, 14, 22]
     assert flags(through_x264(stalled(pictures, repeats), crf)) == {"repeat": repeats}
     assert flags(through_x264(pictures, crf)) == {}
+
+
+def test_a_stall_in_video_as_small_as_its_thumbnail():
+    pictures = np.stack([meadow(number / 24, (160, 90)) for number in range(16)])
+    assert flags(through_x264(stalled(pictures, [8]), 18)) == {"repeat": [8]}
+    assert flags(through_x264(pictures, 18)) == {}
 
 
 @pytest.mark.parametrize("holds", [(2,), (3,), (4,), (2, 3), (1, 1, 1, 2)])

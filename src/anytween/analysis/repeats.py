@@ -108,7 +108,7 @@ def _quiet(still: list[Step], motion: list[Step], share: float, slack: float = 1
 
 
 def _refresh(picture: Thumbnail) -> float:
-    return max(REFRESH * picture.level, REFRESH_SHARE * picture.contrast)
+    return max(REFRESH * picture.level * picture.grain, REFRESH_SHARE * picture.contrast)
 
 
 def _held(outward: list[Step], motion: list[Step] | None = None) -> int:

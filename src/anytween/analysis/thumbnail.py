@@ -17,6 +17,8 @@ BLOCK = 8  # side of the squares over which change is pooled
 SHORTEST_SIDE = 4 * BLOCK  # optical flow needs this much, however thin the frame
 HOLE = 0.25  # a pixel made from more than this share of NaN is unknown
 BLANK = 0.02  # contrast, as a share of a change, that is lost in it
+TUNED_AREA = 640 * 360  # a smaller frame is averaged less, so more of its codec's noise is left...
+MOST_GRAIN = 2.0  # ...up to this many times as much
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,7 @@ class Thumbnail:
 
     channels: Map
     level: float  # the scale of rounding and codec noise; 0 for floats, whose units are unknown
+    grain: float  # how many times more of that noise it keeps than a large frame's thumbnail
 
     @classmethod
     def of(cls, frame: Frame, last: Self | None = None) -> Self:
@@ -42,7 +45,7 @@ class Thumbnail:
         channels = np.concatenate([grey[None], tints])
         if last and form.dtype.kind == "f" and (holes := ~np.isfinite(frame.planes[0])).any():
             channels = np.where(resized(holes, size) > HOLE, last.channels, channels)
-        return cls(channels, _level(form))
+        return cls(channels, _level(form), last.grain if last else _grain(frame))
 
     @cached_property
     def coarse(self) -> Map:
@@ -82,3 +85,9 @@ def _level(form: Format) -> float:
     if form.dtype.kind == "f":
         return 0.0
     return 1 / 255 if form.colour == "yuv" else 1 / form.peak  # deep video is no less lossy
+
+
+def _grain(frame: Frame) -> float:
+    """Only YUV has been through a lossy codec."""
+    excess = (TUNED_AREA / frame.planes[0].size) ** 0.25 if frame.format.colour == "yuv" else 1
+    return float(np.clip(excess, 1, MOST_GRAIN))
