@@ -22,14 +22,22 @@ if TYPE_CHECKING:
     from anytween.api.training import Trained, train
     from anytween.evaluation.results import Evaluation
 else:
+    _HOMES = {
+        "synthesize": "api.arrays",
+        **dict.fromkeys(("Outcome", "batch"), "api.batch"),
+        **dict.fromkeys(("Clip", "bridge", "generate", "open"), "api.clip"),
+        "demo": "api.demo",
+        "evaluate": "api.evaluation",
+        "Result": "api.saving",
+        **dict.fromkeys(("Trained", "train"), "api.training"),
+        "Evaluation": "evaluation.results",
+    }
 
     def __getattr__(name):
         """Import on first use, so that the command can look after Ctrl-C before anything slow."""
-        homes = ("arrays", "clip", "batch", "demo", "evaluation", "saving", "training")
-        for home in homes if name in __all__ else ():
-            if name in (names := vars(import_module(f"anytween.api.{home}"))):
-                return names[name]
-        raise AttributeError(f"module 'anytween' has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'anytween' has no attribute {name!r}")
+        return getattr(import_module(f"anytween.{_HOMES[name]}"), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})
