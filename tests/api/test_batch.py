@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import anytween
 from anytween import InputError, ModelError, OptionError, OutputError, files
 from anytween.api.batch import EARLIER, FINISHED, REPEATED
-from anytween.api.naming import folded, stems
-from anytween.api.records import RECORDS
+from anytween.api.batch.records import RECORDS
+from anytween.api.batch.stems import folded, stems
 from anytween.engines import models
 from tests.jobs.fakes import Dreamer, quick, ramp
 
@@ -237,6 +237,19 @@ def test_the_output_folder_is_no_input_and_an_input_is_never_replaced():
     clip("b-2x.npy", 9)
     assert states(doubled("b.npy b-2x.npy", None, overwrite=True)) == [OutputError, "done"]
     assert first_moment("b-2x.npy") == 9
+
+
+def test_a_format_for_all_tells_namesakes_apart_and_leaves_other_formats_finished():
+    anytween.open("b.npy").save("a.tif")
+    for expected in "done", FINISHED:
+        for format in None, ".TIFF", "folder":
+            assert states(doubled("a.npy a.tif", format=format)) == [expected] * 2
+    assert listing() == [
+        *("a-2x.npy", "a-2x.tif"),
+        *("a-npy-2x", "a-npy-2x.tiff", "a-tif-2x", "a-tif-2x.tiff"),
+    ]
+    with pytest.raises(OptionError, match="unknown format 'avi'; use mp4"):
+        doubled("a.npy", format="avi")
 
 
 def test_folders_of_images_and_samples():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anytween.api.records import RECORDS
+from anytween.api.batch.records import RECORDS
 from anytween.api.run import Run
 from anytween.cli import main
 from tests.cli import faked
@@ -73,6 +73,14 @@ def test_one_input_is_a_batch_only_when_asked_or_in_the_folder_of_one(run):
     run("retime a.npy --fps 2x -o out --batch")
     run("retime c.npy --fps 2x -o out")
     assert visible() == ["a-2x.npy", "c-2x.npy"]
+
+
+def test_gif_loops_of_one_clip_or_many(run):
+    for inputs in "a.npy", "a.npy c.npy":
+        status, text, _ = run(f"loop {inputs} --keep-all --duration 2f --format gif -o out")
+    assert status == 0 and text.endswith("1 done, 1 skipped, 0 failed.\n")
+    assert visible() == ["a-loop.gif", "c-loop.gif"]
+    assert Path("out/c-loop.gif").read_bytes().startswith(b"GIF89a")
 
 
 def test_a_report_is_refused(run):

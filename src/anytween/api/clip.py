@@ -135,7 +135,6 @@ class Clip:
         return replace(self._then("loop", job, engine, (keep_all, length)), rereads=True)
 
     @memory_errors()
-    @memory_errors()
     def inspect(self, progress: Progress | None = None) -> dict[str, Any]:
         """The input's format, and the clip's cuts, stalls, dropped and damaged frames."""
         run = Run(progress, rereads=self.rereads)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from anytween.api.run import Run
-from anytween.api.values import check_samples, parse_size
+from anytween.api.values import as_paths, check_samples, parse_size
 from anytween.cluster import Team
 from anytween.engines.contract import Quality
 from anytween.errors import OptionError, memory_errors
@@ -21,7 +21,6 @@ PAGE = "index.html"
 HeldOut = Literal["test", "val"]
 
 
-@memory_errors()
 def evaluate(
     footage: str | Path | Sequence[str | Path] = (),
     model: str | Path = "default",
@@ -54,7 +53,7 @@ def evaluate(
     is also written to the file `json`, and as a page into the folder `output`, if they are given.
     Under torchrun every process must call this, and each does a share and returns the whole.
     """
-    paths = [Path(footage)] if isinstance(footage, str | Path) else [Path(p) for p in footage]
+    paths = as_paths(footage)
     check_samples(samples)
     for option, count in ("--windows", windows), ("--pairs", pairs):
         if count is not None:

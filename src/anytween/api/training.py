@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anytween.api.run import Run
-from anytween.api.values import check_seed, parse_budget, parse_size
+from anytween.api.values import as_paths, check_seed, parse_budget, parse_size
 from anytween.cluster import Cluster
 from anytween.errors import ModelError, OutOfMemoryError, OutputError, memory_errors
 from anytween.extras import require
@@ -66,7 +66,7 @@ def train(
 
     run, folder, where = Run(progress), Path(output), choose_device(device)
     workshop = Path(f"{folder.resolve()}-training")
-    paths = [Path(footage)] if isinstance(footage, str | Path) else [Path(p) for p in footage]
+    paths = as_paths(footage)
     refuse_input(folder, paths)
     if folder.is_file():
         raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")

@@ -2,10 +2,11 @@
 
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
+from pathlib import Path
 
 from anytween.errors import OptionError
 from anytween.limits import (
@@ -121,6 +122,10 @@ def parse_frames(frames: str | Iterable[int]) -> list[range]:
             )
         spans.append(range(int(found[1]), int(found[2] or found[1]) + 1))
     return spans
+
+
+def as_paths(given: str | Path | Sequence[str | Path]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | Path) else [*map(Path, given)]
 
 
 def check_seed(seed: int) -> None:

@@ -35,6 +35,14 @@ def show_notes(notes: Iterable[str]) -> None:
         say(f"Note: {note}", stderr=True)
 
 
+def spare() -> bool:
+    """Whether this is one of torchrun's processes that a single piece of work has no use for."""
+    cluster = Cluster.of_torchrun()
+    if cluster.size > 1 and cluster.rank == 0:
+        show_notes(["Only batches and eval are divided, so one process does this."])
+    return cluster.rank > 0
+
+
 @contextmanager
 def one_voice() -> Iterator[bool]:
     """Around work that torchrun's processes share, errors included. Only the first speaks."""

@@ -43,6 +43,14 @@ Batch = Annotated[
     bool,
     Option("--batch", help="Treat even one input as one of several.", rich_help_panel=_OUTPUT),
 ]
+Format = Annotated[
+    str | None,
+    Option(
+        metavar="SUFFIX",
+        help="Write every input as gif, mp4 and so on, or as a folder. It implies --batch.",
+        rich_help_panel=_OUTPUT,
+    ),
+]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an existing output.", rich_help_panel=_OUTPUT)
 ]

@@ -1,20 +1,14 @@
-"""Giving every job's command the same input, model and output options."""
+"""The input, model and output options of every job's command, and saving a clip by them."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
-from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Any
 
 from typer import Exit
 
 import anytween
 from anytween.api.clip import Clip, EngineOptions
-from anytween.api.records import RECORDS
 from anytween.cli import display, options, process
-from anytween.cluster import Cluster
 from anytween.errors import OptionError
 
 CLOSED_PIPE = 141  # the status that shells give a command whose reader has left
@@ -69,7 +63,9 @@ class Shared:
         for result in results:
             display.closing_line(result)
 
-    def save_each(self, sources: Sequence[Path], job: Callable[[Clip], Clip]) -> None:
+    def save_each(
+        self, sources: Sequence[Path], job: Callable[[Clip], Clip], format: str | None
+    ) -> None:
         with display.one_voice() as speaks:
             if self.report:
                 raise OptionError("--report names one file, so it cannot be used in a batch")
@@ -79,6 +75,7 @@ class Shared:
                     sources,
                     job,
                     self.output,
+                    format=format,
                     size=self.size,
                     times=self.times,
                     overwrite=self.overwrite,
@@ -90,60 +87,4 @@ class Shared:
                 )
             if speaks:
                 display.closing_count(outcomes)
-                raise Exit(any(outcome.error for outcome in outcomes) * 1)
-
-
-def spare() -> bool:
-    """Whether this is one of torchrun's processes that a single piece of work has no use for."""
-    cluster = Cluster.of_torchrun()
-    if cluster.size > 1 and cluster.rank == 0:
-        display.show_notes(["Only batches and eval are divided, so one process does this."])
-    return cluster.rank > 0
-
-
-def job(describe: Callable[..., Clip]) -> Callable[..., None]:
-    """Turn a function from `Shared` and its own options to a clip into a command that saves it."""
-
-    def run(shared: Shared, **given: Any) -> None:
-        if not spare():
-            shared.save(describe(shared, **given))
-
-    return _command(describe, run, _parameters(describe)[1:])
-
-
-def job_on_each(describe: Callable[..., Clip]) -> Callable[..., None]:
-    """The same for one that also takes a clip: the command takes one input, or a batch."""
-
-    def run(shared: Shared, sources: options.Inputs, batch: options.Batch, **given: Any) -> None:
-        # A glob may match one file today, and its folder is still a batch's.
-        known = shared.output is not None and Path(shared.output, RECORDS).is_dir()
-        if batch or known or len(sources) > 1:
-            shared.save_each(sources, lambda clip: describe(shared, clip, **given))
-        elif not spare():
-            shared.save(describe(shared, shared.open(sources[0]), **given))
-            if (shared.output or "").endswith(("/", os.sep)):
-                display.show_notes(["With one input, -o names the output; --batch puts it inside."])
-
-    _, sources, batch, _ = _parameters(run)
-    batch = batch.replace(kind=batch.KEYWORD_ONLY, default=False)
-    return _command(describe, run, [sources, *_parameters(describe)[2:]], batch)
-
-
-def _command(
-    describe: Callable[..., Clip],
-    run: Callable[..., None],
-    own: Sequence[Parameter],
-    *last: Parameter,
-) -> Callable[..., None]:
-    common = _parameters(Shared)
-
-    @wraps(describe)
-    def command(**given: Any) -> None:
-        run(Shared(**{each.name: given.pop(each.name) for each in common}), **given)
-
-    command.__signature__ = Signature([*own, *common, *last])  # type: ignore[attr-defined]
-    return command
-
-
-def _parameters(function: Callable[..., object]) -> list[Parameter]:
-    return list(signature(function).parameters.values())
+                raise Exit(int(any(outcome.error for outcome in outcomes)))

@@ -4,39 +4,30 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 import anytween
 from anytween import AnytweenError, Clip, OptionError
 from anytween.cli import display, options
-from anytween.cli.shared import Shared, job, job_on_each, spare
+from anytween.cli.decorators import job, job_on_each
+from anytween.cli.shared import Shared
 
-app = Typer(
-    help="Give it some frames of a video, and it makes the frames at any other times.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_DEMO = Path("anytween-demo")
 
 
-@app.command()
 def demo(
-    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")] = Path(
-        "anytween-demo"
-    ),
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")] = _DEMO,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
 ) -> None:
     """Run every job on a generated scene, and write a page that plays the results."""
-    if spare():
+    if display.spare():
         return
     with display.progress_bar() as progress:
         page = anytween.demo(output, overwrite=overwrite, device=device, progress=progress)
     display.say(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
 
 
-@app.command()
 @job_on_each
 def retime(
     shared: Shared,
@@ -52,14 +43,13 @@ def retime(
     return clip.retime(fps, slow, **shared.engine)
 
 
-@app.command()
 def inspect(
     sources: options.Inputs,
     as_json: Annotated[bool, Option("--json", help="Answer in JSON.")] = False,
     times: options.Times = None,
 ) -> None:
     """List a clip's format, cuts, stalls, and dropped and damaged frames."""
-    if spare():
+    if display.spare():
         return
     found, several = [], len(sources) > 1
     for source in sources:
@@ -76,10 +66,9 @@ def inspect(
             display.inspection(found[-1], headed=several)
     if as_json:
         print(json.dumps(found if several else found[0], indent=2))
-    raise Exit(any("error" in facts for facts in found) * 1)
+    raise Exit(int(any("error" in facts for facts in found)))
 
 
-@app.command()
 @job_on_each
 def repair(
     shared: Shared,
@@ -92,7 +81,6 @@ def repair(
     return clip.repair(frames, **shared.engine)
 
 
-@app.command()
 @job_on_each
 def extend(
     shared: Shared,
@@ -109,7 +97,6 @@ def extend(
     return clip.extend(after, before, samples, **shared.engine)
 
 
-@app.command()
 @job_on_each
 def loop(
     shared: Shared,
@@ -125,7 +112,6 @@ def loop(
     return clip.loop(keep_all, duration, **shared.engine)
 
 
-@app.command()
 @job
 def bridge(
     shared: Shared,
@@ -137,7 +123,6 @@ def bridge(
     return anytween.bridge(shared.open(first), shared.open(second), duration, **shared.engine)
 
 
-@app.command()
 @job
 def generate(
     shared: Shared,

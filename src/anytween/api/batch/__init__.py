@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from anytween import media
+from anytween.api.batch.records import Record, digest, stamp
+from anytween.api.batch.stems import folded, stems
 from anytween.api.clip import Clip, EngineOptions, open, save_sample
-from anytween.api.naming import folded, stems
-from anytween.api.records import Record, digest, stamp
 from anytween.api.run import Run
 from anytween.api.saving import Output, Result, folder_of, named
 from anytween.api.times import read_times
-from anytween.api.values import parse_size
+from anytween.api.values import as_paths, parse_size
 from anytween.cluster import Team
 from anytween.engines.bundled import BUNDLED
 from anytween.errors import AnytweenError, OptionError, OutputError
@@ -41,6 +41,7 @@ def batch(
     job: Callable[[Clip], Clip],
     output: str | Path | None = None,
     *,
+    format: str | None = None,
     size: str | tuple[int, int] | None = None,
     times: str | Path | None = None,
     overwrite: bool = False,
@@ -52,19 +53,23 @@ def batch(
 ) -> list[Outcome]:
     """Run `job`, such as `lambda clip: clip.retime(fps=60)`, on each input.
 
-    Results go into the folder `output`, or beside their inputs. An input's failure is in its
-    outcome, which `finished` gets at once; only what would fail them all is raised. Under torchrun
-    every process must call this, and each does a share and returns all the outcomes.
+    Results go into the folder `output`, or beside their inputs. Each keeps its input's format,
+    unless `format` gives a suffix, such as "gif", or "folder" for images.
+
+    An input's failure is in its outcome, which `finished` gets at once; only what would fail them
+    all is raised. Under torchrun every process must call this, and each does a share and returns
+    all the outcomes.
     """
-    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(p) for p in inputs]
+    paths = as_paths(inputs)
     folder = None if output is None else Path(output)
     with Team() as team:
         if media.PIPE in (*paths, folder):
             raise OptionError("a batch takes files and writes files; - is for a single clip")
         shape = None if size is None else parse_size(size)
+        suffix = None if format is None else _suffix(format)
         outline = job(Clip((), None if times is None else read_times(Path(times)), _no_footage))
         encoding = media.Encoding(lossless, codec, crf, overwrite)
-        work = _Work(paths, job, outline, folder, shape, encoding)
+        work = _Work(paths, job, outline, folder, suffix, shape, encoding)
         plan = team.pooled(work.plan() if team.first else [])
         outcomes = {n: step for n, step in enumerate(plan) if isinstance(step, Outcome)}
         for outcome in outcomes.values() if team.first else ():
@@ -97,15 +102,16 @@ class _Work:
         job: Callable[[Clip], Clip],
         outline: Clip,
         folder: Path | None,
+        suffix: str | None,
         size: tuple[int, int] | None,
         encoding: media.Encoding,
     ):
-        self.job, self.outline, self.folder = job, outline, folder
+        self.job, self.outline, self.folder, self.suffix = job, outline, folder, suffix
         self.paths, self.size, self.encoding = paths, size, encoding
         self.places = {_place(path): path for path in paths}
         self.settings = digest(
             [
-                *(outline.settings, size, encoding.lossless, encoding.codec),
+                *(outline.settings, suffix, size, encoding.lossless, encoding.codec),
                 None if encoding.crf is None else float(encoding.crf),
                 *map(_engine_settings, outline.engines),
                 *((os.path.realpath(path), stamp(path, strict=True)) for path in outline.inputs),
@@ -119,8 +125,9 @@ class _Work:
         outputs = {os.path.realpath(self.folder)} if self.folder else set()
         earlier = {}
         for path in paths:
-            record = self._record(path)
-            for entry in record.standing().values():
+            record, origin = self._record(path), self._origin(path)
+            # Each format's run may have chosen another stem, and this one's comes last.
+            for entry in sorted(record.standing().values(), key=lambda e: e.origin == origin):
                 outputs.add(os.path.realpath(record.folder / entry.name))
                 earlier[path] = entry.stem
         first: dict[str, int] = {}
@@ -129,9 +136,9 @@ class _Work:
         by_folder = defaultdict(list)
         for path in (paths[number] for real, number in first.items() if real not in outputs):
             by_folder[os.path.realpath(self._record(path).folder)].append(path)
-        chosen = {
-            p: stem for each in by_folder.values() for p, stem in stems(each, earlier).items()
-        }
+        chosen: dict[Path, str] = {}
+        for neighbours in by_folder.values():
+            chosen |= stems(neighbours, earlier, one_format=self.suffix is not None)
         steps: list[_Task | Outcome] = []
         for number, path in enumerate(paths):
             if first[os.path.realpath(path)] != number:
@@ -158,8 +165,8 @@ class _Work:
         record, origin = self._record(task.source), self._origin(task.source)
         times = self.outline.times
         opened = open(task.source, self.size, times.path if times else None)
-        clip, suffix = self.job(opened), media.default_suffix(opened.sources[0])
-        ours, results = record.standing(), []
+        suffix = media.default_suffix(opened.sources[0]) if self.suffix is None else self.suffix
+        clip, ours, results = self.job(opened), record.standing(), []
         for sample, output in enumerate(self._outputs(task, suffix)):
             entry = None if self.encoding.overwrite else ours.get(output.path.name)
             if entry and entry.origin == origin:
@@ -203,6 +210,13 @@ class _Work:
             raise OutputError(f"{folder} is a file's name, and a batch writes into a folder")
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
+
+
+def _suffix(format: str) -> str:
+    suffixes = {suffix[1:]: suffix for suffix in media.SUFFIXES} | {"folder": ""}
+    if (name := format.lower().removeprefix(".")) not in suffixes:
+        raise OptionError(f"unknown format {format!r}; use {', '.join(suffixes)}")
+    return suffixes[name]
 
 
 def _no_footage(run: Run) -> NoReturn:

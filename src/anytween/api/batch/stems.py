@@ -12,8 +12,13 @@ from anytween import media
 from anytween.api.saving import stem_of
 
 
-def stems(inputs: Iterable[Path], earlier: Mapping[Path, str]) -> dict[Path, str]:
-    """For inputs whose outputs share a folder: the stem of an earlier run, or the plainest free."""
+def stems(
+    inputs: Iterable[Path], earlier: Mapping[Path, str], one_format: bool = False
+) -> dict[Path, str]:
+    """For inputs whose outputs share a folder: the stem of an earlier run, or the plainest free.
+
+    Inputs that keep different suffixes may share one, unless all are written in `one_format`.
+    """
     places = {path: Path(os.path.normpath(path.absolute())) for path in inputs}
     plain = {path: stem_of(path) for path in places}
     by_folder = {}
@@ -29,7 +34,7 @@ def stems(inputs: Iterable[Path], earlier: Mapping[Path, str]) -> dict[Path, str
         wanted = {path: offered[path] for path in places if path in offered} | chosen
         for rivals in _alike(wanted):
             kept = {media.suffix_of(path) for path in rivals if media.keeps_suffix(path)}
-            if len(rivals) in (1, len(kept)):
+            if len(rivals) == 1 or (len(rivals) == len(kept) and not one_format):
                 chosen |= {path: wanted[path] for path in rivals}
     by_mark = {p: f"{plain[p]}-{sha256(bytes(places[p])).hexdigest()[:8]}" for p in places}
     return by_mark | chosen
