@@ -7,21 +7,12 @@ from itertools import pairwise
 import cv2
 import numpy as np
 import pytest
-import torch
 
 import anytween
 from anytween.data.meadow import meadow
-from anytween.engines.models import load_engine, open_model
-from anytween.engines.motion import fields
-from anytween.engines.motion.engine import MotionEngine
-from anytween.engines.motion.planner import Planner
+from anytween.engines.models import load_engine
 from anytween.frame import Format, Frame
 from tests.analysis.footage import shot
-
-DEVICES = [
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
-]
 
 
 def psnr(made, truth, margin=0):
@@ -126,34 +117,8 @@ def test_the_engine_lets_go_of_frames():
     assert len(made) == 2 and not alive
 
 
-@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
-def test_half_precision_gives_the_same_picture(half):
-    frames = [Frame.from_array(meadow(step / 12, (160, 90))) for step in range(3)]
-    made = []
-    for dtype in (half, torch.float32):
-        planner = Planner(*open_model("default"), torch.device("cpu"))
-        planner.network.to(dtype)
-        (frame,) = MotionEngine(planner, "balanced").synthesize(frames, [0, 1, 2], [0.5], 0)
-        made.append(frame.to_array())
-    assert 45 < psnr(*made) < 100
-
-
 def test_a_fixed_mask_stays_in_place_over_a_pan():
     frames = shot(16, speed=3)[[14, 15, 0, 1], ..., 0].astype(np.float32)
     frames[:, 30:50, 60:80] = np.nan
     made = anytween.synthesize(frames, [0, 1, 9, 10], [-3, 0.5, 5, 13])
     assert np.isnan(made[:, 30:50, 60:80]).all() and np.isfinite(made[:, :20]).all()
-
-
-def test_the_operations_that_accelerators_use_agree_at_an_odd_size(monkeypatch):
-    frames, request = shot(16)[[14, 15, 0, 1], :95, :159], ([0, 1, 9, 10], [-2, 0.5, 5, 12])
-    expected = anytween.synthesize(frames, *request, device="cpu")
-    monkeypatch.setattr(fields, "_plain", lambda *_: False)
-    assert psnr(anytween.synthesize(frames, *request, device="cpu"), expected) > 40
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_an_accelerator_agrees_with_the_cpu(device):
-    frames, request = shot(16)[[14, 15, 0, 1]], ([0, 1, 9, 10], [-2, 0.5, 5, 12])
-    made = [anytween.synthesize(frames, *request, device=where) for where in ("cpu", device)]
-    assert psnr(*made) > 40

@@ -29,7 +29,8 @@ class Look:
 @dataclass(frozen=True)
 class Effort:
     usual: tuple[Look, ...]
-    hard: tuple[Look, ...]  # for a lone pair, a long gap or a forecast, which are few
+    long: tuple[Look, ...]  # for a long gap; a forecast takes the first
+    lone: tuple[Look, ...]  # for a pair of frames with no others to guide it
     cubic: bool = True  # or pixels are sampled bilinearly
     slack: float = 0  # pixels of motion that a CPU leaves to a blend
 
@@ -38,9 +39,10 @@ _GLANCE = Look(((144, 108), (720, 120), (2160, 270)))
 _LOOK = Look(((144, 180), (360, 360), (720, 270), (1080, 396), (2160, 540)))
 _STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
 _CLOSE_UP = Look(tuple((a, b * 3 // 2) for a, b in _STUDY.sizes), careful=True, mirrored=True)
+_BOTH = _STUDY, _CLOSE_UP
 
 EFFORTS: dict[Quality, Effort] = {
-    "fast": Effort((_GLANCE,), (_LOOK,), cubic=False, slack=1),
-    "balanced": Effort((_LOOK,), (_STUDY, _CLOSE_UP), slack=0.5),
-    "best": Effort((_STUDY, _CLOSE_UP), (_STUDY, _CLOSE_UP)),
+    "fast": Effort((_GLANCE,), (_LOOK,), (_LOOK,), cubic=False, slack=1),
+    "balanced": Effort((_LOOK,), (_STUDY,), _BOTH, slack=0.5),
+    "best": Effort(_BOTH, _BOTH, _BOTH),
 }

@@ -17,7 +17,7 @@ from anytween.engines.motion.fields import halve, warp
 from anytween.engines.motion.flow import CELL
 from anytween.engines.motion.forecast import Momentum, forecast, render_forecast
 from anytween.engines.motion.network import Plan
-from anytween.engines.motion.planes import mixed
+from anytween.engines.motion.planes import Palette
 from anytween.engines.motion.planner import Planner
 from anytween.engines.motion.render import WHOLE, moving_region, render
 from anytween.engines.motion.sightings import Evidence, Once, Sightings
@@ -44,7 +44,8 @@ Target = tuple[Callable[[], Stretch], float]
 class MotionEngine:
     def __init__(self, planner: Planner, quality: Quality):
         self.planner, self.device, self.effort = planner, planner.device, EFFORTS[quality]
-        self.sightings = {look: Sightings(look) for look in self.effort.usual + self.effort.hard}
+        looks = *self.effort.usual, *self.effort.long, *self.effort.lone
+        self.sightings = {look: Sightings(look) for look in looks}
         self.workers = Workers(self._frames, self.device)
         self.needs = Needs(2, 3, ahead=lambda size: self.workers.busy_with(self._batch(size)))
 
@@ -82,28 +83,28 @@ class MotionEngine:
         anchors, long = known.frames[place - 1 : place + 1], known.is_long(place)
         if not long and all(map(np.array_equal, anchors[0].planes, anchors[1].planes)):
             return Stretch(lambda *_: anchors[0])
-        looks = self.effort.hard if long or len(known.frames) == 2 else self.effort.usual
+        looks = self.effort.long if long else self.effort.usual
+        looks = self.effort.lone if len(known.frames) == 2 else looks
+        palette = Palette(anchors, self.device)
         seen = self.sightings[looks[0]].evidence(known, place)
         if long and (crossing := self._crossing(known, place, seen)):
 
             def cross(part: float, _: Plans) -> Frame:
                 sweep = crossing.plan(part)
-                return mixed(
-                    anchors, lambda p, _: render_crossing(p[0], p[1], sweep, part), self.device
-                )
+                return palette.mixed(lambda p, _: render_crossing(p[0], p[1], sweep, part))
 
             return Stretch(cross)
 
         def make(_: float, plans: Plans) -> Frame:
             pairs = zip(plans, looks, strict=True)
             upright = [(plan.flipped() if look.mirrored else plan, t) for (plan, t), look in pairs]
-            return self._rendered(anchors, upright)
+            return self._rendered(palette, upright)
 
         return Stretch(make, [seen, *(self.sightings[o].evidence(known, place) for o in looks[1:])])
 
-    def _rendered(self, anchors: Sequence[Frame], plans: Plans) -> Frame:
+    def _rendered(self, palette: Palette, plans: Plans) -> Frame:
         """The mean of what the plans make."""
-        size, slack, region = anchors[0].size, self.effort.slack, WHOLE
+        size, slack, region = palette.size, self.effort.slack, WHOLE
         if slack and len(plans) == 1 and self.device.type == "cpu":
             region = moving_region(*plans[0], size, slack)
 
@@ -113,23 +114,23 @@ class MotionEngine:
             made, *others = (render(first, second, *plan, span, cubic, region) for plan in plans)
             return reduce(Tensor.add_, others, made).div_(len(plans)) if others else made
 
-        return mixed(anchors, mix, self.device)
+        return palette.mixed(mix)
 
     def _after(self, known: Context) -> Stretch:
         """What follows the last known frame."""
         if len(known.frames) == 1:  # there is no motion to go on
             return Stretch(lambda *_: known.frames[0])
-        momentum = self._momentum(known)
+        momentum, palette = self._momentum(known), Palette(known.frames[-1:], self.device)
 
         def make(steps: float, _: Plans) -> Frame:
             plan = forecast(momentum, steps)
-            return mixed(known.frames[-1:], lambda p, _: render_forecast(p[0], plan), self.device)
+            return palette.mixed(lambda p, _: render_forecast(p[0], plan))
 
         return Stretch(make)
 
     def _momentum(self, known: Context) -> Momentum:
         """The network's motion has sharp edges; its mean with the plain flow has less noise."""
-        seen = self.sightings[self.effort.hard[0]].evidence(known, len(known.frames) - 1)
+        seen = self.sightings[self.effort.long[0]].evidence(known, len(known.frames) - 1)
         gap, ((plan, _),) = self.planner.gap(seen), self.planner.plans([(seen, 0.9)])
         velocity = (halve(plan.path[:, :2]) + gap[1].travel) / 2
         earlier = gap[0].outer * gap[0].leverage - gap[0].acceleration

@@ -18,33 +18,71 @@ Mixer = Callable[[list[Tensor], float], Tensor]
 FAINT = 0.02  # opacity below which a pixel's colour hardly counts
 
 
-def mixed(sources: Sequence[Frame], mixer: Mixer, device: torch.device) -> Frame:
-    """The frame that `mixer` makes from the sources."""
+class Palette:
+    """Frames to mix others from. They go to the device once, however many are made."""
 
-    def mix(stacks: Sequence[Stack], span: float) -> Stack:
-        # Video's own integers are a quarter of the bytes to hold, and to send to a GPU and back.
-        kept = (s if s.dtype in (np.uint8, np.uint16) else s.astype(np.float32) for s in stacks)
-        return mixer([torch.from_numpy(s)[None].to(device) for s in kept], span)[0].cpu().numpy()
+    def __init__(self, sources: Sequence[Frame], device: torch.device):
+        self.format, self.size = sources[0].format, sources[0].size
+        shapes = [plane.shape for plane in sources[0].planes]
+        groups = ([i for i, own in enumerate(shapes) if own == s] for s in dict.fromkeys(shapes))
+        self._groups = [_Group(sources, indices, device) for indices in groups]
 
-    form, shapes = sources[0].format, [plane.shape for plane in sources[0].planes]
-    made: dict[int, Plane] = {}
-    for shape in dict.fromkeys(shapes):
-        group = [index for index, other in enumerate(shapes) if other == shape]
-        stacks = [np.stack([source.planes[index] for index in group]) for source in sources]
-        low, high = _bounds(stacks)
-        if form.dtype.kind != "f" and form.depth <= 16 and not form.alpha:
-            span = form.peak if form.depth <= 10 else max(float((high - low).max()), 1)
-            values = mix(stacks, span)
+    def mixed(self, mixer: Mixer) -> Frame:
+        made: dict[int, Plane] = {}
+        for group in self._groups:
+            made.update(zip(group.indices, group.mixed(mixer), strict=True))
+        return Frame(tuple(made[index] for index in sorted(made)), self.format)
+
+
+class _Group:
+    """The sources' planes of one size.
+
+    Video's own integers stay as they are, which is a quarter of the bytes to hold and to send. All
+    else is mixed in units of each channel's range, so that float32 loses nothing that matters.
+    """
+
+    def __init__(self, sources: Sequence[Frame], indices: list[int], device: torch.device):
+        form, self.indices, self.device = sources[0].format, indices, device
+        stacks = [np.stack([source.planes[index] for index in indices]) for source in sources]
+        self.dtype, (self.low, self.high) = form.dtype, _bounds(stacks)
+        self.native = form.dtype in (np.uint8, np.uint16) and not form.alpha
+        self.range = np.where(self.high > self.low, self.high - self.low, 1)
+        self.span, self.weighted = 1.0, False
+        self.known: list[Tensor] = []
+        if self.native:
+            self.span = form.peak if form.depth <= 10 else float(self.range.max())
         else:
-            weights = [_weights(*pair, group) for pair in zip(sources, stacks, strict=True)]
-            values = _weighted(mix, stacks, weights, low, high, nan=form.dtype.kind == "f")
-        bounds = (bound.astype(values.dtype).flat for bound in (low, high))
+            weights = [_weights(*pair, indices) for pair in zip(sources, stacks, strict=True)]
+            stacks = [
+                np.nan_to_num((s - self.low) / self.range, posinf=0, neginf=0) for s in stacks
+            ]
+            if any(weight.min() < 1 for weight in weights):
+                pairs = zip(stacks, weights, strict=True)
+                stacks, self.weighted = [np.concatenate([s * w, w]) for s, w in pairs], True
+            if form.dtype.kind == "f" and any(weight.min() == 0 for weight in weights):
+                self.known = self._sent([weight > 0 for weight in weights])
+                self.unseen = np.max(weights, 0) == 0
+        self.planes = self._sent(stacks)
+
+    def mixed(self, mixer: Mixer) -> Stack:
+        values = mixer(self.planes, self.span)[0].cpu().numpy()
+        if self.weighted:
+            total, weight = np.split(values, 2)
+            values = total / np.maximum(weight, FAINT / 2)
+        if not self.native:
+            values = self.low + self.range * values
+        if self.known:  # a hole moves with the picture, but what no source saw may be a fixed mask
+            values[(mixer(self.known, 1)[0].cpu().numpy() < 0.5) | self.unseen] = np.nan
+        bounds = (bound.astype(values.dtype).flat for bound in (self.low, self.high))
         for plane, least, most in zip(values, *bounds, strict=True):
             plane.clip(least, most, out=plane)  # cubic kernels overshoot
-        if form.dtype.kind != "f" and values.dtype.kind == "f":
+        if self.dtype.kind != "f" and values.dtype.kind == "f":
             np.rint(values, out=values)
-        made |= zip(group, values.astype(form.dtype, copy=False), strict=True)
-    return Frame(tuple(made[index] for index in range(len(shapes))), form)
+        return np.asarray(values, self.dtype)
+
+    def _sent(self, stacks: Sequence[Stack]) -> list[Tensor]:
+        kept = stacks if self.native else [stack.astype(np.float32) for stack in stacks]
+        return [torch.from_numpy(stack)[None].to(self.device) for stack in kept]
 
 
 def _bounds(stacks: Sequence[Stack]) -> tuple[Stack, Stack]:
@@ -65,26 +103,3 @@ def _weights(source: Frame, stack: Stack, group: list[int]) -> Stack:
         opacity = resized(source.planes[-1], stack.shape[:0:-1]) / source.format.peak
         weights[np.less(group, len(source.planes) - 1)] *= opacity.clip(FAINT, 1)
     return weights
-
-
-def _weighted(
-    mix: Callable[[Sequence[Stack], float], Stack],
-    stacks: Sequence[Stack],
-    weights: Sequence[Stack],
-    low: Stack,
-    high: Stack,
-    nan: bool,
-) -> Stack:
-    """Mix in units of each channel's own range, so that float32 loses nothing that matters."""
-    span = np.where(high > low, high - low, 1)
-    units = [np.nan_to_num((stack - low) / span, posinf=0, neginf=0) for stack in stacks]
-    if all(weight.min() == 1 for weight in weights):
-        return np.asarray(low + span * mix(units, 1))
-    loads = [np.concatenate([u * w, w]) for u, w in zip(units, weights, strict=True)]
-    total, weight = np.split(mix(loads, 1), 2)
-    values = low + span * total / np.maximum(weight, FAINT / 2)
-    if nan and any(weight.min() == 0 for weight in weights):
-        known = mix([(weight > 0) for weight in weights], 1)
-        # A hole moves with the picture, but what no source saw may be a fixed mask.
-        values[(known < 0.5) | (np.max(weights, 0) == 0)] = np.nan
-    return np.asarray(values)
