@@ -1,0 +1,45 @@
+"""Tiny generated inputs, under the names that the manual's examples use."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+import anytween
+from anytween.data.meadow import meadow
+
+SIZE = 64, 48
+
+
+def make_inputs(folder: Path) -> None:
+    def film(name, frames):
+        (folder / name).parent.mkdir(exist_ok=True)
+        np.save(stack := folder / "stack.npy", frames)
+        anytween.open(stack).save(folder / name)
+        stack.unlink()
+
+    scene = np.stack([meadow(number / 25, SIZE) for number in range(100)])
+    film("in.mp4", scene[:12])
+    film("a.mp4", scene[:4])
+    film("b.mp4", scene[8:12])
+    film("b.mov", scene[8:12])
+    film("clips/long.mp4", scene[:30])
+    recording = scene.copy()
+    for first, last in (5, 5), (11, 13), (19, 19), (60, 74):
+        recording[first : last + 1] = scene[first - 1]
+    film("recording.mp4", recording)
+    (folder / "notes.txt").write_text("Not a video.\n")
+
+    (folder / "middlebury/meadow").mkdir(parents=True)
+    triplet = [f"middlebury/meadow/frame{name}.png" for name in ("10", "10i11", "11")]
+    for name, frame in zip([*triplet, "a.png", "b.png"], scene, strict=False):
+        Image.fromarray(frame).save(folder / name)
+
+    np.save(folder / "digits.npy", [meadow(n / 25, (64, 64))[..., 1] for n in range(6)])
+    radar = scene[:20, ..., 1].astype(np.uint16) * 100
+    tifffile.imwrite(folder / "radar.tif", radar)
+    np.save(folder / "radar.npy", radar[[0, 1, 3, 4, 5, 6]])
+    times = (datetime(2024, 5, 1, 12) + timedelta(minutes=5 * n) for n in (0, 1, 3, 4, 5, 6))
+    (folder / "times.txt").write_text("".join(f"{time.isoformat()}\n" for time in times))
