@@ -144,6 +144,7 @@ def test_background_consistency_is_vbenchs():
 
 
 def test_clip_is_read_from_its_whole_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(networks, "precision", lambda _: torch.float32)
     tower = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
     config = transformers.CLIPConfig(text_config=tower, vision_config=tower)
     config.save_pretrained(tmp_path)

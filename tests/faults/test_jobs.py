@@ -107,7 +107,7 @@ def test_a_full_temporary_folder_is_named(desk, monkeypatch):
 @pytest.mark.skipif(os.name != "posix", reason="Windows names the file, and deletes it itself")
 def test_frames_that_wait_on_disk_leave_nothing_for_a_kill_to_strand(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    frames = ordering.in_order((n, torch.tensor([n])) for n in (2, 1, 0))
+    frames = ordering.resequence((n, torch.tensor([n])) for n in (2, 1, 0))
     assert next(frames) == 0 and not any(tmp_path.iterdir())
     assert list(frames) == [1, 2]
 

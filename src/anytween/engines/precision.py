@@ -12,6 +12,11 @@ def precision(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """For a network whose weights stay in float32."""
+    return torch.autocast(device.type, torch.bfloat16, precision(device) == torch.bfloat16)
+
+
 def running_precision(device: torch.device) -> torch.dtype:
     """For a network that is not learning, and whose values are small: half on any accelerator."""
     dtype = precision(device)

@@ -9,7 +9,7 @@ from anytween.engines.diffusion.backbone import Traits
 from anytween.engines.diffusion.levels import ddpm_levels
 from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.diffusion.sampling import Denoiser, Gap, Tally
-from anytween.engines.ordering import in_order
+from anytween.engines.ordering import resequence
 
 PROCESSES = ((9, 30, 0.05), (1, 12, 0.25), (0.25, 8, 0.12))  # variance, length, rotation
 
@@ -37,7 +37,7 @@ class Gaussian:
     def levels(self, positions):
         return ddpm_levels(positions, 0.7)
 
-    def batch(self, noisy):
+    def batch(self, values):
         return self.room
 
     def denoise(self, noisy, levels):
@@ -74,7 +74,7 @@ def gap_in(truth, before, after):
 def fill(sampler, backbone, truth, before, after):
     """The videos with their middles sampled again, and the evaluations that it took."""
     gap, model = gap_in(truth, before, after), denoiser(backbone)
-    whole = torch.stack([*gap.before, *in_order(SAMPLERS[sampler](model, gap)), *gap.after])
+    whole = torch.stack([*gap.before, *resequence(SAMPLERS[sampler](model, gap)), *gap.after])
     return torch.view_as_complex(whole.double()).transpose(0, 1), model.tally.evaluations
 
 

@@ -41,7 +41,7 @@ class Causal:
     def shape(self, size):
         return self.traits.channels, size[1], size[0]
 
-    def batch(self, noisy):
+    def batch(self, values):
         return 8
 
     def encode(self, pictures):

@@ -1,4 +1,5 @@
 import weakref
+from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 import anytween
 from anytween import ModelError
 from anytween.engines.models import load_engine
+from anytween.engines.npvp.autoencoder import Autoencoder
 from anytween.engines.npvp.tiles import in_tiles
 from tests.analysis.footage import shot
 from tests.engines.npvp.tiny import model
@@ -68,10 +70,12 @@ def test_the_past_waits_on_disk_and_comes_back_in_order(tmp_path, monkeypatch):
 
 
 def test_very_many_targets_are_made_in_parts_with_one_event(tmp_path, monkeypatch):
-    monkeypatch.setattr("anytween.engines.npvp.engine.AT_ONCE", 2)
+    monkeypatch.setattr("anytween.engines.npvp.network.AT_ONCE", 2)
+    encode = create_autospec(Autoencoder.encode, side_effect=Autoencoder.encode)
+    monkeypatch.setattr(Autoencoder, "encode", encode)
     frames, at = GREY[:, :16, :16], [0.2, 0.4, 0.6, 0.8]
     whole, part = (anytween.synthesize(frames, range(4), t, model(tmp_path)) for t in (at, at[2:]))
-    assert np.array_equal(whole[2:], part)
+    assert np.array_equal(whole[2:], part) and encode.call_count == 2  # once for each request
 
 
 def test_a_grey_model_takes_a_grey_video(tmp_path):

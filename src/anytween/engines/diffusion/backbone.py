@@ -55,8 +55,8 @@ class Backbone(Protocol):
         """The (C, h, w) of a latent for pictures of that size."""
         ...
 
-    def batch(self, noisy: Tensor) -> int:
-        """How many windows like this one, (F, C, h, w), `denoise` can take at once."""
+    def batch(self, values: int) -> int:
+        """How many windows of that many values there is room for in `denoise`; perhaps none."""
         ...
 
     def encode(self, pictures: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from anytween.engines.diffusion.backbone import Backbone
+from anytween.errors import ModelError
 
 
 def encode_before(backbone: Backbone, pictures: Tensor) -> Tensor:
@@ -50,3 +51,9 @@ def correction(backbone: Backbone, picture: Tensor) -> Tensor:
     )
     gain = ((spread + 0.01) / (own_spread + 0.01)).clamp(0.8, 1.25)
     return torch.stack([gain, mean - gain * own_mean])
+
+
+def finite(picture: Tensor) -> Tensor:
+    if not picture.isfinite().all():
+        raise ModelError("the model made values that are not finite; try another --seed")
+    return picture

@@ -16,7 +16,7 @@ from anytween.engines.diffusion import coding
 from anytween.engines.diffusion.backbone import Backbone
 from anytween.engines.diffusion.samplers import check_sampler, choose_sampler
 from anytween.engines.diffusion.sampling import Denoiser, Gap, Sampler, Tally
-from anytween.engines.ordering import in_order
+from anytween.engines.ordering import resequence
 from anytween.engines.tensors import frame_of, values_of
 from anytween.errors import ModelError
 from anytween.frame import Frame
@@ -139,15 +139,13 @@ class DiffusionEngine:
         gap = Gap(before, count, after, looped=torch.equal(leaving, arriving))
         del leaving, arriving
         wanted = set(stretch.wanted)
-        latents = in_order(stretch.sampler(model, gap))
+        latents = resequence(stretch.sampler(model, gap))
         for i, picture in enumerate(coding.decode(backbone, before, latents)):
             if joins:
                 gain, offset = torch.lerp(joins[0], joins[-1], (i + 1) / (stretch.length + 1))
                 picture = gain * picture + offset
-            if not picture.isfinite().all():
-                raise ModelError("the model made values that are not finite; try another --seed")
             if i in wanted:
-                yield picture
+                yield coding.finite(picture)
 
     def _pictures(self, frames: Sequence[Frame]) -> Tensor:
         """(F, C, H, W). Missing values take the mean of the rest."""

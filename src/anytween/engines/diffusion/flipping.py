@@ -14,11 +14,12 @@ def trf(model: Denoiser, gap: Gap) -> Finished:
     flipped = ((places + 1) / (gap.length + 1)).clamp(0, 1).to(z)[:, None, None, None]
     turn, rewind = model.top - round(model.top / 5), round(model.top / 10)
     levels = [*range(model.top, turn, -1), *range(turn + rewind, 0, -1)]
+    ways = model, replace(model, mirrored=True)
     for done, level in enumerate(levels):
         if done == model.top - turn:
             z = model.renoised(z, turn, level)
         noise = model.noise(z)
-        normal, backward = (_step(model, gap, z, level, noise, flip) for flip in (False, True))
+        normal, backward = (_step(way, gap, z, level, noise) for way in ways)
         z = torch.lerp(normal, backward, flipped)
         model.progress(done + 1, len(levels))
     yield from enumerate(z[_inside(gap)])
@@ -26,10 +27,10 @@ def trf(model: Denoiser, gap: Gap) -> Finished:
 
 def vibid(model: Denoiser, gap: Gap) -> Finished:
     """ViBiDSampler (Yang et al., 2025): a normal step, noise back, and a flipped step."""
-    z = _start(model, gap)
+    z, mirror = _start(model, gap), replace(model, mirrored=True)
     for level in range(model.top, 0, -1):
-        z = model.renoised(_step(model, gap, z, level, model.noise(z), False), level - 1, level)
-        z = _step(model, gap, z, level, model.noise(z), True)
+        z = model.renoised(_step(model, gap, z, level, model.noise(z)), level - 1, level)
+        z = _step(mirror, gap, z, level, model.noise(z))
         model.progress(model.top - level + 1, model.top)
     yield from enumerate(z[_inside(gap)])
 
@@ -39,10 +40,10 @@ def _start(model: Denoiser, gap: Gap) -> Tensor:
     return model.noised(torch.cat([gap.before, empty, gap.after]), model.top)
 
 
-def _step(model: Denoiser, gap: Gap, z: Tensor, level: int, noise: Tensor, flip: bool) -> Tensor:
+def _step(model: Denoiser, gap: Gap, z: Tensor, level: int, noise: Tensor) -> Tensor:
     """Of all frames at once, with both contexts pinned."""
     k = torch.full((len(z),), level)
-    estimate = replace(model, mirrored=flip).denoise(z[None], k[None])[0]
+    estimate = model.denoise(z[None], k[None])[0]
     goal = torch.cat([gap.before, estimate[_inside(gap)], gap.after])
     return model.step(z, estimate, goal, k, noise)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from anytween.engines.diffusion.levels import Levels
 from anytween.engines.diffusion.wiener import Wiener
 from anytween.engines.folder import check_counts
-from anytween.engines.precision import precision
+from anytween.engines.precision import mixed_precision
 from anytween.limits import MOST_CHANNELS
 
 PATCH = 4
@@ -76,8 +76,7 @@ class Network(nn.Module):
         patches = rearrange(shown, "b f c (h p) (w q) -> b f h w (c p q)", p=PATCH, q=PATCH)
         rates = torch.arange(1, 9, device=noisy.device) / 4
         angles = torch.cat([(level.b / level.a + 0.01).log() * rates, doubt.log() * rates], -1)
-        dtype = precision(noisy.device)
-        with torch.autocast(noisy.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+        with mixed_precision(noisy.device):
             code = self.code(torch.cat([angles.sin(), angles.cos()], -1))
             fine = self.first(self.stem(patches), code)
             x = self.down(rearrange(fine, "b f (h p) (w q) c -> b f h w (p q c)", p=2, q=2))

@@ -39,8 +39,8 @@ class PixelBackbone:
     def shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
         return self.traits.channels, size[1], size[0]
 
-    def batch(self, noisy: Tensor) -> int:
-        return AT_ONCE // noisy.numel()
+    def batch(self, values: int) -> int:
+        return AT_ONCE // values
 
     def encode(self, pictures: Tensor) -> Tensor:
         return torch.div(pictures - self.low, self.span)

@@ -1,13 +1,12 @@
 """How the small denoiser learns: every frame of a window at a noise level of its own."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import AdamW, Muon, Optimizer
 
 from anytween.engines.diffusion.levels import ddpm_levels, noised
@@ -22,12 +21,11 @@ FINISHED = -1.0  # stands for level 0 among positions on the schedule
 class DiffusionRecipe:
     def __init__(self, draw: DrawClip, settings: Settings):
         self.draw, self.settings = draw, settings
-        self.denoiser = Network(settings.dimensions)
-        self.network: nn.Module = self.denoiser
+        self.network = Network(settings.dimensions)
         self.stages: Sequence[Stage] = [Stage("denoiser")]
 
     def config(self) -> dict[str, Any]:
-        return {"engine": "diffusion", **asdict(self.settings)}
+        return self.settings.config()
 
     def optimizers(self) -> list[Optimizer]:
         named = dict(self.network.named_parameters())
@@ -59,8 +57,8 @@ class DiffusionRecipe:
         places = torch.arange(1, positions.numel() + 1, device=clean.device).view_as(positions)
         levels = table[places * (positions != FINISHED)]
         noisy = noised(clean, levels, batch["noise"])
-        first, variance = self.denoiser.wiener(noisy, levels)
-        made = self.denoiser.correct(first.detach(), variance.detach(), noisy, levels)
+        first, variance = self.network.wiener(noisy, levels)
+        made = self.network.correct(first.detach(), variance.detach(), noisy, levels)
         # Errors count against what the first estimate expects, so every level counts alike.
         weight = (positions != FINISHED) / (variance.detach() + LEAST)
         present = batch["clean"].isfinite()

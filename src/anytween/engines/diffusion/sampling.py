@@ -50,9 +50,8 @@ class Denoiser:
 
     @cached_property
     def ladder(self) -> Levels:
-        device = self.backbone.device
-        levels = self.backbone.levels(torch.tensor(self.positions, device=device))
-        return levels.map(lambda field: field.to(device)).from_finished()
+        positions = torch.tensor(self.positions, device=self.backbone.device)
+        return self.backbone.levels(positions).from_finished()
 
     def noise(self, like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=self.generator).to(like.device)
@@ -64,12 +63,14 @@ class Denoiser:
         return renoised(noisy, self.ladder[now], self.ladder[then], self.noise(noisy))
 
     def step(self, noisy: Tensor, clean: Tensor, goal: Tensor, k: Tensor, noise: Tensor) -> Tensor:
+        k = k.to(noisy.device)
         now, then = self.ladder[k], self.ladder[k - 1]
         return step(noisy, clean, goal, now, then, noise, self.backbone.traits.eta)
 
     def denoise(self, noisy: Tensor, k: Tensor) -> Tensor:
         """Clean estimates of windows (B, F, C, h, w) at levels (B, F)."""
         self.tally.evaluations += len(noisy) * max(1, k.shape[1] / self.backbone.traits.window)
+        k = k.to(noisy.device)
         if self.mirrored:
             return self.backbone.denoise(noisy.flip(1), self.ladder[k.flip(1)]).flip(1)
         return self.backbone.denoise(noisy, self.ladder[k])
@@ -90,9 +91,9 @@ class Denoiser:
         return {i: total / totals[i] for i, total in sums.items()}
 
     def _batches(self, z: Latents, windows: Sequence[Window]) -> Iterator[list[Window]]:
-        for _, group in groupby(windows, lambda window: len(window.frames)):
+        for frames, group in groupby(windows, lambda window: len(window.frames)):
             alike = list(group)
-            most = max(1, self.backbone.batch(torch.stack([z[i] for i in alike[0].frames])))
+            most = max(1, self.backbone.batch(frames * z[alike[0].frames[0]].numel()))
             yield from (alike[first : first + most] for first in range(0, len(alike), most))
 
 

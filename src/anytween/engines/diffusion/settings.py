@@ -1,7 +1,7 @@
 """All that the config.json of a small diffusion model holds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +47,9 @@ class Settings:
             raise ValueError("the network cannot make such frames")
         scale = Scale.read(config["scale"], dimensions.channels)
         return cls(dimensions, scale, (width, height), dtype.name)
+
+    def config(self) -> dict[str, Any]:
+        return {"engine": "diffusion", **asdict(self)}
 
     def following(self, frames: Sequence[Frame]) -> Self:
         """For more training, on footage of this size whose type and units may be others."""

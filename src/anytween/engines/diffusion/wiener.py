@@ -27,15 +27,16 @@ class Wiener(nn.Module):
         _, frames, _, height, width = noisy.shape
         prior = self._covariance(frames)
         a, b = levels.a[:, None, :, None], levels.b[:, None, :]
-        gains = torch.linalg.solve(a * prior * a.mT + torch.diag_embed(b**2), a * prior).mT
+        observed = a * prior * a.mT + torch.diag_embed(b**2)  # (B, bands, F, F)
+        gains = torch.linalg.solve_ex(observed, a * prior).result.mT  # `solve` waits for a GPU
         left = prior.diagonal(dim1=1, dim2=2) - (gains * a.mT * prior).sum(-1)  # (B, bands, F)
 
         down, across = _cosines(height, noisy.device), _cosines(width, noisy.device)
-        order, counts = _bands(height, width, noisy.device)
+        order, back, counts = _bands(height, width, noisy.device)
         spectrum = _reordered((down @ noisy @ across.T).flatten(3), order)
         parts = zip(gains.unbind(1), spectrum.split(counts, 3), strict=True)
         kept = torch.cat([(gain @ part.flatten(2)).view_as(part) for gain, part in parts], 3)
-        estimate = down.T @ _reordered(kept, order.argsort()).view_as(noisy) @ across
+        estimate = down.T @ _reordered(kept, back).view_as(noisy) @ across
         return estimate, (left.new_tensor(counts) @ left / len(order)).clamp(min=0)
 
     def _covariance(self, frames: int) -> Tensor:
@@ -62,9 +63,10 @@ def _cosines(side: int, device: torch.device) -> Tensor:
 
 @lru_cache(maxsize=4)
 @torch.inference_mode(False)
-def _bands(height: int, width: int, device: torch.device) -> tuple[Tensor, list[int]]:
-    """The frequencies in order of band, and how many each band has."""
+def _bands(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor, list[int]]:
+    """The frequencies in order of band, the inverse of that order, and each band's count."""
     down, across = (torch.arange(side) * (32 / side) for side in (height, width))
     band = (2.2 * torch.hypot(down[:, None], across).log1p() / math.log(2)).round().long()
     band = band.clamp(max=BANDS - 1).flatten()
-    return band.argsort(stable=True).to(device), band.bincount(minlength=BANDS).tolist()
+    order = band.argsort(stable=True).to(device)
+    return order, order.argsort(), band.bincount(minlength=BANDS).tolist()

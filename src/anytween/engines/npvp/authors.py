@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from anytween.engines.npvp.dimensions import Dimensions
+from anytween.engines.npvp.dimensions import Dimensions, Output
 from anytween.engines.npvp.presets import PAPER
 from anytween.engines.npvp.settings import Settings
 from anytween.engines.tensors import Scale
@@ -82,8 +82,8 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         d = preset.dimensions
         if (d.base, d.channels, d.length) == (base, channels, length):
             stochastic = any("evt_prior" in key for key in stored)
-            d = replace(d, variant="authors", stochastic=stochastic)
-            d = replace(d, output="sigmoid" if name == "smmnist" else "tanh")
+            output: Output = "sigmoid" if name == "smmnist" else "tanh"
+            d = replace(d, variant="authors", stochastic=stochastic, output=output)
             settings = Settings(d, SCALES[name], (d.side, d.side), preset.context, preset.history)
             return settings.config(), translate(stored, d)
     raise ModelError(f"{path} has the shape of none of the NPVP paper's models")

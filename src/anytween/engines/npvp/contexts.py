@@ -1,10 +1,17 @@
 """Choosing which frames of a training clip are shown, and which are targets."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from anytween.engines.npvp.settings import Task
+
+class Task(NamedTuple):
+    """Frames shown before, hidden, and shown after."""
+
+    before: int
+    hidden: int
+    after: int
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,10 @@ from anytween.engines.npvp.network import Network
 from anytween.engines.npvp.schedule import Step, schedule
 from anytween.engines.npvp.settings import Settings
 from anytween.engines.npvp.tiles import in_tiles
-from anytween.engines.ordering import in_order
+from anytween.engines.ordering import resequence
 from anytween.engines.precision import precision
 from anytween.engines.tensors import frame_of, values_of
 from anytween.frame import Frame
-
-AT_ONCE = 128  # targets, whose attention to each other grows with the square of their number
 
 
 class NpvpEngine:
@@ -44,7 +42,7 @@ class NpvpEngine:
             return
         check_reach(max(times[0] - min(at), max(at) - times[-1], *np.diff(times)))
         finished = self._walk(dict(zip(times, context, strict=True)), at, seed)
-        for time, made in zip(at, in_order(finished), strict=True):
+        for time, made in zip(at, resequence(finished), strict=True):
             place = bisect(times, time)
             yield self._frame(made, context[max(0, place - 1) : place + 1])
 
@@ -71,13 +69,12 @@ class NpvpEngine:
 
         def run(tiles: Tensor) -> Tensor:
             noise = self.network.noise(len(tiles), generator).to(self.device)
-            tiles, parts = tiles.to(self.dtype), at.split(AT_ONCE)
-            return torch.cat([self.network.forward(tiles, times, part, noise) for part in parts], 1)
+            return self.network.forward(tiles.to(self.dtype), times, at, noise)
 
         frames, d = torch.stack(shown), self.settings.dimensions
         made = in_tiles(run, frames, len(at), d.side)
         if d.output == "linear":  # it was trained to be clipped
-            made = made.clamp_(min(0, float(frames.min())), max(1, float(frames.max())))
+            made.clamp_(frames.min().clamp(max=0), frames.max().clamp(min=1))
         return made
 
     def _tensor(self, frame: Frame) -> Tensor:

@@ -97,7 +97,8 @@ class Slopes(nn.Module):
         ordered, order = times.sort()
         steps = ordered.diff().clamp(min=1).to(grids.dtype)[:, None, None, None]
         slopes = F.pad(grids[:, order].diff(dim=1) / steps, [0] * 6 + [1, 1])
-        into, onward = slopes[:, order.argsort()], slopes[:, order.argsort() + 1]
+        ranks = order.argsort()
+        into, onward = slopes[:, ranks], slopes[:, ranks + 1]
         change = torch.cat([onward + into, onward - into], -1)
         # Motion is a product of change and picture, which a gate finds far sooner than an MLP.
         gate, value = self.widen(torch.cat([grids, change], -1)).chunk(2, -1)

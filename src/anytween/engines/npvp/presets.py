@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from anytween.engines.npvp.contexts import Task
 from anytween.engines.npvp.dimensions import Dimensions
-from anytween.engines.npvp.settings import Settings, Task
+from anytween.engines.npvp.settings import Settings
 from anytween.engines.tensors import Scale
 from anytween.errors import OptionError
 

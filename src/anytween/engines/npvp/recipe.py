@@ -13,7 +13,7 @@ from anytween.engines.npvp.losses import fading, forgiven, haze
 from anytween.engines.npvp.network import Network
 from anytween.engines.npvp.presets import Preset
 from anytween.engines.npvp.settings import Settings
-from anytween.engines.precision import precision
+from anytween.engines.precision import mixed_precision
 from anytween.engines.recipe import Batch, DrawClip, Stage, picture
 
 AUTOENCODER, DETERMINISTIC, STOCHASTIC = "autoencoder", "deterministic", "stochastic"
@@ -98,16 +98,15 @@ class NpvpRecipe:
     def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
         truth, learning = batch["frames"], stage == AUTOENCODER
         self.network.autoencoder.train(learning).requires_grad_(learning)
-        half = precision(truth.device) == torch.bfloat16
-        with torch.autocast(truth.device.type, torch.bfloat16, half):
+        with mixed_precision(truth.device):
             made, figures = self._rebuild(truth) if learning else self._predict(batch, stage)
         made, truth = forgiven(made, truth, self.settings.dimensions.output == "linear")
         figures["pixels"] = loss = (made - truth).abs().mean()  # Eq. 1
         if self.quick:
             loss = loss + fading(made, truth) + 0.25 * haze(made, truth)
-        if learning:
-            loss = loss + GAMMA * self.quick * (figures["spread"] - 1).square()
-        else:
+        if self.quick and learning:
+            loss = loss + GAMMA * (figures["spread"] - 1).square()
+        if not learning:
             loss = loss * self.preset.pixel_loss + GAMMA * figures["features"]  # Eq. 2
             loss = loss + self.preset.beta * figures.get("kl", 0)  # Eq. 7
         rows = (frames.flatten(0, 1)[:12] for frames in (truth, made))
@@ -138,10 +137,8 @@ class NpvpRecipe:
         event = prior.mean
         if stage == STOCHASTIC:
             posterior = predictor.explain(truth, at, prior)
-            event, figures["kl"] = (
-                posterior.sample(torch.randn_like(prior.log_variance)),
-                posterior.divergence(prior),
-            )
+            event = posterior.sample(torch.randn_like(prior.log_variance))
+            figures["kl"] = posterior.divergence(prior)
         grids = predictor.predict(context, times, memory, event, at)
         figures["features"] = (grids - truth).float().abs().mean()
         return self.network.autoencoder.decode(grids), figures

@@ -2,20 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from anytween.engines.folder import check_counts
+from anytween.engines.npvp.contexts import Task
 from anytween.engines.npvp.dimensions import LONGEST, Dimensions
 from anytween.engines.tensors import Scale
 from anytween.limits import WIDEST
-
-
-class Task(NamedTuple):
-    """Frames shown before, hidden, and shown after."""
-
-    before: int
-    hidden: int
-    after: int
 
 
 @dataclass(frozen=True)
@@ -29,10 +22,8 @@ class Settings:
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
         size = None if config["size"] is None else (int(config["size"][0]), int(config["size"][1]))
-        dimensions, counts = (
-            Dimensions(**config["dimensions"]),
-            (config["context"], config["history"]),
-        )
+        dimensions = Dimensions(**config["dimensions"])
+        counts = config["context"], config["history"]
         check_counts(1, LONGEST, *counts)
         check_counts(1, WIDEST, *size or ())
         return cls(dimensions, Scale.read(config["scale"], dimensions.channels), size, *counts)

@@ -1,11 +1,11 @@
 """Running every sampler on every task, from bounds that the model generates."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import torch
 
 from anytween.cluster import Team
 from anytween.engines.diffusion.backbone import Backbone
@@ -54,13 +54,11 @@ class Examination:
             sources, kept = batch.generate(length), dict[int, Made]()
             starts = [source[:bound] for source in sources]
             for task, scorer in scorers.items():
-                gap, made = scorer.gap, kept.get(scorer.gap, {})
-                ends = (
-                    starts if scorer.kind == LOOP else [s[bound + gap :][:bound] for s in sources]
-                )
+                gap, looped, made = scorer.gap, scorer.kind == LOOP, kept.get(scorer.gap, {})
+                ends = starts if looped else [source[bound + gap :][:bound] for source in sources]
                 made = {s: made.get(s) or batch.fill(s, starts, gap, ends) for s in self.samplers}
                 kept[gap] = {s: made[s] for s in made if IGNORED.get(s) == "far"}  # for any end
-                if scorer.kind == TWO_BOUND:
+                if not looped:
                     made[SOURCE] = [source[bound:][:gap] for source in sources], np.nan
                 for n, (number, name) in enumerate(names.items()):
                     self.progress(f"Scoring {task}", number, count)
@@ -78,8 +76,8 @@ class Examination:
     def _batches(self, count: int) -> Iterator[tuple[dict[int, str], Batch]]:
         """This process's, each with its videos' names by number. A prompt takes a batch alone."""
         backbone, traits = self.backbone, self.backbone.traits
-        window = torch.empty(traits.window, *backbone.shape(self.size), device="meta")
-        most = 1 if traits.reads else max(1, backbone.batch(window) // WINDOWS)
+        values = traits.window * math.prod(backbone.shape(self.size))
+        most = 1 if traits.reads else max(1, backbone.batch(values) // WINDOWS)
         for first in self.team.share(range(0, count, most)):
             names = {n: f"video {n}" for n in range(first, min(count, first + most))}
             if isinstance(backbone, Guided):
@@ -90,10 +88,8 @@ class Examination:
 
     def _animation(self, bounds: Bounds, videos: Sequence[Video]) -> bytes:
         """A loop is left to close on itself."""
-        known, panels = (
-            dict(enumerate(bounds.start)),
-            [dict(enumerate(v, self.bound)) for v in videos],
-        )
+        known = dict(enumerate(bounds.start))
+        panels = [dict(enumerate(video, self.bound)) for video in videos]
         if bounds.end is not bounds.start:
             known |= enumerate(bounds.end, self.bound + len(videos[0]))
         return side_by_side(known, panels, bounds.extent, 1000 // self.backbone.traits.rate)

@@ -12,8 +12,7 @@ from anytween.engines.diffusion import coding
 from anytween.engines.diffusion.backbone import Backbone
 from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.diffusion.sampling import Denoiser, Gap, Tally
-from anytween.engines.ordering import in_order
-from anytween.errors import ModelError
+from anytween.engines.ordering import resequence
 from anytween.evaluation.pictures import Picture
 
 Video = list[Picture]
@@ -72,7 +71,7 @@ class Batch:
         model = BatchDenoiser(self.backbone, generator, self.progress, tally, count=self.count)
         latents = coding.latents_for(self.backbone, length, before[0])
         gap = Gap(torch.cat(before, 1), latents, torch.cat(after, 1), looped)
-        made = torch.stack([*in_order(SAMPLERS[sampler](model, gap))]).chunk(self.count, 1)
+        made = torch.stack([*resequence(SAMPLERS[sampler](model, gap))]).chunk(self.count, 1)
         videos = [
             [self._picture(each) for each in coding.decode(self.backbone, known, new)]
             for known, new in zip(before, made, strict=True)
@@ -80,8 +79,7 @@ class Batch:
         return videos, tally.evaluations / self.count
 
     def _picture(self, values: Tensor) -> Picture:
-        if not values.isfinite().all():
-            raise ModelError("the model made values that are not finite; try another --seed")
+        values = coding.finite(values)
         if self.backbone.traits.dtype == "uint8":
             values = (255 * values.clamp(0, 1)).round().byte()
         return values.movedim(0, -1).cpu().numpy()

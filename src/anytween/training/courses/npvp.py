@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from anytween.data.shot import Shot
 from anytween.engines.npvp import presets
+from anytween.engines.npvp.contexts import Task
 from anytween.engines.npvp.dimensions import LONGEST
 from anytween.engines.npvp.recipe import NpvpRecipe
-from anytween.engines.npvp.settings import Settings, Task
+from anytween.engines.npvp.settings import Settings
 from anytween.engines.tensors import Scale
 from anytween.errors import OptionError
 from anytween.evaluation.tasks import parse_tasks

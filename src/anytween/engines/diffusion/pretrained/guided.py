@@ -44,5 +44,5 @@ class Guided(Backbone):
         channels, cell = self.latent
         return channels, size[1] // cell, size[0] // cell
 
-    def batch(self, noisy: Tensor) -> int:
-        return batch_size(noisy, self.device)
+    def batch(self, values: int) -> int:
+        return batch_size(values, self.device)

@@ -1,7 +1,7 @@
 """Fitting large networks on a device: half precision, CPU offload and batch size."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from anytween.engines.precision import precision
 
@@ -34,8 +34,8 @@ def fits(network: nn.Module, device: torch.device) -> bool:
     return device.type != "cuda" or weights + RESERVE < _free(device)
 
 
-def batch_size(noisy: Tensor, device: torch.device) -> int:
-    return max(1, int(_free(device) / (WORKING * noisy.numel())))
+def batch_size(values: int, device: torch.device) -> int:
+    return int(_free(device) / (WORKING * values))
 
 
 def _free(device: torch.device) -> float:
