@@ -17,12 +17,12 @@ from anytween.engines.motion.render import render, share, softening
 from anytween.engines.recipe import Batch, DrawTake, Stage, picture
 
 DETAIL = 0.96  # the least share of the truth's edge strength to aim for
+FINE_TUNING = 0.3  # of the learning rates, for a model that has been trained before
 
 
 class MotionRecipe:
-    stages: Sequence[Stage] = (Stage("motion"),)
-
-    def __init__(self, draw: DrawTake, dimensions: Dimensions):
+    def __init__(self, draw: DrawTake, dimensions: Dimensions, fresh: bool):
+        self.stages: Sequence[Stage] = (Stage("motion", rate=1 if fresh else FINE_TUNING),)
         self.pool, self.dimensions = examples.Pool(draw), dimensions
         self.network: nn.Module = Network(self.dimensions)
 
