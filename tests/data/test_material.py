@@ -50,6 +50,15 @@ def test_long_footage_is_sampled_to_fit(tmp_path, monkeypatch):
     assert len(load(tmp_path / "in.npy", way=grey).shots) == 2
 
 
+def test_large_shots_after_many_small_ones_still_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(material, "LONGEST", 3)
+    monkeypatch.setattr(material, "MEMORY", memory := 12 * 3 * 40 * 24)
+    np.save(tmp_path / "a.npy", shot(36, speed=1, size=(40, 24)))
+    np.save(tmp_path / "b.npy", shot(36))
+    found = load(tmp_path, way=grey)
+    assert sum(run.nbytes for run in [*found.shots, *found.held_out]) < memory + 3 * 160 * 96
+
+
 def test_clips_are_strided_crops_of_shots_that_are_long_enough():
     ramp = np.arange(10 * 4 * 6, dtype=np.uint16).reshape(10, 4, 6, 1)
     clip = draw_clip([ramp[:6], ramp], 3, np.random.default_rng(0), 4, (3, 8)) * 65535

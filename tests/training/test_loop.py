@@ -1,4 +1,5 @@
 import signal
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -76,3 +77,33 @@ def test_a_damaged_checkpoint(tmp_path):
     (tmp_path / loop.CHECKPOINT).write_bytes(b"half a file")
     with pytest.raises(ModelError, match="delete it"):
         fit(tmp_path, 1)
+
+
+@pytest.mark.parametrize(
+    ("step", "error", "raised", "words"),
+    [
+        ("zipfile.ZipFile", PermissionError(13, "Permission denied"), ModelError, "cannot read"),
+        (
+            "anytween.training.loop.Learner.to",
+            torch.AcceleratorError("the device is busy"),
+            torch.AcceleratorError,
+            "busy",
+        ),
+    ],
+)
+def test_a_whole_checkpoint_is_not_called_damaged(
+    tmp_path, monkeypatch, step, error, raised, words
+):
+    fit(tmp_path, 1e-9)
+    monkeypatch.setattr(step, Mock(side_effect=error))
+    with pytest.raises(raised, match=words):
+        fit(tmp_path, 1)
+
+
+def test_more_processes_than_gpus(tmp_path, monkeypatch):
+    for name, value in {"RANK": 0, "WORLD_SIZE": 2}.items():
+        monkeypatch.setenv(name, str(value))
+        monkeypatch.setenv(f"LOCAL_{name}", str(value))
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
+    with pytest.raises(OptionError, match="need a GPU each, and it has 1"):
+        loop.fit(loop.Learner(Line(), 1, 0, print), tmp_path, {}, torch.device("cuda"), print)

@@ -58,9 +58,9 @@ def train(
     require("training", "train", "lightning", "tensorboard")
     from anytween.engines.folder import CONFIG, WEIGHTS, write_model  # these import torch
     from anytween.engines.models import choose_device, load_engine
-    from anytween.training.courses import course_for
-    from anytween.training.courses.common import Wishes
     from anytween.training.loop import Learner, fit
+    from anytween.training.setups import setup_for
+    from anytween.training.setups.contract import Options
     from anytween.training.verdict import compare, verdict
     from anytween.training.workshop import finish
 
@@ -70,7 +70,7 @@ def train(
     refuse_input(folder, paths)
     if folder.is_file():
         raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")
-    wishes = Wishes(
+    options = Options(
         paths, engine, start, dataset, shape, stride, preset, task, ablation, seconds, seed
     )
 
@@ -79,19 +79,19 @@ def train(
 
     chief = Cluster.current().rank == 0
     with replacing(folder, overwrite, (CONFIG, WEIGHTS)) if chief else nullcontext() as temporary:
-        course = course_for(wishes, run.note)
-        learner = Learner(course.recipe, seconds, seed, report)
-        fit(learner, workshop, wishes.options(), where, run.warn if chief else run.note)
+        setup = setup_for(options, run.note)
+        learner = Learner(setup.recipe, seconds, seed, report)
+        fit(learner, workshop, options.lasting(), where, run.warn if chief else run.note)
         if temporary:
             temporary.mkdir()
-            write_model(temporary, course.recipe.config(), course.recipe.network.state_dict())
+            write_model(temporary, setup.recipe.config(), setup.recipe.network.state_dict())
     if not chief:
         return Trained(folder, workshop, learner.steps, learner.elapsed, {}, "", [])
     finish(workshop)
     try:
         with memory_errors():
             new, default = (load_engine(model, device) for model in (folder, "default"))
-            scores = compare(new, default, course, seconds)
+            scores = compare(new, default, setup, seconds)
         said = verdict(scores)
     except (ModelError, OutOfMemoryError) as error:  # the model is whole all the same
         scores, said = {}, f"It could not be tried on the held-out footage: {error}."

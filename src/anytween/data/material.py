@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from anytween.frame import Frame
 from anytween.media import Source
 from anytween.timeline import Note
 
-Picture = Callable[[Frame], NDArray[Any]]  # to (H, W, C)
+Prepare = Callable[[Frame], NDArray[Any]]  # to (H, W, C)
 
 SHORTEST, LONGEST = 3, 64  # frames in a shot; one of more strides than that is divided
 SMALLEST = 16  # pixels on a side
@@ -36,6 +38,25 @@ class Material:
         return [self.shots[n] for n in range(0, len(self.shots), len(self.shots) // 64 + 1)]
 
 
+class _Sample:
+    """As many shots as fill MEMORY, at random from however many are added."""
+
+    def __init__(self, rng: np.random.Generator):
+        self.rng, self.seen, self.bytes = rng, 0, 0
+        self.heap: list[tuple[float, int, Path, NDArray[Any]]] = []  # the lowest draw goes first
+
+    def add(self, clip: Path, shot: NDArray[Any]) -> None:
+        self.seen, self.bytes = self.seen + 1, self.bytes + shot.nbytes
+        heappush(self.heap, (self.rng.random(), self.seen, clip, shot))
+        while self.bytes - self.heap[0][3].nbytes >= MEMORY:
+            self.bytes -= heappop(self.heap)[3].nbytes
+
+    def clips(self) -> list[list[NDArray[Any]]]:
+        """Each clip's shots, in the order in which they came."""
+        kept = sorted(self.heap, key=itemgetter(1))
+        return [[shot for *_, shot in shots] for _, shots in groupby(kept, itemgetter(2))]
+
+
 def from_dataset(name: str, root: Path) -> Material:
     material = Material(read_dataset(name, root, "train"), read_dataset(name, root, "val"))
     if not material.shots:
@@ -48,29 +69,21 @@ def from_scene() -> Material:
 
 
 def from_footage(
-    footage: Sequence[Path], picture: Picture, rng: np.random.Generator, note: Note, stride: int
+    footage: Sequence[Path], prepare: Prepare, rng: np.random.Generator, note: Note, stride: int
 ) -> Material:
     """Of many clips, a tenth are held out. Of few, the last fifth of each one is."""
-    kept: dict[tuple[Path, int], NDArray[Any]] = {}  # by clip and place in it
-    seen = 0
+    sample = _Sample(rng.spawn(1)[0])
 
     def read(source: Source) -> None:
-        nonlocal seen
-        for shot in _shots(source, picture, note, LONGEST * stride):
-            seen += 1
-            if sum(other.nbytes for other in kept.values()) >= MEMORY:
-                if (slot := rng.integers(seen)) >= len(kept):
-                    continue
-                del kept[list(kept)[slot]]
-            kept[source.path, seen] = shot
+        for shot in _shots(source, prepare, note, LONGEST * stride):
+            sample.add(source.path, shot)
 
     read_clips(footage, read, note)
-    if not kept:
+    if not (clips := sample.clips()):
         raise InputError(f"the footage has no shot of {SHORTEST} frames or more to learn from")
-    channels = {shot.shape[3] for shot in kept.values()}
+    channels = {shot.shape[3] for clip in clips for shot in clip}
     if len(channels) > 1 and channels != {1, 3}:
         raise InputError("the clips have different numbers of channels")
-    clips = [[kept[key] for key in keys] for _, keys in groupby(kept, lambda key: key[0])]
     if len(clips) >= MANY:
         held = rng.permutation(len(clips)) < round(len(clips) / 10)
         parts = [([], clip) if out else (clip, []) for clip, out in zip(clips, held, strict=True)]
@@ -79,14 +92,14 @@ def from_footage(
     return Material(*([shot for part in parts for shot in part[side]] for side in (0, 1)))
 
 
-def _shots(source: Source, picture: Picture, note: Note, longest: int) -> Iterator[NDArray[Any]]:
+def _shots(source: Source, prepare: Prepare, note: Note, longest: int) -> Iterator[NDArray[Any]]:
     width, height = source.video.size
     if min(width, height) < SMALLEST:
         raise InputError(
             f"{source.path} is {width}x{height}; training needs {SMALLEST} pixels a side"
         )
     for _, frames in groupby(good_frames(source, note), lambda found: found[0]):
-        pictures = (picture(frame) for _, _, frame in frames)
+        pictures = (prepare(frame) for _, _, frame in frames)
         while run := list(islice(pictures, 1)):
             run += islice(pictures, min(longest, max(16, MEMORY // 8 // run[0].nbytes)) - 1)
             if len(run) >= SHORTEST:

@@ -24,7 +24,7 @@ from torch.optim import Optimizer
 from anytween.cluster import Cluster
 from anytween.engines.folder import FORMAT_VERSION, check_counts
 from anytween.engines.recipe import Recipe
-from anytween.errors import ModelError
+from anytween.errors import ModelError, OptionError
 from anytween.timeline import Note
 from anytween.training.workshop import (
     CHECKPOINT,
@@ -106,11 +106,12 @@ class Learner(lightning.LightningModule):
     def _descend(self, rate: float) -> Tensor:
         """One step of every optimiser, at that share of its peak rate. Gives the gradient norm."""
         norm = torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
+        finite = bool(norm.isfinite())
         optimizers = self.optimizers()  # Lightning unwraps a list of one
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
                 group["lr"] = group.setdefault("peak_lr", group["lr"]) * rate
-            if norm.isfinite():
+            if finite:
                 optimizer.step()
             optimizer.zero_grad()
         return norm
@@ -156,8 +157,8 @@ def fit(
 ) -> None:
     """Train until the budget is spent, going on from the checkpoint in `workshop` if it has one."""
     cluster = Cluster.current()
-    alone = cluster.processes == cluster.machines == 1
-    checkpoint = workshop / CHECKPOINT
+    _check_devices(device, cluster.processes)
+    alone, checkpoint = cluster.size == 1, workshop / CHECKPOINT
     with occupied(workshop) if cluster.rank == 0 else nullcontext(), _quiet(), _signals():
         steps = None
         if resumed := checkpoint.exists():
@@ -183,9 +184,18 @@ def fit(
         try:
             trainer.fit(learner, ckpt_path=checkpoint if resumed else None, weights_only=True)
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            if resumed and alone and not learner.running:
+            restoring = resumed and alone and not learner.running
+            if restoring and not isinstance(error, torch.AcceleratorError):
                 raise damaged(checkpoint) from error
             raise
+
+
+def _check_devices(device: torch.device, processes: int) -> None:
+    if device.type != "cpu" and processes > (gpus := torch.accelerator.device_count()):
+        raise OptionError(
+            f"{processes} processes on this machine need a GPU each, and it has {gpus};"
+            " start fewer, or use --device cpu"
+        )
 
 
 def _steps_in(checkpoint: Path, recipe: Recipe) -> int:

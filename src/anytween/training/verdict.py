@@ -5,25 +5,25 @@ from time import monotonic
 
 from anytween.engines.contract import Engine
 from anytween.evaluation.quick import quick_scores
-from anytween.training.courses.common import Course
+from anytween.training.setups.contract import Setup
 
 WINDOWS = 8  # for each task
 SHARE, LEAST = 0.1, 30  # of the budget, and seconds: the larger is what the trial may take
 Scores = dict[str, dict[str, float]]
 
 
-def compare(new: Engine, default: Engine, course: Course, budget: float) -> Scores:
+def compare(new: Engine, default: Engine, setup: Setup, budget: float) -> Scores:
     """One window of each task shows how many there is time for."""
     started = monotonic()
-    scores = _scores(new, default, course, 1)
+    scores = _scores(new, default, setup, 1)
     spent, allowed = monotonic() - started, max(LEAST, SHARE * budget)
     fitting = [count for count in range(2, WINDOWS + 1) if (1 + count) * spent <= allowed]
-    return _scores(new, default, course, fitting[-1]) if fitting else scores
+    return _scores(new, default, setup, fitting[-1]) if fitting else scores
 
 
-def _scores(new: Engine, default: Engine, course: Course, windows: int) -> Scores:
+def _scores(new: Engine, default: Engine, setup: Setup, windows: int) -> Scores:
     ours, theirs = (
-        quick_scores(engine, course.held_out, course.tasks, windows) for engine in (new, default)
+        quick_scores(engine, setup.held_out, setup.tasks, windows) for engine in (new, default)
     )
     scores = {}
     for task, own in ours.items():

@@ -65,6 +65,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             if archive.testzip():  # torch does not look at its own checksums
                 raise zipfile.BadZipFile
         state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # torch has no common base for the ways in which a file can be bad
         raise damaged(path) from error
     check_version(state, path)

@@ -6,11 +6,9 @@ from pathlib import Path
 from anytween.data.datasets.bair import bair
 from anytween.data.datasets.driving import cityscapes, kitti
 from anytween.data.datasets.kth import kth
-from anytween.data.digits import moving_digits
+from anytween.data.datasets.smmnist import moving_digits
 from anytween.data.shot import SPLITS, Shot, Split
 from anytween.errors import InputError, OptionError
-
-__all__ = ["DATASETS", "Split", "read_dataset"]
 
 DATASETS: dict[str, Callable[[Path, Split], Sequence[Shot]]] = {
     "kth": kth,

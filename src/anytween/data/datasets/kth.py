@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from anytween import media
+from anytween.conversion import convert
 from anytween.data.datasets.layout import found, lacking
 from anytween.data.shot import Split
 from anytween.errors import InputError
 from anytween.frame import Format
+from anytween.media import open_source
 
 SIDE = 64
 GREY = Format("grey", np.dtype(np.uint8), 8)
@@ -62,7 +63,7 @@ def kth(root: Path, split: Split) -> list[Stretch]:
 
 def _in_view(spans: str, video: Path) -> list[range]:
     """The listing counts from 1, and may run past a video's end. Spans that touch are one."""
-    count = media.open_source(video).video.count
+    count = open_source(video).video.count
     joined: list[range] = []
     for first, last in re.findall(r"([0-9]+)-([0-9]+)", spans):
         start = int(first) - 1
@@ -75,8 +76,8 @@ def _in_view(spans: str, video: Path) -> list[range]:
 @cache  # the whole dataset is 1.2 GB at this size
 def _prepared(video: Path) -> NDArray[np.uint8]:
     squares = []
-    for shown in media.open_source(video).frames(lambda _: None):
-        grey = Image.fromarray(media.convert(shown.frame, GREY).planes[0])
+    for shown in open_source(video).frames(lambda _: None):
+        grey = Image.fromarray(convert(shown.frame, GREY).planes[0])
         centre = ImageOps.fit(grey, (min(grey.size),) * 2, Image.Resampling.NEAREST)
         squares.append(np.asarray(centre.resize((SIDE, SIDE), Image.Resampling.BILINEAR)))
     return np.stack(squares)[..., None]

@@ -13,48 +13,40 @@ from anytween.engines.tensors import Scale
 from anytween.errors import OptionError
 from anytween.evaluation.tasks import parse_tasks
 from anytween.timeline import Note
-from anytween.training.courses.common import (
-    Config,
-    Course,
-    Wishes,
-    check_fit,
-    clips_of,
-    in_a_row,
-    material_for,
-    sample_of,
-)
+from anytween.training.setups.contract import Config, Options, Setup
+from anytween.training.setups.material import check_fit, clips_of, in_a_row, material_for, sample_of
 
 TRIED = 256  # pixels on a side of the part of large frames that the closing trial covers in tiles
 
 
-def npvp_course(wishes: Wishes, config: Config | None, note: Note) -> Course:
-    start, name = Settings.read(config) if config else None, wishes.preset
-    task = _task(wishes.task) if wishes.task else None
+def npvp_setup(options: Options, config: Config | None, note: Note) -> Setup:
+    start, name = Settings.read(config) if config else None, options.preset
+    task = _task(options.task) if options.task else None
     if start:
-        wishes.refuse("--from, whose model keeps its shape", "preset", "ablation")
-        if start.dimensions.variant != "quick" and wishes.dataset in presets.PAPER:
-            name = wishes.dataset
+        options.refuse("--from, whose model keeps its shape", "preset", "ablation")
+        if start.dimensions.variant != "quick" and options.dataset in presets.PAPER:
+            name = options.dataset
     longest = start.dimensions.length if start else LONGEST
     if task and sum(task) > longest:
         raise OptionError(f"--task spans {sum(task)} frames, and the model at most {longest}")
-    preset = presets.choose(name, wishes.dataset, wishes.ablation)
-    material = material_for(wishes, note)
+    preset = presets.choose(name, options.dataset, options.ablation)
+    material = material_for(options, note)
     frames = sample_of(material)
-    size = frames[0].size if wishes.dataset else None
+    size = frames[0].size if options.dataset else None
     if start:
         check_fit(frames, start.dimensions.channels)
         settings = replace(start, scale=start.scale.covering(frames), size=size)
     else:
         settings = preset.settings(Scale.of(frames), size)
-    available = in_a_row(material, wishes, needed=sum(task) if task else 3)
+    available = in_a_row(material, options, needed=sum(task) if task else 3)
     length = sum(task) if task else min(settings.dimensions.length, available)
     settings = settings.teaching(length, task, fresh=not config)
     preset = replace(preset, task=task)
-    draw = clips_of(material, wishes.stride, settings.scale)
-    recipe = NpvpRecipe(draw, settings, preset, length, wishes.budget, fresh=not config)
+    draw = clips_of(material, options.stride, settings.scale)
+    recipe = NpvpRecipe(draw, settings, preset, length, options.budget, fresh=not config)
     room = max(map(len, material.held_out), default=0)
     held_out = material.held_out if size else [_middle(shot, note) for shot in material.held_out]
-    return Course(recipe, held_out, _trials(settings, task, room, wishes.stride))
+    return Setup(recipe, held_out, _trials(settings, task, room, options.stride))
 
 
 def _middle(shot: Shot, note: Note) -> Shot:
