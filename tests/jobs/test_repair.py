@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from anytween.errors import OptionError
-from anytween.jobs.repair import LONGEST_GAP, Cell, Outcome, plan, repair
+from anytween.jobs.repair import LONGEST_GAP, Cell, Tally, plan, repair
 from tests.analysis.footage import shot, timed
 from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
 
@@ -18,6 +18,7 @@ def repaired(reel, named=None):
 
 @quick
 @given(st.lists(st.tuples(st.sampled_from("ggbbc"), st.integers(1, 15)), min_size=1, max_size=7))
+@example([("b", 1), ("c", 1), ("g", 1)])
 def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounted_for(runs):
     kinds = "".join(kind * (1 if kind == "c" else count) for kind, count in runs)
     truth = np.arange(len(kinds)) + 1000 * np.cumsum([kind == "c" for kind in kinds])
@@ -26,14 +27,14 @@ def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounte
         Cell(shown, n, bad=kinds[n] == "b", usable=kinds[n] != "b", cut=kinds[n] == "c")
         for n, shown in enumerate(source)
     )
-    blender, outcome = maker(), Outcome()
-    frames = list(blender.answer(plan(cells, blender.engine.needs, outcome), RATE))
+    blender, tally = maker(), Tally()
+    frames = list(blender.answer(plan(cells, blender.engine.needs, tally), RATE))
     rebuilt = made(frames)
     assert gapless(frames) and len(frames) == len(source)
     assert all(frames[n] is source[n] for n in range(len(source)) if n not in rebuilt)
     assert [moments(frames)[n] for n in rebuilt] == pytest.approx(truth[rebuilt], abs=1e-9)
-    assert outcome.frames[None, False] == set(rebuilt)
-    assert set().union(*outcome.frames.values()) == {n for n, k in enumerate(kinds) if k == "b"}
+    assert tally.frames[None, False] == set(rebuilt)
+    assert set().union(*tally.frames.values()) == {n for n, k in enumerate(kinds) if k == "b"}
 
 
 def test_stalls_and_solid_frames_are_found_and_listed():

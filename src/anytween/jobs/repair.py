@@ -32,7 +32,7 @@ class Cell:
     cut: bool = False
 
 
-class Outcome:
+class Tally:
     """Which of the input's frames were rebuilt, and which were left and why."""
 
     def __init__(self) -> None:
@@ -58,13 +58,13 @@ def repair(reel: Reel, maker: Maker, named: Sequence[range] | None) -> Reel:
         _check_early(reel, named, maker.progress)
 
     def frames() -> Iterator[Shown]:
-        outcome = Outcome()
+        tally = Tally()
         if named:
             cells = _named(reel.frames(), named)
         else:
-            cells = _found(survey(reel.frames()), rate, outcome)
-        yield from maker.answer(plan(cells, maker.engine.needs, outcome), rate)
-        outcome.tell(maker.note)
+            cells = _found(survey(reel.frames()), rate, tally)
+        yield from maker.answer(plan(cells, maker.engine.needs, tally), rate)
+        tally.tell(maker.note)
 
     return replace(reel, frames=frames)
 
@@ -80,13 +80,13 @@ def _check(named: Sequence[range], count: int) -> None:
         raise OptionError(f"there is no frame {last}: the clip has frames 0 to {count - 1}")
 
 
-def _found(findings: Iterable[Finding], rate: Fraction, outcome: Outcome) -> Iterator[Cell]:
+def _found(findings: Iterable[Finding], rate: Fraction, tally: Tally) -> Iterator[Cell]:
     for number, (finding, dropped) in enumerate(with_drops(findings, rate)):
-        outcome.add(range(number - finding.frozen_for, number), "the freeze is too long")
-        outcome.add(range(number - finding.blank_for, number), "the solid stretch is too long")
+        tally.add(range(number - finding.frozen_for, number), "the freeze is too long")
+        tally.add(range(number - finding.blank_for, number), "the solid stretch is too long")
         shown, bad = finding.shown, bool(finding.repeat or finding.damage)
         if dropped > LONGEST_GAP:
-            outcome.add([number], TOO_LONG, dropped=True)
+            tally.add([number], TOO_LONG, dropped=True)
             dropped = 0
         step = shown.duration / (dropped + 1)
         yield Cell(replace(shown, duration=step), number, bad, usable=not bad, cut=finding.cut)
@@ -113,7 +113,7 @@ def _named(frames: Iterable[Shown], named: Sequence[range]) -> Iterator[Cell]:
     _check(named, number + 1)
 
 
-def plan(cells: Iterable[Cell], needs: Needs, outcome: Outcome) -> Iterator[Shown | Request]:
+def plan(cells: Iterable[Cell], needs: Needs, tally: Tally) -> Iterator[Shown | Request]:
     """Good frames as they are, and a request for each gap that can be filled honestly."""
     source = iter(cells)
     coming: deque[Cell] = deque()
@@ -143,7 +143,7 @@ def plan(cells: Iterable[Cell], needs: Needs, outcome: Outcome) -> Iterator[Show
         slots = []
         while read(1) and coming[0].bad:
             cell = coming.popleft()
-            outcome.add([cell.number], obstacle, cell.dropped)
+            tally.add([cell.number], obstacle, cell.dropped)
             if not obstacle:
                 slots.append(Slot(cell.shown.time, cell.shown.time, cell.shown.duration))
             elif cell.dropped and last:
@@ -166,9 +166,9 @@ def _context(
     """The frames to rebuild the first `length` of `coming` from, or why there are none."""
     after: list[Shown] = []
     for index, cell in enumerate(coming):
-        if cell.cut and index and after:
-            break
-        if cell.cut and index and past:
+        if cell.cut and index:
+            if after:
+                break
             return [], "the gap spans a cut"
         after += [cell.shown] if index >= length and cell.usable else []
     longest = LONGEST_INVENTED if needs.invents else LONGEST_GAP if past and after else LONGEST_END
