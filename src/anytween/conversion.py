@@ -1,6 +1,7 @@
 """Changing a frame's size, depth and colour model."""
 
 from functools import cache
+from itertools import chain, repeat
 from typing import Any
 
 import cv2
@@ -14,6 +15,7 @@ from anytween.frame import RGB_TO_LUMA, Format, Frame, Plane
 _SHARES = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087)}
 _SHARES |= dict.fromkeys((9, 10), (0.2627, 0.0593))
 _YCGCO = 8
+HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 
 
 def is_measured(form: Format) -> bool:
@@ -21,6 +23,11 @@ def is_measured(form: Format) -> bool:
     return form.colour == "bands" or not (
         form.dtype.kind == "f" or form.dtype in (np.uint8, np.uint16)
     )
+
+
+def is_numbers(form: Format) -> bool:
+    """Whether the samples are more than 8 to 16-bit levels, so that only arrays hold them."""
+    return form.dtype.kind == "f" or is_measured(form)
 
 
 def convert(frame: Frame, format: Format, size: tuple[int, int] | None = None) -> Frame:
@@ -60,6 +67,21 @@ def convert(frame: Frame, format: Format, size: tuple[int, int] | None = None) -
     return Frame(tuple(_stored(plane, format) for plane in planes), format)
 
 
+def with_bars(frame: Frame, left: int, top: int) -> Frame:
+    """Between black or clear bars of that width and height, which are whole chroma samples."""
+    form, planes = frame.format, []
+    blacks = chain(_blacks(form), repeat(0))
+    for index, plane in enumerate(frame.planes):
+        across, down = _step(form, index)
+        bars = [(top // down,), (left // across,)]
+        planes.append(np.pad(plane, bars, constant_values=next(blacks)))
+    return Frame(tuple(planes), form)
+
+
+def _blacks(form: Format) -> NDArray[np.float32]:
+    return _from_rgb(form)[:-1, -1].astype(np.float32)
+
+
 def _step(form: Format, index: int) -> tuple[int, int]:
     return form.subsampling if index in (1, 2) else (1, 1)
 
@@ -70,10 +92,9 @@ def _over_black(frame: Frame) -> tuple[Plane, ...]:
     if alpha.min() == form.peak:
         return tuple(colours)
     cover = alpha.astype(np.float32) / np.float32(form.peak)
-    blacks = _from_rgb(form)[:-1, -1].astype(np.float32)
     return tuple(
         black + (plane - black) * _resampled(cover, frame.size, (1, 1), frame.size, _step(form, n))
-        for n, (plane, black) in enumerate(zip(colours, blacks, strict=True))
+        for n, (plane, black) in enumerate(zip(colours, _blacks(form), strict=True))
     )
 
 

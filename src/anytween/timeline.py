@@ -1,6 +1,6 @@
 """Frames in time: what readers give, jobs transform and writers take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -51,3 +51,14 @@ class Span:
     start: Fraction = Fraction(0)
     end: Fraction | None = None  # None, in the last span only, is the end of the file
     slow: Fraction = Fraction(1)  # it lasts this many times as long as in the source
+
+
+def placed(edits: Sequence[Span]) -> Iterator[tuple[Span, Fraction, Fraction | None]]:
+    """Each span, with where it starts and ends in the output."""
+    at = Fraction(0)
+    for span in edits:
+        end = None if span.end is None else at + (span.end - span.start) * span.slow
+        yield span, at, end
+        if end is None:
+            return
+        at = end

@@ -59,7 +59,8 @@ class Clip:
 
     @property
     def words(self) -> str:
-        return "-".join(self.done or ["copy"])
+        """The jobs, as part of a file's name."""
+        return "-".join(self.done or ["copy"]).replace(".", "_")
 
     @property
     def inputs(self) -> list[Path]:
@@ -164,7 +165,7 @@ class Clip:
     ) -> list[Result]:
         """Write each sample. If there are several, out.mp4 becomes out-sample1.mp4 and so on."""
         named = Output(
-            self._default_path() if path is None else Path(path),
+            default_path(self) if path is None else Path(path),
             None if report is None else Path(report),
             media.Encoding(lossless, codec, crf, overwrite),
         )
@@ -187,13 +188,15 @@ class Clip:
             engines=(*self.engines, engine),
         )
 
-    def _default_path(self) -> Path:
-        if not self.sources:
-            return Path(f"{self.words.replace('.', '_')}.mp4")
-        source = self.sources[0]
-        if source.path == media.PIPE:
-            return media.PIPE
-        return beside(source.path, self.words, media.default_suffix(source))
+
+def default_path(clip: Clip, original: Path | None = None) -> Path:
+    """Named for the jobs, beside the input or beside the `original` of which that is a copy."""
+    if not clip.sources:
+        return Path(f"{clip.words}.mp4")
+    source = clip.sources[0]
+    if source.path == media.PIPE:
+        return media.PIPE
+    return beside(original or source.path, clip.words, media.default_suffix(source))
 
 
 @memory_errors()

@@ -1,31 +1,27 @@
 """Making one clip's frames fit another's."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 
-import numpy as np
-
-from anytween import media
+from anytween.conversion import HDR_TRANSFERS, convert, is_numbers, with_bars
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.jobs.reel import Reel
 from anytween.jobs.requests import Maker
 from anytween.jobs.retime import retime
-from anytween.media.writers.fitting import HDR_TRANSFERS, is_numbers
 from anytween.timeline import Video
 
 
 def resized(reel: Reel, size: tuple[int, int]) -> Reel:
     video = replace(reel.video, size=size, pixel_aspect=Fraction(1))
-    return _mapped(reel, video, lambda frame: media.convert(frame, video.format, size))
+    return reel.mapped(video, lambda frame: convert(frame, video.format, size))
 
 
 def matched(first: Reel, second: Reel, maker: Maker) -> tuple[Reel, Reel]:
     """The second clip conformed to the first, except that images take the rate of a video."""
     _refuse_unlike(first, second)
     if second.video.clocked and not first.video.clocked:
-        first = _clocked(first, second.video.rate)
+        first = first.clocked(second.video.rate)
     like, own = first.video, second.video
     if (own.size, own.pixel_aspect) != (like.size, like.pixel_aspect):
         sizes = ("{}x{}".format(*video.size) for video in (own, like))
@@ -39,9 +35,9 @@ def matched(first: Reel, second: Reel, maker: Maker) -> tuple[Reel, Reel]:
         maker.note(f"The second clip loses its {lost} to match the first.")
     if (own.size, own.pixel_aspect, own.format) != (like.size, like.pixel_aspect, like.format):
         video = replace(own, size=like.size, pixel_aspect=like.pixel_aspect, format=like.format)
-        second = _mapped(second, video, lambda frame: _fitted(frame, own, like))
+        second = second.mapped(video, lambda frame: _fitted(frame, own, like))
     if not own.clocked or own.count == 1:
-        second = _clocked(second, like.rate)
+        second = second.clocked(like.rate)
     elif own.rate != like.rate:
         rates = (f"{float(video.rate):.5g}" for video in (own, like))
         maker.note("The second clip was retimed from {} fps to the first's {}.".format(*rates))
@@ -67,23 +63,6 @@ def _refuse_unlike(first: Reel, second: Reel) -> None:
         raise InputError(f"the clips are {one} and {other} video; tone map one to the other first")
 
 
-def _mapped(reel: Reel, video: Video, change: Callable[[Frame], Frame]) -> Reel:
-    return Reel(
-        video, lambda: (replace(s, frame=change(s.frame)) for s in reel.frames()), reel.edits
-    )
-
-
-def _clocked(reel: Reel, rate: Fraction) -> Reel:
-    scale = reel.video.rate / rate
-    return Reel(
-        replace(reel.video, rate=rate, clocked=True),
-        lambda: (
-            replace(s, time=s.time * scale, duration=s.duration * scale) for s in reel.frames()
-        ),
-        reel.edits,
-    )
-
-
 def _fitted(frame: Frame, own: Video, like: Video) -> Frame:
     """As large as it can be without distortion, between black bars."""
     shape = own.size[0] * own.pixel_aspect / like.pixel_aspect, Fraction(own.size[1])
@@ -92,21 +71,5 @@ def _fitted(frame: Frame, own: Video, like: Video) -> Frame:
     left, top = (
         (room - side * scale) // 8 * 4 for room, side in zip(like.size, shape, strict=True)
     )
-    picture = media.convert(frame, like.format, (like.size[0] - 2 * left, like.size[1] - 2 * top))
-    if not left and not top:
-        return picture
-    planes = []
-    for index, (plane, black) in enumerate(zip(picture.planes, _black(picture), strict=True)):
-        across, down = like.format.subsampling if index in (1, 2) else (1, 1)
-        planes.append(np.pad(plane, [(top // down,), (left // across,)], constant_values=black))
-    return Frame(tuple(planes), like.format)
-
-
-def _black(frame: Frame) -> list[int]:
-    form = frame.format
-    levels = [0] * len(frame.planes)
-    if form.colour in ("yuv", "grey") and not form.full_range:
-        levels[0] = 16 << form.depth - 8
-    if form.colour == "yuv":
-        levels[1:3] = [1 << form.depth - 1] * 2
-    return levels
+    picture = convert(frame, like.format, (like.size[0] - 2 * left, like.size[1] - 2 * top))
+    return with_bars(picture, left, top) if left or top else picture

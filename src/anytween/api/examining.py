@@ -31,7 +31,7 @@ from anytween.evaluation.triplets import triplets_in
 from anytween.extras import require
 
 Names = str | Sequence[str] | None
-Outcome = tuple[Evaluation, list[Comparison]]
+Examined = tuple[Evaluation, list[Comparison]]
 ON_A_CPU = 2  # pairs of frames
 
 
@@ -57,7 +57,7 @@ def on_footage(
     dataset: str | None,
     split: Split,
     samples: int,
-) -> Outcome:
+) -> Examined:
     asked = None if terms.tasks is None else parse_tasks(terms.tasks)
     names = None if terms.metrics is None else parse_names(terms.metrics, AGAINST_TRUTH, "metric")
     maker = run.maker(terms.model, terms.device, terms.seed, quality=terms.quality)
@@ -84,7 +84,7 @@ def on_footage(
 
 def on_own_videos(
     terms: Terms, run: Run, team: Team, samplers: Names, prompts: Path | Names, pairs: int | None
-) -> Outcome:
+) -> Examined:
     asked = parse_bounded(KINDS if terms.tasks is None else terms.tasks)
     usual = [name for name in BOUNDED if name not in STAND_INS.values()]
     names = parse_names(usual if terms.metrics is None else terms.metrics, BOUNDED, "metric")

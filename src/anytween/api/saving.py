@@ -78,7 +78,7 @@ def beside(path: Path, words: str, suffix: str) -> Path:
 
 
 def named(stem: str, words: str, suffix: str) -> str:
-    return f"{stem}-{words.replace('.', '_')}{suffix}"
+    return f"{stem}-{words}{suffix}"
 
 
 def stem_of(path: Path) -> str:
@@ -96,16 +96,16 @@ def _spelled(path: Path) -> Path:
 
 def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
     target, encoding, suffix = output.path, output.encoding, media.suffix_of(output.path)
-    video, edits, frames = reel.video, reel.edits, reel.play("Making frames", run.progress)
     label = None
     if times:
-        if not PLAYABLE[0] <= video.rate <= PLAYABLE[1] and suffix not in CLOCKLESS:
-            scale = video.rate / PLAYBACK
-            frames = (replace(s, time=s.time * scale, duration=s.duration * scale) for s in frames)
-            video, edits = replace(video, rate=PLAYBACK), slowed(edits, scale)
+        if not PLAYABLE[0] <= reel.video.rate <= PLAYABLE[1] and suffix not in CLOCKLESS:
+            edits = slowed(reel.edits, reel.video.rate / PLAYBACK)
+            reel = replace(reel.clocked(PLAYBACK), edits=edits)
             run.note(f"The frames cannot be watched at their true pace, so play at {PLAYBACK} fps.")
-        label = times.labels(edits)
-        edits = [replace(s, source=None) if s.source == times.path else s for s in edits]
+        label = times.labels(reel.edits)
+        edits = [replace(s, source=None) if s.source == times.path else s for s in reel.edits]
+        reel = replace(reel, edits=edits)
+    video, frames = reel.video, reel.play("Making frames", run.progress)
     frames = media.watchable(frames, suffix, video, encoding, run.note)
     result = Result(target, video.size, video.rate)
     with ExitStack() as stack:
@@ -114,7 +114,7 @@ def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
             frames = stack.enter_context(closing(reported(frames, listing, label)))
         frames = _tallied(frames, result, run.note)
         seal = (lambda complete: sealed(complete, result)) if (sealed := output.seal) else None
-        media.write(target, video, frames, edits, encoding, run.note, seal)
+        media.write(target, video, frames, reel.edits, encoding, run.note, seal)
     result.notes += run.notes
     return result
 

@@ -15,7 +15,7 @@ from anytween.api.clock import regularised
 from anytween.errors import InputError
 from anytween.jobs.reel import Reel
 from anytween.limits import LARGEST_TIME_FILE, MOST_UNEVEN
-from anytween.timeline import Shown, Span
+from anytween.timeline import Shown, Span, placed
 
 HEADINGS = 3  # lines of words that may come first
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
@@ -56,11 +56,8 @@ class Times:
     def labels(self, edits: Sequence[Span]) -> Callable[[Fraction], str | float]:
         """What turns a time in a result with this edit list back into the file's own terms."""
         stated = dict(zip(regularised(self.seconds)[1], self.seconds, strict=True))
-        lead = Fraction(0)
-        for span in [*edits, Span(None)]:
-            if span.source == self.path or span.end is None:
-                break
-            lead += (span.end - span.start) * span.slow
+        spans = placed([*edits, Span(None)])
+        span, lead = next((s, at) for s, at, end in spans if s.source == self.path or end is None)
 
         def label(time: Fraction) -> str | float:
             seconds = span.start + (time - lead) / span.slow

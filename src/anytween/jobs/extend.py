@@ -6,8 +6,10 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, islice, takewhile
 
-from anytween.analysis.likeness import unexplained
+import numpy as np
+
 from anytween.errors import InputError
+from anytween.frame import Frame
 from anytween.jobs.reel import Reel, silence
 from anytween.jobs.requests import HOLD, Maker, Request, Slot, delayed, slots_from
 from anytween.jobs.shots import Edge, edge_shot
@@ -16,6 +18,7 @@ from anytween.timeline import Shown
 TRIAL = 16  # the most frames that are hidden to try the model
 USEFUL = 0.8  # a forecast is of use while its error is under this share of a held frame's
 UNSEEN = 0.01  # or under this share of the picture's own variance
+COMPARED_AREA = 160 * 90  # pictures are compared at this size, where noise matters little
 
 
 def extend(reel: Reel, maker: Maker, after: int, before: int) -> Reel:
@@ -72,7 +75,7 @@ def _try(maker: Maker, shot: list[Shown], asked: int, rate: Fraction, edge: Edge
     hidden, context = shot[:count][::-1], shot[count:][:history]
     request = _request(context, [Slot(s.time, s.time, s.duration) for s in hidden])
     errors = (
-        (unexplained(made.frame, truth.frame), unexplained(context[0].frame, truth.frame))
+        (_unexplained(made.frame, truth.frame), _unexplained(context[0].frame, truth.frame))
         for made, truth in zip(maker.ask(request, rate), hidden, strict=True)
     )
     reach = len(list(takewhile(lambda e: e[0] <= max(USEFUL * e[1], UNSEEN), errors)))
@@ -86,3 +89,10 @@ def _try(maker: Maker, shot: list[Shown], asked: int, rate: Fraction, edge: Edge
             f"Tried on the clip's own {edge}, the model held up for {count} of the {asked} frames"
             " asked for; the rest could not be tested."
         )
+
+
+def _unexplained(guess: Frame, truth: Frame) -> float:
+    """The squared error of `guess`, as a share of the variance of `truth`."""
+    size = truth.size_within(COMPARED_AREA)
+    made, real = (frame.brightness(size).astype(np.float64) for frame in (guess, truth))
+    return float(np.mean((made - real) ** 2) / (real.var() + 1e-30))

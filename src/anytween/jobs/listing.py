@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-MOST_LISTED = 20  # ranges in one sentence
+MOST_RANGES = 20  # in one sentence
 
 
 def ranges(frames: Iterable[int]) -> list[str]:
@@ -15,5 +15,5 @@ def ranges(frames: Iterable[int]) -> list[str]:
 def listed(frames: Sequence[int]) -> str:
     """Such as "frame 4" or "frames 60-65,90", cut short if there are many."""
     parts = ranges(frames)
-    rest = f",... ({len(frames):,} in all)" if parts[MOST_LISTED:] else ""
-    return f"frame{'s' if frames[1:] else ''} {','.join(parts[:MOST_LISTED])}{rest}"
+    rest = f",... ({len(frames):,} in all)" if parts[MOST_RANGES:] else ""
+    return f"frame{'s' if frames[1:] else ''} {','.join(parts[:MOST_RANGES])}{rest}"

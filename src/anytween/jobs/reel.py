@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from anytween.timeline import UNKNOWN, Progress, Shown, Span, Video
+from anytween.frame import Frame
+from anytween.timeline import UNKNOWN, Progress, Shown, Span, Video, placed
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,24 @@ class Reel:
         if done < self.video.count or not counted:
             progress(stage, done, done)
 
+    def mapped(self, video: Video, change: Callable[[Frame], Frame]) -> "Reel":
+        """With each picture changed, to the size and format of `video`."""
+
+        def frames() -> Iterator[Shown]:
+            return (replace(shown, frame=change(shown.frame)) for shown in self.frames())
+
+        return Reel(video, frames, self.edits)
+
+    def clocked(self, rate: Fraction) -> "Reel":
+        """The same frames, played at another rate. The edit list stays as it is."""
+        scale = self.video.rate / rate
+
+        def frames() -> Iterator[Shown]:
+            for shown in self.frames():
+                yield replace(shown, time=shown.time * scale, duration=shown.duration * scale)
+
+        return Reel(replace(self.video, rate=rate, clocked=True), frames, self.edits)
+
 
 def slowed(edits: Sequence[Span], slow: Fraction) -> list[Span]:
     return [replace(span, slow=span.slow * slow) for span in edits]
@@ -30,13 +49,12 @@ def slowed(edits: Sequence[Span], slow: Fraction) -> list[Span]:
 
 def trimmed(edits: Sequence[Span], start: Fraction, end: Fraction) -> list[Span]:
     """What plays from `start` to `end`, with silence where the edit list has run out."""
-    kept, clock = [], Fraction(0)
-    for span in [*edits, Span(None)]:
-        stop = end if span.end is None else min(end, clock + (span.end - span.start) * span.slow)
-        if stop > max(start, clock):
-            first, last = (span.start + (t - clock) / span.slow for t in (max(start, clock), stop))
+    kept = []
+    for span, at, until in placed([*edits, Span(None)]):
+        part = max(start, at), end if until is None else min(end, until)
+        if part[0] < part[1]:
+            first, last = (span.start + (time - at) / span.slow for time in part)
             kept.append(replace(span, start=first, end=last))
-        clock = stop
     return kept
 
 

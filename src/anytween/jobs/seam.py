@@ -45,9 +45,7 @@ class Seam:
         step, wanted = 1 / self.rate, maker.engine.needs.context
         before = self.leaving[-wanted:]
         after = list(delayed(self.arriving[:wanted], self.start + len(parts) * step))
-        resting = (
-            wanted > 1 and not maker.engine.needs.invents
-        )  # a still, unless it may be set moving
+        resting = wanted > 1 and not maker.engine.needs.invents  # else a still may be set moving
         if len(before) == 1 and resting:
             before.insert(0, replace(before[0], time=before[0].time - step))
         if len(after) == 1 and resting:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import av
 
+from anytween.conversion import HDR_TRANSFERS, is_numbers
 from anytween.errors import OptionError, OutputError
 from anytween.files import replacing
 from anytween.media.source import Source
 from anytween.media.tracks.weaving import note_left_out
 from anytween.media.writers.animations import write_apng, write_gif, write_webp
 from anytween.media.writers.encoding import Encoding
-from anytween.media.writers.fitting import HDR_TRANSFERS, is_numbers
 from anytween.media.writers.images import FOLDER, write_folder, write_npy, write_tiff
 from anytween.media.writers.movie import MUXERS, write_movie
 from anytween.media.writers.y4m import write_y4m

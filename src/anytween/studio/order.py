@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import anytween
-from anytween import Clip, OptionError, media
-from anytween.api.saving import beside
+from anytween import Clip, OptionError
+from anytween.api.clip import default_path
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,8 @@ class Order:
 
     def output(self, clip: Clip, folder: Path) -> Path:
         """A path in `folder`, named for the user's file and the job."""
-        suffix = self.options.get("suffix")
-        if not self.uploads:
-            return folder / f"{clip.words}{suffix or '.mp4'}"
-        suffix = suffix or media.default_suffix(clip.sources[0])
-        return beside(folder / self.uploads[0].name, clip.words, suffix)
+        path = default_path(clip, folder / self.uploads[0].name if self.uploads else None)
+        return folder / path.with_suffix(self.options.get("suffix", path.suffix)).name
 
     def command(self, output: Path) -> str:
         """For a POSIX shell, in the folder that holds the user's files."""

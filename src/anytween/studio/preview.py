@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import anytween
-from anytween import Clip, media
+from anytween import Clip
 from anytween.api.run import Run
+from anytween.conversion import convert
 from anytween.frame import Frame, Plane, levels
 from anytween.jobs.reel import Reel
 from anytween.timeline import Progress
@@ -57,14 +58,8 @@ def _copy(clip: Clip, stretch: bool) -> Clip:
         width, height = (max(2, side // 2 * 2) for side in first.size_within(AREA))
         form = replace(first.format, dtype=np.dtype(np.uint8), depth=8, alpha=False)
         form = replace(form, subsampling=(2, 2)) if form.colour == "yuv" else form
-        return Reel(
-            replace(reel.video, size=(width, height), format=form),
-            lambda: (
-                replace(shown, frame=media.convert(picture(shown.frame), form, (width, height)))
-                for shown in reel.frames()
-            ),
-            reel.edits,
-        )
+        video = replace(reel.video, size=(width, height), format=form)
+        return reel.mapped(video, lambda frame: convert(picture(frame), form, video.size))
 
     return replace(clip, build=build)
 

@@ -10,7 +10,7 @@ from anytween.errors import InputError
 from anytween.limits import FRAME_LIMIT, check_frame
 
 
-def check_claim(path: Path, kinds: tuple[str, ...] | None = ("GIF", "PNG", "WEBP")) -> None:
+def check_claim(path: Path, kinds: tuple[str, ...] | None) -> None:
     """Refuse too large a picture of one of these kinds, or with None of any that Pillow knows.
 
     Every other fault is left to the decoder.

@@ -70,10 +70,10 @@ def _source(
     rate = header.rate or NOMINAL_RATE
 
     def read(note: Note) -> Iterator[Shown]:
-        pictures = (_frame(each, header) for each in samples())
+        pictures: Iterator[Frame] = (_frame(each, header) for each in samples())
         if header.fields != "p" and min(header.size) >= 8:
             note("The video is interlaced, so it is deinterlaced first.")
-            pictures = (each for each in _progressive(pictures, header))
+            pictures = _progressive(pictures, header)
         for index, frame in enumerate(pictures):
             yield Shown(frame, index / rate, Fraction(1) / rate)
 

@@ -20,7 +20,7 @@ _UNSET_DELAY = 100  # milliseconds that browsers show a frame whose delay is 0
 
 def open_animated_webp(path: Path) -> Source:
     """Decode once for the delays, and to see whether anything is transparent."""
-    check_claim(path)
+    check_claim(path, ("WEBP",))
     delays, alpha = [], False
     for pixels, delay in _decoded(path):
         delays.append(delay)

@@ -119,17 +119,6 @@ def contents_of(path: Path | None) -> Contents:
         )
 
 
-def placed(edits: Sequence[Span]) -> Iterator[tuple[Span, Fraction, Fraction | None]]:
-    """Each span, with where it starts and ends in the output."""
-    at = Fraction(0)
-    for span in edits:
-        end = None if span.end is None else at + (span.end - span.start) * span.slow
-        yield span, at, end
-        if end is None:
-            return
-        at = end
-
-
 def moved(
     span: Span, at: Fraction, start: Fraction, end: Fraction
 ) -> tuple[Fraction, Fraction] | None:

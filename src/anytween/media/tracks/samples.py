@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween.media import filters
-from anytween.media.tracks.contents import Track, placed
-from anytween.timeline import Span
+from anytween.media.tracks.contents import Track
+from anytween.timeline import Span, placed
 
 Samples = NDArray[np.float32]
 FADE = Fraction(5, 1000)  # seconds

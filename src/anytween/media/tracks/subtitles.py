@@ -11,8 +11,8 @@ from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle, SubtitleSet
 
 from anytween.media.demuxing import open_container
-from anytween.media.tracks.contents import Packets, Track, moved, placed
-from anytween.timeline import Note, Span
+from anytween.media.tracks.contents import Packets, Track, moved
+from anytween.timeline import Note, Span, placed
 
 _TICK = Fraction(1, 1000)
 _PICTURES = ("dvd_subtitle", "dvb_subtitle", "hdmv_pgs_subtitle")

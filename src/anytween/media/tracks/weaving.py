@@ -9,10 +9,10 @@ import av
 from av.container import OutputContainer
 from av.stream import Stream
 
-from anytween.media.tracks.contents import Contents, Packets, contents_of, moved, placed
+from anytween.media.tracks.contents import Contents, Packets, contents_of, moved
 from anytween.media.tracks.sound import Sound, can_copy
 from anytween.media.tracks.subtitles import add_subtitles
-from anytween.timeline import Note, Span, Video
+from anytween.timeline import Note, Span, Video, placed
 
 if TYPE_CHECKING:
     from av.container.core import Chapter

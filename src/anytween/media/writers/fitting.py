@@ -6,13 +6,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from anytween.conversion import convert, is_measured
+from anytween.conversion import convert, is_measured, is_numbers
 from anytween.errors import OutputError
 from anytween.frame import UNSPECIFIED, Format
 from anytween.media.pixels import CHROMA, dtype_for
 from anytween.timeline import Note, Shown, Video
-
-HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 
 
 def as_image(form: Format, depth: int = 16) -> Format:
@@ -27,11 +25,6 @@ def as_image(form: Format, depth: int = 16) -> Format:
         full_range=True,
         matrix=UNSPECIFIED,
     )
-
-
-def is_numbers(form: Format) -> bool:
-    """Whether the samples are more than 8 to 16-bit levels, so that only arrays hold them."""
-    return form.dtype.kind == "f" or is_measured(form)
 
 
 def is_exact(old: Format, new: Format) -> bool:

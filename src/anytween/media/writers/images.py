@@ -13,12 +13,13 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from anytween.conversion import is_numbers
 from anytween.errors import OptionError
 from anytween.files import FRAME_PREFIX
 from anytween.frame import Frame
 from anytween.media.pixels import to_av
 from anytween.media.writers.encoding import Encoding
-from anytween.media.writers.fitting import as_image, fitted, is_numbers, with_square_pixels
+from anytween.media.writers.fitting import as_image, fitted, with_square_pixels
 from anytween.timeline import Note, Shown, Video
 
 FOLDER = "a folder of images"
