@@ -27,7 +27,7 @@ def test_only_the_jobs_own_options_are_taken_and_defaults_go_unsaid():
     ("job", "changes", "name"),
     [
         ("retime", {"fps": "30", "quality": "fast", "size": "48x32"}, "-a b-30fps.mp4"),
-        ("repair", {"frames": "3, 5", "suffix": ".mkv", "lossless": True}, "-a b-repaired.mkv"),
+        ("repair", {"frames": "3, 5", "suffix": ".mkv"}, "-a b-repaired.mkv"),
         ("extend", {"before": "1f", "after": "1f", "seed": 3}, "-a b-extended.mp4"),
         ("loop", {"keep_all": True, "duration": "2f", "suffix": ".gif"}, "-a b-loop.gif"),
         ("bridge", {"duration": "2f"}, "-a b-bridged.mp4"),
@@ -35,12 +35,13 @@ def test_only_the_jobs_own_options_are_taken_and_defaults_go_unsaid():
     ],
 )
 def test_the_command_makes_the_same_frames(tmp_path, monkeypatch, job, changes, name):
+    lossless = not name.endswith(".gif")  # lossy x264 varies from run to run on AVX-512
     names = ["-a b.mp4", "it's $HOME.gif"][: form.JOBS[job].clips]
     uploads = tuple(Upload(clip(tmp_path / one), one) for one in names)
-    order = Order(job, uploads, filled(job, **changes))
+    order = Order(job, uploads, filled(job, lossless=lossless, **changes))
     (tmp_path / "studio").mkdir()
     output = order.output(order.clip(), tmp_path / "studio")
-    order.clip().save(output, lossless="lossless" in changes)
+    order.clip().save(output, lossless=lossless)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit, match=r"^0$"):
         main(shlex.split(order.command(output))[1:])
