@@ -15,6 +15,7 @@ from anytween.engines.recipe import Batch, DrawTake
 SCENE, CROP = 192, 128  # matching sees the larger picture, as it does in use
 BATCH = 8  # also how often a scene is used, since each batch adds one
 POOL = 3000
+CAREFUL = 0.4  # the share of examples whose optical flow is smoothed
 GAPS = {2: 0.48, 3: 0.07, 4: 0.27, 6: 0.15, 8: 0.03}
 
 
@@ -51,9 +52,10 @@ def _example(draw: DrawTake, rng: np.random.Generator) -> Example:
         cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).astype(np.uint8)
         for frame in frames[:4]
     )
+    careful = rng.random() < CAREFUL
     matches = [
-        [match(first, second), match(first, before)],
-        [match(second, first), match(second, after)],
+        [match(anchor, other, careful=careful) for other in others]
+        for anchor, others in ((first, (second, before)), (second, (first, after)))
     ]
     return Example(
         torch.from_numpy(np.stack(frames[2:])),

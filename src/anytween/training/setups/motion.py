@@ -16,5 +16,5 @@ def motion_setup(options: Options, config: Config | None, note: Note) -> Setup:
     in_a_row(material, options, needed=3)
     runs = [run_of(shot[:: options.stride]) for shot in material.shots]
     dimensions = Dimensions(**config["dimensions"] if config else {})
-    recipe = MotionRecipe(partial(draw_take, runs), dimensions)
+    recipe = MotionRecipe(partial(draw_take, runs), dimensions, fresh=not config)
     return Setup(recipe, material.held_out, ["1+1:1@2x", "2+2:5"])
