@@ -1,10 +1,10 @@
-"""Picture quality through the command, beside FFmpeg's minterpolate.
+"""Picture quality through files, beside FFmpeg's minterpolate.
 
     python benchmarks/quality.py CLIP_OR_FOLDER... [--height 2160] [--factor 4] [--frames 25]
     python benchmarks/quality.py meadow --height 1080
 
-It keeps one frame in `factor`, restores the rest losslessly in YUV with `anytween retime` and
-with minterpolate at its best settings, and gives the PSNR of the restored frames as RGB.
+It keeps one frame in `factor`, restores the rest losslessly in YUV with `anytween retime` at each
+quality and with minterpolate at its best settings, and gives the PSNR of the restored frames as RGB.
 """
 
 import argparse
@@ -16,10 +16,11 @@ import av
 import cv2
 import numpy as np
 
-from anytween.cli import main as command
+import anytween
 from anytween.data.meadow import meadow
 
 RATE = 24
+METHODS = "fast", "balanced", "best", "minterpolate"
 BEST = "mc_mode=aobmc:me_mode=bidir:vsbmc=1:scd=none"
 LOSSLESS = ("-pix_fmt", "yuv420p", "-c:v", "libx264", "-preset", "ultrafast", "-qp", "0")
 
@@ -35,8 +36,8 @@ def frames_of(path):
 
 
 def restored(clip, args, scratch):
-    """The mean PSNR of anytween's frames, and of minterpolate's."""
-    truth, thin, ours, theirs = (scratch / f"{name}.mkv" for name in ("truth", "thin", "a", "b"))
+    """The mean PSNR of each method's frames."""
+    truth, thin, *ours, theirs = (scratch / f"{name}.mkv" for name in ("truth", "thin", *METHODS))
     if str(clip) == "meadow":
         clip, size = scratch / "%d.png", (args.height * 16 // 9 // 2 * 2, args.height)
         for number in range(args.frames):
@@ -48,14 +49,10 @@ def restored(clip, args, scratch):
     # Without the padding, the filter leaves out frames at both ends.
     graph = f"tpad=1:2:clone:clone,minterpolate={RATE}:{BEST},trim=start_frame={args.factor}"
     ffmpeg(thin, f"{graph},setpts=PTS-STARTPTS", theirs)
-    try:
-        command(
-            ["retime", str(thin), "--fps", str(RATE), "--lossless", "--overwrite", "-o", str(ours)]
-        )
-    except SystemExit as stop:
-        if stop.code:
-            raise
-    rows = enumerate(zip(*map(frames_of, (truth, ours, theirs)), strict=False))
+    for path in ours:
+        job = anytween.open(thin).retime(RATE, quality=path.stem)
+        job.save(path, lossless=True, overwrite=True)
+    rows = enumerate(zip(*map(frames_of, (truth, *ours, theirs)), strict=False))
     scores = [[cv2.PSNR(real, m) for m in made] for i, (real, *made) in rows if i % args.factor]
     return np.minimum(scores, 50).mean(0)
 
@@ -66,7 +63,8 @@ def files(args):
         rows = [restored(clip, args, Path(scratch)) for clip in clips]
     for clip, row in zip(clips, rows, strict=True):
         print(f"{clip.stem:22}", row.round(2))
-    print("anytween {:.2f} dB, minterpolate {:.2f} dB".format(*np.mean(rows, 0)))
+    means = zip(METHODS, np.mean(rows, 0), strict=True)
+    print(", ".join(f"{method} {score:.2f} dB" for method, score in means))
 
 
 def main():
