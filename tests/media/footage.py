@@ -14,8 +14,9 @@ import cv2
 import numpy as np
 import pytest
 
+from anytween.conversion import convert
 from anytween.frame import Format, Frame
-from anytween.media import Encoding, Source, convert, open_source, write
+from anytween.media import Encoding, Source, open_source, write
 from anytween.timeline import Shown, Span, Video
 
 RGB = Format("rgb", np.dtype(np.uint8), 8)

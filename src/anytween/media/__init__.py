@@ -1,6 +1,5 @@
 """Files to frames and back."""
 
-from anytween.conversion import convert
 from anytween.media.opening import open_source
 from anytween.media.source import Source
 from anytween.media.writers.animations import watchable
@@ -15,7 +14,6 @@ __all__ = [
     "Encoding",
     "Source",
     "check_pipe",
-    "convert",
     "default_suffix",
     "keeps_suffix",
     "open_source",
