@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import weakref
 from unittest.mock import create_autospec
 
@@ -108,3 +110,12 @@ def test_a_file_that_is_no_checkpoint(tmp_path):
     (tmp_path / "notes.txt").write_text("not weights")
     with pytest.raises(ModelError, match="nor an NPVP checkpoint"):
         anytween.synthesize(GREY, range(4), [5], tmp_path / "notes.txt")
+
+
+def test_running_a_model_does_not_import_torchs_compiler():
+    program = (
+        "import sys, numpy, anytween;"
+        "anytween.synthesize(numpy.zeros((2, 64, 64)), [0, 1], [2], 'digits', device='cpu');"
+        "print('torch._dynamo' in sys.modules, 'sympy' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False False\n"

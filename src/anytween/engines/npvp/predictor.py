@@ -36,14 +36,13 @@ class Coordinates(nn.Module):
         self.length, self.grid = d.length, d.grid
         # At the paper's scale neighbouring times are unrelated, which takes long to overcome.
         scale = 1 if d.variant == "quick" else 10
-        self.frequencies = nn.Parameter(torch.randn(d.fourier, 3) * scale) if d.fourier else None
+        self.frequencies = _normal(scale, d.fourier, 3) if d.fourier else None
         sizes = (2 * d.fourier, d.fourier, d.fourier) if d.fourier else ()
         self.hidden = nn.ModuleList(nn.Linear(size, d.fourier) for size in sizes)
         self.out = nn.Linear(d.fourier or 3, d.width)
         if d.variant == "quick":  # by default the encoding hardly varies at first
-            for weight in self.hidden.parameters():
-                if weight.ndim == 2:
-                    nn.init.kaiming_normal_(weight)
+            for layer, size in zip(self.hidden, sizes, strict=True):
+                layer.weight = _normal((2 / size) ** 0.5, d.fourier, size)  # He's initialisation
 
     def forward(self, times: Tensor) -> Tensor:
         """(T,) to (T, grid, grid, D), in full precision."""
@@ -160,3 +159,8 @@ class Predictor(nn.Module):
         if self.variant == "quick":
             x = grids[:, nearest[:, 0]] + self.change(x)
         return torch.relu(x)
+
+
+def _normal(deviation: float, *shape: int) -> nn.Parameter:
+    """On the meta device, `randn` and `normal_` would import torch's compiler, which is slow."""
+    return nn.Parameter(torch.normal(0, deviation, shape))
