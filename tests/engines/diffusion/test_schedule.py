@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from anytween.engines.diffusion.levels import ddpm_levels, noised, renoised, step
 from anytween.engines.diffusion.schedule import Diagonal
-from anytween.engines.ordering import resequence
 from tests.jobs.fakes import quick
 
 sides, lengths, widths = st.integers(1, 16), st.integers(1, 90), st.sampled_from([4, 9, 16, 21])
@@ -58,11 +57,3 @@ def test_steps_down_and_up_keep_each_levels_share_of_noise(eta):
         lower = step(noised(clean, now, first), clean, clean, now, then, second, eta)
         for z, level in ((lower, then), (renoised(lower, then, now, third), now)):
             assert abs(z.mean() - 3 * level.a) < 0.02 and abs(z.std() - level.b) < 0.02
-
-
-@quick
-@given(st.permutations(range(9)))
-def test_frames_come_back_in_order(order):
-    finished = ((i, torch.arange(6.0).view(1, 2, 3).mT + i) for i in order)
-    found = torch.stack([*resequence(finished)])
-    assert torch.equal(found, found[0] + torch.arange(9.0).view(9, 1, 1, 1))

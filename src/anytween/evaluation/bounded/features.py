@@ -1,10 +1,9 @@
 """The metrics that need a network, each under the name of the one that could be had."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -28,27 +27,7 @@ STAND_INS = {"background": "background-dinov2", "fvd": "fvd-inception"}
 CLIP_LENGTH = 16  # frames, as in FVD16
 GOLDEN = 0.618034
 
-
-@dataclass
-class Clouds:
-    """Features of many frames or clips, by metric."""
-
-    rows: dict[str, list[Figures]] = field(default_factory=lambda: defaultdict(list))
-
-    @classmethod
-    def joined(cls, parts: Iterable[Self]) -> Self:
-        whole = cls()
-        for part in parts:
-            for name, rows in part.rows.items():
-                whole.rows[name] += rows
-        return whole
-
-    def distances(self, real: "Clouds") -> dict[str, float]:
-        return {
-            name: fvd.frechet(np.array(real.rows[name], float), np.array(rows, float))
-            for name, rows in self.rows.items()
-            if min(len(rows), len(real.rows[name])) > 1
-        }
+Clouds = dict[str, list[Figures]]  # features of many frames or clips, by metric
 
 
 class Features:
@@ -69,9 +48,9 @@ class Features:
                     self.sources[name] = replace(self.sources[name], instead=other)
 
     def gather(
-        self, video: Video, extent: Extent, gap: int, number: int, clouds: Clouds
-    ) -> dict[str, Figures]:
-        """Add to the clouds. Gives each network's features of the pairs, (pairs, 2, features).
+        self, video: Video, extent: Extent, gap: int, number: int
+    ) -> tuple[Clouds, dict[str, Figures]]:
+        """The video's clouds, and each network's features of the pairs, (pairs, 2, features).
 
         The pairs move with the video's `number`, so that together the videos cover the gap.
         """
@@ -82,17 +61,18 @@ class Features:
         seen, places = np.unique(np.stack([later - 1, later], 1), return_inverse=True)
         each = self.of([video[n] for n in seen], extent)
         pairs = {network: features[places] for network, features in each.items()}
+        clouds: Clouds = defaultdict(list)
         if INCEPTION in each:
-            clouds.rows["fid-tv"].extend(each[INCEPTION])
+            clouds["fid-tv"].extend(each[INCEPTION])
         for first in range(0, len(video) - CLIP_LENGTH + 1, CLIP_LENGTH):
             if self.i3d:
-                clouds.rows["fvd"].append(self.i3d.logits(video[first:][:CLIP_LENGTH], extent))
+                clouds["fvd"].append(self.i3d.logits(video[first:][:CLIP_LENGTH], extent))
             inside = (first < later) & (later < first + CLIP_LENGTH)
             if INCEPTION in each and inside.any():
                 own = pairs[INCEPTION][inside]
                 change = np.abs(own[:, 1] - own[:, 0]).mean(0)
-                clouds.rows["fvd-inception"].append(np.append(own.mean((0, 1)), change))
-        return pairs
+                clouds["fvd-inception"].append(np.append(own.mean((0, 1)), change))
+        return clouds, pairs
 
     @torch.inference_mode()
     def of(self, pictures: Video, extent: Extent, but: str = "") -> dict[str, Figures]:
@@ -118,6 +98,16 @@ class Features:
                 self.networks[repository] = kind(repository, self.device)
             except ModelError as error:
                 self.sources[name] = MetricSource(repository, str(error))
+
+
+def distances(made: Sequence[Clouds], real: Sequence[Clouds]) -> dict[str, float]:
+    """For each metric with enough features on both sides, over all the videos at once."""
+    figures = {}
+    for name in set().union(*made):
+        sides = [[row for part in side for row in part.get(name, ())] for side in (real, made)]
+        if min(map(len, sides)) > 1:
+            figures[name] = fvd.frechet(*(np.array(rows, float) for rows in sides))
+    return figures
 
 
 def backgrounds(firsts: dict[str, Figures], pairs: dict[str, Figures]) -> dict[str, float]:

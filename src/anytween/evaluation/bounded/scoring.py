@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from anytween.evaluation.bounded.dynamics import Bounds, middle_peak
-from anytween.evaluation.bounded.features import Clouds, Features, backgrounds
+from anytween.evaluation.bounded.features import Clouds, Features, backgrounds, distances
 from anytween.evaluation.bounded.networks import INCEPTION
 from anytween.evaluation.bounded.videos import Video
 from anytween.evaluation.figures import Figures, mean, means_of, rounded
@@ -21,7 +21,7 @@ class Entry:
     name: str
     extent: Extent
     ordinary: dict[str, float]
-    real: Clouds = field(default_factory=Clouds)
+    real: list[Clouds] = field(default_factory=list)  # of each bound
     clouds: dict[str, Clouds] = field(default_factory=dict)
     figures: dict[str, dict[str, float]] = field(default_factory=dict)
     curves: dict[str, dict[str, Figures]] = field(default_factory=dict)
@@ -40,12 +40,11 @@ class TaskScorer:
         self.entries.append(entry := Entry(name, extent, bounds.ordinary))
         clips = [bounds.start] if bounds.start is bounds.end else [bounds.start, bounds.end]
         for place, clip in enumerate(clips, number * len(clips)):
-            features.gather(clip, extent, self.gap, place, entry.real)
+            entry.real.append(features.gather(clip, extent, self.gap, place)[0])
         firsts = features.of(bounds.start[:1], extent, but=INCEPTION)
         for method, (video, evaluations) in made.items():
             figures, entry.curves[method] = bounds.measure(video)
-            entry.clouds[method] = Clouds()
-            pairs = features.gather(video, extent, self.gap, number, entry.clouds[method])
+            entry.clouds[method], pairs = features.gather(video, extent, self.gap, number)
             figures |= backgrounds(firsts, pairs) | {"evaluations": evaluations}
             entry.figures[method] = figures
 
@@ -59,14 +58,14 @@ class TaskScorer:
             WindowResult(entry.name, 0, entry.extent, means_of(each, slice(n, n + 1)))
             for n, entry in enumerate(entries)
         ]
-        means, curves, real = means_of(each), {}, Clouds.joined(entry.real for entry in entries)
+        means, curves = means_of(each), {}
+        real = [clouds for entry in entries for clouds in entry.real]
         for method in each:
             rows = [entry.curves[method] for entry in entries]
             lines = {name: mean(np.stack([row[name] for row in rows])) for name in rows[0]}
             curves[method] = {name: [*map(rounded, ys)] for name, ys in lines.items()}
             peak = middle_peak(lines["step"][self.bound + 1 : -self.bound])
-            clouds = Clouds.joined(entry.clouds[method] for entry in entries)
-            pooled = clouds.distances(real) | {"middle": peak}
+            pooled = distances([e.clouds[method] for e in entries], real) | {"middle": peak}
             means[method] |= {n: rounded(x) for n, x in pooled.items() if n in each[method]}
         frames = [*range(2 * self.bound + self.gap)]
         return TaskResult(self.kind, 2 * self.bound, means, frames, curves, windows)
