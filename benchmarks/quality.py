@@ -4,7 +4,7 @@
     python benchmarks/quality.py meadow --height 1080
 
 It keeps one frame in `factor`, restores the rest losslessly in YUV with `anytween retime` at each
-quality and with minterpolate at its best settings, and gives the PSNR of the restored frames as RGB.
+quality and with minterpolate at its best settings, and gives the restored frames' PSNR as RGB.
 """
 
 import argparse

@@ -72,3 +72,10 @@ def test_strips_and_a_region_of_integers_give_what_whole_floats_give(cubic, monk
         pieces = render(first, second, plan, HALF, 255, cubic, region)
     assert region == pytest.approx((5 / 18, 13 / 18, 0, 15 / 30))
     assert pieces.dtype == torch.uint8 and (pieces - whole).abs().max() < 0.6
+
+
+@pytest.mark.parametrize("shape", [(2, 32_000), (32_000, 2), (1, 1), (3, 5)])
+def test_the_thinnest_and_smallest_frames_stay_within_their_neighbours(shape):
+    frames = np.stack([np.full(shape, level, np.uint8) for level in (10, 30, 50)])
+    made = anytween.synthesize(frames, [0, 1, 2], [0.5])
+    assert made.shape == (1, *shape) and made.min() >= 10 and made.max() <= 30

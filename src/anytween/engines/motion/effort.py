@@ -8,6 +8,8 @@ import numpy as np
 from anytween.engines.contract import Quality
 from anytween.engines.motion.flow import CELL, SMALLEST
 
+LONGEST = 4096  # working pixels on a side, so that OpenCV can warp a stack of rival paths
+
 
 @dataclass(frozen=True)
 class Look:
@@ -21,7 +23,7 @@ class Look:
         """The size at which the network sees frames of `size`."""
         lines = math.sqrt(size[0] * size[1] * 9 / 16)
         given, seen = zip((0, 0), *self.sizes, strict=True)
-        scale = float(np.interp(lines, given, seen)) / lines
+        scale = min(float(np.interp(lines, given, seen)) / lines, LONGEST / max(size))
         width, height = (max(SMALLEST, CELL * round(side * scale / CELL)) for side in size)
         return width, height
 
@@ -35,8 +37,8 @@ class Effort:
     slack: float = 0  # pixels of motion that a CPU leaves to a blend
 
 
-_GLANCE = Look(((144, 108), (720, 120), (2160, 270)))
-_LOOK = Look(((144, 180), (360, 360), (720, 270), (1080, 396), (2160, 540)))
+_GLANCE = Look(((144, 108), (720, 120), (2160, 272)))
+_LOOK = Look(((144, 180), (360, 360), (720, 272), (1080, 396), (2160, 540)))
 _STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
 _CLOSE_UP = Look(tuple((a, b * 3 // 2) for a, b in _STUDY.sizes), careful=True, mirrored=True)
 _BOTH = _STUDY, _CLOSE_UP
