@@ -233,7 +233,8 @@ def _particular(name: str, video: Video, form: Format, options: Encoding) -> Set
         return {"x265-params": ":".join(words)}
     if name.startswith("libx264"):
         words = _light_levels(video, "mastering-display", "cll") + ["bframes=0"] * in_order
-        return {"x264-params": ":".join(words)} if words else {}
+        # Its AVX-512 rate control gives other files from run to run, and is no faster.
+        return {"x264-params": ":".join([*words, "cpu-independent=1"])}
     if name == "prores_ks":
         return {"profile": "4444" if chroma == "444" else "hq"}
     if name == "dnxhd":
