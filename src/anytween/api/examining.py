@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anytween.api.run import Run
 from anytween.cluster import Team
-from anytween.data.datasets import read_dataset
+from anytween.data.datasets import dataset_root, read_dataset
 from anytween.data.shot import Split
 from anytween.engines.contract import Quality, check_length
 from anytween.engines.diffusion.engine import DiffusionEngine
@@ -132,9 +132,7 @@ def _material(
     paths: Sequence[Path], dataset: str | None, split: Split, run: Run, team: Team
 ) -> tuple[Protocol, list[Subject]]:
     if dataset is not None:
-        if len(paths) != 1:
-            raise OptionError("--dataset takes one folder, the dataset's own")
-        shots = read_dataset(dataset, paths[0], split)
+        shots = read_dataset(dataset, dataset_root(paths), split)
         return PAPER[dataset], numbered(shots)
     if triplets := triplets_in(paths):
         return TRIPLETS, triplets

@@ -19,6 +19,12 @@ DATASETS: dict[str, Callable[[Path, Split], Sequence[Shot]]] = {
 }
 
 
+def dataset_root(footage: Sequence[Path]) -> Path:
+    if len(footage) != 1:
+        raise OptionError("--dataset takes one folder, the dataset's own")
+    return footage[0]
+
+
 def read_dataset(name: str, root: Path, split: Split) -> Sequence[Shot]:
     """One split's shots, of 8 bits. Their frames are read only when they are asked for."""
     if name not in DATASETS:

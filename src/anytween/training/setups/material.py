@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from anytween.data.clips import draw_clip
+from anytween.data.datasets import dataset_root
 from anytween.data.footage import picture
 from anytween.data.material import Material, Prepare, from_dataset, from_footage, from_scene
 from anytween.engines.recipe import DrawClip
 from anytween.engines.tensors import Scale, check_channels
-from anytween.errors import InputError, OptionError
+from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.timeline import Note
 from anytween.training.setups.contract import Options
@@ -28,9 +29,7 @@ def material_for(options: Options, note: Note) -> Material:
     if options.dataset is None:
         return footage_for(options, partial(picture, size=options.size), note)
     options.refuse("--dataset, which has its own size", "size")
-    if len(options.footage) != 1:
-        raise OptionError("--dataset takes one folder, the dataset's own")
-    return from_dataset(options.dataset, options.footage[0])
+    return from_dataset(options.dataset, dataset_root(options.footage))
 
 
 def in_a_row(material: Material, options: Options, needed: int) -> int:
