@@ -14,4 +14,5 @@ def require(purpose: str, extra: str, *modules: str) -> None:
     if not present:
         raise AnytweenError(
             f'{purpose} needs an extra: in the project\'s folder, pip install ".[{extra}]"'
+            f" (or python run.py install {extra})"
         )

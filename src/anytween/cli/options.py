@@ -89,8 +89,8 @@ Sampler = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="For diffusion: clean, fast, cpag, fifo, fifo-reversed, trf or vibid."
-        " By default, the best that the model supports.",
+        help="For diffusion: clean, fast, cpag, fifo, fifo-reversed, trf, vibid, or the ablations"
+        " cpag-unmixed and naive. By default, the best that the model supports.",
         rich_help_panel=_MODEL,
     ),
 ]

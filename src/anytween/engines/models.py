@@ -58,10 +58,7 @@ def load_engine(
 
 def _refuse_quality(quality: Quality) -> None:
     if quality != "balanced":
-        raise OptionError(
-            "--quality needs a motion model, such as --model default;"
-            " a diffusion model's speed depends on --sampler"
-        )
+        raise OptionError("--quality needs a motion model, such as --model default")
 
 
 def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -17,11 +17,8 @@ from anytween.engines.motion.sightings import Sightings
 from anytween.frame import Frame
 from tests.analysis.footage import shot
 from tests.engines.motion.test_engine import psnr
+from tests.engines.test_devices import ACCELERATORS
 
-DEVICES = [
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
-]
 EVERY_KIND = [0, 1, 9, 10], [-2, 0.5, 5, 12]  # the past, a gap, a seam and the future
 
 
@@ -57,7 +54,7 @@ def test_a_batch_is_planned_and_rendered_without_reading_back_from_the_device():
     assert [(m.shape, m.dtype, m.is_meta) for m in made] == [(planes.shape, torch.uint8, True)] * 3
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", ACCELERATORS)
 @pytest.mark.parametrize("quality", EFFORTS)
 @pytest.mark.parametrize(("dtype", "scale"), [("u1", 1), ("u2", 257), ("f4", 1)])
 def test_an_accelerator_agrees_with_the_cpu(device, quality, dtype, scale):
@@ -69,7 +66,7 @@ def test_an_accelerator_agrees_with_the_cpu(device, quality, dtype, scale):
     assert psnr(*made) > 40
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", ACCELERATORS)
 def test_an_accelerator_makes_a_clip_in_full_batches_of_half_precision(device, tmp_path):
     np.save(tmp_path / "in.npy", shot(33))
     network, batches = load_engine("default", device).planner.network, []
