@@ -81,7 +81,7 @@ class _Group:
         return np.asarray(values, self.dtype)
 
     def _sent(self, stacks: Sequence[Stack]) -> list[Tensor]:
-        kept = stacks if self.native else [stack.astype(np.float32) for stack in stacks]
+        kept = (np.ascontiguousarray(s, None if self.native else np.float32) for s in stacks)
         return [torch.from_numpy(stack)[None].to(self.device) for stack in kept]
 
 
