@@ -1,6 +1,8 @@
 """The bundled model, on scenes whose true frames are known."""
 
 import gc
+import multiprocessing
+import sys
 import weakref
 from itertools import pairwise
 
@@ -122,3 +124,39 @@ def test_a_fixed_mask_stays_in_place_over_a_pan():
     frames[:, 30:50, 60:80] = np.nan
     made = anytween.synthesize(frames, [0, 1, 9, 10], [-3, 0.5, 5, 13])
     assert np.isnan(made[:, 30:50, 60:80]).all() and np.isfinite(made[:, :20]).all()
+
+
+def test_a_rotated_view_of_a_partly_still_scene_gives_what_its_copy_gives():
+    frames = shot(1)[[0, 0, 0]]
+    for step, frame in enumerate(frames):
+        frame[30:50, 40 + 4 * step : 60 + 4 * step] = 255
+    turned = frames.transpose(0, 2, 1, 3)
+    made = [anytween.synthesize(given, [0, 1, 2], [0.5]) for given in (turned, turned.copy())]
+    assert np.array_equal(*made)
+
+
+@pytest.mark.parametrize("speed", [2, 4])
+def test_a_dense_page_of_text_scrolls_without_jumping_a_line(speed):
+    page, rng = np.full((760, 1280), 240, np.uint8), np.random.default_rng(0)
+    for y in range(20, 760, 24):
+        words = rng.choice(["motion", "frames", "gap", "the", "anchor", "seam", "quick"], 50)
+        cv2.putText(page, " ".join(words), (10, y), 0, 0.6, 20, 1, cv2.LINE_AA)
+    frames = np.stack([page[top : top + 720, :, None] for top in np.arange(7) * speed // 2])
+    assert psnr(rebuilt(frames, [0, 2, 4, 6], [3])[0], frames[3]) > 24
+
+
+def test_a_crossing_leaves_black_bars_black_and_tints_nothing():
+    red = shot(2, 1) // 4 + np.uint8([180, 60, 60])
+    grey = (shot(2, 2) // 4 + 40)[..., [0, 0, 0]]
+    grey[:, :24] = 0
+    made = anytween.synthesize(np.concatenate([red, grey]), [-1, 0, 8, 9], [6])[0].astype(int)
+    swept = np.ptp(made[30:], axis=2).max(0) <= 1  # the columns that show the second clip alone
+    assert swept.mean() > 0.5 and made[:16, swept].max() <= 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+def test_a_forked_process_can_make_frames_after_its_parent_has():
+    request = shot(3), [0, 1, 2], [0.5], "default", 0, "cpu"
+    expected = anytween.synthesize(*request)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert psnr(pool.apply_async(anytween.synthesize, request).get(30) + 1e-9, expected) > 60

@@ -36,6 +36,6 @@ def test_a_splat_moves_values_and_lets_the_heavier_win():
 
 def test_the_search_finds_a_thin_fast_thing_that_optical_flow_misses():
     first, second = np.repeat(shot(1)[..., 0] // 4, 2, 0)
-    first[30:60, 60:64] = second[30:60, 70:74] = 255
-    flow, _, _, found, _, gain = match(first, second)[:, 18:27, 30:32].mean((1, 2))
+    first[36:50, 60:64] = second[36:50, 70:74] = 255
+    flow, _, _, found, _, gain = match(first, second)[:, 19:24, 30:32].mean((1, 2))
     assert abs(flow - 20) > 10 and found == pytest.approx(20, abs=2) and gain > 0.3

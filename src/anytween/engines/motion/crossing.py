@@ -27,6 +27,7 @@ from anytween.engines.motion.forecast import Forecast, Momentum, forecast, rende
 EDGE = 0.14  # width of the sweeping edge, as a share of the picture
 NUDGE = 24  # working pixels by which the two sides may be pulled into line
 PAN = 2.0  # working pixels a step, from which the camera's motion decides the edge's direction
+BLACK = 0.02  # of the range of brightness
 BODY_LIFE = 4.0  # steps for which things keep moving against the camera; they must stay whole
 # The flow across a gap is some multiple of where the sides' own motion leads. The sides join up if
 # under UNMATCHED of what differs lacks a match, and that multiple is over BACKWARD. They also do if
@@ -43,6 +44,16 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    """How to make one frame of a crossing."""
+
+    before: Forecast
+    after: Forecast
+    share: Tensor  # the second side's, of each cell
+    ramp: Tensor  # the part of the change in exposure to add to each cell
+
+
+@dataclass(frozen=True)
 class Crossing:
     sides: Sequence[Side]
     nudge: Tensor  # from the first side to the second, where they meet
@@ -56,7 +67,7 @@ class Crossing:
         leaving, arriving = (side.momentum.velocity * side.steps for side in sides)
         drift = (leaving - arriving) / 2
         along = (apart * drift * ahead).sum() / ((apart * drift * drift).sum() + apart.sum())
-        unmatched = (apart * (1 - _agreement(ahead, back))).sum() / apart.sum()
+        unmatched = (apart * (1 - _consistency(ahead, back))).sum() / apart.sum()
         if unmatched < UNMATCHED and along > BACKWARD:
             return None
         if along > ONWARD and _difference(*_halfway(sides)).sum() < CLOSER * apart.sum():
@@ -65,25 +76,36 @@ class Crossing:
         met = _halfway(calm)
         return cls(calm, _nudge(*met), _order(sides[0].momentum, sides[1].momentum, *met))
 
-    def plan(self, t: float) -> tuple[Forecast, Forecast, Tensor]:
-        """Each side's forecast, and the second's share of each cell."""
+    def sweep(self, t: float) -> Sweep:
         plans, ease = [], t * t * (3 - 2 * t)
         for side, part, pull in zip(self.sides, (t, 1 - t), (-ease, 1 - ease), strict=True):
             plans.append(forecast(side.momentum, part * side.steps, pull * self.nudge))
         share = ((t * (1 + EDGE) - self.order) / EDGE).clamp(0, 1)
-        return plans[0], plans[1], share * share * (3 - 2 * share)
+        share = share * share * (3 - 2 * share)
+        first, second = (_inside_bars(side.image) for side in self.sides)
+        return Sweep(plans[0], plans[1], share, t * (1 - share) * first - (1 - t) * share * second)
 
 
-def render_crossing(
-    first: Tensor, second: Tensor, plan: tuple[Forecast, Forecast, Tensor], t: float
-) -> Tensor:
-    """The target, from the anchors' planes (1, C, H, W)."""
-    before, after = render_forecast(first, plan[0]), render_forecast(second, plan[1])
-    share = resize(plan[2].to(first.device), first.shape[-2:])
-    # Exposure changes evenly over the whole picture, not at the edge.
-    change = second[..., ::2, ::2].float() - first[..., ::2, ::2].float()
-    exposure = change.flatten(2).median(2).values[..., None, None]
-    return torch.lerp(before, after, share) + exposure * (t - share)
+def render_crossing(first: Tensor, second: Tensor, sweep: Sweep, lights: int | None) -> Tensor:
+    """The target, from the anchors' planes (1, C, H, W).
+
+    Exposure changes evenly over the whole picture, not at the edge. So as to tint nothing, it does
+    so alike in the first `lights` planes and in no others; with None, each has its own.
+    """
+    share, ramp = (resize(f.to(first.device), first.shape[-2:]) for f in (sweep.share, sweep.ramp))
+    made = render_forecast(first, sweep.before).lerp_(render_forecast(second, sweep.after), share)
+    if lights != 0:
+        change = second[:, :lights, ::2, ::2].float() - first[:, :lights, ::2, ::2].float()
+        exposure = change.flatten(2).median(2).values[..., None, None]
+        made[:, :lights].addcmul_(exposure.mean() if lights else exposure, ramp)
+    return made
+
+
+def _inside_bars(image: Tensor) -> Tensor:
+    """On cells: 0 in rows and columns that are all black, unless the whole picture is."""
+    lit = image > BLACK
+    inside = lit.any(2, keepdim=True) & lit.any(3, keepdim=True) | ~lit.any()
+    return halve(halve(inside.float())).floor()
 
 
 def _halfway(sides: Sequence[Side]) -> tuple[Tensor, Tensor]:
@@ -97,7 +119,7 @@ def _difference(first: Tensor, second: Tensor) -> Tensor:
     return halve((change - change.median()).abs()) + 1e-6
 
 
-def _agreement(ahead: Tensor, back: Tensor) -> Tensor:
+def _consistency(ahead: Tensor, back: Tensor) -> Tensor:
     """From 0 to 1, as following one flow and then the other leads home."""
     miss = length(ahead + warp(back, ahead, CELL))
     return 1 / (1 + (miss / (3 + 0.05 * length(ahead))) ** 4)
@@ -106,7 +128,7 @@ def _agreement(ahead: Tensor, back: Tensor) -> Tensor:
 def _nudge(first: Tensor, second: Tensor) -> Tensor:
     a, b = (half_size(image[0, 0].numpy()) for image in (first, second))
     ahead, back = (torch.from_numpy(found[None, :2]) for found in (match(a, b), match(b, a)))
-    trust = _agreement(ahead, back) / (1 + (length(ahead) / NUDGE) ** 6)
+    trust = _consistency(ahead, back) / (1 + (length(ahead) / NUDGE) ** 6)
     total = gaussian(torch.cat([ahead * trust, trust], 1), 10)
     return total[:, :2] / (total[:, 2:] + 0.03)
 

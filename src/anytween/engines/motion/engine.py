@@ -1,18 +1,21 @@
 """The motion engine: from a request to the frames that answer it."""
 
+import math
 from bisect import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import groupby, islice
+from threading import Semaphore
 
 import numpy as np
 from torch import Tensor
 
 from anytween.engines.contract import Needs, Quality
 from anytween.engines.motion.context import Context
-from anytween.engines.motion.crossing import Crossing, Side, render_crossing
-from anytween.engines.motion.effort import EFFORTS
+from anytween.engines.motion.crossing import Crossing, Side, Sweep, render_crossing
+from anytween.engines.motion.effort import EFFORTS, Look
 from anytween.engines.motion.fields import halve, warp
 from anytween.engines.motion.flow import CELL
 from anytween.engines.motion.forecast import Momentum, forecast, render_forecast
@@ -20,13 +23,14 @@ from anytween.engines.motion.network import Plan
 from anytween.engines.motion.planes import Palette
 from anytween.engines.motion.planner import Planner
 from anytween.engines.motion.render import WHOLE, moving_region, render
-from anytween.engines.motion.sightings import Evidence, Once, Sightings
-from anytween.engines.workers import Workers
+from anytween.engines.motion.sightings import Evidence, Sightings
+from anytween.engines.motion.workers import Once, Workers
 from anytween.frame import Frame
 
 # Working pixels in a batch: what fits a core's cache, or what it takes to fill a GPU.
 CPU_BATCH, GPU_BATCH = 512 * 288, 8 * 640 * 360
-LARGEST_BATCH = 8  # frames
+LARGEST_BATCH, BATCH_OF_FRAMES = 8, 8 * 1920 * 1080  # in frames, and in their own pixels
+MOST_HEAVY = 2  # workers on heavy targets at once, which bounds the memory on any number of cores
 Plans = list[tuple[Plan, Tensor]]
 
 
@@ -38,7 +42,11 @@ class Stretch:
     evidence: Sequence[Evidence] = ()  # for each of which `make` needs the network's plan
 
 
-Target = tuple[Callable[[], Stretch], float]
+@dataclass(frozen=True)
+class Target:
+    stretch: Callable[[], Stretch]
+    time: float
+    heavy: bool  # it takes a closer look than usual, or whole frames of floats
 
 
 class MotionEngine:
@@ -46,54 +54,65 @@ class MotionEngine:
         self.planner, self.device, self.effort = planner, planner.device, EFFORTS[quality]
         looks = *self.effort.usual, *self.effort.long, *self.effort.lone
         self.sightings = {look: Sightings(look) for look in looks}
-        self.workers = Workers(self._frames, self.device)
-        self.needs = Needs(2, 3, ahead=lambda size: self.workers.busy_with(self._batch(size)))
+        self.workers, self.room = Workers(self._frames, self.device), Semaphore(MOST_HEAVY)
+        self.needs = Needs(context=2, history=3, ahead=self._ahead)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
     ) -> Iterator[Frame]:
         """The engine is deterministic, so `seed` has no effect."""
-        targets = self._targets(Context(context, times), at)
-        return self.workers.in_order(targets, self._batch(context[0].size))
+        known = Context(context, times)
+        looks = {
+            look for place in {bisect(times, t) for t in at} for look in self._looks(known, place)
+        }
+        return self.workers.in_order(self._targets(known, at), self._batch(context[0].size, looks))
 
-    def _batch(self, size: tuple[int, int]) -> int:
-        width, height = self.effort.usual[-1].working_size(size)
+    def _ahead(self, size: tuple[int, int]) -> int:
+        return self.workers.busy_with(self._batch(size, self.effort.usual))
+
+    def _batch(self, size: tuple[int, int], looks: Iterable[Look]) -> int:
+        area = sum(math.prod(look.working_size(size)) for look in looks)
         room = CPU_BATCH if self.device.type == "cpu" else GPU_BATCH
-        return min(max(1, room // (width * height)), LARGEST_BATCH)
+        most = min(LARGEST_BATCH, BATCH_OF_FRAMES // math.prod(size))
+        return max(1, min(room // max(area, 1), most))
+
+    def _looks(self, known: Context, place: int) -> Sequence[Look]:
+        """For the targets before frame `place`."""
+        if not 0 < place < len(known.times):
+            return self.effort.long[:1]
+        if len(known.times) == 2:
+            return self.effort.lone
+        return self.effort.long if known.is_long(place) else self.effort.usual
 
     def _targets(self, known: Context, at: Sequence[float]) -> Iterator[Target]:
         for place, times in groupby(at, partial(bisect, known.times)):
+            looks = self._looks(known, place)
             if 0 < place < len(known.times):
                 start, end = known.times[place - 1 : place + 1]
-                prepare, step = partial(self._between, known, place), end - start
+                prepare, step = partial(self._between, known, place, looks), end - start
             else:  # the past is the future of the reversed clip
                 run, sign = (known[-3:], 1) if place else (known[:3].reversed(), -1)
                 prepare, start = partial(self._after, run), sign * run.times[-1]
                 step = sign * (run.times[-1] - run.times[-2]) if len(run.times) > 1 else sign
             stretch = partial(Once[Stretch]().get, prepare)
-            yield from ((stretch, (time - start) / step) for time in times)
+            heavy = len(looks) > 1 or looks != self.effort.usual
+            yield from (Target(stretch, (time - start) / step, heavy) for time in times)
 
     def _frames(self, targets: list[Target]) -> list[Frame]:
-        ready = [(stretch(), time) for stretch, time in targets]
-        plans = iter(self.planner.plans([(e, time) for s, time in ready for e in s.evidence]))
-        return [s.make(time, list(islice(plans, len(s.evidence)))) for s, time in ready]
+        with self.room if any(target.heavy for target in targets) else nullcontext():
+            ready = [(target.stretch(), target.time) for target in targets]
+            plans = iter(self.planner.plans([(e, time) for s, time in ready for e in s.evidence]))
+            return [s.make(time, list(islice(plans, len(s.evidence)))) for s, time in ready]
 
-    def _between(self, known: Context, place: int) -> Stretch:
+    def _between(self, known: Context, place: int, looks: Sequence[Look]) -> Stretch:
         """The gap before frame `place`."""
         anchors, long = known.frames[place - 1 : place + 1], known.is_long(place)
         if not long and all(map(np.array_equal, anchors[0].planes, anchors[1].planes)):
             return Stretch(lambda *_: anchors[0])
-        looks = self.effort.long if long else self.effort.usual
-        looks = self.effort.lone if len(known.frames) == 2 else looks
         palette = Palette(anchors, self.device)
         seen = self.sightings[looks[0]].evidence(known, place)
         if long and (crossing := self._crossing(known, place, seen)):
-
-            def cross(part: float, _: Plans) -> Frame:
-                sweep = crossing.plan(part)
-                return palette.mixed(lambda p, _: render_crossing(p[0], p[1], sweep, part))
-
-            return Stretch(cross)
+            return Stretch(lambda part, _: _crossed(palette, crossing.sweep(part)))
 
         def make(_: float, plans: Plans) -> Frame:
             pairs = zip(plans, looks, strict=True)
@@ -145,3 +164,12 @@ class MotionEngine:
             for anchor, run, reach in zip(gap, runs, seen.steps, strict=True)
         )
         return Crossing.needed((first, second), gap[0].travel.cpu(), -gap[1].travel.cpu())
+
+
+def _crossed(palette: Palette, sweep: Sweep) -> Frame:
+    def mix(planes: list[Tensor], _: float) -> Tensor:
+        luma = int(planes[0].shape[:1:-1] == palette.size)
+        lights = {"yuv": luma, "rgb": 3}.get(palette.format.colour)
+        return render_crossing(planes[0], planes[1], sweep, lights)
+
+    return palette.mixed(mix)

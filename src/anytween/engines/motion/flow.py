@@ -17,6 +17,7 @@ SMALLEST = 32  # working pixels on a side: DIS needs more than a patch at half o
 REACH = 6  # cells searched around the broad motion
 WINDOW = (5, 5)  # cells compared in that search
 LOST = 0.12  # with more of the picture than this unmatched, the motion may be too large for DIS
+MISLED = 0.035  # with more than this, a pattern such as lines of text may have misled its pyramid
 
 
 def match(source: Grey, target: Grey, hint: Field | None = None, careful: bool = True) -> Field:
@@ -29,11 +30,14 @@ def match(source: Grey, target: Grey, hint: Field | None = None, careful: bool =
     """
     flow = _optical_flow(source, target, careful)
     mismatch = _mismatch(source, target, flow)
+    unmatched = _unmatched(source, mismatch)
     seeds = [] if hint is None else [_resized(_calm(np.dstack(list(hint))), source) / 2]
-    if _lost(source, mismatch):
+    if unmatched > LOST:
         seeds.append(_far_flow(source, target))
-    if seeds:
-        rivals = [_seeded(source, target, seed, careful) for seed in seeds]
+    rivals = [_seeded(source, target, seed, careful) for seed in seeds]
+    if unmatched > MISLED:
+        rivals.append(_near_flow(source, target, careful))
+    if rivals:
         flow = _best(source, target, [flow, *rivals])
         mismatch = _mismatch(source, target, flow)
     flow = _shrink(flow) * 2
@@ -47,19 +51,28 @@ def half_size(picture: Field) -> Grey:
     return np.asarray(np.rint(_shrink(picture).clip(0, 1) * 255), np.uint8)
 
 
-def _optical_flow(source: Grey, target: Grey, careful: bool) -> Field:
+def _optical_flow(source: Grey, target: Grey, careful: bool, pyramid: bool = True) -> Field:
     """Dense inverse search (Kroeger et al. 2016), as (H, W, 2) in the pictures' own pixels."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     search.setFinestScale(0)
+    if not pyramid:
+        search.setCoarsestScale(0)
     if not careful:
         search.setVariationalRefinementIterations(0)
     return np.asarray(search.calc(source, target, None), np.float32)  # type: ignore[call-overload]
 
 
-def _lost(source: Grey, mismatch: Grey) -> bool:
+def _unmatched(source: Grey, mismatch: Grey) -> float:
     texture = cv2.absdiff(source, cv2.blur(source, (9, 9)))
     unmatched = cv2.blur(mismatch, (9, 9)) > cv2.blur(texture, (9, 9)) // 2 + 3
-    return bool(unmatched.mean() > LOST)
+    return float(unmatched.mean())
+
+
+def _near_flow(source: Grey, target: Grey, careful: bool) -> Field:
+    """With no pyramid, from the one shift that suits the whole picture best."""
+    shift, _ = cv2.phaseCorrelate(source.astype(np.float32), target.astype(np.float32))
+    seed = np.full((*source.shape, 2), shift, np.float32)
+    return seed + _optical_flow(source, _pull(target, seed), careful, pyramid=False)
 
 
 def _far_flow(source: Grey, target: Grey) -> Field:

@@ -94,11 +94,11 @@ def forecast(momentum: Momentum, steps: float, shift: Tensor | float = 0) -> For
 def render_forecast(last: Tensor, plan: Forecast) -> Tensor:
     """The target, from the last frame's planes (1, C, H, W)."""
     size = last.shape[-2:]
-    front, back = (carry(last, flow.to(last.device), CELL) for flow in (plan.front, plan.back))
-    cover, haze = (resize(field.to(last.device), size) for field in (plan.cover, plan.haze))
-    moved = torch.lerp(back, front, cover)
+    last, device = last.float(), last.device
+    moved = carry(last, plan.back.to(device), CELL)
+    moved.lerp_(carry(last, plan.front.to(device), CELL), resize(plan.cover.to(device), size))
     soft = F.interpolate(moved, plan.haze.shape[-2:], mode="bilinear", antialias=True)
-    return torch.lerp(moved, resize(soft, size), haze)
+    return moved.lerp_(resize(soft, size), resize(plan.haze.to(device), size))
 
 
 def _run(steps: float, life: float) -> float:

@@ -16,6 +16,7 @@ from anytween.engines.precision import precision
 
 Offsets = tuple[tuple[int, int], ...]
 GUESSES = 6
+FINE = 2  # working pixels across a cell of the last stage's plan
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Stage(nn.Module):
         """`before` is the width of the previous stage; the first one weighs the guesses instead."""
         super().__init__()
         self.cell, self.offsets = cell, offsets
-        self.coarse = cell > 2
+        self.coarse = cell > FINE
         paths = 2 + len(offsets) + (0 if before else GUESSES)
         inputs = clues.PICTURE_CLUES + 2 * paths - 1 + (1 if before else GUESSES)
         inputs += clues.MOTION_CLUES if self.coarse else 0
@@ -144,7 +145,7 @@ class Network(nn.Module):
             [
                 Stage(dimensions.choose, 4, _cross(8) + _saltire(3), None),
                 Stage(dimensions.correct, 4, _cross(2) + _saltire(4), dimensions.choose[0]),
-                Stage(dimensions.polish, 2, _cross(2), dimensions.correct[0]),
+                Stage(dimensions.polish, FINE, _cross(2), dimensions.correct[0]),
             ]
         )
 

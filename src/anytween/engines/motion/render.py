@@ -7,7 +7,7 @@ from torch import Tensor
 
 from anytween.engines.motion.fields import blend, in_pixels, pull, resize, soften
 from anytween.engines.motion.gap import flows
-from anytween.engines.motion.network import Plan
+from anytween.engines.motion.network import FINE, Plan
 
 AGREEMENT = 0.04  # anchors that differ by more than this, of the range, are not a still overlay
 CRISPNESS = 1.4  # times bilinear sampling's blur to undo, to keep as much detail as bicubic does
@@ -29,8 +29,8 @@ def softening(plan: Plan, t: Tensor) -> Tensor:
 
 def moving_region(plan: Plan, t: Tensor, size: tuple[int, int], slack: float) -> Region:
     """Outside it, nothing moves over `slack` pixels in a frame of `size`, so a blend is as good."""
-    moves = in_pixels(plan.path[:, :2], 2, size[::-1]).abs().amax(1) > slack
-    bends = in_pixels(plan.path[:, 2:], 2, size[::-1]).abs().amax(1) > slack / 3
+    moves = in_pixels(plan.path[:, :2], FINE, size[::-1]).abs().amax(1) > slack
+    bends = in_pixels(plan.path[:, 2:], FINE, size[::-1]).abs().amax(1) > slack / 3
     active = (moves | bends | ((share(plan, t) - t).abs()[:, 0] > HIDDEN))[0]
     (top, bottom), (left, right) = (_extent(active.any(axis).tolist()) for axis in (1, 0))
     return top, bottom, left, right
@@ -55,11 +55,7 @@ def render(
     left, right = int(region[2] * width), math.ceil(region[3] * width)
     if top == bottom:
         return made
-    back, ahead = (in_pixels(flow, 2, (height, width)) for flow in flows(plan.path, t))
-    mix, blur = share(plan, t), softening(plan, t)
-    if not cubic:
-        blur = blur - torch.lerp(_bilinear_blur(back), _bilinear_blur(ahead), mix)
-    controls = torch.cat([back, ahead, mix, blur, (2 * plan.finish[:, 2:] - 3).sigmoid()], 1)
+    controls = _controls(plan, t, (height, width), cubic)
     controls = resize(controls, (controls.shape[2], width))
     step = max(16, STRIP // (height * first.shape[1])) if first.is_cpu else width
     for start in range(left, right, step):
@@ -79,6 +75,15 @@ def render(
             moved.round_().clamp_(0, torch.iinfo(made.dtype).max)
         made[place] = moved
     return made
+
+
+def _controls(plan: Plan, t: Tensor, size: tuple[int, int], cubic: bool) -> Tensor:
+    """On the plan's cells: the flows to each anchor, their mix, the softening and the stillness."""
+    back, ahead = (in_pixels(flow, FINE, size) for flow in flows(plan.path, t))
+    mix, blur = share(plan, t), softening(plan, t)
+    if not cubic:
+        blur = blur - torch.lerp(_bilinear_blur(back), _bilinear_blur(ahead), mix)
+    return torch.cat([back, ahead, mix, blur, (2 * plan.finish[:, 2:] - 3).sigmoid()], 1)
 
 
 def _extent(active: list[bool]) -> tuple[float, float]:

@@ -1,9 +1,7 @@
 """What the engine derives from frames, kept for as long as the frames themselves are in use."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from threading import Lock
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,23 +9,8 @@ import numpy as np
 from anytween.engines.motion.context import NEAR, Context
 from anytween.engines.motion.effort import Look
 from anytween.engines.motion.flow import Field, half_size, match
+from anytween.engines.motion.workers import Once
 from anytween.frame import Frame, levels
-
-T = TypeVar("T")
-
-
-class Once(Generic[T]):
-    """A value that the first thread to want it computes, while any others wait."""
-
-    def __init__(self) -> None:
-        self.lock = Lock()
-        self.value: T | None = None
-
-    def get(self, compute: Callable[[], T]) -> T:
-        with self.lock:
-            if self.value is None:
-                self.value = compute()
-            return self.value
 
 
 class Evidence(NamedTuple):

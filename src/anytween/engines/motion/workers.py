@@ -1,5 +1,6 @@
 """Making frames in batches, several at once, which beats sharing out each small operation."""
 
+import os
 import threading
 import weakref
 from collections import deque
@@ -16,6 +17,20 @@ from anytween.frame import Frame
 T = TypeVar("T")
 
 MOST_WORKERS = 4  # each holds a batch's worth of activations
+
+
+class Once(Generic[T]):
+    """A value that the first thread to want it computes, while any others wait."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.value: T | None = None
+
+    def get(self, compute: Callable[[], T]) -> T:
+        with self.lock:
+            if self.value is None:
+                self.value = compute()
+            return self.value
 
 
 class _Batch(Generic[T]):
@@ -81,3 +96,7 @@ def _pool(kind: str) -> tuple[ThreadPoolExecutor, int]:
         torch.set_num_threads(threads // workers)
 
     return ThreadPoolExecutor(workers, "anytween-engine", start), workers
+
+
+if hasattr(os, "register_at_fork"):  # a forked process has none of the pool's threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)

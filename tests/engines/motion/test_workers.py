@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.engines.workers import Workers
+from anytween.engines.motion.workers import Workers
 
 CPU = torch.device("cpu")
 
