@@ -19,6 +19,6 @@ def prepare_for_engines() -> None:
         gc.freeze()
     finally:
         gc.enable()
-    from anytween.engines.motion.workers import MOST_WORKERS
+    from anytween.engines.motion.engine import WORKERS
 
-    cv2.setNumThreads(max(1, cv2.getNumThreads() // MOST_WORKERS))  # each worker calls it
+    cv2.setNumThreads(max(1, cv2.getNumThreads() // max(WORKERS)))  # each worker calls it

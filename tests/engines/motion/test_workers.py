@@ -8,12 +8,10 @@ from hypothesis import strategies as st
 
 from anytween.engines.motion.workers import Workers
 
-CPU = torch.device("cpu")
-
 
 def recorder():
     batches = []
-    return Workers(lambda tasks: batches.append([*tasks]) or [-t for t in tasks], CPU), batches
+    return Workers(lambda tasks: batches.append([*tasks]) or [-t for t in tasks], most=2), batches
 
 
 def test_requests_that_are_asked_early_share_a_batch():
@@ -52,4 +50,4 @@ def test_an_abandoned_task_is_let_go_and_joins_no_later_batch():
 
 def test_a_failure_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        list(Workers(lambda tasks: [1 / task for task in tasks], CPU).in_order(iter([1, 0]), 2))
+        list(Workers(lambda tasks: [1 / task for task in tasks], most=2).in_order(iter([1, 0]), 2))

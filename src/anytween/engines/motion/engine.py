@@ -3,11 +3,9 @@
 import math
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import groupby, islice
-from threading import Semaphore
 
 import numpy as np
 from torch import Tensor
@@ -30,7 +28,7 @@ from anytween.frame import Frame
 # Working pixels in a batch: what fits a core's cache, or what it takes to fill a GPU.
 CPU_BATCH, GPU_BATCH = 512 * 288, 8 * 640 * 360
 LARGEST_BATCH, BATCH_OF_FRAMES = 8, 8 * 1920 * 1080  # in frames, and in their own pixels
-MOST_HEAVY = 2  # workers on heavy targets at once, which bounds the memory on any number of cores
+WORKERS = 4, 2  # at most: for one usual look, and for all else, which takes more memory
 Plans = list[tuple[Plan, Tensor]]
 
 
@@ -42,11 +40,7 @@ class Stretch:
     evidence: Sequence[Evidence] = ()  # for each of which `make` needs the network's plan
 
 
-@dataclass(frozen=True)
-class Target:
-    stretch: Callable[[], Stretch]
-    time: float
-    heavy: bool  # it takes a closer look than usual, or whole frames of floats
+Target = tuple[Callable[[], Stretch], float]
 
 
 class MotionEngine:
@@ -54,7 +48,10 @@ class MotionEngine:
         self.planner, self.device, self.effort = planner, planner.device, EFFORTS[quality]
         looks = *self.effort.usual, *self.effort.long, *self.effort.lone
         self.sightings = {look: Sightings(look) for look in looks}
-        self.workers, self.room = Workers(self._frames, self.device), Semaphore(MOST_HEAVY)
+        counts = (
+            (1, 1) if self.device.type == "mps" else WORKERS
+        )  # Metal takes one caller at a time
+        self.light, self.heavy = (Workers(self._frames, most) for most in counts)
         self.needs = Needs(context=2, history=3, ahead=self._ahead)
 
     def synthesize(
@@ -62,13 +59,16 @@ class MotionEngine:
     ) -> Iterator[Frame]:
         """The engine is deterministic, so `seed` has no effect."""
         known = Context(context, times)
-        looks = {
-            look for place in {bisect(times, t) for t in at} for look in self._looks(known, place)
-        }
-        return self.workers.in_order(self._targets(known, at), self._batch(context[0].size, looks))
+        places = {bisect(times, time) for time in at}
+        looks = {look for place in places for look in self._looks(known, place)}
+        batch = self._batch(context[0].size, looks)
+        return self._workers(looks).in_order(self._targets(known, at), batch)
 
     def _ahead(self, size: tuple[int, int]) -> int:
-        return self.workers.busy_with(self._batch(size, self.effort.usual))
+        return self._workers({*self.effort.usual}).busy_with(self._batch(size, self.effort.usual))
+
+    def _workers(self, looks: set[Look]) -> Workers[Target]:
+        return self.light if len(looks) == 1 and looks <= {*self.effort.usual} else self.heavy
 
     def _batch(self, size: tuple[int, int], looks: Iterable[Look]) -> int:
         area = sum(math.prod(look.working_size(size)) for look in looks)
@@ -86,30 +86,27 @@ class MotionEngine:
 
     def _targets(self, known: Context, at: Sequence[float]) -> Iterator[Target]:
         for place, times in groupby(at, partial(bisect, known.times)):
-            looks = self._looks(known, place)
             if 0 < place < len(known.times):
                 start, end = known.times[place - 1 : place + 1]
-                prepare, step = partial(self._between, known, place, looks), end - start
+                prepare, step = partial(self._between, known, place), end - start
             else:  # the past is the future of the reversed clip
                 run, sign = (known[-3:], 1) if place else (known[:3].reversed(), -1)
                 prepare, start = partial(self._after, run), sign * run.times[-1]
                 step = sign * (run.times[-1] - run.times[-2]) if len(run.times) > 1 else sign
             stretch = partial(Once[Stretch]().get, prepare)
-            heavy = len(looks) > 1 or looks != self.effort.usual
-            yield from (Target(stretch, (time - start) / step, heavy) for time in times)
+            yield from ((stretch, (time - start) / step) for time in times)
 
     def _frames(self, targets: list[Target]) -> list[Frame]:
-        with self.room if any(target.heavy for target in targets) else nullcontext():
-            ready = [(target.stretch(), target.time) for target in targets]
-            plans = iter(self.planner.plans([(e, time) for s, time in ready for e in s.evidence]))
-            return [s.make(time, list(islice(plans, len(s.evidence)))) for s, time in ready]
+        ready = [(stretch(), time) for stretch, time in targets]
+        plans = iter(self.planner.plans([(e, time) for s, time in ready for e in s.evidence]))
+        return [s.make(time, list(islice(plans, len(s.evidence)))) for s, time in ready]
 
-    def _between(self, known: Context, place: int, looks: Sequence[Look]) -> Stretch:
+    def _between(self, known: Context, place: int) -> Stretch:
         """The gap before frame `place`."""
         anchors, long = known.frames[place - 1 : place + 1], known.is_long(place)
         if not long and all(map(np.array_equal, anchors[0].planes, anchors[1].planes)):
             return Stretch(lambda *_: anchors[0])
-        palette = Palette(anchors, self.device)
+        looks, palette = self._looks(known, place), Palette(anchors, self.device)
         seen = self.sightings[looks[0]].evidence(known, place)
         if long and (crossing := self._crossing(known, place, seen)):
             return Stretch(lambda part, _: _crossed(palette, crossing.sweep(part)))

@@ -16,8 +16,6 @@ from anytween.frame import Frame
 
 T = TypeVar("T")
 
-MOST_WORKERS = 4  # each holds a batch's worth of activations
-
 
 class Once(Generic[T]):
     """A value that the first thread to want it computes, while any others wait."""
@@ -46,9 +44,10 @@ class Workers(Generic[T]):
     order of the calls, and a job gives the same frames each time.
     """
 
-    def __init__(self, make: Callable[[list[T]], list[Frame]], device: torch.device):
+    def __init__(self, make: Callable[[list[T]], list[Frame]], most: int):
         self._make, self._local = make, threading.local()
-        self._pool, self._count = _pool(device.type)
+        self._count = min(torch.get_num_threads(), most)
+        self._pool = _pool(self._count)
 
     def busy_with(self, size: int) -> int:
         """The number of tasks that leaves no worker idle, in batches of `size`."""
@@ -87,15 +86,14 @@ class Workers(Generic[T]):
 
 
 @cache
-def _pool(kind: str) -> tuple[ThreadPoolExecutor, int]:
+def _pool(workers: int) -> ThreadPoolExecutor:
     threads = torch.get_num_threads()
-    workers = 1 if kind == "mps" else min(threads, MOST_WORKERS)  # Metal takes one caller at a time
 
     def start() -> None:
         torch.get_num_threads()  # or torch would apply its default on this thread's first operation
-        torch.set_num_threads(threads // workers)
+        torch.set_num_threads(max(1, threads // workers))
 
-    return ThreadPoolExecutor(workers, "anytween-engine", start), workers
+    return ThreadPoolExecutor(workers, "anytween-engine", start)
 
 
 if hasattr(os, "register_at_fork"):  # a forked process has none of the pool's threads
