@@ -38,6 +38,7 @@ class Video:
     loops: bool = False  # the end leads back to the start
     hdr: tuple[tuple[str, bytes], ...] = ()  # mastering and light levels, by side-data name
     counted: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
+    jitter: Fraction = Fraction(0)  # of a step: how far out a nearly regular clock's times may be
 
 
 @dataclass(frozen=True)

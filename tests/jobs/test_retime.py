@@ -71,6 +71,27 @@ def test_a_variable_rate_comes_out_even():
     assert moments(retimed(reel_of(ramp(ticks), ticks), 24)) == pytest.approx(range(9))
 
 
+def from_a_phone(ticks):
+    reel = reel_of(ramp(ticks), ticks)
+    return replace(reel, video=replace(reel.video, jitter=Fraction(1, 10)))
+
+
+@pytest.mark.parametrize(("rate", "slow"), [(24, 1), (48, 1), (24, 4), (48, 4)])
+def test_jitter_costs_no_real_frame(rate, slow):
+    ticks = [n + Fraction(late, 100) for n, late in enumerate([0, 6, -6, 3, -10, 10, -5, 0])]
+    frames = retimed(from_a_phone(ticks), rate, slow)
+    assert len(frames) == 8 * slow * rate / RATE and gapless(frames)
+    assert moments(s for s in frames if not s.made_by) == pytest.approx(list(map(float, ticks)))
+
+
+def test_a_drifting_clock_keeps_the_frames_near_a_target_and_stays_in_sync():
+    ticks = [n * Fraction(99, 100) for n in range(60)]
+    frames = retimed(from_a_phone(ticks), 48)[:-2]
+    real = [round(moment / 0.99) for moment in moments(s for s in frames if not s.made_by)]
+    assert real == [*range(11), *range(40, 59)]
+    assert moments(frames) == pytest.approx(np.arange(len(frames)) / 2, abs=0.1001)
+
+
 def test_a_pause_waits_and_then_moves_in_one_step():
     frames = retimed(reel_of(ramp(range(4)), [0, 1, 21, 22]), 48)
     assert moments(frames) == pytest.approx([0, 0.5, *[1] * 39, 1.5, 2, 2.5, 3, 3])

@@ -31,3 +31,44 @@ def test_jitter_keeps_its_true_times():
     clock = Clock.fit(np.array([10, 44, 80, 111, 144]), 30, MS, [Fraction(30)])
     assert (clock.rate, clock.steady) == (30, False)
     assert [clock.time(n) / MS for n in range(6)] == [0, 34, 70, 101, 134, 164]
+
+
+def jittered(rate, count, ticks, seed=0):
+    """Timestamps that are up to 2 ms out, the first one too."""
+    times = (
+        np.arange(count) / float(rate) + np.random.default_rng(seed).uniform(-2, 2, count) / 1000
+    )
+    return np.rint(times * ticks).astype(np.int64)
+
+
+@pytest.mark.parametrize("ticks", [600, 90_000])
+@pytest.mark.parametrize(
+    ("rate", "count", "declared"),
+    [("30", 90, "30000/1001"), ("30000/1001", 90, "30"), ("30.02", 20_000, "30")],
+)
+def test_the_rate_is_the_one_that_jitter_lies_around(rate, count, declared, ticks):
+    stamps = jittered(Fraction(rate), count, ticks)
+    clock = Clock.fit(stamps, 0, Fraction(1, ticks), [Fraction(declared)])
+    assert clock.rate == Fraction(rate)
+    assert max(abs(clock.time(n) * clock.rate - n) for n in range(count)) <= clock.jitter < 0.14
+    assert [clock.time(n) * ticks for n in range(count)] == list(stamps - stamps[0])
+
+
+def test_a_tick_either_side_of_30_is_30_whatever_the_file_says():
+    late = [
+        "-0+".index(sign) - 1
+        for sign in "0--0+--00000-+-+--0+000-00000000+----+000-+000+++000000++00"
+    ]
+    stamps = 20 * np.arange(len(late)) + late
+    assert Clock.fit(stamps, 0, Fraction(1, 600), [Fraction(30000, 1001)]).rate == 30
+
+
+def test_a_clock_that_wanders_over_minutes_has_a_standard_rate():
+    stamps = jittered(30, 9000, 90_000) + np.rint(9000 * np.sin(np.arange(9000) / 1500)).astype(int)
+    clock = Clock.fit(stamps, 0, Fraction(1, 90_000))
+    assert (clock.rate, clock.jitter) == (30, Fraction(1, 10))
+
+
+@pytest.mark.parametrize("steps", [[33, 45, 22, 33] * 10, [30] * 20 + [36] * 20, [40] * 40])
+def test_a_variable_or_exact_rate_has_no_jitter(steps):
+    assert Clock.fit(np.cumsum(steps), 0, MS).jitter == 0

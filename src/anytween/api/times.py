@@ -50,7 +50,8 @@ class Times:
                     yield replace(shown, time=starts[count - 1], duration=steps[count - 1])
             self._check(count)  # a damaged video may not have the frames that it lists
 
-        video = replace(reel.video, rate=1 / usual, steady=len(set(steps)) == 1, clocked=True)
+        steady = len(set(steps)) == 1
+        video = replace(reel.video, rate=1 / usual, steady=steady, clocked=True, jitter=Fraction(0))
         return Reel(video, frames, [Span(self.path)])
 
     def labels(self, edits: Sequence[Span]) -> Callable[[Fraction], str | float]:

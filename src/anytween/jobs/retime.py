@@ -38,7 +38,9 @@ def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
                 end = shown.time + shown.duration
                 yield shown
 
-        steps = plan(survey(source()), reel.video, maker.engine.needs, rate, slow, maker.note)
+        reach = reel.video.jitter / reel.video.rate
+        known = _settled(source(), 1 / (rate * slow), reach) if reach else source()
+        steps = plan(survey(known), reel.video, maker.engine.needs, rate, slow, maker.note)
         made = maker.answer(steps, reel.video.rate)
         last = next(made)  # held back: at a lower rate, only the clip's end shows if it belongs
         for shown in made:
@@ -48,7 +50,7 @@ def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
             yield last
 
     count = frames_in(reel.video.count / reel.video.rate * slow, rate)
-    video = replace(reel.video, rate=rate, count=count, steady=True)
+    video = replace(reel.video, rate=rate, count=count, steady=True, jitter=Fraction(0))
     return Reel(video, frames, slowed(reel.edits, slow))
 
 
@@ -96,6 +98,19 @@ def plan(
         elif index < stop:
             yield Request(context, list(slots))
         index = max(index, stop)
+
+
+def _settled(frames: Iterable[Shown], pace: Fraction, reach: Fraction) -> Iterator[Shown]:
+    """Each frame that is within `reach` of a multiple of `pace`, moved there."""
+
+    def settle(time: Fraction) -> Fraction:
+        target = round(time / pace) * pace
+        return target if abs(target - time) <= reach else time
+
+    for shown in frames:
+        start, end = settle(shown.time), settle(shown.time + shown.duration)
+        if start < end:
+            yield replace(shown, time=start, duration=end - start)
 
 
 def _context(interval: Interval, needs: Needs, usual: Fraction, slow: Fraction) -> list[Shown]:

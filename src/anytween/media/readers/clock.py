@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ticks = NDArray[np.int64]
+JITTER = Fraction(1, 10)  # of a step: frames this near a grid, on either side, were meant for it
+_STRETCH = 30  # frames that share a grid, even if the clock wanders over minutes
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,7 @@ class Clock:
     rate: Fraction
     unit: Fraction  # seconds
     edges: Ticks  # in units: each frame's start, then the last one's end
+    jitter: Fraction = Fraction(0)  # as in `Video`
 
     @classmethod
     def regular(cls, rate: Fraction, count: int) -> "Clock":
@@ -29,7 +32,8 @@ class Clock:
     ) -> "Clock":
         """From increasing timestamps and the last frame's length (0 if unknown), in ticks.
 
-        Times go on the grid of a frame rate if rounding is all that keeps them off it.
+        Times go on the grid of a frame rate if rounding is all that keeps them off it. Times that
+        jitter around a grid stay as they are, and the rate is that grid's.
         """
         ticks = stamps - stamps[0]
         steps = np.diff(ticks) if len(ticks) > 1 else np.array([last or 1])
@@ -44,11 +48,14 @@ class Clock:
             held = last * tick * rate  # muxers are careless about it, unless it is a real pause
             on_grid &= held < 1.5 or abs(held - round(held)) <= slack
             if on_grid and round(usual * tick * rate) == 1:
-                return cls(rate, 1 / rate, np.append(slots, slots[-1] + max(1, round(held))))
+                edges = np.append(slots, slots[-1] + max(1, round(held)))
+                return cls(rate, 1 / rate, edges, JITTER if _is_slightly_off(rate) else Fraction(0))
         close = (rate for rate in map(_standard, declared) if abs(rate / measured - 1) < 0.03)
-        return cls(
-            next(close, 1 / (usual * tick)), tick, np.append(ticks, ticks[-1] + (last or usual))
+        rate, jitter = _jittered(ticks * float(tick), measured, declared) or (
+            next(close, 1 / (usual * tick)),
+            Fraction(0),
         )
+        return cls(rate, tick, np.append(ticks, ticks[-1] + (last or usual)), jitter)
 
     @property
     def count(self) -> int:
@@ -81,8 +88,44 @@ def _candidates(
         yield rate
     if (1 / (measured * tick)).denominator == 1:
         yield measured
-    whole = max(1, round(measured))
-    yield from (Fraction(whole), Fraction(whole * 1000, 1001), measured.limit_denominator(1001))
+    yield from (*_whole_and_ntsc(measured), measured.limit_denominator(1001))
+
+
+def _jittered(
+    times: NDArray[np.float64], measured: Fraction, declared: Sequence[Fraction]
+) -> tuple[Fraction, Fraction] | None:
+    """The rate that fits the times best and their jitter, or None if the rate really varies."""
+    steps = np.rint(np.diff(times) * float(measured))
+    if len(steps) < 2 or steps.min() < 1:
+        return None
+    slots, spread = np.append(0, np.cumsum(steps)), 2.001 * float(JITTER)
+    fitted = Fraction(float(np.var(slots) / np.cov(slots, times, bias=True)[0, 1]))
+
+    def errors(rate: Fraction) -> NDArray[np.float64]:
+        return times * float(rate) - slots
+
+    def misfit(rate: Fraction) -> float:
+        """A few frames cannot tell 30 from 29.97, so there the file's own word counts."""
+        return float(np.ptp(errors(rate))) * (1 if rate in declared else 1 + 2 / len(times))
+
+    standard = min(_whole_and_ntsc(fitted), key=misfit)
+    for rate in (standard, *(round(fitted, digits) for digits in range(1, 6))):
+        if np.ptp(errors(rate)) <= spread:
+            farthest = Fraction(float(np.abs(errors(rate)).max()))  # from the first frame's grid
+            return rate, max(JITTER, round(farthest, 2) + Fraction(1, 100))
+    stretches = np.lib.stride_tricks.sliding_window_view(errors(fitted), min(_STRETCH, len(times)))
+    wanders = _is_slightly_off(fitted) and np.ptp(stretches, axis=1).max() <= spread
+    return (standard, JITTER) if wanders else None
+
+
+def _whole_and_ntsc(rate: Fraction) -> tuple[Fraction, Fraction]:
+    whole = max(1, round(rate))
+    return Fraction(whole), Fraction(whole * 1000, 1001)
+
+
+def _is_slightly_off(rate: Fraction) -> bool:
+    """Whether it is a camera's attempt at a standard rate, such as 30.02."""
+    return 0 < min(abs(rate / standard - 1) for standard in _whole_and_ntsc(rate)) < 0.005
 
 
 def _standard(rate: Fraction) -> Fraction:

@@ -59,6 +59,7 @@ def open_movie(path: Path) -> Source:
         steady=clock.steady,
         pixel_aspect=1 / aspect if turn.transpose else aspect,
         hdr=tuple((name, bytes(data)) for name in _HDR if (data := first.side_data.get(name))),
+        jitter=clock.jitter,
     )
     facts |= {"duration": float(clock.time(clock.count)), "truncated": schedule.truncated}
     return Source(path, video, partial(_frames, path, video, schedule, turn), facts)

@@ -34,7 +34,7 @@ def open_animated_webp(path: Path) -> Source:
             planes = Frame.from_array(pixels).planes[: 3 + alpha]
             yield Shown(Frame(planes, form), *clock.slot(index))
 
-    video = Video(last.size, form, clock.rate, clock.count, clock.steady)
+    video = Video(last.size, form, clock.rate, clock.count, clock.steady, jitter=clock.jitter)
     facts = {"container": "webp", "codec": "webp", "duration": float(clock.time(clock.count))}
     return Source(path, video, frames, facts)
 
