@@ -1,5 +1,7 @@
 """Changing a frame's size, depth and colour model."""
 
+import math
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import chain, repeat
 from typing import Any
@@ -15,7 +17,10 @@ from anytween.frame import RGB_TO_LUMA, Format, Frame, Plane
 _SHARES = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087)}
 _SHARES |= dict.fromkeys((9, 10), (0.2627, 0.0593))
 _YCGCO = 8
+_HOT = 10_000  # one sample in this many may be a hot or a dead pixel
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
+# A width and a height, or what works them out from a frame's own.
+Size = tuple[int, int] | Callable[[tuple[int, int]], tuple[int, int]]
 
 
 def is_measured(form: Format) -> bool:
@@ -30,13 +35,13 @@ def is_numbers(form: Format) -> bool:
     return form.dtype.kind == "f" or is_measured(form)
 
 
-def convert(frame: Frame, format: Format, size: tuple[int, int] | None = None) -> Frame:
+def convert(frame: Frame, format: Format, size: Size | None = None) -> Frame:
     """The same picture in another format and size.
 
     White stays white (1.0 in floats), while measured values stay as they are. A picture that loses
     its alpha is laid over black. Primaries and transfer are relabelled, not mapped.
     """
-    old, size = frame.format, size or frame.size
+    old, size = frame.format, size(frame.size) if callable(size) else size or frame.size
     if old == format and size == frame.size and frame.planes[0].dtype == format.dtype:
         return frame
     if old.colour != format.colour and "bands" in (old.colour, format.colour):
@@ -76,6 +81,39 @@ def with_bars(frame: Frame, left: int, top: int) -> Frame:
         bars = [(top // down,), (left // across,)]
         planes.append(np.pad(plane, bars, constant_values=next(blacks)))
     return Frame(tuple(planes), form)
+
+
+def used_range(frames: Iterable[Frame], enough: float = math.inf) -> tuple[float, float]:
+    """The lowest and highest finite value on show, without hot pixels that would double the range.
+
+    Reading stops once the range is wider than `enough`.
+    """
+    lowest = low = math.inf
+    highest = high = -math.inf
+    for frame in frames:
+        values = np.ravel(_on_show(frame))
+        values = np.sort(values[np.isfinite(values)])
+        if values.size:
+            hot = min(math.ceil(values.size / _HOT), (values.size - 1) // 2)
+            lowest, low = min(lowest, float(values[0])), min(low, float(values[hot]))
+            highest, high = max(highest, float(values[-1])), max(high, float(values[-1 - hot]))
+        if high - low > enough:
+            break
+    if highest < lowest:
+        return 0, 0
+    return (low, high) if 0 < 2 * (high - low) < highest - lowest else (lowest, highest)
+
+
+def stretched(frame: Frame, black: float, white: float, format: Format) -> Frame:
+    """Grey or RGB levels that run from `black` to `white`. Missing values are black."""
+    gain = format.peak / (white - black or 1)
+    planes = [_stored((p.astype(np.float64) - black) * gain, format) for p in _on_show(frame)]
+    return Frame((*planes, frame.planes[-1]) if format.alpha else tuple(planes), format)
+
+
+def _on_show(frame: Frame) -> tuple[Plane, ...]:
+    """The colours, or the first band."""
+    return frame.planes[: 3 if frame.format.colour == "rgb" else 1]
 
 
 def _blacks(form: Format) -> NDArray[np.float32]:

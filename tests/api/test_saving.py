@@ -7,7 +7,9 @@ import pytest
 
 import anytween
 from anytween import InputError, OutputError
+from anytween.conversion import convert
 from anytween.engines import models
+from anytween.frame import Format
 from tests.analysis.footage import shot
 from tests.jobs.fakes import Blender, ramp
 from tests.media import footage
@@ -162,3 +164,64 @@ def test_a_rate_too_low_for_video_is_refused(tmp_path):
     np.save("in.npy", footage.pan(3))
     with pytest.raises(OutputError, match="seconds apart"):
         anytween.open("in.npy").retime(Fraction(1, 10**10)).save("out.mp4")
+
+
+@pytest.mark.parametrize("length", ["15min", "1m", "0.5h", "1d"])
+def test_a_long_time_needs_a_clock(tmp_path, length):
+    stack = measured(tmp_path, range(4))
+    jobs = stack.extend(length), stack.extend(before=length), stack.loop(duration=length)
+    for job in (*jobs, anytween.bridge(stack, stack, length)):
+        with pytest.raises(anytween.OptionError, match=r"3f.*--times"):
+            job.save("out.npy")
+
+
+def test_seconds_need_no_clock_and_minutes_take_that_of_a_time_file(tmp_path):
+    nominal = measured(tmp_path, range(4)).extend("0.2s").save("a.npy")
+    timed = measured(tmp_path, range(4), [0, 300, 600, 900]).extend("15min").save("b.npy")
+    assert (nominal.made, nominal.clocked, timed.made, timed.clocked) == (5, False, 3, True)
+
+
+def deep(low, high):
+    """16 bits, of which the first frame has the lower half of that range and the last the upper."""
+    slope = np.linspace(0, 0.5, 64) + np.linspace(0, 0.5, 4)[:, None, None] + np.zeros((48, 1))
+    return np.rint(low + slope * (high - low)).astype(np.uint16)
+
+
+def brightest(path):
+    """Of each frame, from 0 to 1."""
+    grey = Format("grey", np.dtype(np.float32), 32)
+    return [convert(shown.frame, grey).planes[0].max() for shown in footage.read(path)[1]]
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".mp4", ".webm", ".webp"])
+@pytest.mark.parametrize("hot", [False, True])
+def test_a_small_range_is_stretched_once_for_the_whole_clip(tmp_path, suffix, hot):
+    stack = deep(100, 3096)
+    stack[:, 5, 5] = 65535 if hot else stack[:, 5, 5]
+    np.save("in.npy", stack)
+    result = anytween.open("in.npy").save(f"out{suffix}")
+    assert "from 100 to 3096" in result.notes[0] and result.clocked
+    if not hot:
+        assert brightest(result.path) == pytest.approx([1 / 2, 2 / 3, 5 / 6, 1], abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("high", "name", "lossless"),
+    [
+        (40_000, "a.gif", False),
+        (100, "a.gif", False),
+        (3096, "a.mkv", False),
+        (3096, "a.png", False),
+        (3096, "a.mov", True),
+    ],
+)
+def test_a_wide_range_and_exact_outputs_are_not_stretched(high, name, lossless):
+    np.save("in.npy", deep(100, high))
+    result = anytween.open("in.npy").save(name, lossless=lossless)
+    assert brightest(result.path)[-1] == pytest.approx(high / 65535, abs=0.01)
+
+
+def test_dark_deep_video_is_not_stretched():
+    np.save("in.npy", deep(100, 3096))
+    video = anytween.open(anytween.open("in.npy").save("dark.mkv").path)
+    assert max(brightest(video.save("out.gif").path)) < 0.06

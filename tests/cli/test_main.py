@@ -2,12 +2,16 @@ import json
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.main import get_command
 
+import anytween
 from anytween.cli import display, main
+from anytween.cli.app import app
 from anytween.engines import models
 from tests.analysis.footage import shot
 from tests.jobs.fakes import Blender
@@ -38,7 +42,7 @@ def engine(monkeypatch):
 def test_a_job_closes_with_what_it_did(run, engine):
     assert run("repair in.npy") == (
         0,
-        "Wrote in-repaired.npy: 9 frames, 1 of them new, 160x96 at 25 fps, 0.36 s.\n",
+        "Wrote in-repaired.npy: 9 frames, 1 of them new, 160x96.\n",
         "Note: Rebuilt frame 4.\n",
     )
 
@@ -50,9 +54,54 @@ def test_inspect_as_text_and_as_json(run):
     assert json.loads(run("inspect in.npy --json")[1])["stalls"] == [4]
 
 
-def test_no_arguments_give_the_help(run):
-    status, text, _ = run("")
-    assert status == 0 and "retime" in text
+def test_inspect_names_an_mp4_and_its_rotation(run, capfd):
+    anytween.open("in.npy").save("in.mp4")
+    facts = anytween.open("in.mp4").inspect()
+    display.inspection(facts | {"rotation": 90}, headed=False)
+    text = capfd.readouterr().out
+    assert "Format:  mp4, h264" in text and "rotated 90" in text and facts["container"] == "mov"
+
+
+@pytest.mark.parametrize("line", ["", "help"])
+def test_no_arguments_give_the_help(run, line):
+    status, text, _ = run(line)
+    assert status == 0 and "retime" in text and "<bool>" not in text
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_help_shows_no_python_types_and_its_examples_parse(run, name):
+    status, text, _ = run(f"help {name}")
+    assert status == 0 and text == run(f"{name} -h")[1] and not re.search(r"<\w+[>\[|]|{", text)
+    examples = re.findall(rf"(?m)^ +anytween {name} (.+)", text)
+    assert examples or name in ("demo", "studio")
+    for example in examples:
+        get_command(app).commands[name].make_context(name, example.split())
+
+
+def test_the_version(run):
+    assert run("--version") == (0, f"anytween {version('anytween')}\n", "")
+    assert anytween.__version__ == version("anytween")
+
+
+def test_a_size_keeps_the_shape_or_notes_the_change(run, engine):
+    anytween.open("in.npy").save("in.mp4")
+    for number, (given, size, stretched) in enumerate(
+        [
+            ("in.npy --size 55", "55x33", False),
+            ("in.mp4 --size 52", "52x32", False),
+            ("in.npy --size -1x48 --batch", "80x48", False),
+            ("in.npy --size 52x32", "52x32", False),
+            ("in.npy --size 48x48", "48x48", True),
+        ]
+    ):
+        _, text, errors = run(f"retime {given} --fps 1x -o out{number}")
+        assert f" {size} at" in text and ("--size 48 keeps its shape" in errors) == stretched
+
+
+def test_a_note_that_samples_share_is_shown_once(capfd):
+    samples = (anytween.Result(Path(name), (8, 8), 25, notes=["Both.", name]) for name in "ab")
+    display.closing_lines(samples)
+    assert capfd.readouterr().err == "Note: Both.\nNote: a\nNote: b\n"
 
 
 @pytest.mark.parametrize(
@@ -66,7 +115,12 @@ def test_no_arguments_give_the_help(run):
         ("retime in.npy --fps 2x --seed -1", "--seed"),
         ("retime in.npy", "--fps, --slow or both"),
         ("retime in.npy --fps fast", "--fps takes"),
-        ("retime in.npy --fps 2x --size 12", "--size takes"),
+        ("retime in.npy --fps 2x --size big", "--size takes"),
+        ("generate --model sparks --size 32", "no input to give the shape"),
+        ("retime in.npy --fps 2x --quality high", "'--quality': 'high' is not one of"),
+        ("interpolate in.npy", "Did you mean 'retime'?"),
+        ("slowmo in.npy", "Did you mean 'retime'?"),
+        ("retime in.npy new.mp4 --fps 2x", "-o new.mp4"),
         ("retime in.npy --fps 2x --model nothing", "model not found"),
         ("retime in.npy --fps 2x --model " + "x" * 300, "too long"),
         ("retime in.npy --fps 2x --device tpu", "unknown device"),

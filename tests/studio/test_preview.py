@@ -31,6 +31,7 @@ def test_other_formats_get_a_playable_copy_and_stay_as_they_are(tmp_path, name, 
     assert facts(shown) == ["h264", "420", 8, 96, 64, 10]
     assert np.abs(decoded(shown.path) - 1.0 * decoded(clip(tmp_path / "plain.mp4"))).mean() < 4
     assert path.read_bytes() == before
+    assert ("8-bit" in shown.remark) == (codec == "prores")
 
 
 def test_an_odd_size_is_made_even(tmp_path):

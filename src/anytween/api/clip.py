@@ -116,7 +116,7 @@ class Clip:
                     f"the model {maker.model} makes only one prediction; leave out --samples,"
                     " or give --model a stochastic one, of the npvp or diffusion engine"
                 )
-            return extend(reel, maker, *(n.frames(reel.video.rate) if n else 0 for n in lengths))
+            return extend(reel, maker, *(_frames(n, reel) if n else 0 for n in lengths))
 
         extended = self._then("extended", job, engine, lengths)
         return replace(extended, samples=max(samples, self.samples))
@@ -131,7 +131,7 @@ class Clip:
         length = None if duration is None else values.parse_length(duration, "--duration")
 
         def job(reel: Reel, maker: Maker) -> Reel:
-            return loop(reel, maker, keep_all, length.frames(reel.video.rate) if length else None)
+            return loop(reel, maker, keep_all, _frames(length, reel) if length else None)
 
         return replace(self._then("loop", job, engine, (keep_all, length)), rereads=True)
 
@@ -189,6 +189,10 @@ class Clip:
         )
 
 
+def _frames(length: values.Length, reel: Reel) -> int:
+    return length.frames(reel.video.rate, reel.video.clocked)
+
+
 def default_path(clip: Clip, original: Path | None = None) -> Path:
     """Named for the jobs, beside the input or beside the `original` of which that is a copy."""
     if not clip.sources:
@@ -202,15 +206,16 @@ def default_path(clip: Clip, original: Path | None = None) -> Path:
 @memory_errors()
 def save_sample(clip: Clip, output: Output, sample: int, progress: Progress | None) -> Result:
     run = Run(progress, sample, clip.rereads or clip.samples > 1)
-    return save(clip.build(run), clip.times, output, run)
+    return save(clip.build(run), clip.sources, clip.times, output, run)
 
 
 def open(
-    path: str | Path, size: str | tuple[int, int] | None = None, times: str | Path | None = None
+    path: str | Path, size: values.GivenSize | None = None, times: str | Path | None = None
 ) -> Clip:
     """Open a video, an animation, a folder of images, a stack, or "-" for y4m on standard input.
 
-    `size` resizes it first. `times` is a file with each frame's time, one a line.
+    `size` resizes it first: "640x360", or 640 or "360p" to keep its shape. `times` is a file with
+    each frame's time, one a line.
     """
     shape = None if size is None else values.parse_size(size)
     source = media.open_source(Path(path))
@@ -224,7 +229,7 @@ def open(
             if source.describe()["tracks"]:
                 run.note("Sound and other tracks were left out, since --times sets a new clock.")
             reel = clock.applied(reel)
-        return resized(reel, shape) if shape else reel
+        return resized(reel, shape, run.note) if shape else reel
 
     return Clip((source,), clock, build, settings=(shape,))
 
@@ -244,7 +249,7 @@ def bridge(
     def build(run: Run) -> Reel:
         maker = run.maker(**engine)
         before, after = matched(one.build(run), other.build(run), maker)
-        return bridging.bridge(before, after, maker, length.frames(before.video.rate))
+        return bridging.bridge(before, after, maker, _frames(length, before))
 
     return Clip(
         one.sources + other.sources,
@@ -263,7 +268,7 @@ def generate(
 ) -> Clip:
     """New frames from nothing, at a diffusion model's own rate and, by default, its own size."""
     length = values.parse_length(duration, "--duration")
-    shape = None if size is None else values.parse_size(size)
+    shape = None if size is None else values.both_sides(values.parse_size(size))
 
     def build(run: Run) -> Reel:
         return generating.generate(run.maker(size=shape, **engine), length.frames)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,7 @@ from anytween.analysis.damage import declared
 from anytween.api.report import reported
 from anytween.api.run import Run
 from anytween.api.times import Times
+from anytween.conversion import HDR_TRANSFERS, convert, is_numbers, stretched, used_range
 from anytween.errors import OutputError
 from anytween.files import check_free, refuse_input, replacing
 from anytween.jobs.listing import listed
@@ -22,6 +24,7 @@ from anytween.timeline import Note, Shown
 PLAYBACK = Fraction(10)  # frames a second for measured data whose own rate is not playable
 PLAYABLE = 1, 1000  # frames a second
 CLOCKLESS = ("", ".npy", ".tif", ".tiff")
+SMALL_PART = 1 / 4  # of a type's levels: data that spans no more is too dark or flat to watch
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Result:
     made: int = 0  # how many of the frames are new
     duration: float = 0.0  # seconds
     notes: list[str] = field(default_factory=list)  # what the user should know
+    clocked: bool = True  # false if neither input nor output has a clock, so the rate is nominal
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,9 @@ def _spelled(path: Path) -> Path:
     return path if path.name not in ("", "..") else path.resolve()
 
 
-def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
+def save(
+    reel: Reel, sources: Sequence[media.Source], times: Times | None, output: Output, run: Run
+) -> Result:
     target, encoding, suffix = output.path, output.encoding, media.suffix_of(output.path)
     label = None
     if times:
@@ -105,9 +111,13 @@ def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
         label = times.labels(reel.edits)
         edits = [replace(s, source=None) if s.source == times.path else s for s in reel.edits]
         reel = replace(reel, edits=edits)
+    if _is_deep_data(reel, sources) and media.is_for_viewing(reel.video, suffix, encoding):
+        reel = _visible(reel, sources, run)
     video, frames = reel.video, reel.play("Making frames", run.progress)
     frames = media.watchable(frames, suffix, video, encoding, run.note)
-    result = Result(target, video.size, video.rate)
+    result = Result(
+        target, video.size, video.rate, clocked=video.clocked or suffix not in CLOCKLESS
+    )
     with ExitStack() as stack:
         if output.report:
             listing = stack.enter_context(replacing(output.report, encoding.overwrite))
@@ -117,6 +127,31 @@ def save(reel: Reel, times: Times | None, output: Output, run: Run) -> Result:
         media.write(target, video, frames, reel.edits, encoding, run.note, seal)
     result.notes += run.notes
     return result
+
+
+def _is_deep_data(reel: Reel, sources: Sequence[media.Source]) -> bool:
+    """Whether it comes from stacks or images, in levels of over 8 bits."""
+    form = reel.video.format
+    if form.depth <= 8 or is_numbers(form) or form.colour == "yuv":
+        return False
+    filmed = any(source.video.clocked or source.path == media.PIPE for source in sources)
+    return bool(sources) and not filmed and form.transfer not in HDR_TRANSFERS
+
+
+def _visible(reel: Reel, sources: Sequence[media.Source], run: Run) -> Reel:
+    """Stretched, if the inputs use a small part of their type. No frame is made to find out."""
+    form = reel.video.format
+    inputs = (Reel(source.video, partial(source.frames, run.note), []) for source in sources)
+    shown = (one for each in inputs for one in each.play("Finding the range", run.progress))
+    most = SMALL_PART * form.peak
+    black, white = used_range((convert(one.frame, form) for one in shown), most)
+    if not 0 < white - black <= most:
+        return reel
+    run.note(
+        f"Values from {black:.0f} to {white:.0f} are stretched from black to white;"
+        " .tif keeps them as they are."
+    )
+    return reel.mapped(reel.video, lambda frame: stretched(frame, black, white, form))
 
 
 def _tallied(frames: Iterable[Shown], result: Result, note: Note) -> Iterator[Shown]:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
+from anytween.conversion import Size
 from anytween.errors import OptionError
 from anytween.limits import (
     FRAME_LIMIT,
@@ -23,11 +25,32 @@ from anytween.limits import (
 )
 
 Value = str | int | float | Fraction
+GivenSize = str | int | tuple[int, int]
+_Which = Literal["width", "height", "shorter"]
 
 _DECIMAL = r"[0-9]{1,12}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _NUMBER = rf"({_DECIMAL})(?: ?/ ?([1-9][0-9]{{0,11}}))?"
 _SECONDS: dict[str, Fraction | int]
 _SECONDS = {"ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_SPELLINGS = {
+    word + plural: unit
+    for unit, words in {
+        "f": ("fr", "frame"),
+        "ms": ("msec", "millisecond"),
+        "s": ("sec", "second"),
+        "min": ("min", "minute"),
+        "h": ("hr", "hour"),
+        "d": ("day",),
+    }.items()
+    for word in words
+    for plural in ("", "s")
+}
+_PIXELS, _BY = "([0-9]{1,30})", r" ?[x\N{MULTIPLICATION SIGN}:] ?"
+_SIDES: dict[_Which, str] = {  # FFmpeg writes the other side as -1 or -2
+    "width": f"{_PIXELS}(?:{_BY}-[12])?",
+    "height": f"-[12]{_BY}{_PIXELS}",
+    "shorter": f"{_PIXELS}p",
+}
 _NTSC = [Fraction(1000 * whole, 1001) for whole in (24, 30, 48, 60, 120, 240)]
 
 
@@ -44,12 +67,40 @@ class Rate:
 class Length:
     value: Fraction
     in_frames: bool  # otherwise in seconds
+    needs_clock: bool = False  # minutes or more, which nobody means at a nominal rate
 
-    def frames(self, rate: Fraction) -> int:
+    def frames(self, rate: Fraction, clocked: bool = True) -> int:
+        if self.needs_clock and not clocked:
+            raise OptionError(
+                "the input has no clock to count minutes, hours or days by; give the length in"
+                " frames, such as 3f, or give extend or loop each frame's time with --times"
+            )
         count = max(1, round(self.value if self.in_frames else self.value * rate))
         if count > LONGEST:
             raise OptionError(f"that would be {count:,} new frames, and the limit is {LONGEST:,}")
         return count
+
+
+@dataclass(frozen=True)
+class Side:
+    """A size that gives one side, and keeps the picture's shape."""
+
+    pixels: int
+    which: _Which
+
+    def __call__(
+        self, own: tuple[int, int], pixel_aspect: Fraction = Fraction(1), even: bool = False
+    ) -> tuple[int, int]:
+        """The size, in square pixels, of a picture whose size is `own`."""
+        shape, step = (own[0] * pixel_aspect, Fraction(own[1])), 2 if even else 1
+        given = {"width": shape[0], "height": shape[1], "shorter": min(shape)}[self.which]
+        width, height = (max(1, round(side * self.pixels / given / step)) * step for side in shape)
+        return _allowed((width, height))
+
+    def __str__(self) -> str:
+        return {"width": "{}x-1", "height": "-1x{}", "shorter": "{}p"}[self.which].format(
+            self.pixels
+        )
 
 
 def parse_rate(value: Value) -> Rate:
@@ -75,7 +126,7 @@ def parse_length(value: Value, option: str) -> Length:
         value, option, ("f", *_SECONDS), "a length with a unit, such as 1.5s or 12f"
     )
     if unit != "f":
-        return Length(number * _SECONDS[unit], in_frames=False)
+        return Length(number * _SECONDS[unit], in_frames=False, needs_clock=_SECONDS[unit] > 1)
     if number.denominator != 1:
         raise OptionError(f"{option} takes whole frames, not {_quoted(value)}")
     return Length(number, in_frames=True)
@@ -92,17 +143,27 @@ def parse_budget(value: Value) -> float:
     return float(seconds)
 
 
-def parse_size(value: str | tuple[int, int]) -> tuple[int, int]:
+def parse_size(value: GivenSize) -> tuple[int, int] | Side:
+    """640x360, or one side: a width (640, 640x-1), a height (-1x360) or the shorter (360p)."""
     sides = (
         islice(value, 3) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     )
-    found = re.fullmatch(
-        r"([0-9]{1,30}) ?[x\N{MULTIPLICATION SIGN}:] ?([0-9]{1,30})", "x".join(map(_text, sides))
+    text = "x".join(map(_text, sides))
+    if found := re.fullmatch(_PIXELS + _BY + _PIXELS, text):
+        return _allowed((int(found[1]), int(found[2])))
+    for which, pattern in _SIDES.items():
+        if found := re.fullmatch(pattern, text):
+            pixels, _ = _allowed((int(found[1]), 1))
+            return Side(pixels, which)
+    raise OptionError(
+        f"--size takes WIDTHxHEIGHT, or 640 or 360p to keep the shape, not {_quoted(value)}"
     )
-    if not found or not all(size := (int(found[1]), int(found[2]))):
-        raise OptionError(f"--size takes WIDTHxHEIGHT, such as 640x360, not {_quoted(value)}")
-    if not frame_fits(size):
-        raise OptionError(f"--size can be at most {FRAME_LIMIT}")
+
+
+def both_sides(size: Size | None) -> tuple[int, int] | None:
+    """For frames that are made from nothing."""
+    if callable(size):
+        raise OptionError("with no input to give the shape, --size takes WIDTHxHEIGHT, as in 64x48")
     return size
 
 
@@ -136,14 +197,22 @@ def check_samples(samples: int) -> None:
     check_whole(samples, "--samples", 1, MOST_SAMPLES)
 
 
+def _allowed(size: tuple[int, int]) -> tuple[int, int]:
+    if not all(size):
+        raise OptionError("--size must be more than 0")
+    if not frame_fits(size):
+        raise OptionError(f"--size can be at most {FRAME_LIMIT}")
+    return size
+
+
 def _split(value: Value, option: str, units: tuple[str, ...], wanted: str) -> tuple[Fraction, str]:
     """A positive number and its unit."""
     found = re.fullmatch(rf"{_NUMBER} ?([a-z]*)", _text(value))
-    if not found or found[3] not in units:
+    if not found or (unit := _SPELLINGS.get(found[3], found[3])) not in units:
         raise OptionError(f"{option} takes {wanted}, not {_quoted(value)}")
     if not Fraction(found[1]):
         raise OptionError(f"{option} must be more than 0")
-    return Fraction(found[1]) / int(found[2] or 1), found[3]
+    return Fraction(found[1]) / int(found[2] or 1), unit
 
 
 def _text(value: object) -> str:

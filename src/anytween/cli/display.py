@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -85,13 +86,22 @@ def progress_bar() -> Iterator[Progress]:
 
 def closing_line(result: Result, subject: str = "") -> None:
     piped = result.path == PIPE
+    pace = f" at {_rate(result.rate)}, {result.duration:.2f} s" if result.clocked else ""
     show_notes(subject + note for note in result.notes)
     say(
         f"Wrote {'standard output' if piped else result.path}: {result.frames:,} frames,"
-        f" {result.made:,} of them new, {result.size[0]}x{result.size[1]} at {_rate(result.rate)},"
-        f" {result.duration:.2f} s.",
+        f" {result.made:,} of them new, {result.size[0]}x{result.size[1]}{pace}.",
         stderr=piped,
     )
+
+
+def closing_lines(samples: Iterable[Result], named: bool = False) -> None:
+    """A note that several samples share is shown once."""
+    said: set[str] = set()
+    for result in samples:
+        notes = [note for note in result.notes if note not in said]
+        closing_line(replace(result, notes=notes), f"{result.path}: " * named)
+        said.update(notes)
 
 
 def outcome(outcome: Outcome) -> None:
@@ -100,8 +110,7 @@ def outcome(outcome: Outcome) -> None:
     elif outcome.skipped:
         say(f"Skipped {outcome.source}: {outcome.skipped}.")
     else:
-        for result in outcome.results:
-            closing_line(result, f"{result.path}: ")
+        closing_lines(outcome.results, named=True)
 
 
 def failure(source: Path, error: AnytweenError) -> None:
@@ -121,12 +130,14 @@ def inspection(facts: Mapping[str, Any], headed: bool) -> None:
         pace += "" if facts["steady"] else ", varying"
     colour = [facts["colour"], facts["chroma"], f"{facts['depth']}-bit", facts["alpha"] and "alpha"]
     colour += [facts["matrix"], facts["transfer"] != facts["matrix"] and facts["transfer"]]
+    turns = [facts["rotation"] and f"shown rotated {facts['rotation']} degrees clockwise"]
+    turns += [facts["mirrored"] and "mirrored"]
     kinds = sorted({entry["kind"] for entry in facts["damaged"]})
     damaged = {kind: [e["frame"] for e in facts["damaged"] if e["kind"] == kind] for kind in kinds}
     rows = {"File": facts["path"]} if headed else {}
     rows |= {
-        "Format": ", ".join(filter(None, (facts.get("container"), facts.get("codec")))),
-        "Picture": f"{facts['width']}x{facts['height']}, {', '.join(filter(None, colour))}",
+        "Format": ", ".join(filter(None, (_container(facts), facts.get("codec")))),
+        "Picture": f"{facts['width']}x{facts['height']}, {', '.join(filter(None, colour + turns))}",
         "Length": f"{facts['frames']:,} frames, {pace}",
         "Tracks": ", ".join(
             track["kind"] + (f" ({track['codec']})" if track["codec"] else "")
@@ -142,6 +153,13 @@ def inspection(facts: Mapping[str, Any], headed: bool) -> None:
     for name, text in rows.items():
         say(f"{name + ':':9}{text or 'none'}")
     show_notes(facts["notes"])
+
+
+def _container(facts: Mapping[str, Any]) -> str | None:
+    """FFmpeg has one name for each family of containers, whose members go by their suffixes."""
+    family, suffix = facts.get("container"), Path(facts["path"]).suffix.lower()[1:]
+    members = {"mov": ("mp4", "m4v", "3gp", "avif"), "matroska": ("webm",)}
+    return suffix if suffix in members.get(family or "", ()) else family
 
 
 def _ranges(frames: Iterable[int]) -> str:

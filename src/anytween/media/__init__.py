@@ -5,7 +5,14 @@ from anytween.media.source import Source
 from anytween.media.writers.animations import watchable
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.y4m import check_pipe
-from anytween.media.writing import SUFFIXES, default_suffix, keeps_suffix, suffix_of, write
+from anytween.media.writing import (
+    SUFFIXES,
+    default_suffix,
+    is_for_viewing,
+    keeps_suffix,
+    suffix_of,
+    write,
+)
 from anytween.media.y4m import PIPE
 
 __all__ = [
@@ -15,6 +22,7 @@ __all__ = [
     "Source",
     "check_pipe",
     "default_suffix",
+    "is_for_viewing",
     "keeps_suffix",
     "open_source",
     "suffix_of",

@@ -11,7 +11,9 @@ from anytween.files import replacing
 from anytween.media.source import Source
 from anytween.media.tracks.weaving import note_left_out
 from anytween.media.writers.animations import write_apng, write_gif, write_webp
+from anytween.media.writers.codecs import choose
 from anytween.media.writers.encoding import Encoding
+from anytween.media.writers.fitting import is_exact
 from anytween.media.writers.images import FOLDER, write_folder, write_npy, write_tiff
 from anytween.media.writers.movie import MUXERS, write_movie
 from anytween.media.writers.y4m import write_y4m
@@ -87,6 +89,15 @@ def write(
 def suffix_of(path: Path) -> str:
     """What chooses an output's format."""
     return ".y4m" if path == PIPE else path.suffix.lower()
+
+
+def is_for_viewing(video: Video, suffix: str, options: Encoding) -> bool:
+    """Whether an output gives up the exact values of deep frames, to be watched."""
+    if options.lossless:
+        return False
+    if suffix in MUXERS:
+        return not is_exact(video.format, choose(video, MUXERS[suffix], suffix, options).format)
+    return suffix in (".gif", ".webp")
 
 
 def keeps_suffix(path: Path) -> bool:

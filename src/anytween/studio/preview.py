@@ -9,8 +9,8 @@ import numpy as np
 import anytween
 from anytween import Clip
 from anytween.api.run import Run
-from anytween.conversion import convert
-from anytween.frame import Frame, Plane, levels
+from anytween.conversion import convert, stretched, used_range
+from anytween.frame import Format, Frame
 from anytween.jobs.reel import Reel
 from anytween.timeline import Progress
 
@@ -43,7 +43,7 @@ def preview(path: Path, spare: Path, progress: Progress) -> Preview:
     _copy(clip, stretch).save(
         spare, codec="h264", progress=lambda _, done, total: progress(STAGE, done, total)
     )
-    remark = "Shown as an 8-bit copy"
+    remark = "Shown as an 8-bit copy" if form.depth > 8 else "Shown as a copy"
     remark += " of the first band" if form.colour == "bands" else ""
     return Preview(spare, remark=remark + (", with its contrast stretched." if stretch else "."))
 
@@ -66,22 +66,6 @@ def _copy(clip: Clip, stretch: bool) -> Clip:
 
 def _stretched(reel: Reel, progress: Progress) -> Callable[[Frame], Frame]:
     """Maps the range that the whole stack uses to black and white. Missing values are black."""
-    ends = []
-    for shown in reel.play(STAGE, progress):
-        values = _colours(shown.frame)
-        if (finite := values[np.isfinite(values)]).size:
-            low, reach = levels([finite[None]])
-            ends += [low, low + reach] if np.ptp(finite) else [low]
-    black = min(ends, default=0.0)
-    gain = 255 / (max(ends, default=0.0) - black or 1)
-
-    def picture(frame: Frame) -> Frame:
-        values = np.nan_to_num((_colours(frame) - black) * gain)
-        return Frame.from_array(np.rint(values.clip(0, 255)).astype(np.uint8))
-
-    return picture
-
-
-def _colours(frame: Frame) -> Plane:
-    planes = frame.planes[: 3 if frame.format.colour == "rgb" else 1]
-    return np.stack(planes, axis=-1).astype(np.float64)
+    black, white = used_range(shown.frame for shown in reel.play(STAGE, progress))
+    form = Format("rgb" if reel.video.format.colour == "rgb" else "grey", np.dtype(np.uint8), 8)
+    return lambda frame: stretched(frame, black, white, form)

@@ -50,7 +50,7 @@ def make(order: Order, folder: Path, progress: Progress) -> Iterator[Card]:
     result = clip.save(output, lossless="lossless" in order.options, progress=progress)
     path = output.rename(folder / output.name)
     facts = ["{}x{}".format(*result.size), f"{_frames(result.frames)}, {result.made:,} new"]
-    facts += _pace(result.rate, result.duration)
+    facts += _pace(result.rate, result.duration) if result.clocked else []
     card = replace(card, facts=tuple(facts), notes=tuple(result.notes), download=path)
     yield card
     yield replace(card, preview=_preview(path, folder, progress))
