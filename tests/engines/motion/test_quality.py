@@ -6,7 +6,7 @@ import torch
 
 import anytween
 from anytween.data.meadow import meadow
-from anytween.engines.motion import render as rendering
+from anytween.engines.motion import fields
 from anytween.engines.motion.effort import EFFORTS
 from anytween.engines.motion.network import Plan
 from anytween.engines.motion.planner import Planner
@@ -68,7 +68,7 @@ def test_strips_and_a_region_of_integers_give_what_whole_floats_give(cubic, monk
     with torch.inference_mode():
         whole = render(first.float(), second.float(), plan, HALF, 255, cubic).clamp(0, 255)
         region = moving_region(plan, HALF, (150, 90), slack=0.5)
-        monkeypatch.setattr(rendering, "STRIP", 1)
+        monkeypatch.setattr(fields, "STRIP", 1)
         pieces = render(first, second, plan, HALF, 255, cubic, region)
     assert region == pytest.approx((5 / 18, 13 / 18, 0, 15 / 30))
     assert pieces.dtype == torch.uint8 and (pieces - whole).abs().max() < 0.6
