@@ -29,11 +29,15 @@ SOUND = {
     values.parse_slow: lambda slow: max(slow, 1 / slow) <= limits.SLOWEST,
     partial(values.parse_length, option="--after"): lambda length: length.value > 0,
     values.parse_budget: lambda seconds: 0 < seconds <= limits.LONGEST_BUDGET * 86_400,
-    values.parse_size: lambda size: min(size) > 0 and limits.frame_fits(size),
+    values.parse_size: lambda size: fits(size((1, 1)) if callable(size) else size),
     values.parse_frames: lambda spans: spans and all(spans),
     parse_tasks: lambda tasks: all(str(*parse_tasks(str(task))) == str(task) for task in tasks),
     parse_bounded: lambda tasks: all(gap is None or gap > 1 for _, gap in tasks),
 }
+
+
+def fits(size):
+    return min(size) > 0 and limits.frame_fits(size)
 
 
 def is_one_line(error):

@@ -52,7 +52,7 @@ def test_lengths_sizes_and_frame_lists():
         (slow, ["0", "fast", "5000", "0.0001"]),
         (length, ["12", 12, "1.5f", "0s", "-1s"]),
         (seconds, ["20", "20f", "366d"]),
-        (size, ["640", "0x10", "99999x1", "16000x16000", (1, 2, 3), 640, (1.5, 2)]),
+        (size, ["0", "0p", "-1x-1", "0x10", "99999x1", "16000x16000", (1, 2, 3), 99999, (1.5, 2)]),
         (frames, ["", "5-3", "-1", "1.5", "3-", [-1], range(10**15)]),
     ],
 )
@@ -66,3 +66,33 @@ def test_bad_values_name_their_option(parse, texts):
 @given(st.sets(st.integers(0, 40), min_size=1).map(sorted))
 def test_listed_frames_can_be_given_back(numbers):
     assert [n for span in frames(",".join(ranges(numbers))) for n in span] == numbers
+
+
+@pytest.mark.parametrize(
+    ("spelled", "short"),
+    [("2 sec", "2s"), ("1 Second", "1s"), ("12 frames", "12f"), ("5mins", "5m"), ("2 hrs", "2h")],
+)
+def test_units_may_be_spelled_out(spelled, short):
+    assert length(spelled) == length(short)
+
+
+@pytest.mark.parametrize(
+    ("given", "picture", "expected"),
+    [
+        (160, [(1920, 1080)], (160, 90)),
+        ("160x-1", [(1080, 1920)], (160, 284)),
+        ((-1, 90), [(1920, 1080)], (160, 90)),
+        ("720p", [(1080, 1920)], (720, 1280)),
+        ("480p", [(1920, 1080)], (853, 480)),
+        ("-2:480", [(1920, 1080), 1, True], (854, 480)),
+        ("640", [(720, 576), Fraction(64, 45)], (640, 360)),
+        ("4", [(1000, 2)], (4, 1)),
+    ],
+)
+def test_one_side_keeps_the_shape(given, picture, expected):
+    assert size(given)(*picture) == expected and size(str(size(given))) == size(given)
+
+
+def test_the_other_side_is_within_the_limit_too():
+    with pytest.raises(OptionError, match="at most"):
+        size("30000")((16, 9))

@@ -53,7 +53,7 @@ def test_unrelated_stills_are_joined_and_the_user_is_told(tmp_path):
         Image.fromarray(shot(1, seed)[0]).save(tmp_path / name)
     result = anytween.bridge(tmp_path / "a.png", tmp_path / "b.jpg", "0.2s").save()
     assert (result.path.name, result.frames) == ("a-bridged.mp4", 7)
-    assert result.notes == [NOTHING_IN_COMMON] and "diffusion" in NOTHING_IN_COMMON
+    assert result.notes == [NOTHING_IN_COMMON] and "diffusion extra" in NOTHING_IN_COMMON
 
 
 def test_stills_keep_their_transparency_under_the_default_name(tmp_path):
@@ -70,6 +70,7 @@ def test_the_second_clip_is_conformed_and_its_sound_stays_in_sync(tmp_path):
     result = anytween.bridge(first, second, "5f").save(tmp_path / "out.mkv")
     assert (result.frames, result.size, result.rate) == (40, (160, 96), 25)
     assert "48x48 to the first's 160x96" in result.notes[0] and "10 fps" in result.notes[1]
+    assert "count as new" in result.notes[1]
     last = colours(read(result.path)[1])[-1]
     assert last[:, :28].max() < 8 and last[:, 132:].max() < 8 and last[:, 36:124].mean() > 60
     assert heard(sound(result.path)) == pytest.approx((0.9, 1.1), abs=0.005)

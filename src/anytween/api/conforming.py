@@ -3,17 +3,26 @@
 from dataclasses import replace
 from fractions import Fraction
 
+from anytween.api.values import Side
 from anytween.conversion import HDR_TRANSFERS, convert, is_numbers, with_bars
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.jobs.reel import Reel
 from anytween.jobs.requests import Maker
 from anytween.jobs.retime import retime
-from anytween.timeline import Video
+from anytween.timeline import Note, Video
 
 
-def resized(reel: Reel, size: tuple[int, int]) -> Reel:
-    video = replace(reel.video, size=size, pixel_aspect=Fraction(1))
+def resized(reel: Reel, size: tuple[int, int] | Side, note: Note) -> Reel:
+    own = reel.video
+    if isinstance(size, Side):
+        size = size(own.size, own.pixel_aspect, even=own.format.subsampling != (1, 1))
+    else:
+        width, height = size
+        unstretched = width * own.size[1] / (own.size[0] * own.pixel_aspect)
+        if abs(height - unstretched) > max(2, height / 50):  # more than rounding
+            note(f"The picture was stretched to {width}x{height}; --size {width} keeps its shape.")
+    video = replace(own, size=size, pixel_aspect=Fraction(1))
     return reel.mapped(video, lambda frame: convert(frame, video.format, size))
 
 
@@ -40,7 +49,10 @@ def matched(first: Reel, second: Reel, maker: Maker) -> tuple[Reel, Reel]:
         second = second.clocked(like.rate)
     elif own.rate != like.rate:
         rates = (f"{float(video.rate):.5g}" for video in (own, like))
-        maker.note("The second clip was retimed from {} fps to the first's {}.".format(*rates))
+        maker.note(
+            "The second clip was retimed from {} fps to the first's {}; the frames made for that"
+            " count as new, along with the bridge's own.".format(*rates)
+        )
         second = retime(second, maker, like.rate, Fraction(1))
     return first, second
 

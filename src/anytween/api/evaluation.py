@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from anytween.api.run import Run
-from anytween.api.values import as_paths, check_samples, parse_size
+from anytween.api.values import GivenSize, as_paths, check_samples, parse_size
 from anytween.cluster import Team
 from anytween.engines.contract import Quality
 from anytween.errors import OptionError, memory_errors
@@ -34,7 +34,7 @@ def evaluate(
     samplers: str | Sequence[str] | None = None,
     prompts: str | Path | Sequence[str] | None = None,
     pairs: int | None = None,
-    size: str | tuple[int, int] | None = None,
+    size: GivenSize | None = None,
     i3d: str | Path | None = None,
     json: str | Path | None = None,
     output: str | Path | None = None,

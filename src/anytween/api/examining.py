@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anytween.api.run import Run
+from anytween.api.values import both_sides
 from anytween.cluster import Team
+from anytween.conversion import Size
 from anytween.data.datasets import dataset_root, read_dataset
 from anytween.data.shot import Split
 from anytween.engines.contract import Quality, check_length
@@ -41,7 +43,7 @@ class Terms:
     tasks: Names
     metrics: Names
     windows: int | None
-    size: tuple[int, int] | None
+    size: Size | None
     i3d: str | Path | None
     illustrated: bool
     device: str
@@ -77,7 +79,7 @@ def on_footage(
         methods, scorer, subjects, asked, most, terms.illustrated, team, run.progress
     )
     material = [str(path) for path in paths], dataset, split if dataset else None
-    options = terms.size, samples, terms.seed
+    options = str(terms.size) if callable(terms.size) else terms.size, samples, terms.seed
     found = scorer.sources, results, [*run.notes]
     return Evaluation(maker.model, terms.quality, *material, *options, *found), shown
 
@@ -85,6 +87,7 @@ def on_footage(
 def on_own_videos(
     terms: Terms, run: Run, team: Team, samplers: Names, prompts: Path | Names, pairs: int | None
 ) -> Examined:
+    size = both_sides(terms.size)
     asked = parse_bounded(KINDS if terms.tasks is None else terms.tasks)
     usual = [name for name in BOUNDED if name not in STAND_INS.values()]
     names = parse_names(usual if terms.metrics is None else terms.metrics, BOUNDED, "metric")
@@ -92,7 +95,7 @@ def on_own_videos(
     own = read_prompts(Path(prompts)) if isinstance(prompts, str | Path) else [*(prompts or ())]
     if networked := {*names} & {*NETWORKS, *STAND_INS}:
         require("evaluation", "eval", "transformers", "keras")
-    maker = run.maker(terms.model, terms.device, terms.seed, size=terms.size, quality=terms.quality)
+    maker = run.maker(terms.model, terms.device, terms.seed, size=size, quality=terms.quality)
     if not isinstance(maker.engine, DiffusionEngine):
         raise OptionError("give footage to score on, or a diffusion model such as --model sparks")
     backbone = maker.engine.backbone
@@ -115,7 +118,7 @@ def on_own_videos(
         backbone,
         own or built_in(),
         rivals,
-        size := terms.size or traits.size,
+        size := size or traits.size,
         terms.seed,
         team,
         run.progress,

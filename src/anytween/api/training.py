@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anytween.api.run import Run
-from anytween.api.values import as_paths, check_seed, parse_budget, parse_size
+from anytween.api.values import GivenSize, as_paths, check_seed, parse_budget, parse_size
 from anytween.cluster import Cluster
 from anytween.errors import ModelError, OutOfMemoryError, OutputError, memory_errors
 from anytween.extras import require
@@ -36,7 +36,7 @@ def train(
     budget: str = "20m",
     start: str | Path | None = None,
     dataset: str | None = None,
-    size: str | tuple[int, int] | None = None,
+    size: GivenSize | None = None,
     stride: int = 1,
     preset: str | None = None,
     task: str | None = None,

@@ -163,7 +163,7 @@ def parse_size(value: GivenSize) -> tuple[int, int] | Side:
 def both_sides(size: Size | None) -> tuple[int, int] | None:
     """For frames that are made from nothing."""
     if callable(size):
-        raise OptionError("with no input to give the shape, --size takes WIDTHxHEIGHT, as in 64x48")
+        raise OptionError("--size takes WIDTHxHEIGHT here, with no input to give the shape")
     return size
 
 

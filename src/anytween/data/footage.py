@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from anytween.analysis.drops import with_drops
 from anytween.analysis.survey import survey
-from anytween.conversion import convert
+from anytween.conversion import Size, convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Format, Frame
@@ -59,7 +59,7 @@ def good_frames(source: Source, note: Note) -> Iterator[tuple[int, int, Frame]]:
             yield shot, number, finding.shown.frame
 
 
-def picture(frame: Frame, size: tuple[int, int] | None = None) -> NDArray[Any]:
+def picture(frame: Frame, size: Size | None = None) -> NDArray[Any]:
     """(H, W, C) in RGB, grey or bands, at full range and over black."""
     form = frame.format
     colour = "rgb" if form.colour == "yuv" else form.colour

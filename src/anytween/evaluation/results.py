@@ -51,7 +51,7 @@ class Evaluation:
     footage: list[str]  # none when the model made its own bounds
     dataset: str | None
     split: str | None
-    size: tuple[int, int] | None
+    size: tuple[int, int] | str | None
     samples: int
     seed: int
     metrics: dict[str, MetricSource]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anytween.conversion import convert
+from anytween.conversion import Size, convert
 from anytween.engines.contract import Engine, Needs, check
 from anytween.evaluation.baselines import Baseline
 from anytween.evaluation.pictures import Picture
@@ -42,7 +42,7 @@ class Methods:
     baselines: Sequence[Baseline]
     samples: int = 1
     seed: int = 0
-    size: tuple[int, int] | None = None
+    size: Size | None = None
     note: Note = lambda _: None
 
     def run(self, window: Window, subject: Subject) -> Trial:

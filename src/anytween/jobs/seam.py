@@ -16,7 +16,8 @@ SPARE = 4  # frames read beyond the engine's need, since some may be repeats or 
 NOTHING_IN_COMMON = (
     "The two ends have nothing in common, so the change from one to the other will show."
     " Inventing a way between them takes a diffusion model, such as"
-    " --model Wan-AI/Wan2.1-T2V-1.3B-Diffusers with a --prompt."
+    " --model Wan-AI/Wan2.1-T2V-1.3B-Diffusers with a --prompt, which needs the diffusion extra,"
+    " a download of many gigabytes and a GPU."
 )
 
 

@@ -16,7 +16,7 @@ from anytween.api.clip import Clip, EngineOptions, open, save_sample
 from anytween.api.run import Run
 from anytween.api.saving import Output, Result, folder_of, named
 from anytween.api.times import read_times
-from anytween.api.values import as_paths, parse_size
+from anytween.api.values import GivenSize, Side, as_paths, parse_size
 from anytween.cluster import Team
 from anytween.engines.bundled import BUNDLED
 from anytween.errors import AnytweenError, OptionError, OutputError
@@ -42,7 +42,7 @@ def batch(
     output: str | Path | None = None,
     *,
     format: str | None = None,
-    size: str | tuple[int, int] | None = None,
+    size: GivenSize | None = None,
     times: str | Path | None = None,
     overwrite: bool = False,
     lossless: bool = False,
@@ -103,11 +103,12 @@ class _Work:
         outline: Clip,
         folder: Path | None,
         suffix: str | None,
-        size: tuple[int, int] | None,
+        size: tuple[int, int] | Side | None,
         encoding: media.Encoding,
     ):
         self.job, self.outline, self.folder, self.suffix = job, outline, folder, suffix
-        self.paths, self.size, self.encoding = paths, size, encoding
+        self.paths, self.encoding = paths, encoding
+        self.size = str(size) if isinstance(size, Side) else size
         self.places = {_place(path): path for path in paths}
         self.settings = digest(
             [

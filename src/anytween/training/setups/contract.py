@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from anytween.conversion import Size
 from anytween.data.shot import Shot
 from anytween.engines.recipe import Recipe
 from anytween.errors import OptionError
@@ -19,7 +20,7 @@ class Options:
     engine: str | None
     start: str | Path | None
     dataset: str | None
-    size: tuple[int, int] | None
+    size: Size | None
     stride: int
     preset: str | None
     task: str | None
