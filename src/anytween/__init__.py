@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from anytween.api.saving import Result
     from anytween.api.training import Trained, train
     from anytween.evaluation.results import Evaluation
+
+    __version__: str
 else:
     _HOMES = {
         "synthesize": "api.arrays",
@@ -35,12 +37,14 @@ else:
 
     def __getattr__(name):
         """Import on first use, so that the command can look after Ctrl-C before anything slow."""
+        if name == "__version__":
+            return import_module("importlib.metadata").version("anytween")
         if name not in _HOMES:
             raise AttributeError(f"module 'anytween' has no attribute {name!r}")
         return getattr(import_module(f"anytween.{_HOMES[name]}"), name)
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "__version__"})
 
 
 __all__ = [

@@ -91,7 +91,7 @@ def test_a_report_is_refused(run):
 def test_inspecting_several(run):
     status, text, errors = run("inspect a.npy absent.mp4 b.npy")
     assert (status, errors) == (1, "anytween: absent.mp4 was not found\n")
-    assert text.startswith("File:    a.npy\n") and "File:    b.npy\n" in text
+    assert text.startswith("File:    a.npy\n") and "\n\nFile:    b.npy\n" in text
     found = json.loads(run("inspect a.npy absent.mp4 --json")[1])
     assert found[0]["frames"] == 4 and "not found" in found[1]["error"]
 
@@ -106,7 +106,8 @@ def test_a_signal_midway(run, name):
         process.send_signal(number)
         errors = process.communicate()[1]
     assert process.returncode == (-number if name == "SIGKILL" else 128 + number)
-    assert errors.count("\n") == (name != "SIGKILL") and visible() == OUTPUTS[:1]
+    assert errors.count("\n") == 2 * (name != "SIGKILL") and visible() == OUTPUTS[:1]
+    assert ("The same command resumes" in errors) == (name != "SIGKILL")
     assert_a_rerun_completes(run, "2 done, 1 skipped, 0 failed.\n")
 
 

@@ -95,7 +95,7 @@ def test_a_size_keeps_the_shape_or_notes_the_change(run, engine):
         ]
     ):
         _, text, errors = run(f"retime {given} --fps 1x -o out{number}")
-        assert f" {size} at" in text and ("--size 48 keeps its shape" in errors) == stretched
+        assert f" {size}" in text and ("--size 48 keeps its shape" in errors) == stretched
 
 
 def test_a_note_that_samples_share_is_shown_once(capfd):
@@ -132,7 +132,7 @@ def test_a_note_that_samples_share_is_shown_once(capfd):
         ("retime [red]two\nlines.mp4 --fps 2x", "[red]two\\nlines.mp4 was not found"),
         ("repair in.npy --frames 9", "no frame 9"),
         ("extend in.npy --after 3", "with a unit"),
-        ("extend in.npy --after 9h", "the limit is"),
+        ("extend in.npy --after 32400s", "the limit is"),
         ("extend in.npy --after 1f --samples 0", "--samples must be"),
         ("extend in.npy --after 1f --samples 2", "leave out --samples, or give --model"),
         ("inspect .", "holds no images"),

@@ -13,7 +13,7 @@ from tests.docs.pages import CARDS, PACKAGE, PAGES, ROOT, blocks, code_spans, ea
 
 OPTIONS = {
     option
-    for command in get_command(app).commands.values()
+    for command in (get_command(app), *get_command(app).commands.values())
     for parameter in command.params
     for option in parameter.opts
     if option.startswith("--")
@@ -109,7 +109,7 @@ def test_cited_signatures(page):
             cited = re.findall(r"\w+", found[3])
             assert cited == true[: len(cited)], span
         elif found := re.fullmatch(r"anytween\.(\w+)", span):
-            assert found[1] in anytween.__all__
+            assert found[1] in (*anytween.__all__, "__version__")
 
 
 def test_one_version_everywhere():

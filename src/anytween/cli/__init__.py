@@ -17,12 +17,12 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         from anytween.cli.app import app
         from anytween.cli.display import complain
 
-        words = args if (sys.argv[1:] if args is None else args) else ["--help"]
         try:
             with memory_errors():
-                status = app(words, prog_name="anytween", standalone_mode=False)
+                status = app(args, prog_name="anytween", standalone_mode=False)
         except TyperException as error:
-            complain(f"{error.format_message()} (see --help)")
+            message = error.format_message().replace(": Value error, ", ": ")  # pydantic's prefix
+            complain(f"{message} (see --help)")
             status = error.exit_code
         except (AnytweenError, OSError) as error:
             if stopped():  # and this is only what came of it

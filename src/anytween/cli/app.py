@@ -1,19 +1,105 @@
-"""Every command, in the order that --help lists them."""
+"""Every command, in the order that --help lists them, and how that help reads."""
 
-from typer import Typer
+from collections.abc import Callable
+from typing import Annotated, Any
 
+from typer import Exit, Option, Typer
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
+
+import anytween
+from anytween.cli import display
 from anytween.cli.evaluation import evaluate
 from anytween.cli.jobs import bridge, demo, extend, generate, inspect, loop, repair, retime
 from anytween.cli.studio import studio
 from anytween.cli.training import train
 
+_GUESSES = {  # other names for a job, which a search for like spellings would miss or mistake
+    "retime": ("interpolate", "interp", "slowmo", "slomo", "slow", "slow-motion", "smooth", "fps"),
+    "inspect": ("info", "probe"),
+    "repair": ("fix",),
+    "extend": ("predict", "forecast", "extrapolate"),
+    "bridge": ("join", "morph", "transition"),
+    "--version": ("version",),
+}
+
+
+class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        wants_help = args[:1] in ([], ["help"])
+        return super().parse_args(ctx, [*args[1:2], "--help"] if wants_help else args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        for name, guesses in _GUESSES.items():
+            if args[0] in guesses:
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {name!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _hide_types(self, ctx)
+        super().format_help(ctx, formatter)
+
+
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (param for param in self.params if isinstance(param, TyperArgument))
+        return [
+            *(f"{a.metavar}" if a.required else f"[{a.metavar}]" for a in arguments),
+            "[OPTIONS]",
+        ]
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _hide_types(self, ctx)
+        super().format_help(ctx, formatter)
+
+
+def _hide_types(command: TyperCommand | TyperGroup, ctx: Any) -> None:
+    """Typer's tables give the Python type of each flag and argument, so arguments become text."""
+    for param in command.get_params(ctx):
+        if isinstance(param, TyperOption) and param.is_flag:
+            param.metavar = ""
+        elif isinstance(param, TyperArgument) and not param.hidden:
+            param.hidden = True
+            command.help = f"{command.help}\n\n{param.metavar}  {param.help}"
+
+
 app = Typer(
+    cls=_Group,
     help="Give it some frames of a video, and it makes the frames at any other times.",
+    epilog="For a command's options and examples: anytween help retime",
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in demo, retime, inspect, repair, extend, loop, bridge, generate, train:
-    app.command()(command)
-app.command("eval")(evaluate)
-app.command()(studio)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        display.say(f"anytween {anytween.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _add(name: str, command: Callable[..., None], *examples: str) -> None:
+    lines = "".join(f"\nanytween {name} {example}" for example in examples)
+    app.command(name, cls=_Command, epilog=lines and f"For example:{lines}")(command)
+
+
+_add("demo", demo)
+_add("retime", retime, "in.mp4 --fps 60", "in.mp4 --slow 4 -o slow.mp4")
+_add("inspect", inspect, "in.mp4", "a.mp4 b.mov --json")
+_add("repair", repair, "in.mp4", "in.mp4 --frames 60-65,90 -o mended.mp4")
+_add("extend", extend, "in.mp4 --after 8f", "in.mp4 --after 0.5s --before 4f -o longer.mp4")
+_add("loop", loop, "in.mp4", "in.mp4 --size 320 -o small.gif")
+_add("bridge", bridge, "a.mp4 b.mp4", "a.png b.png --duration 1s -o morph.gif")
+_add("generate", generate, "--model sparks --duration 16f -o sparks.gif")
+_add("train", train, "clips/ --from default --budget 20m -o tuned")
+_add("eval", evaluate, "in.mp4", "clips/ --model tuned -o report")
+_add("studio", studio)

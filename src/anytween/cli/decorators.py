@@ -11,6 +11,7 @@ from anytween.api.batch.records import RECORDS
 from anytween.api.clip import Clip
 from anytween.cli import display, options
 from anytween.cli.shared import Shared
+from anytween.errors import OptionError
 
 
 def job(describe: Callable[..., Clip]) -> Callable[..., None]:
@@ -36,7 +37,10 @@ def job_on_each(describe: Callable[..., Clip]) -> Callable[..., None]:
     ) -> None:
         # A glob may match one file today, and its folder is still a batch's.
         known = shared.output is not None and Path(shared.output, RECORDS).is_dir()
-        if batch or format is not None or known or len(sources) > 1:
+        asked = batch or format is not None
+        if not asked and shared.output is None and len(sources) == 2:
+            _refuse_output(sources[1])
+        if asked or known or len(sources) > 1:
             shared.save_each(sources, lambda clip: describe(shared, clip, **given), format)
         elif not display.spare():
             shared.save(describe(shared, shared.open(sources[0]), **given))
@@ -45,6 +49,13 @@ def job_on_each(describe: Callable[..., Clip]) -> Callable[..., None]:
 
     _, sources, *of_batches, _ = _parameters(run)
     return _command(describe, run, [sources, *_parameters(describe)[2:]], *of_batches)
+
+
+def _refuse_output(last: Path) -> None:
+    """FFmpeg takes the output last, which here would be a second input."""
+    if not os.path.lexists(last):
+        word = f'"{last}"' if " " in str(last) else last
+        raise OptionError(f"{last} was not found; if it is the output, write -o {word}")
 
 
 def _command(

@@ -22,12 +22,13 @@ _OWN = "With no footage"
 
 def evaluate(
     footage: Annotated[
-        list[Path] | None, Argument(help="Clips, or folders of clips or of triplets.")
+        list[Path] | None,
+        Argument(metavar="FOOTAGE...", help="Clips, or folders of clips or of triplets."),
     ] = None,
     dataset: Annotated[
         str | None, Option(metavar="NAME", help=f"The folder is one of: {', '.join(DATASETS)}.")
     ] = None,
-    split: Annotated[HeldOut, Option(help="Of the dataset.")] = "test",
+    split: Annotated[HeldOut, Option(metavar="NAME", help="Of the dataset: test or val.")] = "test",
     tasks: Annotated[str | None, Option(metavar="LIST", help=_TASKS)] = None,
     metrics: Annotated[str | None, Option(metavar="LIST", help=_METRICS)] = None,
     windows: Annotated[
@@ -68,6 +69,7 @@ def evaluate(
         Option(
             "--output",
             "-o",
+            metavar="FOLDER",
             help="A folder for a page of curves and clips.",
             rich_help_panel="Output",
         ),

@@ -16,7 +16,9 @@ _DEMO = Path("anytween-demo")
 
 
 def demo(
-    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")] = _DEMO,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write.")
+    ] = _DEMO,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
 ) -> None:
@@ -63,6 +65,8 @@ def inspect(
             found.append({"path": str(source), "error": str(error)})
             continue
         if not as_json:
+            if any("error" not in facts for facts in found[:-1]):
+                display.say("")
             display.inspection(found[-1], headed=several)
     if as_json:
         print(json.dumps(found if several else found[0], indent=2))

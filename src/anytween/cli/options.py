@@ -18,7 +18,13 @@ Inputs = Annotated[
     ),
 ]
 Size = Annotated[
-    str | None, Option(metavar="WxH", help="Resize the input first.", rich_help_panel=_INPUT)
+    str | None,
+    Option(
+        metavar="SIZE",
+        help="Resize the input first: 640x360, or to keep its shape 640 (the width), "
+        "-1x360 (the height) or 360p (the shorter side).",
+        rich_help_panel=_INPUT,
+    ),
 ]
 Times = Annotated[
     Path | None,
@@ -59,10 +65,15 @@ Lossless = Annotated[
 ]
 Codec = Annotated[
     str | None,
-    Option(help="Such as h264, hevc, av1, vp9, prores or ffv1.", rich_help_panel=_OUTPUT),
+    Option(
+        metavar="NAME",
+        help="Such as h264, hevc, av1, vp9, prores or ffv1.",
+        rich_help_panel=_OUTPUT,
+    ),
 ]
 Crf = Annotated[
-    float | None, Option(help="Lower is better and larger; 18 for h264.", rich_help_panel=_OUTPUT)
+    float | None,
+    Option(metavar="N", help="Lower is better and larger; 18 for h264.", rich_help_panel=_OUTPUT),
 ]
 Report = Annotated[
     Path | None,
@@ -73,14 +84,25 @@ Report = Annotated[
     ),
 ]
 Model = Annotated[
-    str, Option(help="A bundled name, a folder or a Hugging Face id.", rich_help_panel=_MODEL)
+    str,
+    Option(
+        metavar="MODEL",
+        help="A bundled name, a folder or a Hugging Face id.",
+        rich_help_panel=_MODEL,
+    ),
 ]
 Quality = Annotated[
     contract.Quality,
-    Option(help="Trade a motion model's speed against its picture.", rich_help_panel=_MODEL),
+    Option(
+        metavar="LEVEL",
+        help="fast, balanced or best: a motion model's speed against its picture.",
+        rich_help_panel=_MODEL,
+    ),
 ]
-Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=_MODEL)]
-Seed = Annotated[int, Option(help="For whatever is random.", rich_help_panel=_MODEL)]
+Device = Annotated[
+    str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=_MODEL)
+]
+Seed = Annotated[int, Option(metavar="N", help="For whatever is random.", rich_help_panel=_MODEL)]
 Prompt = Annotated[
     str | None,
     Option(metavar="TEXT", help="What a diffusion model is to show.", rich_help_panel=_MODEL),

@@ -1,6 +1,7 @@
 """The input, model and output options of every job's command, and saving a clip by them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,8 +61,7 @@ class Shared:
                 )
         except BrokenPipeError:
             raise Exit(CLOSED_PIPE) from None
-        for result in results:
-            display.closing_line(result)
+        display.closing_lines(results)
 
     def save_each(
         self, sources: Sequence[Path], job: Callable[[Clip], Clip], format: str | None
@@ -70,7 +70,7 @@ class Shared:
             if self.report:
                 raise OptionError("--report names one file, so it cannot be used in a batch")
             process.prepare_for_engines()
-            with display.progress_bar() as progress:
+            with self._resumable(speaks), display.progress_bar() as progress:
                 outcomes = anytween.batch(
                     sources,
                     job,
@@ -88,3 +88,13 @@ class Shared:
             if speaks:
                 display.closing_count(outcomes)
                 raise Exit(int(any(outcome.error for outcome in outcomes)))
+
+    @contextmanager
+    def _resumable(self, speaks: bool) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            if speaks:
+                command = "The same command" + " without --overwrite" * self.overwrite
+                display.show_notes([f"{command} resumes the batch, and skips what is finished."])
+            raise

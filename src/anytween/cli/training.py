@@ -13,29 +13,47 @@ _NPVP = "NPVP"
 
 def train(
     footage: Annotated[
-        list[Path], Argument(help="Clips, folders of clips, or sparks: a generated scene.")
+        list[Path],
+        Argument(
+            metavar="FOOTAGE...", help="Clips, folders of clips, or sparks: a generated scene."
+        ),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model's folder.")],
-    engine: Annotated[str | None, Option(help="motion (the default), npvp or diffusion.")] = None,
+    engine: Annotated[
+        str | None, Option(metavar="NAME", help="motion (the default), npvp or diffusion.")
+    ] = None,
     budget: Annotated[str, Option(metavar="TIME", help="How long to train: 20m, 2h.")] = "20m",
     start: Annotated[
         str | None, Option("--from", metavar="MODEL", help="Fine-tune this model.")
     ] = None,
     dataset: Annotated[
-        str | None, Option(help="The folder holds kth, smmnist, bair, kitti or cityscapes.")
+        str | None,
+        Option(metavar="NAME", help="The folder holds kth, smmnist, bair, kitti or cityscapes."),
     ] = None,
-    stride: Annotated[int, Option(help="Learn from frames this far apart.")] = 1,
+    stride: Annotated[int, Option(metavar="N", help="Learn from frames this far apart.")] = 1,
     preset: Annotated[
         str | None,
-        Option(help="small (the default), or a dataset for the paper's.", rich_help_panel=_NPVP),
+        Option(
+            metavar="NAME",
+            help="small (the default), or a dataset for the paper's.",
+            rich_help_panel=_NPVP,
+        ),
     ] = None,
     task: Annotated[
         str | None,
-        Option(help="Learn only this task, such as 5+5:5 or 5:10.", rich_help_panel=_NPVP),
+        Option(
+            metavar="TASK",
+            help="Learn only this task, such as 5+5:5 or 5:10.",
+            rich_help_panel=_NPVP,
+        ),
     ] = None,
     ablation: Annotated[
         str | None,
-        Option(help="A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.", rich_help_panel=_NPVP),
+        Option(
+            metavar="ROW",
+            help="A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.",
+            rich_help_panel=_NPVP,
+        ),
     ] = None,
     size: options.Size = None,
     overwrite: options.Overwrite = False,
