@@ -48,6 +48,7 @@ def test_npvp_runs_its_three_stages_and_is_set_against_the_default(clip):
     assert list(trained.scores) == ["1+1:3", "3:2"]
     assert all(psnr["default"] > psnr["model"] for psnr in trained.scores.values())
     assert "does not beat the default model" in trained.verdict
+    assert "Use the default model" in trained.verdict
     made = anytween.synthesize(np.load(clip)[:4], range(4), [4], trained.path)
     assert made.dtype == np.uint16 and made.min() >= 9000 and made.max() <= 9000 + 4 * 255
 

@@ -25,7 +25,7 @@ def test_both_ends_carry_on_and_the_sound_waits():
 
 def test_the_user_hears_when_the_model_fails_its_trial():
     _, notes = extended(shot(12, speed=6), after=5)
-    assert len(notes) == 1 and "own end, the model beat a held frame for 0 of the 5" in notes[0]
+    assert len(notes) == 1 and "own end, the model did not clearly beat a held" in notes[0]
 
 
 @pytest.mark.parametrize(("count", "words"), [(2, "too short to try"), (7, "for 4 of the 9")])

@@ -79,7 +79,12 @@ def _try(maker: Maker, shot: list[Shown], asked: int, rate: Fraction, edge: Edge
         for made, truth in zip(maker.ask(request, rate), hidden, strict=True)
     )
     reach = len(list(takewhile(lambda e: e[0] <= max(USEFUL * e[1], UNSEEN), errors)))
-    if reach < count:
+    if not reach:
+        maker.note(
+            f"Tried on the clip's own {edge}, the model did not clearly beat a held frame even one"
+            " frame away, so all the new frames there are guesses."
+        )
+    elif reach < count:
         maker.note(
             f"Tried on the clip's own {edge}, the model beat a held frame for {reach} of the"
             f" {asked} frames asked for; beyond that it is guessing."

@@ -44,4 +44,7 @@ def verdict(scores: Scores) -> str:
     margin = f"{abs(fmean(gains.values())):.1f} dB"
     if won:
         return f"On held-out footage it beats the default model, by {margin}."
-    return f"On held-out footage it does not beat the default model, which is {margin} better."
+    return (
+        f"On held-out footage it does not beat the default model, which is {margin} better."
+        " Use the default model, or train again with much more footage and a longer --budget."
+    )
