@@ -1,7 +1,7 @@
 """Frames in time: what readers give, jobs transform and writers take."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -25,6 +25,28 @@ class Shown:
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """What a TIFF says that its pixels and its frames measure."""
+
+    size: tuple[int, int]  # the frame size that it was given for
+    resolution: tuple[float, float]  # pixels to a unit, across and down
+    resolution_unit: int  # TIFF's code
+    axes: str = ""  # of an ImageJ stack, such as TYX
+    imagej: Mapping[str, object] = field(default_factory=dict, hash=False)  # unit, finterval, ...
+    ome: bool = False  # the file also has OME metadata, which is not carried
+
+    def denser(self, density: Fraction) -> "Calibration":
+        """For that many frames in place of each one."""
+        steps = {"finterval", "spacing"} if self.axes.startswith("Z") else {"finterval"}
+        scaled = {
+            key: float(value / density)
+            for key in steps
+            if isinstance(value := self.imagej.get(key), int | float)
+        }
+        return replace(self, imagej={**self.imagej, **scaled})
+
+
+@dataclass(frozen=True)
 class Video:
     """What holds for every frame of a clip, and is known before any is made."""
 
@@ -39,6 +61,7 @@ class Video:
     hdr: tuple[tuple[str, bytes], ...] = ()  # mastering and light levels, by side-data name
     counted: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
     jitter: Fraction = Fraction(0)  # of a step: how far out a nearly regular clock's times may be
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import tifffile
 
 import anytween
 from anytween import InputError, OutputError
@@ -225,3 +226,74 @@ def test_dark_deep_video_is_not_stretched():
     np.save("in.npy", deep(100, 3096))
     video = anytween.open(anytween.open("in.npy").save("dark.mkv").path)
     assert max(brightest(video.save("out.gif").path)) < 0.06
+
+
+def calibrated(axes="TYX", shape=(4, 24, 32), dtype=np.uint16):
+    stack = np.random.default_rng(0).uniform(0, 255, shape).astype(dtype)
+    metadata = {"axes": axes, "finterval": 300, "unit": "km", "spacing": 3, "xorigin": 8}
+    tifffile.imwrite("in.tif", stack, imagej=True, resolution=(2, 2), metadata=metadata)
+    return stack
+
+
+def calibration(path):
+    with tifffile.TiffFile(path) as file:
+        stated = (file.imagej_metadata[key] for key in ("unit", "finterval", "spacing", "xorigin"))
+        return file.series[0].axes, file.pages.first.resolution, *stated
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape", "dtype"),
+    [
+        ("TYX", (4, 24, 32), np.uint16),
+        ("ZYX", (3, 24, 32), np.float32),
+        ("TCYX", (4, 2, 24, 32), np.uint16),
+        ("TCYX", (4, 3, 24, 32), np.uint16),
+        ("TYXS", (4, 24, 32, 3), np.uint8),
+    ],
+)
+def test_an_imagej_stack_keeps_its_calibration(axes, shape, dtype):
+    stack = calibrated(axes, shape, dtype)
+    result = anytween.open("in.tif").save("out.tif")
+    assert calibration("out.tif") == calibration("in.tif") and not result.notes
+    assert np.array_equal(tifffile.imread("out.tif"), stack)
+    assert anytween.open("out.tif").sources[0].video == anytween.open("in.tif").sources[0].video
+
+
+@pytest.mark.parametrize(("axes", "spacing"), [("TYX", 3), ("ZYX", 0.5)])
+def test_calibration_follows_the_size_and_the_rate(axes, spacing):
+    calibrated(axes)
+    anytween.open("in.tif", size="16x6").retime(fps="3x", slow=2).save("out.tif")
+    assert calibration("out.tif") == (axes, (1, 0.5), "km", 50, spacing, 4)
+
+
+def test_dates_replace_the_frame_interval(tmp_path):
+    calibrated()
+    (tmp_path / "times.txt").write_text("\n".join(f"2024-05-01T12:0{n}" for n in range(4)))
+    anytween.open("in.tif", times="times.txt").retime(fps="2x").save("out.tif")
+    assert calibration("out.tif")[3] == 30
+
+
+@pytest.mark.parametrize("name", ["out.npy", "out.mkv", "out"])
+def test_a_lost_calibration_is_noted(name):
+    calibrated()
+    assert "calibration is not recorded" in anytween.open("in.tif").save(name).notes[0]
+
+
+def test_a_folder_of_tiffs_keeps_its_resolution_and_ome_metadata_is_noted(tmp_path):
+    (tmp_path / "in").mkdir()
+    for number, picture in enumerate(deep(0, 100)):
+        tifffile.imwrite(f"in/{number}.tif", picture, resolution=(5, 5), ome=True)
+    assert "OME" in anytween.open("in").save("out.tif").notes[0]
+    with tifffile.TiffFile("out.tif") as file:
+        assert file.pages.first.resolution == (5, 5)
+
+
+@pytest.mark.parametrize(
+    ("tag", "value"),
+    [("XResolution", (0, 0)), ("XResolution", (2**32 - 1, 1)), ("ResolutionUnit", 77)],
+)
+def test_a_senseless_resolution_does_not_stop_the_job(tag, value):
+    tifffile.imwrite("in.tif", deep(0, 100), photometric="minisblack", resolution=(2, 2))
+    with tifffile.TiffFile("in.tif", mode="r+") as file:
+        file.pages.first.tags[tag].overwrite(value)
+    assert anytween.open("in.tif", size="128x96").save("out.tif").frames == 4

@@ -52,6 +52,9 @@ class Times:
 
         steady = len(set(steps)) == 1
         video = replace(reel.video, rate=1 / usual, steady=steady, clocked=True, jitter=Fraction(0))
+        if (stated := video.calibration) and stated.axes and isinstance(self.origin, datetime):
+            imagej = {**stated.imagej, "finterval": float(usual), "tunit": "sec"}
+            video = replace(video, calibration=replace(stated, imagej=imagej))
         return Reel(video, frames, [Span(self.path)])
 
     def labels(self, edits: Sequence[Span]) -> Callable[[Fraction], str | float]:

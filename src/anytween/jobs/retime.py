@@ -51,6 +51,8 @@ def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
 
     count = frames_in(reel.video.count / reel.video.rate * slow, rate)
     video = replace(reel.video, rate=rate, count=count, steady=True, jitter=Fraction(0))
+    if video.calibration:
+        video = replace(video, calibration=video.calibration.denser(density))
     return Reel(video, frames, slowed(reel.edits, slow))
 
 

@@ -14,7 +14,13 @@ from anytween.media.writers.animations import write_apng, write_gif, write_webp
 from anytween.media.writers.codecs import choose
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import is_exact
-from anytween.media.writers.images import FOLDER, write_folder, write_npy, write_tiff
+from anytween.media.writers.images import (
+    FOLDER,
+    note_calibration,
+    write_folder,
+    write_npy,
+    write_tiff,
+)
 from anytween.media.writers.movie import MUXERS, write_movie
 from anytween.media.writers.y4m import write_y4m
 from anytween.media.y4m import PIPE
@@ -52,6 +58,7 @@ def write(
     suffix, frames = suffix_of(path), _at_least_one(frames)
 
     def encode(place: Path) -> None:
+        note_calibration(video, suffix, note)
         if suffix in MUXERS:
             write_movie(place, video, frames, edits, options, note)
             return

@@ -12,7 +12,7 @@ from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.limits import check_frame, check_frame_count
 from anytween.media.source import NOMINAL_RATE, Source
-from anytween.timeline import Note, Shown, Video
+from anytween.timeline import Calibration, Note, Shown, Video
 
 
 def as_frame(array: NDArray[Any], path: Path) -> Frame:
@@ -30,7 +30,13 @@ def check_shape(shape: tuple[int, ...], source: object) -> None:
     check_frame_count(count, source)
 
 
-def open_stack(path: Path, kind: str, count: int, read: Callable[[], Iterator[Frame]]) -> Source:
+def open_stack(
+    path: Path,
+    kind: str,
+    count: int,
+    read: Callable[[], Iterator[Frame]],
+    calibration: Calibration | None = None,
+) -> Source:
     """A source over `count` frames that have no clock."""
 
     def frames(note: Note) -> Iterator[Shown]:
@@ -38,7 +44,9 @@ def open_stack(path: Path, kind: str, count: int, read: Callable[[], Iterator[Fr
             yield Shown(frame, index / NOMINAL_RATE, 1 / NOMINAL_RATE)
 
     first = next(read())
-    video = Video(first.size, first.format, NOMINAL_RATE, count, clocked=False)
+    video = Video(
+        first.size, first.format, NOMINAL_RATE, count, clocked=False, calibration=calibration
+    )
     return Source(path, video, frames, {"container": kind, "channels": len(first.planes)})
 
 

@@ -102,7 +102,7 @@ def _jittered(
     fitted = Fraction(float(np.var(slots) / np.cov(slots, times, bias=True)[0, 1]))
 
     def errors(rate: Fraction) -> NDArray[np.float64]:
-        return times * float(rate) - slots
+        return np.asarray(times * float(rate) - slots)
 
     def misfit(rate: Fraction) -> float:
         """A few frames cannot tell 30 from 29.97, so there the file's own word counts."""

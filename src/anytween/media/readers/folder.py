@@ -5,6 +5,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import islice, pairwise
@@ -19,6 +20,7 @@ from anytween.files import is_image_name
 from anytween.frame import Frame
 from anytween.media.readers.clock import Clock
 from anytween.media.readers.still import broken_image, read_still
+from anytween.media.readers.tiff import TIFF_HEADS, tiff_calibration
 from anytween.media.source import NOMINAL_RATE, Source
 from anytween.timeline import Note, Shown, Video
 
@@ -47,6 +49,9 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
     frame = read_still(model)
     clock = Clock(NOMINAL_RATE, 1 / NOMINAL_RATE, np.cumsum([0, *_steps(files), 1]))
     video = Video(frame.size, frame.format, clock.rate, len(files), clock.steady, clocked=False)
+    with model.open("rb") as opened:
+        if opened.read(4) in TIFF_HEADS:
+            video = replace(video, calibration=tiff_calibration(model))
     facts = {"container": "folder" if path.is_dir() else "image", "codec": model.suffix.lower()[1:]}
     return Source(path, video, partial(_frames, files, video, clock), facts)
 

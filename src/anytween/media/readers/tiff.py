@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -18,9 +18,12 @@ from numpy.typing import NDArray
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.media.readers.arrays import as_frame, check_shape
+from anytween.timeline import Calibration
 
 TIFF_HEADS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OME_COUNT = re.compile(r"\bSize([TZC])=[\"']([0-9]{1,30})")
+# ImageJ's entries for how one file is laid out and played, as opposed to what it measures
+_IMAGEJ_LAYOUT = {"images", "channels", "slices", "frames", "hyperstack", "loop", "fps"}
 _MOST_OME_PLANES = 10_000_000  # tifffile lists them all, whether or not they are there
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or it prints what it works round
@@ -37,6 +40,33 @@ def tiff_count(path: Path) -> int:
     """How many frames the file holds."""
     with _opened(path) as file:
         return _layout(file, path).count
+
+
+def tiff_calibration(path: Path) -> Calibration | None:
+    """None if the file says nothing of what it measures."""
+    with _opened(path) as file:
+        page, axes = file.pages.first, file.series[0].axes
+        resolution, unit = _resolution(page)
+        if not (file.is_imagej or file.is_ome) and resolution == (1, 1):
+            return None
+        imagej = {
+            key: value
+            for key, value in (file.imagej_metadata or {}).items()
+            if key.islower() and key not in _IMAGEJ_LAYOUT and isinstance(value, str | int | float)
+        }
+        # What is read as frames is time, unless the file calls it depth.
+        within = "YXS" if "S" in axes else axes[1:] if len(axes) == 4 else "YX"
+        axes = ("Z" if axes[0] == "Z" else "T") + within
+        size = page.imagewidth, page.imagelength
+        return Calibration(size, resolution, unit, axes * file.is_imagej, imagej, file.is_ome)
+
+
+def _resolution(page: tifffile.TiffPage) -> tuple[tuple[float, float], int]:
+    """Pixels to a unit, and the unit. Nonsense here is no reason to refuse the pictures."""
+    with suppress(ArithmeticError, LookupError, TypeError, ValueError):
+        if all(0 < side < 2**32 for side in page.resolution):
+            return page.resolution, tifffile.RESUNIT(page.resolutionunit)
+    return (1, 1), tifffile.RESUNIT.NONE
 
 
 def tiff_frames(path: Path, still: bool = False) -> Iterator[Frame]:

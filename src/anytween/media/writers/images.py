@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from anytween.frame import Frame
 from anytween.media.pixels import to_av
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import as_image, fitted, with_square_pixels
-from anytween.timeline import Note, Shown, Video
+from anytween.timeline import Calibration, Note, Shown, Video
 
 FOLDER = "a folder of images"
 _BEHIND = 4  # images being saved while the caller works
 _CLASSIC_TIFF_BYTES = 2**30  # well under its 4 GB, since the count is an estimate
+_IMAGEJ_TYPES = "uint8", "uint16", "int16", "float32"
 _PNG_FORMATS = {
     "grey": (("gray", "ya8"), ("gray16be", "ya16be")),
     "rgb": (("rgb24", "rgba"), ("rgb48be", "rgba64be")),
@@ -62,14 +64,42 @@ def write_folder(
 def write_tiff(
     path: Path, video: Video, frames: Iterable[Shown], options: Encoding, note: Note
 ) -> None:
-    """One uncompressed page for each frame."""
+    """One uncompressed page for each frame, or for each channel if ImageJ stored them so."""
     pictures = _fitted(video, frames, ".tif", options, note)
     frame = next(pictures)
     big = not video.counted or video.count * _array(frame).nbytes > _CLASSIC_TIFF_BYTES
+    layout, stated, axes = _tiff_layout(frame), video.calibration, _imagej_axes(video)
+    paged = len(axes) == 4 and axes[1] != "Y"
+    if paged:
+        layout = {"photometric": "minisblack"}
+    if axes:
+        layout |= {"metadata": None, "description": "ImageJ="}  # completed once the count is known
+    if stated:
+        scaled = np.multiply(stated.resolution, frame.size) / stated.size
+        across, down = np.minimum(scaled, 2**32 - 1)  # the most that the tag holds
+        layout |= {"resolution": (across, down), "resolutionunit": stated.resolution_unit}
+    count, shape = 0, _array(frame).shape
     with tifffile.TiffWriter(path, bigtiff=big) as file:
-        file.write(_array(frame), contiguous=True, **_tiff_layout(frame))
-        for frame in pictures:
-            file.write(_array(frame), contiguous=True, **_tiff_layout(frame))
+        for picture in chain([frame], pictures):
+            array = np.stack(picture.planes) if paged else _array(picture)
+            file.write(array, contiguous=True, **layout)
+            count, shape = count + 1, array.shape
+    if stated and axes:
+        tifffile.tiffcomment(path, _imagej_description(stated, (count, *shape), frame.size))
+
+
+def note_calibration(video: Video, suffix: str, note: Note) -> None:
+    """Say what an output does not record of the input's calibration."""
+    if not (stated := video.calibration):
+        return
+    if stated.ome:
+        note("The OME metadata, with any pixel size and frame interval, is not kept.")
+    in_imagej = bool({"unit", "finterval"} & stated.imagej.keys())
+    if suffix in (".tif", ".tiff"):
+        if in_imagej and not _imagej_axes(video):
+            note("ImageJ's unit and frame interval cannot be recorded for this type of data.")
+    elif in_imagej or (stated.resolution_unit == tifffile.RESUNIT.CENTIMETER and not stated.ome):
+        note(f"The TIFF's calibration is not recorded in {suffix or FOLDER}; it is in .tif.")
 
 
 def write_npy(
@@ -119,6 +149,25 @@ def _fitted(
 
 def _array(frame: Frame) -> NDArray[Any]:
     return np.ascontiguousarray(frame.planes[0] if len(frame.planes) == 1 else frame.to_array())
+
+
+def _imagej_axes(video: Video) -> str:
+    """The input's, if it was ImageJ's and of a type that ImageJ has."""
+    form = video.format
+    axes = video.calibration.axes if video.calibration else ""
+    fits = form.dtype == np.uint8 if axes.endswith("S") else form.dtype.name in _IMAGEJ_TYPES
+    return axes if fits else ""
+
+
+def _imagej_description(stated: Calibration, shape: tuple[int, ...], size: tuple[int, int]) -> str:
+    entries: dict[str, Any] = dict(stated.imagej)
+    for key, new, old in zip(("xorigin", "yorigin"), size, stated.size, strict=True):
+        if isinstance(entries.get(key), int | float):
+            entries[key] *= new / old
+    reserved = {"shape", "axes", "rgb", "colormaped", "colormapped"}
+    entries = {key: value for key, value in entries.items() if key not in reserved}
+    text = tifffile.imagej_description(shape, axes=stated.axes, **entries)
+    return "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in text)  # as ImageJ writes them
 
 
 def _tiff_layout(frame: Frame) -> dict[str, Any]:
