@@ -26,10 +26,12 @@ class Entry:
     frames: int
     made: int
     duration: float
+    clocked: bool = True
 
     def result(self, folder: Path) -> Result:
         size, rate = (self.size[0], self.size[1]), Fraction(self.rate)
-        return Result(folder / self.name, size, rate, self.frames, self.made, self.duration)
+        figures = self.frames, self.made, self.duration
+        return Result(folder / self.name, size, rate, *figures, clocked=self.clocked)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Record:
     def add(self, stem: str, origin: str, complete: Path, result: Result) -> None:
         """Before `complete` takes its name, so that a kill leaves no output without its entry."""
         figures = result.size, str(result.rate), result.frames, result.made, result.duration
-        new = Entry(result.path.name, stem, stamp(complete), origin, *figures)
+        new = Entry(result.path.name, stem, stamp(complete), origin, *figures, result.clocked)
         entries = [asdict(entry) for entry in (*self.standing().values(), new)]
         self._path().parent.mkdir(exist_ok=True)
         with replacing(self._path(), overwrite=True) as temporary:
