@@ -92,11 +92,13 @@ def render_crossing(first: Tensor, second: Tensor, sweep: Sweep, lights: int | N
     Exposure changes evenly over the whole picture, not at the edge. So as to tint nothing, it does
     so alike in the first `lights` planes and in no others; with None, each has its own.
     """
-    share, ramp = (resize(f.to(first.device), first.shape[-2:]) for f in (sweep.share, sweep.ramp))
-    made = render_forecast(first, sweep.before).lerp_(render_forecast(second, sweep.after), share)
+    size, device = first.shape[-2:], first.device
+    made = render_forecast(first, sweep.before)
+    made.lerp_(render_forecast(second, sweep.after), resize(sweep.share.to(device), size))
     if lights != 0:
         change = second[:, :lights, ::2, ::2].float() - first[:, :lights, ::2, ::2].float()
         exposure = change.flatten(2).median(2).values[..., None, None]
+        ramp = resize(sweep.ramp.to(device), size)
         made[:, :lights].addcmul_(exposure.mean() if lights else exposure, ramp)
     return made
 

@@ -48,9 +48,7 @@ class MotionEngine:
         self.planner, self.device, self.effort = planner, planner.device, EFFORTS[quality]
         looks = *self.effort.usual, *self.effort.long, *self.effort.lone
         self.sightings = {look: Sightings(look) for look in looks}
-        counts = (
-            (1, 1) if self.device.type == "mps" else WORKERS
-        )  # Metal takes one caller at a time
+        counts = (1, 1) if self.device.type == "mps" else WORKERS  # Metal takes one caller
         self.light, self.heavy = (Workers(self._frames, most) for most in counts)
         self.needs = Needs(context=2, history=3, ahead=self._ahead)
 

@@ -4,7 +4,7 @@ OpenCV does some of this several times as fast as torch, and takes over wherever
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+STRIP = 640 * 480  # a CPU warps this many values at a time, so that they stay in its cache
 _EDGE = cv2.BORDER_REPLICATE
 
 
@@ -81,8 +82,19 @@ def blend(first: Tensor, second: Tensor, t: Tensor) -> Tensor:
 
 def carry(picture: Tensor, flow: Tensor, cell: float) -> Tensor:
     """Warp a picture without blurring or resizing it, along a flow of any resolution."""
-    size = picture.shape[-2:]
-    return pull(picture, resize(in_pixels(flow, cell, size), size))
+    height, width = picture.shape[-2:]
+    flow = resize(in_pixels(flow, cell, (height, width)), (flow.shape[2], width))
+    carried = torch.empty_like(picture, dtype=torch.float32)
+    for start, stop in strips(picture, 0, width):
+        strip = resize(flow[..., start:stop], (height, stop - start))
+        carried[..., start:stop] = pull(picture, strip, corner=(start, 0))
+    return carried
+
+
+def strips(picture: Tensor, left: int, right: int) -> Iterator[tuple[int, int]]:
+    """The ranges of columns to work on in turn. A GPU takes all at once."""
+    step = max(16, STRIP // picture[0, ..., 0].numel()) if picture.is_cpu else right - left
+    return ((start, min(start + step, right)) for start in range(left, right, step))
 
 
 def interleaved(field: Tensor) -> Tensor:

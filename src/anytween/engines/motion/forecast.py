@@ -94,7 +94,7 @@ def forecast(momentum: Momentum, steps: float, shift: Tensor | float = 0) -> For
 def render_forecast(last: Tensor, plan: Forecast) -> Tensor:
     """The target, from the last frame's planes (1, C, H, W)."""
     size = last.shape[-2:]
-    last, device = last.float(), last.device
+    device = last.device
     moved = carry(last, plan.back.to(device), CELL)
     moved.lerp_(carry(last, plan.front.to(device), CELL), resize(plan.cover.to(device), size))
     soft = F.interpolate(moved, plan.haze.shape[-2:], mode="bilinear", antialias=True)

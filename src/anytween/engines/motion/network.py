@@ -120,6 +120,7 @@ class Stage(nn.Module):
                 shown.append(seen)
             dtype = precision(t.device) if self.training else self.head.bias.dtype
             x = interleaved(torch.cat([part.to(dtype) for part in shown], 1))
+            del paths, errors, seen, shown  # before the U-Net takes its share of memory
         hint = None
         if self.recall is not None:
             hint = self.recall(memory) if self.coarse else _unfold(self.recall(memory))

@@ -5,14 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from anytween.engines.motion.fields import blend, in_pixels, pull, resize, soften
+from anytween.engines.motion.fields import blend, in_pixels, pull, resize, soften, strips
 from anytween.engines.motion.gap import flows
 from anytween.engines.motion.network import FINE, Plan
 
 AGREEMENT = 0.04  # anchors that differ by more than this, of the range, are not a still overlay
 CRISPNESS = 1.4  # times bilinear sampling's blur to undo, to keep as much detail as bicubic does
 HIDDEN = 0.3  # a share this far from a blend's means that one anchor does not show the place
-STRIP = 640 * 480  # a CPU renders this many values at a time, so that they stay in its cache
 Region = tuple[float, float, float, float]  # top, bottom, left and right, from 0 to 1
 WHOLE = 0.0, 1.0, 0.0, 1.0
 
@@ -57,9 +56,7 @@ def render(
         return made
     controls = _controls(plan, t, (height, width), cubic)
     controls = resize(controls, (controls.shape[2], width))
-    step = max(16, STRIP // (height * first.shape[1])) if first.is_cpu else width
-    for start in range(left, right, step):
-        stop = min(start + step, right)
+    for start, stop in strips(first, left, right):
         edge = max(0, start - 1)  # softening needs one more column on each side
         strip = controls[..., edge : stop + 1]
         strip = resize(strip, (height, strip.shape[3]))[:, :, top:bottom]
