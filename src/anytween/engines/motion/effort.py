@@ -40,7 +40,9 @@ class Effort:
 _GLANCE = Look(((144, 108), (720, 120), (2160, 272)))
 _LOOK = Look(((144, 180), (360, 360), (720, 272), (1080, 396), (2160, 540)))
 _STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
-_CLOSE_UP = Look(tuple((a, b * 3 // 2) for a, b in _STUDY.sizes), careful=True, mirrored=True)
+_CLOSE_UP = Look(
+    ((180, 540), (360, 540), (480, 720), (720, 480), (1080, 810)), careful=True, mirrored=True
+)
 _BOTH = _STUDY, _CLOSE_UP
 
 EFFORTS: dict[Quality, Effort] = {
