@@ -115,6 +115,7 @@ def test_cancel_leaves_nothing_and_the_next_job_works(page, studio, tmp_path):
     np.save(tmp_path / "stack.npy", stack)
     np.save(tmp_path / "still.npy", stack[:1])
     page.get_by_label("bridge", exact=True).check()
+    expect(page.locator("#drop1")).to_be_visible()
     page.locator("#drop0").get_by_label("Clear").click()
     expect(page.locator("#clip0 video")).to_have_count(0)
     drop(page, tmp_path / "stack.npy")
