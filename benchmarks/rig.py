@@ -68,8 +68,10 @@ class Rig:
     def clip(self, lines=None, frames=None, times=1):
         """The name of the source's first `frames`, at a height of `lines`, played `times` over."""
         if times > 1:
-            once = self.clip(lines, frames)
-            return self.made(f"{times}x-{once}", f"-stream_loop {times - 1} -i {once} -c copy")
+            clip = self.clip(lines, frames)
+            # Sound that outlasts the picture would push each repeat off the grid of frame times.
+            once = self.made(f"silent-{clip}", f"-i {clip} -an -c copy")
+            return self.made(f"{times}x-{clip}", f"-stream_loop {times - 1} -i {once} -c copy")
         if not lines:
             return "source.mp4"
         options = f"-i source.mp4 -an -frames:v {frames} -vf scale=-2:{lines} {X264}"

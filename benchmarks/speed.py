@@ -3,7 +3,7 @@
     python benchmarks/speed.py CLIP [--only peer,slow,jobs,engines,arrays,others] [--device cuda]
 
 CLIP should be about five seconds of 720p; other sizes and lengths are made from it with ffmpeg.
-It prints the tables of docs/performance.md, and takes about 25 minutes on two cores. A GPU is
+It prints the tables of docs/performance.md, and takes about half an hour on two cores. A GPU is
 used if there is one.
 """
 
@@ -113,7 +113,7 @@ def others(rig, rate):
     rows = {
         "`--help`": (rig.command("--help"), None),
         "`demo`": (rig.cost(f"{PYTHON} -m anytween demo --device {rig.device}"), None),
-        "Ten seconds-long 144p clips in a batch": (
+        "Ten one-second 144p clips in a batch": (
             rig.cost(f"{ours} {ten} -o batch"),
             ("A command for each", each),
         ),
