@@ -47,6 +47,15 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class InputCodec:
+    """How the input video was encoded, so that the output can stay in the same codec."""
+
+    name: str  # FFmpeg's name for the codec, such as "prores" or "ffv1"
+    profile: str | None = None  # FFmpeg's name for the profile, such as "HQ"
+    lossless: bool = False
+
+
+@dataclass(frozen=True)
 class Video:
     """What holds for every frame of a clip, and is known before any is made."""
 
@@ -62,6 +71,8 @@ class Video:
     counted: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
     jitter: Fraction = Fraction(0)  # of a step: how far out a nearly regular clock's times may be
     calibration: Calibration | None = None
+    measured: bool = False  # from a stack, images or a time file: equal frames are still data
+    codec: InputCodec | None = None  # None for stacks, images, pipes and generated clips
 
 
 @dataclass(frozen=True)

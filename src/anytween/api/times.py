@@ -51,7 +51,8 @@ class Times:
             self._check(count)  # a damaged video may not have the frames that it lists
 
         steady = len(set(steps)) == 1
-        video = replace(reel.video, rate=1 / usual, steady=steady, clocked=True, jitter=Fraction(0))
+        video = replace(reel.video, rate=1 / usual, steady=steady, jitter=Fraction(0))
+        video = replace(video, clocked=True, measured=True)
         if (stated := video.calibration) and stated.axes and isinstance(self.origin, datetime):
             imagej = {**stated.imagej, "finterval": float(usual), "tunit": "sec"}
             video = replace(video, calibration=replace(stated, imagej=imagej))

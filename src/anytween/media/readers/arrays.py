@@ -45,7 +45,13 @@ def open_stack(
 
     first = next(read())
     video = Video(
-        first.size, first.format, NOMINAL_RATE, count, clocked=False, calibration=calibration
+        first.size,
+        first.format,
+        NOMINAL_RATE,
+        count,
+        clocked=False,
+        calibration=calibration,
+        measured=True,
     )
     return Source(path, video, frames, {"container": kind, "channels": len(first.planes)})
 

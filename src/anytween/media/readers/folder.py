@@ -1,14 +1,12 @@
 """A folder of images as a clip."""
 
-import re
 import warnings
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,19 +17,18 @@ from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Frame
 from anytween.media.readers.clock import Clock
+from anytween.media.readers.numbering import frame_steps, sort_frames
 from anytween.media.readers.still import broken_image, read_still
 from anytween.media.readers.tiff import TIFF_HEADS, tiff_calibration
 from anytween.media.source import NOMINAL_RATE, Source
 from anytween.timeline import Note, Shown, Video
 
 _AHEAD = 3  # images decoded while the caller works
-_LONGEST_GAP = 1000  # frames; a longer leap is a new numbering, not a loss
-_DATES = {6: "%y%m%d", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 def open_folder(path: Path) -> Source:
     """The folder's images in natural order, after a look at each one's header."""
-    files = sorted((f for f in path.iterdir() if is_image_name(f) and f.is_file()), key=_natural)
+    files = sort_frames([f for f in path.iterdir() if is_image_name(f) and f.is_file()])
     if not files:
         raise InputError(f"{path} holds no images")
     return open_images(path, files)
@@ -47,8 +44,10 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
         if size != (usual := sizes.most_common(1)[0][0]):
             raise _other_size(file, size, usual)
     frame = read_still(model)
-    clock = Clock(NOMINAL_RATE, 1 / NOMINAL_RATE, np.cumsum([0, *_steps(files), 1]))
-    video = Video(frame.size, frame.format, clock.rate, len(files), clock.steady, clocked=False)
+    clock = Clock(NOMINAL_RATE, 1 / NOMINAL_RATE, np.cumsum([0, *frame_steps(files), 1]))
+    video = Video(
+        frame.size, frame.format, clock.rate, len(files), clock.steady, clocked=False, measured=True
+    )
     with model.open("rb") as opened:
         if opened.read(4) in TIFF_HEADS:
             video = replace(video, calibration=tiff_calibration(model))
@@ -103,43 +102,3 @@ def _header(file: Path) -> tuple[tuple[int, int], tuple[bool, bool]] | None:
     except (OSError, SyntaxError, ValueError) as error:
         raise broken_image(file) from error
     return size, fullness
-
-
-def _natural(file: Path) -> list[str | int]:
-    parts = re.split(r"([0-9]+)", file.stem.lower())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)] + [0, file.name]
-
-
-def _steps(files: Sequence[Path]) -> list[int]:
-    """Frames from each image to the next: all 1, unless a counter in the names skips."""
-    even = [1] * (len(files) - 1)
-    names = [re.split(r"([0-9]+)", file.stem.lower()) for file in files]
-    varying = [column for column in zip(*names, strict=False) if len(set(column)) > 1]
-    if len(varying) != 1 or not all(re.fullmatch("[0-9]+", word) for word in varying[0]):
-        return even
-    steps = [int(later) - int(earlier) for earlier, later in pairwise(varying[0])]
-    unit = min(steps)
-    if unit <= 0 or any(step % unit or step > unit * _LONGEST_GAP for step in steps):
-        return even
-    if 3 * steps.count(unit) < len(steps) or _are_dates(varying[0]):
-        return even
-    return [step // unit for step in steps]
-
-
-def _are_dates(words: Sequence[str]) -> bool:
-    """Whether all are dates or times of day, which skip at the end of a month or an hour."""
-    width = len(words[0])
-    if width in (4, 6) and _are_times(words):
-        return True
-    if width not in _DATES or (width == 6 and words[0].startswith("00")):
-        return False
-    try:
-        return all(datetime.strptime(word, _DATES[width]).year > 1900 for word in words)
-    except ValueError:
-        return False
-
-
-def _are_times(words: Sequence[str]) -> bool:
-    """Whether, read as HHMM or HHMMSS, they are evenly spaced."""
-    fields = np.array([[int(word) // 100**place % 100 for place in range(3)] for word in words])
-    return bool(fields.max() < 60 and np.ptp(np.diff(fields @ [1, 60, 3600])) == 0)

@@ -18,6 +18,7 @@ from anytween.media import filters
 from anytween.media.demuxing import extras, open_container, pictures, video_stream
 from anytween.media.pixels import from_av
 from anytween.media.readers.claims import check_claim
+from anytween.media.readers.codec import identify_codec
 from anytween.media.readers.orientation import Orientation
 from anytween.media.readers.schedule import Schedule, scan
 from anytween.media.source import Source
@@ -49,6 +50,7 @@ def open_movie(path: Path) -> Source:
             "mirrored": turn.mirrored,
             "interlaced": bool(first.interlaced_frame),
         }
+        codec = identify_codec(stream, path)
         schedule = scan(container, stream, start)
     clock = schedule.clock
     video = Video(
@@ -60,6 +62,7 @@ def open_movie(path: Path) -> Source:
         pixel_aspect=1 / aspect if turn.transpose else aspect,
         hdr=tuple((name, bytes(data)) for name in _HDR if (data := first.side_data.get(name))),
         jitter=clock.jitter,
+        codec=codec,
     )
     facts |= {"duration": float(clock.time(clock.count)), "truncated": schedule.truncated}
     return Source(path, video, partial(_frames, path, video, schedule, turn), facts)
