@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import av
+from av.codec.codec import UnknownCodecError
 
 from anytween.conversion import HDR_TRANSFERS, is_numbers
 from anytween.errors import OptionError, OutputError
@@ -11,9 +12,9 @@ from anytween.files import replacing
 from anytween.media.source import Source
 from anytween.media.tracks.weaving import note_left_out
 from anytween.media.writers.animations import write_apng, write_gif, write_webp
-from anytween.media.writers.codecs import choose
+from anytween.media.writers.codecs import choose, keep_codec
 from anytween.media.writers.encoding import Encoding
-from anytween.media.writers.fitting import is_exact
+from anytween.media.writers.fitting import is_exact, refuse_measured, with_square_pixels
 from anytween.media.writers.images import (
     FOLDER,
     note_calibration,
@@ -21,6 +22,8 @@ from anytween.media.writers.images import (
     write_npy,
     write_tiff,
 )
+from anytween.media.writers.matching import EDITING_CODECS, should_keep_codec
+from anytween.media.writers.matroska import record_pixel_aspect
 from anytween.media.writers.movie import MUXERS, write_movie
 from anytween.media.writers.y4m import write_y4m
 from anytween.media.y4m import PIPE
@@ -61,6 +64,9 @@ def write(
         note_calibration(video, suffix, note)
         if suffix in MUXERS:
             write_movie(place, video, frames, edits, options, note)
+            aspect_unset = suffix in (".mkv", ".webm") and video.pixel_aspect != 1
+            if aspect_unset and choose(video, MUXERS[suffix], suffix, options).preserves_input:
+                record_pixel_aspect(place, video.size, video.pixel_aspect)
             return
         holder = suffix or FOLDER
         if options.crf is not None or (options.codec and suffix):
@@ -89,6 +95,8 @@ def write(
             encode(temporary)
         except av.FFmpegError as error:
             raise OutputError(f"cannot write {path}: {error.strerror}") from error
+        except UnknownCodecError as error:
+            raise OutputError(f"cannot write {path}: this FFmpeg has no {error} codec") from error
         if seal:
             seal(temporary)
 
@@ -96,6 +104,17 @@ def write(
 def suffix_of(path: Path) -> str:
     """What chooses an output's format."""
     return ".y4m" if path == PIPE else path.suffix.lower()
+
+
+def written_size(video: Video, suffix: str, options: Encoding) -> tuple[int, int]:
+    """The output's width and height, which are stretched where it has no pixel aspect."""
+    if video.pixel_aspect == 1 or suffix == ".y4m":
+        return video.size
+    if suffix in MUXERS:
+        refuse_measured(video.format, suffix)
+        if choose(video, MUXERS[suffix], suffix, options).holds_aspect:
+            return video.size
+    return with_square_pixels(video, resize=not options.lossless).size
 
 
 def is_for_viewing(video: Video, suffix: str, options: Encoding) -> bool:
@@ -112,7 +131,7 @@ def keeps_suffix(path: Path) -> bool:
     return suffix_of(path) in {*SUFFIXES} - {*_ALSO_STILLS, ".y4m"}
 
 
-def default_suffix(source: Source) -> str:
+def default_suffix(source: Source, options: Encoding | None = None) -> str:
     """The input's own suffix if it suits, else one that holds all it has; "" for a folder."""
     suffix = suffix_of(source.path)
     if source.path.is_dir():
@@ -122,7 +141,19 @@ def default_suffix(source: Source) -> str:
         return suffix
     if is_numbers(source.video.format):
         return ".tif"
+    if _belongs_in_mov(source.video, options or Encoding()):
+        return ".mov"
     return ".mkv" if source.video.clocked or source.video.format.alpha else ".mp4"
+
+
+def _belongs_in_mov(video: Video, options: Encoding) -> bool:
+    """Whether the input's codec is to be kept, and is at home in MOV or fits only there."""
+    codec = video.codec
+    if not codec or not should_keep_codec(video) or options.codec or options.crf is not None:
+        return False
+    if (options.lossless and not codec.lossless) or not keep_codec(video, "mov"):
+        return False
+    return codec.name in EDITING_CODECS or not keep_codec(video, "matroska")
 
 
 def _at_least_one(frames: Iterable[Shown]) -> Iterator[Shown]:

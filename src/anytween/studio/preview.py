@@ -36,20 +36,20 @@ def preview(path: Path, spare: Path, progress: Progress) -> Preview:
     kind = path.suffix.lower(), facts.get("codec")
     if form.depth <= 8 and kind in _IMAGES:
         return Preview(path, is_image=True)
-    if form.depth == 8 and kind in _VIDEOS and facts["chroma"] == "420":
+    codec = source.video.codec
+    lossless_h264 = codec is not None and codec.name == "h264" and codec.lossless
+    if form.depth == 8 and kind in _VIDEOS and facts["chroma"] == "420" and not lossless_h264:
         return Preview(path)
     plain = form.dtype == np.uint8 and form.colour != "bands"
     stretch = not (plain or source.video.clocked or form.colour == "yuv")
-    _copy(clip, stretch).save(
-        spare, codec="h264", progress=lambda _, done, total: progress(STAGE, done, total)
-    )
+    _copy(clip, stretch).save(spare, progress=lambda _, done, total: progress(STAGE, done, total))
     remark = "Shown as an 8-bit copy" if form.depth > 8 else "Shown as a copy"
     remark += " of the first band" if form.colour == "bands" else ""
     return Preview(spare, remark=remark + (", with its contrast stretched." if stretch else "."))
 
 
 def _copy(clip: Clip, stretch: bool) -> Clip:
-    """In 8 bits and 4:2:0, and of an even size."""
+    """In 8 bits and 4:2:0, of an even size, and not in the input's codec."""
 
     def build(run: Run) -> Reel:
         reel = clip.build(run)
@@ -58,7 +58,7 @@ def _copy(clip: Clip, stretch: bool) -> Clip:
         width, height = (max(2, side // 2 * 2) for side in first.size_within(AREA))
         form = replace(first.format, dtype=np.dtype(np.uint8), depth=8, alpha=False)
         form = replace(form, subsampling=(2, 2)) if form.colour == "yuv" else form
-        video = replace(reel.video, size=(width, height), format=form)
+        video = replace(reel.video, size=(width, height), format=form, codec=None)
         return reel.mapped(video, lambda frame: convert(picture(frame), form, video.size))
 
     return replace(clip, build=build)

@@ -1,7 +1,10 @@
 """Choosing a video encoder, its pixel format and its settings."""
 
+import io
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import av
 
@@ -10,7 +13,13 @@ from anytween.frame import UNSPECIFIED, Format
 from anytween.media.pixels import CHROMA, layout_of, planar_name
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import inexact, is_exact
-from anytween.timeline import Note, Video
+from anytween.media.writers.matching import (
+    DELIVERY_ENCODERS,
+    LOSSLESS_ENCODERS,
+    match_encoder,
+    should_keep_codec,
+)
+from anytween.timeline import InputCodec, Note, Video
 
 Settings = dict[str, str]
 STUDIO = (1, 1), (2, 1)  # subsampling that phones, televisions and most browsers cannot play
@@ -32,6 +41,7 @@ _X264 = Codec({"preset": "veryfast"}, (18, 51), {"qp": "0"}, whole_chroma=True, 
 _VPX = {"b": "0", "deadline": "good", "cpu-used": "4", "row-mt": "1"}
 _FINE = {"flags": "+qscale", "global_quality": "236", "qmin": "2", "qmax": "2"}
 CODECS = {
+    **dict.fromkeys(LOSSLESS_ENCODERS, Codec(exact={})),
     "libx264": _X264,
     "libx264rgb": _X264,
     "libx265": replace(_X264, exact={}, smallest=16),
@@ -43,7 +53,6 @@ CODECS = {
     "ffv1": Codec({"level": "3", "g": "1"}, exact={}),
     "mjpeg": Codec(_FINE),
     "mpeg4": Codec(_FINE, holds_aspect=True),
-    **dict.fromkeys(("png", "qtrle", "utvideo", "huffyuv", "ffvhuff"), Codec(exact={})),
 }
 ALIASES = {"h264": "libx264", "x264": "libx264", "avc": "libx264", "av1": "libsvtav1"}
 ALIASES |= {"h265": "libx265", "x265": "libx265", "hevc": "libx265", "prores": "prores_ks"}
@@ -62,6 +71,8 @@ _LOSSLESS = {
     "matroska": ("ffv1", "libx264", "libx264rgb", "libx265"),
     "webm": ("libvpx-vp9",),
 }
+# For an FFmpeg that was built without the usual encoders.
+_LAST_RESORTS = {"mp4": ("libvpx-vp9", "libsvtav1", "mpeg4"), "webm": ("libsvtav1", "libvpx")}
 
 
 @dataclass(frozen=True)
@@ -73,10 +84,96 @@ class Choice:
     format: Format
     settings: Settings
     holds_aspect: bool
+    preserves_input: bool = False  # chosen for the input's codec, and not to play everywhere
+    note: str | None = None  # why this is not the codec that the user would expect
 
 
 def choose(video: Video, muxer: str, holder: str, options: Encoding) -> Choice:
-    """The first encoder that loses least of the video."""
+    """The encoder for a video.
+
+    Unless the options name a codec or a CRF, a lossless, RGB or editing-codec input keeps its
+    codec and profile, or gets the nearest that the container holds. Other inputs become ordinary
+    video.
+    """
+    source = video.codec
+    if source and should_keep_codec(video) and not options.codec and options.crf is None:
+        if (source.lossless or not options.lossless) and (kept := keep_codec(video, muxer)):
+            return kept
+        if not options.lossless:
+            return _substitute_codec(video, source, muxer, holder)
+    return _choose_by_options(video, muxer, holder, options)
+
+
+def keep_codec(video: Video, muxer: str) -> Choice | None:
+    """The input's own codec and profile, or None if this video cannot be written in them."""
+    match = match_encoder(video, muxer)
+    if not (match and video.codec and _is_installed(match.encoder)):
+        return None
+    options = Encoding(lossless=video.codec.lossless, codec=match.encoder)
+    choice = _choice(match.encoder, video, muxer, options, match.pixel_formats)
+    if choice is None or choice.format.alpha != video.format.alpha:
+        return None
+    if options.lossless and not is_exact(video.format, choice.format):
+        return None
+    note = match.note
+    if video.format.subsampling == (1, 2) and choice.format.subsampling == (2, 1):
+        note = "Turning 4:2:2 video upright halves its colour detail; --codec ffv1 keeps it."
+    choice = replace(_preserving(choice), settings=choice.settings | match.settings, note=note)
+    return choice if _can_write(choice, video, muxer) else None
+
+
+def _substitute_codec(video: Video, source: InputCodec, muxer: str, holder: str) -> Choice:
+    """The nearest codec to one that cannot be kept, with a note that says what is lost.
+
+    MP4 and WebM get video that plays everywhere, unless the input was MP4's own lossless kind.
+    """
+    exact = prores = None
+    if muxer in ("mov", "matroska") or (muxer == "mp4" and source.name in DELIVERY_ENCODERS):
+        choices = _choices(_LOSSLESS[muxer], video, muxer, Encoding(lossless=True))
+        exact = next(iter(choices), None)
+    if muxer == "mov":
+        prores = next(iter(_choices(["prores_ks"], video, muxer, Encoding())), None)
+    if prores and not source.lossless and is_exact(video.format, prores.format):
+        exact = None  # editors open ProRes, and few of them open lossless H.264
+    if nearest := exact or prores:
+        choice = _preserving(nearest)
+    else:
+        choice = _choose_by_options(video, muxer, holder, Encoding())
+    old = f"lossless {source.name}" if source.lossless else source.name
+    new = av.Codec(choice.encoder, "w").canonical_name
+    if exact:
+        outcome = f"lossless {new}, which loses nothing"
+    elif muxer != "mov" and not source.lossless and keep_codec(video, "mov"):
+        outcome = f"lossy {new}; .mov keeps it"
+    elif muxer != "matroska":
+        outcome = f"lossy {new}; .mkv loses nothing"
+    else:
+        outcome = f"lossy {new}"
+    return replace(
+        choice, note=f"The input's {old} is not kept in {holder}, and becomes {outcome}."
+    )
+
+
+def _preserving(choice: Choice) -> Choice:
+    """Mark a choice as made for the input's sake. Its pixels are never made square."""
+    return replace(choice, preserves_input=True, holds_aspect=True)
+
+
+def _can_write(choice: Choice, video: Video, muxer: str) -> bool:
+    """Whether the muxer takes the codec, and the encoder takes the size. Tried in memory."""
+    try:
+        with av.open(io.BytesIO(), "w", muxer) as output:
+            stream = cast(av.VideoStream, output.add_stream(choice.encoder, 25, choice.settings))
+            stream.width, stream.height = video.size
+            stream.pix_fmt = choice.pixel_format
+            output.start_encoding()
+    except (ValueError, av.FFmpegError):
+        return False
+    return True
+
+
+def _choose_by_options(video: Video, muxer: str, holder: str, options: Encoding) -> Choice:
+    """The first installed encoder that loses least of the video."""
     old = video.format
     names = list((_LOSSLESS if options.lossless else _LOSSY)[muxer])
     if options.codec:
@@ -85,15 +182,23 @@ def choose(video: Video, muxer: str, holder: str, options: Encoding) -> Choice:
             names.append("libx264rgb")
     elif old.depth > 8 and not options.lossless:  # hardware plays 10-bit HEVC, but not H.264
         names.sort(key=lambda name: name != "libx265")
-    choices = [c for name in names if (c := _choice(name, video, muxer, options))]
-    if options.lossless:
-        choices = [choice for choice in choices if is_exact(old, choice.format)]
-        if not choices:
-            raise inexact(old, f"{options.codec} in {holder}" if options.codec else holder)
+    if options.crf is not None and not options.codec:
+        names = [name for name in names if CODECS[name].crf]
+    missing = [name for name in names if not _is_installed(name)]
+    choices = _choices(names, video, muxer, options)
+    if missing and not choices and not options.codec:
+        choices = _choices(_LAST_RESORTS.get(muxer, ()), video, muxer, options)
     if not choices:
+        if missing:
+            raise OutputError(
+                f"this FFmpeg has no {' or '.join(missing)} encoder for these frames in {holder};"
+                " write .mkv with --codec ffv1, or install PyAV's own wheel"
+            )
+        if options.lossless:
+            raise inexact(old, f"{options.codec} in {holder}" if options.codec else holder)
         raise OutputError("{} cannot encode frames of {}x{}".format(names[0], *video.size))
     depth = 10 if old.dtype.kind == "f" else old.depth
-    return min(
+    best = min(
         choices,
         key=lambda choice: (
             choice.format.alpha < old.alpha,
@@ -101,11 +206,34 @@ def choose(video: Video, muxer: str, holder: str, options: Encoding) -> Choice:
             video.pixel_aspect != 1 and not choice.holds_aspect,
         ),
     )
+    if names[0] in missing and not best.format.alpha:
+        return replace(best, note=f"This FFmpeg has no {names[0]}, so {best.encoder} is used.")
+    return best
+
+
+def _choices(names: Sequence[str], video: Video, muxer: str, options: Encoding) -> list[Choice]:
+    """A choice for each of those encoders that is installed and suits the video and options."""
+    choices = (_choice(name, video, muxer, options) for name in names if _is_installed(name))
+    return [
+        choice
+        for choice in choices
+        if choice and (not options.lossless or is_exact(video.format, choice.format))
+    ]
+
+
+def _is_installed(encoder: str) -> bool:
+    try:
+        av.Codec(encoder, "w")
+    except ValueError:
+        return False
+    return True
 
 
 def note_chroma(video: Video, choice: Choice, options: Encoding, note: Note) -> None:
     """Say what playing everywhere costs by default, or why it cannot be had."""
-    if options.codec or options.lossless:
+    if choice.note:
+        note(choice.note)
+    if options.codec or options.lossless or choice.preserves_input:
         return
     old, new = video.format, choice.format
     if CODECS[choice.encoder].whole_chroma and any(side % 2 for side in video.size):
@@ -122,22 +250,30 @@ def note_chroma(video: Video, choice: Choice, options: Encoding, note: Note) -> 
 
 
 def _encoder(name: str) -> str:
-    try:
-        codec = av.Codec(ALIASES.get(name.lower(), name), "w")
+    encoder = ALIASES.get(name.lower(), name)
+    if _is_installed(encoder):
+        codec = av.Codec(encoder, "w")
         if codec.type == "video" and codec.video_formats:
             return codec.name
-    except ValueError:
-        pass
+    elif encoder in CODECS:
+        raise OutputError(f"this FFmpeg has no {encoder} encoder; choose another --codec, or none")
     raise OptionError(f"{name} is not a video codec; try h264, hevc, vp9, av1, prores or ffv1")
 
 
-def _choice(name: str, video: Video, muxer: str, options: Encoding) -> Choice | None:
+def _choice(
+    name: str, video: Video, muxer: str, options: Encoding, pixel_formats: Sequence[str] = ()
+) -> Choice | None:
+    """The encoder's nearest pixel format, from `pixel_formats` if any are given."""
     codec = CODECS.get(name, Codec())
+    offered = av.Codec(name, "w").video_formats or [av.VideoFormat(one) for one in pixel_formats]
+    if pixel_formats:
+        offered = [pixels for pixels in offered if pixels.name in pixel_formats]
+        codec = replace(codec, whole_chroma=False)
     if min(video.size) < codec.smallest or (options.lossless and codec.exact is None):
         return None
     held = {
         pixels.name: layout
-        for pixels in av.Codec(name, "w").video_formats or ()
+        for pixels in offered
         if pixels.components and not pixels.has_palette and pixels.components[0].bits >= 8
         if (layout := layout_of(pixels.name)).dtype.kind != "f"
         if not (layout.alpha and not _holds_alpha(name, muxer, layout))
