@@ -11,7 +11,7 @@ from typing import Self
 
 from anytween import media
 from anytween.analysis.damage import declared
-from anytween.api.report import reported
+from anytween.api.report import kind_of, reported
 from anytween.api.run import Run
 from anytween.api.times import Times
 from anytween.conversion import HDR_TRANSFERS, convert, is_numbers, stretched, used_range
@@ -19,11 +19,13 @@ from anytween.errors import OutputError
 from anytween.files import check_free, refuse_input, replacing
 from anytween.jobs.listing import listed
 from anytween.jobs.reel import Reel, slowed
-from anytween.timeline import Note, Shown
+from anytween.timeline import Note, Shown, Video
 
 PLAYBACK = Fraction(10)  # frames a second for measured data whose own rate is not playable
 PLAYABLE = 1, 1000  # frames a second
 CLOCKLESS = ("", ".npy", ".tif", ".tiff")
+TIME_TOLERANCE_SECONDS = Fraction(1, 1000)  # rounding that leaves a frame rate as it is
+ROUNDS_DELAYS = (".gif", ".webp")
 SMALL_PART = 1 / 4  # of a type's levels: data that spans no more is too dark or flat to watch
 
 
@@ -35,7 +37,7 @@ class Result:
     size: tuple[int, int]
     rate: Fraction
     frames: int = 0
-    made: int = 0  # how many of the frames are new
+    made: int = 0  # how many of the frames are new; held copies are not
     duration: float = 0.0  # seconds
     notes: list[str] = field(default_factory=list)  # what the user should know
     clocked: bool = True  # false if neither input nor output has a clock, so the rate is nominal
@@ -115,14 +117,14 @@ def save(
         reel = _visible(reel, sources, run)
     video, frames = reel.video, reel.play("Making frames", run.progress)
     frames = media.watchable(frames, suffix, video, encoding, run.note)
-    result = Result(
-        target, video.size, video.rate, clocked=video.clocked or suffix not in CLOCKLESS
-    )
+    timed = media.add_written_times(frames, suffix, video, encoding)
+    size = media.written_size(video, suffix, encoding)
+    result = Result(target, size, video.rate, clocked=video.clocked or suffix not in CLOCKLESS)
     with ExitStack() as stack:
         if output.report:
             listing = stack.enter_context(replacing(output.report, encoding.overwrite))
-            frames = stack.enter_context(closing(reported(frames, listing, label)))
-        frames = _tallied(frames, result, run.note)
+            timed = stack.enter_context(closing(reported(timed, listing, label)))
+        frames = _tallied(timed, video, result, run.note)
         seal = (lambda complete: sealed(complete, result)) if (sealed := output.seal) else None
         media.write(target, video, frames, reel.edits, encoding, run.note, seal)
     result.notes += run.notes
@@ -154,14 +156,26 @@ def _visible(reel: Reel, sources: Sequence[media.Source], run: Run) -> Reel:
     return reel.mapped(reel.video, lambda frame: stretched(frame, black, white, form))
 
 
-def _tallied(frames: Iterable[Shown], result: Result, note: Note) -> Iterator[Shown]:
-    missing = []
-    for shown in frames:
+def _tallied(
+    frames: Iterable[media.Timed], video: Video, result: Result, note: Note
+) -> Iterator[Shown]:
+    """Pass the frames on, and fill `result` in with what the file will hold.
+
+    Where a GIF or WebP drops frames or rounds their times, its rate is the average one.
+    """
+    missing, end, same_times, reaches_rate = [], Fraction(0), True, False
+    for shown, start, duration in frames:
         if declared(shown) == "missing":
             missing.append(result.frames)
         result.frames += 1
-        result.made += shown.made_by is not None
-        result.duration = float(shown.time + shown.duration)
+        result.made += kind_of(shown) == "made"
+        end = start + duration
+        due = result.frames / video.rate if video.steady else shown.time + shown.duration
+        same_times &= abs(end - due) < TIME_TOLERANCE_SECONDS
+        reaches_rate |= duration < 1 / video.rate + TIME_TOLERANCE_SECONDS
         yield shown
+    result.duration = float(end)
+    if media.suffix_of(result.path) in ROUNDS_DELAYS and not (same_times and reaches_rate) and end:
+        result.rate = result.frames / end
     if missing:
         note(f"The output has no values at {listed(missing)}; repair fills short gaps.")

@@ -4,6 +4,7 @@ from anytween.media.opening import open_source
 from anytween.media.source import Source
 from anytween.media.writers.animations import watchable
 from anytween.media.writers.encoding import Encoding
+from anytween.media.writers.timing import Timed, add_written_times
 from anytween.media.writers.y4m import check_pipe
 from anytween.media.writing import (
     SUFFIXES,
@@ -12,6 +13,7 @@ from anytween.media.writing import (
     keeps_suffix,
     suffix_of,
     write,
+    written_size,
 )
 from anytween.media.y4m import PIPE
 
@@ -20,6 +22,8 @@ __all__ = [
     "SUFFIXES",
     "Encoding",
     "Source",
+    "Timed",
+    "add_written_times",
     "check_pipe",
     "default_suffix",
     "is_for_viewing",
@@ -28,4 +32,5 @@ __all__ = [
     "suffix_of",
     "watchable",
     "write",
+    "written_size",
 ]
