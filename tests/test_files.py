@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from anytween.errors import OutputError
-from anytween.files import refuse_input, replacing
+from anytween.files import check_free, refuse_input, replacing
 
 
 def names(folder: Path) -> list[str]:
@@ -96,3 +96,61 @@ def test_only_images_are_refused_inside_an_input_folder(tmp_path):
     with pytest.raises(OutputError, match="frame of the input"):
         refuse_input(tmp_path / "out.PNG", [tmp_path])
     refuse_input(tmp_path / "out.mp4", [tmp_path])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("tween_000003_final.png", "tween_000003 copy.png", "tween_000003.bak.png"),
+        *("tween_3.png", "tween_0000003.png", "tween_20240501.png", "tween_000003.tif"),
+    ],
+)
+def test_a_name_that_only_resembles_a_frames_is_the_users(tmp_path, name):
+    target = fill(tmp_path / "out", "tween_000000.png", "tween_000003.png", name)
+    with pytest.raises(OutputError, match=f"holds {name}"), replacing(target, True):
+        pytest.fail("the work began")
+    assert len(names(target)) == 3
+
+
+def test_a_link_is_no_earlier_output(tmp_path):
+    target = fill(tmp_path / "out", "tween_000000.png")
+    (target / "tween_000001.png").symlink_to("tween_000000.png")
+    with pytest.raises(OutputError, match="holds tween_000001"):
+        check_free(target, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "theirs"),
+    [
+        ("index.html", "<title>anytween demo</title>", "<title>My anytween page</title>"),
+        ("index.html", "<title>anytween eval: default, fast</title>", "<title>Home</title>"),
+        ("config.json", '{"format_version": 1, "engine": "npvp"}', '{"format_version": 1}'),
+    ],
+)
+def test_a_common_name_is_ours_only_by_its_content(tmp_path, name, ours, theirs):
+    target, expected = fill(tmp_path / "out", "scene.mp4"), [name, "scene.mp4"]
+    with pytest.raises(OutputError, match=r"holds scene\.mp4"):
+        check_free(target, True, expected)
+    (target / name).write_text(theirs)
+    with pytest.raises(OutputError, match=f"holds {name}"):
+        check_free(target, True, expected)
+    (target / name).write_text(ours)
+    check_free(target, True, expected)
+
+
+def test_what_an_input_folder_links_to_is_refused(tmp_path):
+    frame = fill(tmp_path / "out", "tween_000000.png") / "tween_000000.png"
+    (tmp_path / "between.png").symlink_to(frame)
+    (fill(tmp_path / "links") / "0.png").symlink_to("../between.png")
+    for target in frame, frame.parent:
+        with pytest.raises(OutputError, match="links to"):
+            refuse_input(target, [tmp_path / "links"])
+    refuse_input(fill(tmp_path / "other"), [tmp_path / "links"])
+
+
+def test_the_output_goes_where_it_was_begun(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with replacing(Path("out.mp4"), False) as temporary:
+        temporary.write_text("new")
+        monkeypatch.chdir(fill(tmp_path / "elsewhere", "out.mp4"))
+    assert (tmp_path / "out.mp4").read_text() == "new" and Path("out.mp4").read_text() == "out.mp4"

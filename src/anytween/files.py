@@ -1,16 +1,24 @@
 """Putting outputs in place whole, without harming what is already there."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from anytween.errors import OutputError
+from anytween.permissions import Audience, set_permissions
 from anytween.scratch import ARRIVING, OLD, UNFINISHED, scratch, sweep
 
 FRAME_PREFIX = "tween_"  # marks the images in a folder as an earlier output's
 FRAMES = (f"{FRAME_PREFIX}[0-9]*.png", f"{FRAME_PREFIX}[0-9]*.tif")
+# Other programs write files of these names too. Ours are known by text near their start.
+_SIGNATURES = {
+    "index.html": re.compile(rb"<title>anytween (demo<|eval: )"),
+    "config.json": re.compile(rb'"format_version":.*"engine":', re.DOTALL),
+}
+_SIGNATURE_BYTES = 4096
 THUMBNAILS = (".DS_Store", "Thumbs.db")  # left by file browsers
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".dpx", ".exr", ".jp2", ".jpeg", ".jpg", ".pam", ".pfm", ".pgm", ".png", ".ppm"}
@@ -23,8 +31,31 @@ def is_image_name(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
 
 
+def list_images(folder: Path) -> Iterator[Path]:
+    """The files that are a folder's frames, in no order."""
+    return (entry for entry in folder.iterdir() if is_image_name(entry) and entry.is_file())
+
+
+def list_parts(source: Path) -> Iterator[Path]:
+    """An input's own path and, if it is a folder that can be listed, those of its images."""
+    yield source
+    with suppress(OSError):
+        yield from list_images(source)
+
+
+def list_real_paths(source: Path) -> Iterator[Path]:
+    """Where an input is stored: its own real path, and that of each image that is a link."""
+    linked = (part for part in list_parts(source) if part == source or part.is_symlink())
+    return (Path(os.path.realpath(part)) for part in linked)
+
+
+def find_audience(inputs: Iterable[Path]) -> Audience:
+    """Who may read all of these files and folders of images."""
+    return Audience.of(part for source in inputs for part in list_parts(source))
+
+
 def refuse_input(target: Path, inputs: Iterable[Path]) -> None:
-    """Raise if writing `target` would replace an input, or change which frames it has."""
+    """Raise if writing `target` would replace an input or what it links to, or join its frames."""
     place = Path(os.path.realpath(target))
     for source in inputs:
         real = Path(os.path.realpath(source))
@@ -34,19 +65,30 @@ def refuse_input(target: Path, inputs: Iterable[Path]) -> None:
             raise OutputError(f"{target} holds the input {source}; choose another output")
         if is_image_name(target) and (_same(place.parent, real) or _same(target.parent, real)):
             raise OutputError(f"{target} would become a frame of the input; put it elsewhere")
+        for linked in list_real_paths(source) if os.path.lexists(place) else ():
+            if _same(place, linked) or _same(place, linked.parent):
+                raise OutputError(f"the input {source} links to {target}; choose another output")
 
 
 @contextmanager
-def replacing(path: Path, overwrite: bool, ours: Sequence[str] = FRAMES) -> Iterator[Path]:
+def replacing(
+    path: Path, overwrite: bool, ours: Sequence[str] = FRAMES, inputs: Iterable[Path] = ()
+) -> Iterator[Path]:
     """Yield a free name in a hidden folder beside `path`. What is made there becomes `path`.
 
-    An existing folder is replaced only if every name in it matches a glob pattern in `ours`.
+    An existing folder is replaced only if it is an earlier output, whose names match the glob
+    patterns in `ours`. The output keeps the permissions of what it replaces, except that nobody
+    may read it who may not read the `inputs`.
     """
     with _beside(path) as work:
         _refuse_taken(path, overwrite, ours)
+        place = Path(os.path.realpath(path))
         yield (made := work / f"new{path.suffix}")
-        _refuse_taken(path, overwrite, ours)  # something may have appeared meanwhile
-        _move(made, Path(os.path.realpath(path)))
+        # Something may have appeared meanwhile, and the working directory may have changed.
+        moved = Path(os.path.realpath(path)) != place
+        _refuse_taken(place if moved else path, overwrite, ours)
+        set_permissions(made, place, find_audience(inputs))
+        _move(made, place)
 
 
 def check_free(path: Path, overwrite: bool, ours: Sequence[str] = FRAMES) -> None:
@@ -86,12 +128,11 @@ def _refuse_taken(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
     if path.is_dir():
         sweep(path, UNFINISHED)
         entries = sorted(entry for entry in path.iterdir() if entry.name not in THUMBNAILS)
-        for entry in entries:
-            if not entry.is_file() or not any(entry.match(pattern) for pattern in ours):
-                raise OutputError(
-                    f"{path} holds {entry.name}, which is not part of an earlier output;"
-                    " choose a new or empty folder"
-                )
+        if foreign := _find_foreign(path, entries, ours):
+            raise OutputError(
+                f"{path} holds {foreign.name}, which is not part of an earlier output;"
+                " choose a new or empty folder"
+            )
         if not os.access(path, os.W_OK):
             raise OutputError(f"cannot write {path}: the folder is read-only")
         if not entries:
@@ -102,6 +143,34 @@ def _refuse_taken(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
         raise OutputError(f"{path} is not an ordinary file; choose another output")
     if not overwrite:
         raise OutputError(f"{path} already exists; use --overwrite to replace it")
+
+
+def _find_foreign(folder: Path, entries: Sequence[Path], ours: Sequence[str]) -> Path | None:
+    """An entry of the folder that no earlier output wrote, or None if there is none."""
+    for entry in entries:
+        if entry.is_symlink() or not entry.is_file() or not any(map(entry.match, ours)):
+            return entry
+        if ours == FRAMES and not _is_frame_of(entry, entries):
+            return entry
+    for name in _SIGNATURES.keys() & ours:
+        if entries and not _is_signed(folder / name):
+            return folder / name if folder / name in entries else entries[0]
+    return None
+
+
+def _is_frame_of(entry: Path, entries: Sequence[Path]) -> bool:
+    """An output's frames share one suffix, and have six digits unless there are over a million."""
+    number = entry.stem.removeprefix(FRAME_PREFIX)
+    if not number.isdecimal() or number != f"{int(number):06}":
+        return False
+    return int(number) < max(10**6, len(entries)) and entry.suffix == entries[0].suffix
+
+
+def _is_signed(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_SIGNATURES[path.name].search(file.read(_SIGNATURE_BYTES)))
 
 
 def _move(made: Path, place: Path) -> None:
@@ -118,8 +187,6 @@ def _swapped(made: Path, place: Path) -> bool:
     """Replace a folder in two renames, unless it is mounted, in use or our working directory."""
     if _same(place, Path()):
         return False
-    with suppress(OSError):  # not every disk has permissions
-        shutil.copymode(place, made)
     (old := made.with_name(OLD)).mkdir()
     try:
         place.rename(old / place.name)
