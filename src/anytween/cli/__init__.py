@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from typing import NoReturn
 
 from anytween.cli.stopping import INTERRUPTED, stoppable
@@ -10,6 +11,8 @@ from anytween.errors import AnytweenError, memory_errors
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Whatever the user can put right ends in one line, with no traceback."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for standard error
     with stoppable(for_good=args is None) as stopped:
         # These take a while, so they wait until Ctrl-C is looked after.
         from typer import TyperException
