@@ -262,5 +262,5 @@ def test_folders_of_images_and_samples():
     first = Path("out/frames-extended-sample1/tween_000000.tif").stat()
     assert states(run(2)) == [FINISHED] and len(run(3)[0].results) == len(listing()) == 3
     assert Path("out/frames-extended-sample1/tween_000000.tif").stat().st_ino == first.st_ino
-    Path("frames/tween_000003.tif").unlink()
-    assert [result.frames for result in run(2)[0].results] == [4, 4]
+    shutil.copy("frames/tween_000003.tif", "frames/tween_000004.tif")
+    assert [result.frames for result in run(2)[0].results] == [6, 6]

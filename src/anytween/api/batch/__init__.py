@@ -4,15 +4,17 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import signature
 from pathlib import Path
 from typing import NoReturn
 
 from anytween import media
-from anytween.api.batch.records import Record, digest, stamp
+from anytween.api.batch.records import Entry, Record, digest, stamp
+from anytween.api.batch.remaking import refuse_damaged, refuse_shorter
 from anytween.api.batch.stems import folded, stems
 from anytween.api.clip import Clip, EngineOptions, open, save_sample
+from anytween.api.inputs import Anchor, restore_names
 from anytween.api.run import Run
 from anytween.api.saving import Output, Result, folder_of, named
 from anytween.api.times import read_times
@@ -20,7 +22,7 @@ from anytween.api.values import GivenSize, Side, as_paths, parse_size
 from anytween.cluster import Team
 from anytween.engines.bundled import BUNDLED
 from anytween.errors import AnytweenError, OptionError, OutputError
-from anytween.files import writing
+from anytween.files import list_real_paths, writing
 from anytween.timeline import WARNING, Progress
 
 FINISHED, REPEATED, EARLIER = "finished already", "given twice", "an output of this batch"
@@ -69,9 +71,10 @@ def batch(
         suffix = None if format is None else _suffix(format)
         outline = job(Clip((), None if times is None else read_times(Path(times)), _no_footage))
         encoding = media.Encoding(lossless, codec, crf, overwrite)
-        work = _Work(paths, job, outline, folder, suffix, shape, encoding)
+        names = _Names(paths, folder, times)
+        work = _Work(names, job, outline, suffix, shape, encoding)
         plan = team.pooled(work.plan() if team.first else [])
-        outcomes = {n: step for n, step in enumerate(plan) if isinstance(step, Outcome)}
+        outcomes = {n: names.restore(n, o) for n, o in enumerate(plan) if isinstance(o, Outcome)}
         for outcome in outcomes.values() if team.first else ():
             finished(outcome)
         tasks = [(n, step) for n, step in enumerate(plan) if isinstance(step, _Task)]
@@ -81,6 +84,7 @@ def batch(
         for place, (number, task) in enumerate(own, 1):
             label = f"{task.source.name} ({place} of {len(own)}): "
             outcome = work.attempt(task, progress and _labelled(progress, label, warned))
+            outcome = names.restore(number, outcome)
             done.append((number, outcome))
             finished(outcome)
         outcomes |= team.pooled(done)
@@ -93,23 +97,50 @@ class _Task:
     stem: str
 
 
+class _Names:
+    """The batch's paths. It works on absolute ones, since a callback may change the directory."""
+
+    def __init__(self, inputs: Sequence[Path], folder: Path | None, times: str | Path | None):
+        self.inputs = [Anchor.of(path) for path in inputs]
+        self.folder = None if folder is None else Anchor.of(folder)
+        self.times = None if times is None else Anchor.of(times)
+
+    def restore(self, number: int, outcome: Outcome) -> Outcome:
+        """The outcome of input `number`, with its paths and messages as the caller spelled them."""
+        source = self.inputs[number]
+        folder = self.folder or Anchor(folder_of(source.name), folder_of(source.path))
+        # Any other input may be named too, as the one that an output would replace.
+        anchors = [folder, *(self.inputs if outcome.error else [source])]
+        anchors += [self.times] if self.times else []
+        results = [
+            replace(
+                result,
+                path=folder.name / result.path.name,
+                notes=[restore_names(note, anchors) for note in result.notes],
+            )
+            for result in outcome.results
+        ]
+        error = outcome.error and type(outcome.error)(restore_names(str(outcome.error), anchors))
+        return Outcome(source.name, results, error, outcome.skipped)
+
+
 class _Work:
     """`outline` is the job on no footage, which tells its settings before any file is opened."""
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        names: _Names,
         job: Callable[[Clip], Clip],
         outline: Clip,
-        folder: Path | None,
         suffix: str | None,
         size: tuple[int, int] | Side | None,
         encoding: media.Encoding,
     ):
-        self.job, self.outline, self.folder, self.suffix = job, outline, folder, suffix
-        self.paths, self.encoding = paths, encoding
+        self.names, self.job, self.outline = names, job, outline
+        self.suffix, self.encoding = suffix, encoding
+        self.paths = [anchor.path for anchor in names.inputs]
+        self.folder = names.folder.path if names.folder else None
         self.size = str(size) if isinstance(size, Side) else size
-        self.places = {_place(path): path for path in paths}
         self.settings = digest(
             [
                 *(outline.settings, suffix, size, encoding.lossless, encoding.codec),
@@ -164,7 +195,7 @@ class _Work:
 
     def _do(self, task: _Task, progress: Progress | None) -> list[Result]:
         record, origin = self._record(task.source), self._origin(task.source)
-        times = self.outline.times
+        input_stamp, times = stamp(task.source, strict=True), self.names.times
         opened = open(task.source, self.size, times.path if times else None)
         suffix = media.default_suffix(opened.sources[0]) if self.suffix is None else self.suffix
         clip, ours, results = self.job(opened), record.standing(), []
@@ -174,14 +205,34 @@ class _Work:
                 results.append(entry.result(record.folder))
                 continue
             encoding = replace(self.encoding, overwrite=self.encoding.overwrite or bool(entry))
-            output = replace(output, encoding=encoding, seal=partial(record.add, task.stem, origin))
-            # Our own output may be among the inputs, and is none. Any other file there is one.
-            other = None if output.path.name in ours else self.places.get(_place(output.path))
-            output.check([*clip.inputs, *filter(None, [other])])
+            # A changed input may be a damaged one, which must not cost a good output.
+            at_risk = entry if entry and entry.input_stamp != input_stamp else None
+            add = partial(record.add, task.stem, origin, input_stamp)
+            seal = partial(_seal, add, opened.sources[0], at_risk)
+            output = replace(output, encoding=encoding, seal=seal)
+            output.check([*clip.inputs, *self._inputs_at(output.path, output.path.name in ours)])
+            if at_risk:
+                refuse_damaged(opened.sources[0], output.path, progress)
             results.append(save_sample(clip, output, sample, progress))
             if entry:
                 results[-1].notes.append("It was made again: its input or settings had changed.")
         return results
+
+    def _inputs_at(self, output: Path, is_ours: bool) -> list[Path]:
+        """The inputs that are stored at or in `output`, or link there."""
+        place = _place(output)
+        found = self._inputs_by_place.get(place, {})
+        # A glob may match our own earlier output, which is no input. A link to it is one.
+        return [path for path in found if not is_ours or path.is_symlink() or _place(path) != place]
+
+    @cached_property
+    def _inputs_by_place(self) -> dict[str, dict[Path, None]]:
+        places: dict[str, dict[Path, None]] = defaultdict(dict)
+        for path in self.paths:
+            for real in list_real_paths(path):
+                for place in real, real.parent:
+                    places[folded(str(place))][path] = None
+        return places
 
     def _finished(self, task: _Task) -> Outcome | None:
         record, origin = self._record(task.source), self._origin(task.source)
@@ -205,12 +256,26 @@ class _Work:
         return digest([self.settings, stamp(source, strict=True)])
 
     def _make_folder(self) -> None:
-        if not (folder := self.folder) or folder.is_dir():
+        folder = self.names.folder.name if self.names.folder else None
+        if not folder or folder.is_dir():
             return
         if folder.exists() or media.suffix_of(folder) in media.SUFFIXES:
             raise OutputError(f"{folder} is a file's name, and a batch writes into a folder")
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
+
+
+def _seal(
+    record: Callable[[Path, Result], None],
+    source: media.Source,
+    at_risk: Entry | None,
+    complete: Path,
+    result: Result,
+) -> None:
+    """Record a complete output, unless it would replace a longer one that may be the whole clip."""
+    if at_risk:
+        refuse_shorter(source, at_risk, result)
+    record(complete, result)
 
 
 def _suffix(format: str) -> str:

@@ -27,6 +27,7 @@ class Entry:
     made: int
     duration: float
     clocked: bool = True
+    input_stamp: str = ""  # of the input alone; release 0.2.0 did not record it
 
     def result(self, folder: Path) -> Result:
         size, rate = (self.size[0], self.size[1]), Fraction(self.rate)
@@ -54,13 +55,14 @@ class Record:
             }
         return {}
 
-    def add(self, stem: str, origin: str, complete: Path, result: Result) -> None:
+    def add(self, stem: str, origin: str, input_stamp: str, complete: Path, result: Result) -> None:
         """Before `complete` takes its name, so that a kill leaves no output without its entry."""
         figures = result.size, str(result.rate), result.frames, result.made, result.duration
-        new = Entry(result.path.name, stem, stamp(complete), origin, *figures, result.clocked)
+        name = result.path.name
+        new = Entry(name, stem, stamp(complete), origin, *figures, result.clocked, input_stamp)
         entries = [asdict(entry) for entry in (*self.standing().values(), new)]
         self._path().parent.mkdir(exist_ok=True)
-        with replacing(self._path(), overwrite=True) as temporary:
+        with replacing(self._path(), overwrite=True, inputs=[self.source]) as temporary:
             temporary.write_text(json.dumps(entries, indent=1), "utf-8")
 
     def _path(self) -> Path:
