@@ -1,7 +1,9 @@
 """This process's place among those that torchrun or SLURM started, and its share of the work."""
 
 import atexit
+import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -36,14 +38,32 @@ class Cluster:
 
     @classmethod
     def current(cls) -> Self:
-        """Under torchrun, or else among a SLURM job's tasks, unless that job is only a shell."""
-        given = os.environ
-        shell = given.get("SLURM_JOB_NAME") in ("bash", "interactive")
-        if "LOCAL_WORLD_SIZE" in given or "SLURM_NTASKS" not in given or shell:
+        """Under torchrun, or else among the tasks that srun started."""
+        if not is_slurm_task():
             return cls.of_torchrun()
-        rank, local_rank = (int(given.get(name, 0)) for name in ("SLURM_PROCID", "SLURM_LOCALID"))
-        size = int(given["SLURM_NTASKS"])
-        return cls(rank, size, size // int(given.get("SLURM_NNODES", 1)), local_rank)
+        rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
+        return cls(rank, size, _count_local_tasks(size), int(os.environ.get("SLURM_LOCALID", 0)))
+
+
+def is_slurm_task() -> bool:
+    """Whether srun started this process, with no torchrun between them.
+
+    A shell in an allocation and an sbatch script also have SLURM_NTASKS, but run a command once.
+    """
+    given = os.environ
+    shell = given.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    script = given.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in given
+    has_rank = "SLURM_NTASKS" in given and "SLURM_PROCID" in given
+    return has_rank and not (shell or script or "LOCAL_WORLD_SIZE" in given)
+
+
+def _count_local_tasks(size: int) -> int:
+    """How many of srun's tasks are on this machine. SLURM writes 2, 2, 2, 1 as "2(x3),1"."""
+    listed = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(tasks) for tasks, repeats in listed for _ in range(int(repeats or 1))]
+    if counts:
+        return counts[int(os.environ.get("SLURM_NODEID", 0))]
+    return math.ceil(size / int(os.environ.get("SLURM_NNODES", 1)))
 
 
 class Team:
@@ -109,5 +129,12 @@ def _group() -> Any:
     if distributed.is_initialized():
         return distributed.new_group(backend="gloo", timeout=PATIENCE)
     distributed.init_process_group("gloo", timeout=PATIENCE)
-    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    atexit.register(_leave_group)
     return None
+
+
+def _leave_group() -> None:
+    from torch import distributed
+
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

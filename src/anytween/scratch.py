@@ -53,12 +53,6 @@ def sweep(folder: Path, purpose: str) -> None:
                 _clear(lock)
 
 
-def in_use(folder: Path, purpose: str) -> bool:
-    """Whether a living run has a scratch folder for `purpose` in `folder`."""
-    sweep(folder, purpose)
-    return any(folder.glob(_lock_name(_ANY, _tag(purpose), _ANY)))
-
-
 def _is_trusted(path: Path) -> bool:
     """Clearing moves and removes what a leftover names, so it must not be a stranger's.
 

@@ -1,5 +1,6 @@
 import json
 import os
+import pkgutil
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from safetensors.numpy import load_file
 
 import anytween
 from anytween import InputError, ModelError, OptionError, OutputError
+from anytween.cluster import Cluster
 from tests.analysis.footage import shot
 from tests.engines.npvp.tiny import model
 
@@ -113,18 +115,20 @@ def test_a_model_that_cannot_be_fine_tuned_so(clip):
         train(clip, start=start)
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
+@pytest.mark.parametrize("launcher", ["torchrun", "srun --ntasks-per-node", "srun -n"])
 def test_two_processes_write_one_model(clip, launcher):
     command = ["-m", "anytween", "train", clip, "-o", clip.parent / "model", "--budget", "1ms"]
     command += ["--engine", "npvp", "--device", "cpu"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     given = os.environ | {"OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    given |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     if launcher == "torchrun":
         start = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", port]
         runs = [([sys.executable, *start, *command], given)]
     else:
-        given |= {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_NODEID": "0"}
+        given |= {"SLURM_NTASKS": "2", "SLURM_NNODES": "1", "SLURM_NODEID": "0"}
+        given |= {"SLURM_NTASKS_PER_NODE": "2"} if "per-node" in launcher else {}
         ranks = ({"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01")
         runs = [([sys.executable, *command], given | rank) for rank in ranks]
     started = [subprocess.Popen(line, env=env, stdout=subprocess.PIPE) for line, env in runs]
@@ -132,6 +136,52 @@ def test_two_processes_write_one_model(clip, launcher):
     assert [process.returncode for process in started] == [0] * len(runs)
     assert said.count(b"Wrote ") == 1 and b"3 steps" in said
     assert (clip.parent / "model" / "model.safetensors").is_file()
+
+
+@pytest.mark.parametrize("given", [{}, {"SLURM_PROCID": "0", "ENVIRONMENT": "BATCH"}])
+def test_a_run_in_an_allocation_without_srun_trains_alone(clip, monkeypatch, given):
+    for name, value in {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "mine", **given}.items():
+        monkeypatch.setenv(name, value)
+    assert Cluster.current() == Cluster()
+    assert train(clip).steps == 1
+
+
+@pytest.mark.parametrize("step", ["training.setups.setup_for", "engines.folder.write_model"])
+def test_a_second_run_is_kept_out_from_the_first_step_to_the_last(clip, monkeypatch, step):
+    usual, refused = pkgutil.resolve_name(f"anytween.{step}"), []
+
+    def with_a_rival(*arguments):
+        with pytest.raises(OutputError, match="another run is training") as refusal:
+            train(clip, overwrite=True)
+        refused.append(refusal)
+        return usual(*arguments)
+
+    monkeypatch.setattr(f"anytween.{step}", with_a_rival)
+    assert train(clip).steps == 1 and len(refused) == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_model_of_private_footage_is_private(clip):
+    (clips := clip.parent / "clips").mkdir()
+    clip.rename(clips / clip.name).chmod(0o600)
+    trained = train(clips)
+    for path in trained.workshop, trained.path, *trained.path.iterdir():
+        assert path.stat().st_mode & 0o077 == 0
+
+
+def test_another_programs_model_is_not_replaced(clip):
+    (theirs := clip.parent / "model").mkdir()
+    (theirs / "config.json").write_text('{"model_type": "bert"}')
+    (theirs / "model.safetensors").write_text("weights")
+    with pytest.raises(OutputError, match=r"holds config\.json"):
+        train(clip, overwrite=True)
+    assert (theirs / "model.safetensors").read_text() == "weights"
+
+
+def test_a_refused_run_leaves_no_folder(clip):
+    with pytest.raises(OptionError):
+        train(clip, engine="other")
+    assert [*clip.parent.iterdir()] == [clip]
 
 
 @pytest.mark.parametrize(

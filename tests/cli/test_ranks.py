@@ -161,3 +161,11 @@ def test_slurm_alone_counts_only_for_training(monkeypatch):
     assert Cluster.current().machines == 2
     given["SLURM_JOB_NAME"] = "bash"
     assert Cluster.current() == Cluster()
+
+
+def test_srun_may_give_machines_different_numbers_of_tasks(monkeypatch):
+    given = {"SLURM_PROCID": "0", "SLURM_NTASKS": "7", "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}
+    monkeypatch.setattr(os, "environ", given | {"ENVIRONMENT": "BATCH", "SLURM_STEP_ID": "0"})
+    for node, tasks in enumerate([2, 2, 2, 1]):
+        os.environ["SLURM_NODEID"] = str(node)
+        assert (Cluster.current().size, Cluster.current().processes) == (7, tasks)

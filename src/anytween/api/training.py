@@ -5,13 +5,17 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from anytween.api.inputs import Anchor
 from anytween.api.run import Run
 from anytween.api.values import GivenSize, as_paths, check_seed, parse_budget, parse_size
 from anytween.cluster import Cluster
+from anytween.data.footage import clips_in
+from anytween.engines.bundled import BUNDLED
 from anytween.errors import ModelError, OutOfMemoryError, OutputError, memory_errors
 from anytween.extras import require
-from anytween.files import refuse_input, replacing
+from anytween.files import check_free, find_audience, refuse_input, replacing
 from anytween.limits import LONGEST_STRIDE, check_whole
+from anytween.permissions import restrict
 from anytween.timeline import Progress
 
 
@@ -62,7 +66,7 @@ def train(
     from anytween.training.setups import setup_for
     from anytween.training.setups.contract import Options
     from anytween.training.verdict import compare, verdict
-    from anytween.training.workshop import finish
+    from anytween.training.workshop import finish, occupied
 
     run, folder, where = Run(progress), Path(output), choose_device(device)
     workshop = Path(f"{folder.resolve()}-training")
@@ -77,22 +81,37 @@ def train(
     def report(stage: str, elapsed: float) -> None:
         run.progress(f"Training ({stage})", int(min(elapsed, seconds)), int(seconds))
 
-    chief = Cluster.current().rank == 0
-    with replacing(folder, overwrite, (CONFIG, WEIGHTS)) if chief else nullcontext() as temporary:
+    # Every process checks, so that none waits for one that has been refused.
+    check_free(folder, overwrite, (CONFIG, WEIGHTS))
+    chief, model = Cluster.current().rank == 0, Anchor.of(folder)
+    with occupied(workshop) if chief else nullcontext():
         setup = setup_for(options, run.note)
+        learned_from = _list_learned_from(paths, dataset, start)
+        if chief:  # its checkpoint and its pictures show the footage too
+            restrict(workshop, find_audience(learned_from))
         learner = Learner(setup.recipe, seconds, seed, report)
         fit(learner, workshop, options.lasting(), where, run.warn if chief else run.note)
-        if temporary:
+        if not chief:
+            return Trained(model.name, workshop, learner.steps, learner.elapsed, {}, "", [])
+        with replacing(model.name, overwrite, (CONFIG, WEIGHTS), learned_from) as temporary:
             temporary.mkdir()
             write_model(temporary, setup.recipe.config(), setup.recipe.network.state_dict())
-    if not chief:
-        return Trained(folder, workshop, learner.steps, learner.elapsed, {}, "", [])
-    finish(workshop)
+        finish(workshop)
     try:
         with memory_errors():
-            new, default = (load_engine(model, device) for model in (folder, "default"))
+            new, default = (load_engine(name, device) for name in (model.name, "default"))
             scores = compare(new, default, setup, seconds)
         said = verdict(scores)
     except (ModelError, OutOfMemoryError) as error:  # the model is whole all the same
         scores, said = {}, f"It could not be tried on the held-out footage: {error}."
-    return Trained(folder, workshop, learner.steps, learner.elapsed, scores, said, list(run.notes))
+    notes = list(run.notes)
+    return Trained(model.name, workshop, learner.steps, learner.elapsed, scores, said, notes)
+
+
+def _list_learned_from(
+    footage: Sequence[Path], dataset: str | None, start: str | Path | None
+) -> list[Path]:
+    """The files and folders that a model must be no more readable than, as absolute paths."""
+    clips = [] if dataset else [clip for path in footage for clip in clips_in(path)]
+    tuned = [Path(start)] if start and start not in BUNDLED else []
+    return [path.absolute() for path in (*footage, *clips, *tuned)]

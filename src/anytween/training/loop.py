@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,10 @@ from typing import Any
 import lightning
 import numpy as np
 import torch
+from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
+from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -21,10 +25,11 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 from torch.optim import Optimizer
 
-from anytween.cluster import Cluster
+from anytween.cluster import Cluster, is_slurm_task
 from anytween.engines.folder import FORMAT_VERSION, check_counts
 from anytween.engines.recipe import Recipe
-from anytween.errors import ModelError, OptionError
+from anytween.errors import AnytweenError, ModelError, OptionError
+from anytween.files import writing
 from anytween.timeline import Note
 from anytween.training.workshop import (
     CHECKPOINT,
@@ -32,7 +37,6 @@ from anytween.training.workshop import (
     begin,
     check_options,
     damaged,
-    occupied,
     read_checkpoint,
     write_checkpoint,
 )
@@ -152,14 +156,28 @@ class Curves(TensorBoardLogger):
             super().finalize(status)
 
 
+class SlurmTasks(SLURMEnvironment):
+    """SLURM's tasks however they were asked for. Lightning accepts only --ntasks-per-node."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """Accept `srun -n 2`, since `Cluster` finds how many tasks each machine has."""
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """Accept machines with different numbers of tasks."""
+
+
 def fit(
     learner: Learner, workshop: Path, options: Mapping[str, str], device: torch.device, note: Note
 ) -> None:
-    """Train until the budget is spent, going on from the checkpoint in `workshop` if it has one."""
+    """Train until the budget is spent, going on from the checkpoint in `workshop` if it has one.
+
+    The caller keeps other runs out of `workshop`, with `occupied`.
+    """
     cluster = Cluster.current()
     _check_devices(device, cluster.processes)
     alone, checkpoint = cluster.size == 1, workshop / CHECKPOINT
-    with occupied(workshop) if cluster.rank == 0 else nullcontext(), _quiet(), _signals():
+    with writing(workshop), _quiet(), _signals():
         steps = None
         if resumed := checkpoint.exists():
             check_options(workshop, options)
@@ -177,7 +195,7 @@ def fit(
             logger=Curves(workshop, "", CURVES, default_hp_metric=False, purge_step=steps),
             log_every_n_steps=5,
             callbacks=[Saver(checkpoint)],
-            plugins=[Storage()],
+            plugins=[Storage(), _choose_environment(cluster)],
             enable_progress_bar=False,
             enable_model_summary=False,
         )
@@ -187,7 +205,24 @@ def fit(
             restoring = resumed and alone and not learner.running
             if restoring and not isinstance(error, torch.AcceleratorError):
                 raise damaged(checkpoint) from error
+            if not alone and _is_lost_peer(error):
+                raise AnytweenError(
+                    f"process {cluster.rank} cannot reach the others, which may have stopped"
+                ) from error
             raise
+
+
+def _choose_environment(cluster: Cluster) -> ClusterEnvironment:
+    """Left to itself, Lightning takes any process in a SLURM allocation for one of its tasks."""
+    if is_slurm_task():
+        return SlurmTasks()
+    return LightningEnvironment() if cluster.size == 1 else TorchElasticEnvironment()
+
+
+def _is_lost_peer(error: Exception) -> bool:
+    """Gloo reports a closed connection as a plain RuntimeError."""
+    unreachable = torch.distributed.DistNetworkError, torch.distributed.DistStoreError
+    return isinstance(error, unreachable) or "by peer" in str(error)
 
 
 def _check_devices(device: torch.device, processes: int) -> None:

@@ -9,24 +9,41 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 
 from anytween.engines.folder import check_version
 from anytween.errors import ModelError, OptionError, OutputError
 from anytween.files import replacing, writing
-from anytween.scratch import in_use, scratch
+from anytween.scratch import sweep
 
 CHECKPOINT, OPTIONS, CURVES = "checkpoint.ckpt", "options.json", "curves"
+LOCK = ".anytween-training.lock"
 
 
 @contextmanager
 def occupied(workshop: Path) -> Iterator[None]:
-    """Keep a second run out, whose checkpoints would replace this one's."""
+    """Keep a second run out, whose checkpoints would replace this one's.
+
+    The system frees the lock however its holder ends, so a killed run does not block the next.
+    """
+    lock = FileLock(workshop / LOCK, blocking=False)
     with writing(workshop):
         workshop.mkdir(exist_ok=True)
-        if in_use(workshop, CURVES):
-            raise OutputError(f"another run is training in {workshop}; choose another output")
-        with scratch(workshop, CURVES):
-            yield
+    try:
+        lock.acquire()
+    except Timeout:
+        raise OutputError(f"another run is training in {workshop}; choose another output") from None
+    except OSError:  # the disk has no locks, or is read-only, which the first write will report
+        pass
+    try:
+        sweep(workshop, CHECKPOINT)
+        yield
+    finally:
+        with suppress(OSError):  # while it is held, or the file could be the next run's
+            (workshop / LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            workshop.rmdir()  # only if the run was refused before it wrote anything
 
 
 def begin(workshop: Path, options: Mapping[str, str]) -> None:
