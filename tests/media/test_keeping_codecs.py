@@ -11,9 +11,11 @@ import pytest
 from av.codec.codec import UnknownCodecError
 
 import anytween
+from anytween.engines import models
 from anytween.errors import OutputError
 from anytween.media import Encoding, default_suffix, open_source
 from anytween.timeline import InputCodec
+from tests.jobs.fakes import Blender
 from tests.media.footage import (
     RGBA,
     YUV,
@@ -241,6 +243,35 @@ def test_ffv1_is_exact_at_any_size(tmp_path, size):
     assert save(tmp_path / "a.mkv", frames, codec=InputCodec("ffv1", lossless=True)) == []
     for frame, shown in zip(frames, read(tmp_path / "a.mkv")[1], strict=True):
         assert all(map(np.array_equal, frame.planes, shown.frame.planes))
+
+
+@pytest.mark.parametrize("job", ["retime", "repair", "extend", "loop", "bridge"])
+def test_every_job_leaves_a_lossless_input_exact(tmp_path, monkeypatch, job):
+    monkeypatch.setattr(models, "load_engine", lambda *_: Blender())
+    source = ffmpeg(tmp_path / "in.mkv", "-c:v ffv1 -pix_fmt yuv422p10le", pan(8))
+    clip = anytween.open(source)
+    jobs = {
+        "retime": clip.retime("2x"),
+        "repair": clip.repair(),
+        "extend": clip.extend("2f"),
+        "loop": clip.loop(keep_all=True, duration="2f"),
+        "bridge": anytween.bridge(clip, clip, "2f"),
+    }
+    output, frames, _ = read(jobs[job].save().path)
+    assert output.video.codec.name == "ffv1"
+    step = 2 if job == "retime" else 1
+    for old, new in zip(read(source)[1], frames[::step][:8], strict=True):
+        assert all(map(np.array_equal, old.frame.planes, new.frame.planes))
+
+
+def test_portrait_prores_keeps_its_profile_and_says_what_turning_it_costs(tmp_path):
+    make(tmp_path, ".mov", "prores_ks -profile:v 3 -pix_fmt yuv422p10le")
+    source = ffmpeg(tmp_path / "turned.mov", "-i in.mov -c copy -metadata:s:v rotate=90")
+    if not open_source(source).facts["rotation"]:
+        source = ffmpeg(tmp_path / "turned2.mov", "-display_rotation 90 -i in.mov -c copy")
+    result = anytween.open(source).save()
+    assert (probe(result.path)["profile"], result.size) == ("HQ", (48, 64))
+    assert "halves its colour detail" in result.notes[0]
 
 
 def remove_encoders(monkeypatch, *names):

@@ -108,7 +108,9 @@ def _pack_padded(element_id: int, payload: bytes, total_bytes: int) -> bytes:
     spare = total_bytes - len(_pack(element_id, payload))
     if spare in (0, 1):  # a Void element takes two bytes at least
         return _pack(element_id, payload, extra_length_bytes=spare)
-    return _pack(element_id, payload) + _pack(_VOID, bytes(spare - 2))
+    width = min(spare - 1, 8)  # of the Void's length field
+    void = _to_bytes(_VOID) + (spare - 1 - width | 1 << 7 * width).to_bytes(width)
+    return _pack(element_id, payload) + void.ljust(spare, b"\0")
 
 
 def _to_bytes(number: int) -> bytes:
