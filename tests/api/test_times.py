@@ -43,7 +43,6 @@ def test_files_as_people_save_them(tmp_path, content):
     [
         (b"0\n0,5\n1", "line 2: '0,5' has a decimal comma"),
         (b"a;b\n0;0.0\n1;0.5", "line 2: .* several columns"),
-        (b"Date,Time\n2024-05-01,12:00\n2024-05-01,12:05", "line 2: .* several columns"),
         (b"frame;time\n0;0\n1;0,5", "line 3: '0,5' has a decimal comma"),
         (b"frame,time\n0,0\n1,0,5", "line 3 has more columns than headings"),
         (b"frame,time\n0,0\n1,\n2,1", "line 3 has no time"),

@@ -1,46 +1,58 @@
 """Time files: when each frame of measured data was taken."""
 
-import csv
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from decimal import Decimal
+from datetime import datetime, timedelta, timezone
+from decimal import Context, Decimal, localcontext
 from fractions import Fraction
-from itertools import dropwhile, pairwise, product
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
 
+from dateutil import tz
+
 from anytween.api.clock import regularised
+from anytween.api.moments import DAY_S, HOUR_S, Moment
+from anytween.api.timetable import Timetable, parse_timetable
 from anytween.errors import InputError
 from anytween.jobs.reel import Reel
 from anytween.limits import LARGEST_TIME_FILE, MOST_UNEVEN
 from anytween.timeline import Shown, Span, placed
 
-HEADINGS = 3  # lines of words that may come first
-_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
-_COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{2}){0,3}")
-_YEAR_FIRST = re.compile(r"^([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2})|$)")
-_DAY_OR_MONTH = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2,4}\b")
-_CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,30})?)")
-_TIME_HEADING = re.compile(r"(t|(date)?times?(tamp)?|date|seconds)([ _(\[].*)?", re.IGNORECASE)
-_REMARK = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # and not a spreadsheet's error
 _MICROSECOND = timedelta(microseconds=1)
-
-Moment = Fraction | datetime
-Row = tuple[int, str]  # a line's number and its text
+_EXACT = Context(prec=400)  # digits enough for sums of any numbers that a cell can hold
+# One zone for each of the widespread rules of daylight saving.
+_DAYLIGHT_SAVING_ZONES = (
+    "America/New_York",
+    "America/Santiago",
+    "Australia/Sydney",
+    "Europe/Berlin",
+    "Europe/Helsinki",
+    "Europe/London",
+    "Pacific/Auckland",
+)
 
 
 @dataclass(frozen=True)
 class Times:
     path: Path
-    origin: Moment
-    seconds: list[Fraction]  # since the origin; plain numbers count as seconds
+    origin: Fraction | datetime  # the first time; a number is in seconds
+    seconds: list[Fraction]  # since the origin; numbers with no unit count as seconds
+    unit_s: Fraction | None = None  # of the times as written; None if the file does not say
+
+    @cached_property
+    def _grid(self) -> tuple[Fraction, list[Fraction]]:
+        """The usual step and each frame's start, in seconds. Times are rounded as written."""
+        if self.unit_s is None or self.unit_s == 1:
+            return regularised(self.seconds)
+        usual, starts = regularised([time / self.unit_s for time in self.seconds])
+        return usual * self.unit_s, [start * self.unit_s for start in starts]
 
     def applied(self, reel: Reel) -> Reel:
         """The reel on this clock. In the edit list, this file takes the place of the sound."""
         self._check(reel.video.count)
-        usual, starts = regularised(self.seconds)
+        usual, starts = self._grid
         steps = [later - earlier for earlier, later in pairwise(starts)] + [usual]
 
         def frames() -> Iterator[Shown]:
@@ -53,14 +65,14 @@ class Times:
         steady = len(set(steps)) == 1
         video = replace(reel.video, rate=1 / usual, steady=steady, jitter=Fraction(0))
         video = replace(video, clocked=True, measured=True)
-        if (stated := video.calibration) and stated.axes and isinstance(self.origin, datetime):
+        if (stated := video.calibration) and stated.axes and self.unit_s:
             imagej = {**stated.imagej, "finterval": float(usual), "tunit": "sec"}
             video = replace(video, calibration=replace(stated, imagej=imagej))
         return Reel(video, frames, [Span(self.path)])
 
     def labels(self, edits: Sequence[Span]) -> Callable[[Fraction], str | float]:
         """What turns a time in a result with this edit list back into the file's own terms."""
-        stated = dict(zip(regularised(self.seconds)[1], self.seconds, strict=True))
+        stated = dict(zip(self._grid[1], self.seconds, strict=True))
         spans = placed([*edits, Span(None)])
         span, lead = next((s, at) for s, at, end in spans if s.source == self.path or end is None)
 
@@ -72,7 +84,7 @@ class Times:
                     return (self.origin + round(seconds * 1_000_000) * _MICROSECOND).isoformat()
                 except OverflowError as error:
                     raise InputError("the new frames lie outside the years 1 to 9999") from error
-            return float(self.origin + seconds)
+            return float((self.origin + seconds) / (self.unit_s or 1))
 
         return label
 
@@ -84,7 +96,7 @@ class Times:
 
 
 def read_times(path: Path) -> Times:
-    """One number or ISO date a line. Headings, blank lines and other columns are passed over."""
+    """Read one time a line. Headings, blank lines and unrelated columns are passed over."""
     try:
         with path.open("rb") as file:
             stored = file.read(LARGEST_TIME_FILE + 1)
@@ -99,106 +111,61 @@ def read_times(path: Path) -> Times:
 
 
 def parse_times(text: str, path: Path) -> Times:
-    lines = enumerate(text.splitlines(), 1)
-    rows = [(n, line) for n, line in lines if _bare(line) and not _REMARK.match(_bare(line))]
-    rows = [(n, _bare(cell)) for n, cell in _column(rows, path)]
-    rows = list(dropwhile(lambda row: _is_heading(row[1]), rows[:HEADINGS])) + rows[HEADINGS:]
-    if len(rows) < 2:
-        raise InputError(f"{path} must hold at least two times, one a line")
-    if all(_COMPACT_DATE.fullmatch(cell) for _, cell in rows):
-        raise InputError(
-            f"{path}, line {rows[0][0]}: {rows[0][1]} could be a date or a number;"
-            " write dates as 2024-05-01T12:30, or numbers with a decimal point"
+    with localcontext(_EXACT):
+        table = parse_timetable(text, path)
+        first, unit_s = table.moments[0], table.unit_s or 1
+        seconds = [(moment.value - first.value) * unit_s for moment in table.moments]
+        _check_steps(table, [later - earlier for earlier, later in pairwise(seconds)])
+        origin = (
+            _to_datetime(first, table) if "date" in first.kind else Fraction(first.value * unit_s)
         )
-    moments = [_moment(cell, f"{path}, line {line}") for line, cell in rows]
-    origin, seconds = moments[0], [Fraction(0)]
-    for (line, cell), moment in list(zip(rows, moments, strict=True))[1:]:
-        if _kind(moment) != _kind(origin):
-            kinds = f"{_kind(moment)}, but the first is {_kind(origin)}"
-            raise InputError(f"{path}, line {line}: {cell!r} is {kinds}")
-        since = moment - origin  # type: ignore[operator]
-        seconds.append(
-            Fraction(since // _MICROSECOND, 10**6) if isinstance(since, timedelta) else since
-        )
-        if seconds[-1] <= seconds[-2]:
-            raise InputError(f"{path}, line {line}: {cell!r} is not later than the time before it")
-    steps = [later - earlier for earlier, later in pairwise(seconds)]
-    usual = median_low(steps)
-    for (line, cell), step in zip(rows[1:], steps, strict=True):
-        if max(step / usual, usual / step) > MOST_UNEVEN:
-            leap = f"{float(step / usual):.3g} usual steps after the time before it"
-            raise InputError(f"{path}, line {line}: {cell!r} is {leap}; is it mistyped?")
-    return Times(path, origin, seconds)
+    stated_s = None if table.unit_s is None else Fraction(table.unit_s)
+    return Times(path, origin, [Fraction(time) for time in seconds], stated_s)
 
 
-def _bare(cell: str) -> str:
-    return cell.strip().strip(",; \t").strip("\"' ")
-
-
-def _column(rows: list[Row], path: Path) -> list[Row]:
-    """Of a table with just one heading that means time, that column. Otherwise the whole rows."""
-    for place, mark in product(range(min(len(rows), HEADINGS)), ",;\t"):
-        headings = _cells(rows[place][1], mark)
-        named = [n for n, heading in enumerate(headings) if _TIME_HEADING.fullmatch(heading)]
-        if len(named) != 1 or sum(map(bool, headings)) < 2:
-            continue
-        table = [(line, _cells(row, mark)) for line, row in rows[place + 1 :]]
-        if not any(cells[1:] for _, cells in table):  # it was a title, as in "Time, in seconds"
-            continue
-        for line, cells in table:
-            if any(cells[len(headings) :]):
-                raise InputError(
-                    f"{path}, line {line} has more columns than headings; write 1.5, not 1,5"
-                )
-            if not _bare("".join(cells[named[0] : named[0] + 1])):
-                raise InputError(f"{path}, line {line} has no time")
-        return [(line, cells[named[0]]) for line, cells in table]
-    return rows
-
-
-def _cells(row: str, mark: str) -> list[str]:
+def _to_datetime(moment: Moment, table: Timetable) -> datetime:
+    """The date and time of day as written, to the microsecond."""
+    has_zone = moment.kind == "a date with a time zone"
+    zone = timezone(timedelta(seconds=moment.offset_s)) if has_zone else None
+    microseconds = int((moment.value + moment.offset_s - DAY_S) * 1_000_000)
     try:
-        cells = next(csv.reader([row], delimiter=mark, skipinitialspace=True))
-    except csv.Error:  # a cell far longer than any time
-        return [row]
-    return [cell.strip() for cell in cells]
+        return datetime(1, 1, 1, tzinfo=zone) + microseconds * _MICROSECOND
+    except OverflowError:
+        raise InputError(f"{table.path} has a time outside the years 1 to 9999") from None
 
 
-def _is_heading(cell: str) -> bool:
-    """Words, as opposed to a mistyped or missing first time."""
-    missing = cell.lower() in ("nan", "nat", "na", "n/a", "null", "none", "inf")
-    return (cell[0].isalpha() or cell[0] in "_[(") and not missing
+def _check_steps(table: Timetable, steps_s: Sequence[Decimal]) -> None:
+    """Refuse times that do not rise, or whose steps suggest a slip or a change of the clocks."""
+    kind, usual_s = table.moments[0].kind, median_low(steps_s)
+    offsets_s = {moment.offset_s for moment in table.moments}
+    if len(offsets_s) > 2 and max(offsets_s) < 0 and "T" not in table.column.cells[0]:
+        raise table.refuse(0, "could be a span or have a UTC offset; write 2024-05-01T12:30")
+    is_local = kind == "a date with no time zone" and not {"utc", "gmt"} & {*table.column.words}
+    slack_s = min(usual_s / 2, Decimal(600))
+    for row, step_s in enumerate(steps_s, 1):
+        is_an_hour_off = abs(abs(step_s - usual_s) - HOUR_S) <= slack_s
+        if is_local and is_an_hour_off and _clocks_changed(table, row, step_s > usual_s):
+            raise table.refuse(
+                row,
+                "may follow a change to or from daylight saving time; give each time its UTC"
+                ' offset, as in 2024-05-01T12:30+02:00, or head the column "time (UTC)"',
+            )
+        if step_s <= 0:
+            hint = "; past midnight or noon, add dates or AM and PM" if "clock" in kind else ""
+            raise table.refuse(row, f"is not later than the time before it{hint}")
+    for row, step_s in enumerate(steps_s, 1):
+        if step_s > usual_s * MOST_UNEVEN or usual_s > step_s * MOST_UNEVEN:
+            leap = f"{float(step_s / usual_s):.3g} usual steps after the time before it"
+            raise table.refuse(row, f"is {leap}; is it mistyped?")
 
 
-def _moment(cell: str, where: str) -> Moment:
-    if _NUMBER.fullmatch(cell):
-        return Fraction(Decimal(cell))
-    if clock := _CLOCK.fullmatch(cell):
-        return 3600 * int(clock[1]) + 60 * int(clock[2]) + Fraction(clock[3])
-    fault = f"{where}: {cell[:60]!r}"
-    if _DAY_OR_MONTH.match(cell):
-        raise InputError(
-            f"{fault} could have its day or its month first; write an ISO date, such as 2024-05-01"
-        )
-    if re.fullmatch(r"[+-]?[0-9]+,[0-9]+(\.[0-9]+)?", cell):
-        causes = "a decimal comma, a thousands comma or two columns"
-        raise InputError(f"{fault} has {causes}; write one number, as 1200.5")
-    if re.search(r"[,;\t]", cell):  # fromisoformat would read "2024-05-01,12" as noon
-        raise InputError(f'{fault} has several columns; keep only one, or head only one "time"')
-    try:
-        return datetime.fromisoformat(_YEAR_FIRST.sub(_padded, cell.upper()))
-    except ValueError:
-        raise InputError(
-            f"{fault} is not one number, such as 1.5, or one ISO date, such as 2024-05-01T12:30"
-        ) from None
-
-
-def _padded(date: re.Match[str]) -> str:
-    """Spreadsheets write 2024/5/1 9:30."""
-    return f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}" + (f"T{date[4]:0>2}" if date[4] else "")
-
-
-def _kind(moment: Moment) -> str:
-    if not isinstance(moment, datetime):
-        return "a number"
-    return "a date with a time zone" if moment.tzinfo else "a date with no time zone"
+def _clocks_changed(table: Timetable, row: int, forward: bool) -> bool:
+    """Whether some country's clocks were put forward, or back, just before this row."""
+    before, after = (_to_datetime(moment, table) for moment in table.moments[row - 1 : row + 1])
+    change = timedelta(hours=1 if forward else -1)
+    for zone in filter(None, map(tz.gettz, _DAYLIGHT_SAVING_ZONES)):
+        ends = before.replace(tzinfo=zone), after.replace(tzinfo=zone, fold=1)
+        earlier, later = (end.utcoffset() or timedelta() for end in ends)
+        if later - earlier == change and all(map(tz.datetime_exists, ends)):
+            return True
+    return False
