@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from anytween import media
 from anytween.api.clip import Clip, bridge, open
+from anytween.api.run import Device
 from anytween.api.saving import Result
 from anytween.data.meadow import meadow
 from anytween.errors import memory_errors
@@ -37,10 +38,11 @@ def demo(
     output: str | Path = "anytween-demo",
     *,
     overwrite: bool = False,
-    device: str = "auto",
+    device: Device = "auto",
     progress: Progress | None = None,
 ) -> Path:
     """Write the clips and their page into the folder `output`, and return the page."""
+    device = str(device)
     ours = [PAGE, *(f"{name}.mp4" for name in _INPUTS + _OUTPUTS)]
     with replacing(Path(output), overwrite, ours) as folder:
         folder.mkdir()

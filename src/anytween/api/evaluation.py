@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-from anytween.api.run import Run
+from anytween.api.run import Device, Run
 from anytween.api.values import GivenSize, as_paths, check_samples, parse_size
 from anytween.cluster import Team
 from anytween.engines.contract import Quality
@@ -40,7 +40,7 @@ def evaluate(
     output: str | Path | None = None,
     overwrite: bool = False,
     quality: Quality = "balanced",
-    device: str = "auto",
+    device: Device = "auto",
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Evaluation:

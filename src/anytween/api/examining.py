@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from anytween.api.run import Run
+import torch
+
+from anytween.api.run import Device, Run
 from anytween.api.values import both_sides
 from anytween.cluster import Team
 from anytween.conversion import Size
@@ -46,11 +48,12 @@ class Terms:
     size: Size | None
     i3d: str | Path | None
     illustrated: bool
-    device: str
+    device: Device
     seed: int
     quality: Quality
 
 
+@torch.random.fork_rng(devices=[])  # building a network draws from the caller's generator
 def on_footage(
     terms: Terms,
     run: Run,
@@ -84,6 +87,7 @@ def on_footage(
     return Evaluation(maker.model, terms.quality, *material, *options, *found), shown
 
 
+@torch.random.fork_rng(devices=[])
 def on_own_videos(
     terms: Terms, run: Run, team: Team, samplers: Names, prompts: Path | Names, pairs: int | None
 ) -> Examined:

@@ -1,11 +1,17 @@
 """One run of a chain of jobs: its engines, its notes and its progress."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from anytween.api.values import check_seed
 from anytween.engines.contract import Quality
 from anytween.jobs.requests import Maker
 from anytween.timeline import WARNING, Progress
+
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "str | torch.device"
 
 
 class Run:
@@ -28,7 +34,7 @@ class Run:
     def maker(
         self,
         model: str | Path = "default",
-        device: str = "auto",
+        device: Device = "auto",
         seed: int = 0,
         prompt: str | None = None,
         sampler: str | None = None,

@@ -1,6 +1,7 @@
 """Finding a model by name and loading its engine on a device."""
 
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
@@ -22,6 +23,7 @@ from anytween.engines.motion.planner import Planner
 from anytween.engines.npvp.authors import read_checkpoint
 from anytween.engines.npvp.engine import NpvpEngine
 from anytween.errors import ModelError, OptionError
+from anytween.timeline import Note
 
 Loaded = Planner | NpvpEngine | PixelBackbone  # what is kept of a model between jobs
 ENGINES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor], torch.device], Loaded]]
@@ -30,14 +32,15 @@ ENGINES = {"motion": Planner, "npvp": NpvpEngine, "diffusion": PixelBackbone}
 
 def load_engine(
     model: str | Path,
-    device: str,
+    device: str | torch.device,
     direction: Direction | None = None,
     quality: Quality = "balanced",
 ) -> Engine:
     """The engine of a bundled name, a folder or a Hugging Face id."""
     if quality not in get_args(Quality):
         raise OptionError(f"unknown quality {quality!r}; use {', '.join(get_args(Quality))}")
-    where, direction = choose_device(device), direction or Direction()
+    direction = direction or Direction()
+    where = choose_device(device, direction.note)
     if model not in BUNDLED and is_pretrained(model):
         _refuse_quality(quality)
         backbone = load_backbone(model, direction.prompt or "", where, direction.warn)
@@ -68,6 +71,7 @@ def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 @lru_cache(maxsize=2)
+@torch.random.fork_rng(devices=[])  # building a network draws from the caller's generator
 def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Loaded:
     """`stamps` is only there so that a model which has been rewritten is read again."""
     config, weights = open_model(folder)
@@ -79,6 +83,12 @@ def _load(folder: Path, device: torch.device, stamps: tuple[int, ...]) -> Loaded
     try:
         return ENGINES[name](config, weights, device)
     except (KeyError, IndexError, TypeError, ValueError, OverflowError, RuntimeError) as error:
+        if device.type != "cpu":
+            _load(folder, torch.device("cpu"), stamps)  # which raises if the files are at fault
+            raise ModelError(
+                f"the {device} device failed to load the model: {_describe_failure(error)};"
+                " use --device cpu"
+            ) from error
         raise ModelError(f"the model in {folder} is damaged: its two files do not fit") from error
 
 
@@ -109,20 +119,58 @@ def _download(repository: str) -> Path:
         ) from error
 
 
-def choose_device(name: str) -> torch.device:
-    """`auto` is the accelerator if there is one. Each of torchrun's processes takes its own GPU."""
-    present = {
-        "cuda": torch.cuda.device_count(),
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": 1,
-    }
-    if name == "auto":
-        name = next(kind for kind, count in present.items() if count)
-    found = re.fullmatch(r"(cpu|mps|cuda)(?::([0-9]{1,3}))?", name)
-    if not found:
-        raise OptionError(f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps")
-    if int(found[2] or 0) >= present[found[1]]:
-        raise OptionError(f"this machine has no {name} device; use --device cpu")
-    if name == "cuda" and (cluster := Cluster.of_torchrun()).size > 1:
-        return torch.device(name, cluster.local_rank % present[name])
-    return torch.device(name)
+def choose_device(given: str | torch.device, note: Note = lambda sentence: None) -> torch.device:
+    """`auto` is the accelerator if one works, and otherwise the CPU; `note` then hears the cause.
+
+    Each of torchrun's processes takes its own GPU.
+    """
+    with warnings.catch_warnings(action="ignore"):  # torch also warns of what is reported here
+        present = {
+            "cuda": torch.cuda.device_count(),
+            "mps": int(torch.backends.mps.is_available()),
+            "cpu": 1,
+        }
+        name = str(given)
+        if name == "auto":
+            name = next(kind for kind, count in present.items() if count)
+        found = re.fullmatch(r"(cpu|mps|cuda)(?::(0|[1-9][0-9]{0,2}))?", name)
+        if not found:
+            raise OptionError(f"unknown device {given!r}; use auto, cpu, cuda, cuda:N or mps")
+        if int(found[2] or 0) >= present[found[1]]:
+            raise OptionError(f"this machine has no {name} device; use --device cpu")
+        if found[1] == "cpu":
+            return torch.device("cpu")
+        device = tried = torch.device(name)
+        if name == "cuda" and (cluster := Cluster.current()).size > 1:
+            # Training under SLURM takes the GPU of its rank too, and must leave the others alone.
+            tried = torch.device(name, cluster.local_rank % present[name])
+            device = tried if Cluster.of_torchrun().size > 1 else device
+        try:
+            _run_kernel(tried)
+        except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+            cause = _describe_failure(error)
+            if given != "auto":
+                raise OptionError(
+                    f"the {name} device cannot be used: {cause}; use --device cpu"
+                ) from error
+            note(f"The CPU was used, since the GPU cannot be: {cause}.")
+            return torch.device("cpu")
+    return device
+
+
+def _run_kernel(device: torch.device) -> None:
+    """torch counts GPUs that it cannot use, and only running something on one tells."""
+    torch.ones(1, device=device).add_(1).item()
+
+
+def _describe_failure(error: Exception) -> str:
+    """The cause of a device's failure, in one line."""
+    text = str(error).strip()
+    if re.search("driver.* (too old|insufficient)", text):
+        return (
+            f"the NVIDIA driver is too old for this PyTorch's CUDA {torch.version.cuda}"
+            " (update the driver, or install a PyTorch built for an older CUDA)"
+        )
+    if "no kernel image" in text:
+        return "this PyTorch has no kernels for the GPU's architecture (install a build that has)"
+    return re.split(r"\n|\. ", text)[0].rstrip(".") or type(error).__name__

@@ -15,6 +15,7 @@ import torch
 from anytween.frame import Frame
 
 T = TypeVar("T")
+_THREAD_COUNT_LOCK = threading.Lock()
 
 
 class Once(Generic[T]):
@@ -87,14 +88,28 @@ class Workers(Generic[T]):
 
 @cache
 def _pool(workers: int) -> ThreadPoolExecutor:
-    threads = torch.get_num_threads()
+    threads = max(1, torch.get_num_threads() // workers)
+    return ThreadPoolExecutor(workers, "anytween-engine", _limit_own_threads, (threads,))
 
-    def start() -> None:
-        torch.get_num_threads()  # or torch would apply its default on this thread's first operation
-        torch.set_num_threads(max(1, threads // workers))
 
-    return ThreadPoolExecutor(workers, "anytween-engine", start)
+def _limit_own_threads(count: int) -> None:
+    """Set torch's thread count for the calling thread alone, which must be new.
+
+    `torch.set_num_threads` sets the caller's count, and also the default of every thread that
+    starts later. So a short-lived thread puts that default back.
+    """
+    with _THREAD_COUNT_LOCK:
+        default = torch.get_num_threads()  # a thread's first call applies the default, once
+        torch.set_num_threads(count)
+        restorer = threading.Thread(target=torch.set_num_threads, args=(default,))
+        restorer.start()
+        restorer.join()
 
 
 if hasattr(os, "register_at_fork"):  # a forked process has none of the pool's threads
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(
+        before=_THREAD_COUNT_LOCK.acquire,
+        after_in_parent=_THREAD_COUNT_LOCK.release,
+        after_in_child=_THREAD_COUNT_LOCK.release,
+    )

@@ -35,6 +35,7 @@ def load_backbone(model: str | Path, prompt: str, device: torch.device, note: No
 
 
 @lru_cache(maxsize=1)
+@torch.random.fork_rng(devices=[])  # building a network draws from the caller's generator
 def _load(source: Source, folder: Path, device: torch.device, stamp: int) -> Guided:
     """`stamp` is only there so that a model which has been rewritten is read again."""
     with hub.quiet("diffusers", "transformers"):
