@@ -107,7 +107,9 @@ def test_model_configurations(tmp_path, engine):
         (folder / "config.json").write_text(json.dumps(config))
         models._load.cache_clear()
         try:
-            made = anytween.synthesize(frames.astype("f4") / 255, [0, 2], [1], folder, device="cpu")
+            made = anytween.synthesize(
+                frames.astype("f4") / 255, [0, 2], [1], folder, device="cpu", step=1
+            )
             assert np.isfinite(made).all()
         except ModelError as error:
             assert is_one_line(error)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from anytween import InputError, OptionError, synthesize
+from anytween import InputError, ModelError, OptionError, synthesize
+from anytween.data.sparks import SparkShot
 from tests.analysis.footage import shot
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -55,6 +56,7 @@ def test_any_size_and_channel_count(shape):
         ("f4", 1e-20, 0),
         ("f4", 1e36, -1e38),
         ("f8", 1e-3, 280),
+        (np.longdouble, 1e-3, 280),
     ],
 )
 def test_any_type_keeps_its_units(dtype, scale, offset):
@@ -109,3 +111,53 @@ def test_far_and_near_targets_are_finite():
 def test_bad_arguments(frames, times, error, words):
     with pytest.raises(error, match=words):
         synthesize(frames, times, AT)
+
+
+SPARKS = SparkShot((2, 0))[:4]
+GREY = shot(4, speed=1, size=(64, 64))[..., 0]
+FOOTAGE = {"default": CLIP, "digits": GREY, "sparks": SPARKS}
+
+
+@pytest.mark.parametrize("model", FOOTAGE)
+def test_every_engine_gives_the_same_frames_in_any_unit(model):
+    known, wanted = np.array([0, 1, 4, 5]), np.array([2, 3])
+    in_frames = synthesize(FOOTAGE[model], known, wanted, model)
+    for convert in (
+        lambda steps: steps * 0.04,
+        lambda steps: 1.7e9 + steps / 30,
+        lambda steps: (1000 + steps / 30).astype(np.float32),
+    ):
+        made = synthesize(FOOTAGE[model], convert(known), convert(wanted), model)
+        assert np.array_equal(made, in_frames)
+
+
+def test_step_says_how_far_apart_frames_are():
+    made = synthesize(SPARKS[:2], [0, 0.3], [0.1, 0.2], "sparks", step=0.1)
+    assert np.array_equal(made, synthesize(SPARKS[:2], [0, 3], [1, 2], "sparks", step=1))
+    with pytest.raises(ModelError, match=r"a step is 3 here.*step="):
+        synthesize(SPARKS[:2], [0, 3], [1, 2], "sparks")
+
+
+def test_with_one_frame_the_targets_give_the_step():
+    still = GREY[:1]
+    made = synthesize(still, [7], [7.04, 7.08], "digits")
+    assert np.array_equal(made, synthesize(still, [0], [1, 2], "digits", step=1))
+
+
+def test_a_known_time_is_found_despite_rounding():
+    assert np.array_equal(synthesize(CLIP, 0.1 * np.arange(4), [0.3]), CLIP[3:])
+
+
+@pytest.mark.parametrize("step", [0, -1, np.nan, np.inf, 10**400, "1s", True, 1e9])
+def test_bad_steps(step):
+    with pytest.raises(OptionError, match="step"):
+        synthesize(CLIP, TIMES, AT, step=step)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.longdouble])
+@pytest.mark.parametrize("model", FOOTAGE)
+def test_every_engine_takes_the_narrowest_and_widest_floats(model, dtype):
+    frames = FOOTAGE[model].astype(dtype) / 255
+    made = synthesize(frames, TIMES, [1, 4], model)
+    assert made.dtype == dtype and np.array_equal(made[0], frames[1])
+    assert np.abs(made - synthesize(frames.astype("f4"), TIMES, [1, 4], model)).mean() < 0.01

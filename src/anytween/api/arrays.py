@@ -1,18 +1,22 @@
 """Frames from frames, as arrays."""
 
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from anytween.api.run import Run
+from anytween.api.clock import NOISE
+from anytween.api.run import Device, Run
 from anytween.api.values import check_seed
 from anytween.engines.contract import Quality, check
-from anytween.errors import InputError, OptionError, memory_errors
+from anytween.errors import InputError, ModelError, OptionError, memory_errors
 from anytween.frame import Frame
 from anytween.limits import LARGEST_TIME, MOST_LISTED, MOST_STEPS
 from anytween.media.readers.arrays import check_shape
+
+_MOST_NOISE_STEPS = 0.02  # the furthest that a time is moved to put it on a whole step
 
 
 @memory_errors()
@@ -22,15 +26,20 @@ def synthesize(
     at: ArrayLike,
     model: str | Path = "default",
     seed: int = 0,
-    device: str = "auto",
+    device: Device = "auto",
     prompt: str | None = None,
     sampler: str | None = None,
     quality: Quality = "balanced",
+    *,
+    step: float | None = None,
 ) -> NDArray[Any]:
     """The frames at the times `at`, given `frames` at `times`, in the same layout and dtype.
 
     `frames` is (N, H, W, C) or (N, H, W). Times are real numbers in any order, and targets may lie
     before, between or after them. A frame that is all NaN counts as missing.
+
+    Times may be in any unit. `step` is the time from one frame of the footage to the next, by
+    default the smallest gap between `times`, or with a single frame between `times` and `at`.
     """
     check_seed(seed)
     stack = _stack(frames)
@@ -42,6 +51,8 @@ def synthesize(
     shortest = np.diff(np.sort(known)).min(initial=np.inf)
     if shortest < max(1 / LARGEST_TIME, np.ptp(known) / MOST_STEPS):
         raise OptionError("two of `times` are too close together to tell apart")
+    step = _choose_step(known, wanted) if step is None else _check_step(step)
+    known, wanted = _count_steps(known, wanted, step, _measure_precision(times))
     present = [
         i for i in np.argsort(known) if stack.dtype.kind != "f" or not np.isnan(stack[i]).all()
     ]
@@ -59,13 +70,62 @@ def synthesize(
     if places:
         engine = Run(None).maker(model, device, seed, prompt, sampler, quality=quality).engine
         targets = sorted(places)
-        native = stack.dtype.newbyteorder("=")
+        # Neither torch nor OpenCV has a type wider than float64.
+        native = stack.dtype.newbyteorder("=") if stack.itemsize <= 8 else np.dtype(np.float64)
         context = [Frame.from_array(stack[i].astype(native, copy=False)) for i in present]
+        if engine.needs.grid and any(time % engine.needs.grid for time in targets):
+            raise ModelError(
+                f"this model makes frames only whole steps apart, and a step is {step:g} here;"
+                ' give the time from one frame to the next as step=, or use model="default"'
+            )
         check(engine.needs, context, targets)
         made = engine.synthesize(context, known[present].tolist(), targets, seed)
         for time, frame in zip(targets, made, strict=True):
             result[places[time]] = frame.to_array().reshape(stack.shape[1:])
     return result
+
+
+def _check_step(step: object) -> float:
+    if isinstance(step, bool) or not isinstance(step, Real):
+        raise OptionError("`step` must be a number, in the unit of `times`")
+    if step < 1 / LARGEST_TIME or not step <= LARGEST_TIME:  # NaN fails the second test
+        raise OptionError(f"`step` must lie between {1 / LARGEST_TIME:g} and {LARGEST_TIME:g}")
+    return float(step)
+
+
+def _choose_step(known: NDArray[np.float64], wanted: NDArray[np.float64]) -> float:
+    """The smallest gap, measured over the whole range if the times lie on its grid."""
+    times = np.unique(known if len(known) > 1 else np.append(known, wanted))
+    gaps = np.diff(times)
+    if len(known) == 1:  # a target may differ from another, or from the frame, by rounding alone
+        gaps = gaps[gaps > max(4 * np.spacing(abs(times).max()), 1 / LARGEST_TIME)]
+    if not gaps.size:
+        return 1.0
+    counts = np.rint(gaps / gaps.min())
+    mean = gaps.sum() / counts.sum()
+    return float(mean if abs(gaps / mean - counts).max() < _MOST_NOISE_STEPS else gaps.min())
+
+
+def _measure_precision(times: ArrayLike) -> float:
+    """The distance between neighbouring floats at the largest of `times`, in their own type."""
+    given = np.asarray(times)
+    floats = given if given.dtype.kind == "f" else given.astype(np.float64)
+    return float(np.spacing(abs(floats).max()))
+
+
+def _count_steps(
+    known: NDArray[np.float64], wanted: NDArray[np.float64], step: float, precision: float
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Both lists in steps, which are whole numbers where only rounding kept them from being so."""
+    rising = np.sort(known)
+    # Counting from the closest pair keeps it apart, however far away the other times are.
+    origin = rising[np.diff(rising).argmin()] if len(known) > 1 else rising[0]
+    steps = (np.append(known, wanted) - origin) / step
+    noise = min(max(float(NOISE), 4 * precision / step), _MOST_NOISE_STEPS)
+    steps = np.where(abs(steps - np.rint(steps)) < noise, np.rint(steps), steps)
+    if len(np.unique(steps[: len(known)])) < len(known):
+        raise OptionError(f"two of `times` are too close together for a step of {step:g}")
+    return steps[: len(known)], steps[len(known) :]
 
 
 def _stack(frames: ArrayLike) -> NDArray[Any]:
