@@ -2,6 +2,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from anytween.media.readers.clock import Clock
 
@@ -72,3 +74,49 @@ def test_a_clock_that_wanders_over_minutes_has_a_standard_rate():
 @pytest.mark.parametrize("steps", [[33, 45, 22, 33] * 10, [30] * 20 + [36] * 20, [40] * 40])
 def test_a_variable_or_exact_rate_has_no_jitter(steps):
     assert Clock.fit(np.cumsum(steps), 0, MS).jitter == 0
+
+
+MOSTLY_REGULAR = {
+    "long steps": {10: 2.6, 25: 2.7, 40: 2.63},
+    "slightly long steps": dict.fromkeys(range(20), 1.25),
+    "short steps": {10: 0.6, 30: 0.7},
+    "a long first frame": {0: 5.9},
+    "a phase shift": {28: 1.5},
+    "a small phase shift": {28: 1.2},
+    "drops": {10: 2, 11: 3, 40: 2},
+    "no odd step": {},
+}
+
+
+def mostly_regular(rate, odd_steps, ticks, jitter_seconds=0.0, seed=0):
+    """The timestamps of 58 frames, with some steps of other lengths."""
+    times = np.cumsum([0, *(odd_steps.get(n, 1) for n in range(57))]) / float(rate)
+    times += np.random.default_rng(seed).uniform(-1, 1, 58) * jitter_seconds
+    return np.rint(times * ticks).astype(np.int64)
+
+
+@pytest.mark.parametrize("kind", MOSTLY_REGULAR)
+@pytest.mark.parametrize("ticks", [600, 1000, 90_000])
+@pytest.mark.parametrize("jitter_seconds", [0, 0.001])
+@pytest.mark.parametrize("last_steps", [1, 5.9])
+def test_a_mostly_regular_clip_has_the_rate_of_its_usual_step(
+    kind, ticks, jitter_seconds, last_steps
+):
+    stamps = mostly_regular(30, MOSTLY_REGULAR[kind], ticks, jitter_seconds)
+    last = round(last_steps * ticks / 30)
+    average = Fraction(58 * ticks, int(stamps[-1] - stamps[0]) + last)
+    clock = Clock.fit(stamps, last, Fraction(1, ticks), [average])
+    assert clock.rate == 30
+    times = [float(clock.time(n)) for n in range(58)]
+    assert times == pytest.approx((stamps - stamps[0]) / ticks, abs=0.002)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.sampled_from([15, 24, 25, 30, 60, Fraction(30000, 1001), Fraction(25, 2)]),
+    st.dictionaries(st.integers(0, 56), st.floats(0.4, 0.9) | st.floats(1.1, 8), max_size=12),
+)
+def test_a_few_odd_steps_never_change_the_rate(rate, odd_steps):
+    stamps = mostly_regular(rate, odd_steps, 90_000)
+    average = Fraction(57 * 90_000, int(stamps[-1]))
+    assert Clock.fit(stamps, 0, Fraction(1, 90_000), [average]).rate == rate

@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 
 Ticks = NDArray[np.int64]
 JITTER = Fraction(1, 10)  # of a step: frames this near a grid, on either side, were meant for it
+# Of a step: how far a frame may move once uneven steps have shifted the grid. It is over a quarter,
+# so that every frame has a place at twice the rate.
+SHIFTED_JITTER = Fraction(1, 3)
+_USUAL_TOLERANCE = 0.15  # of the median step: a step this near to it can be a usual one
+_USUAL_SHARE = 0.6  # of the steps, which must be usual for a clip to be mostly regular
 _STRETCH = 30  # frames that share a grid, even if the clock wanders over minutes
 
 
@@ -33,7 +38,8 @@ class Clock:
         """From increasing timestamps and the last frame's length (0 if unknown), in ticks.
 
         Times go on the grid of a frame rate if rounding is all that keeps them off it. Times that
-        jitter around a grid stay as they are, and the rate is that grid's.
+        jitter around a grid stay as they are, and the rate is that grid's. So do the times of a
+        mostly regular clip, whose rate is that of its usual step.
         """
         ticks = stamps - stamps[0]
         steps = np.diff(ticks) if len(ticks) > 1 else np.array([last or 1])
@@ -51,7 +57,7 @@ class Clock:
                 edges = np.append(slots, slots[-1] + max(1, round(held)))
                 return cls(rate, 1 / rate, edges, JITTER if _is_slightly_off(rate) else Fraction(0))
         close = (rate for rate in map(_standard, declared) if abs(rate / measured - 1) < 0.03)
-        rate, jitter = _jittered(ticks * float(tick), measured, declared) or (
+        rate, jitter = _fit_uneven(ticks * float(tick), tick, measured, declared) or (
             next(close, 1 / (usual * tick)),
             Fraction(0),
         )
@@ -84,11 +90,63 @@ def _candidates(
     """Rates to try, the most trusted first."""
     for rate in declared:
         if (1 / (rate * tick)).denominator != 1:  # whole ticks cannot be a rounded rate
+            if _is_slightly_off(rate) and round(rate, 2) != rate:  # an average of rounded times
+                yield from sorted(_whole_and_ntsc(rate), key=lambda one: abs(one - rate))
             yield _standard(rate)
         yield rate
     if (1 / (measured * tick)).denominator == 1:
         yield measured
     yield from (*_whole_and_ntsc(measured), measured.limit_denominator(1001))
+
+
+def _fit_uneven(
+    times: NDArray[np.float64], tick: Fraction, measured: Fraction, declared: Sequence[Fraction]
+) -> tuple[Fraction, Fraction] | None:
+    """Return the rate and jitter of times that are off any exact grid, or None if it varies."""
+    on_one_grid = _jittered(times, measured, declared)
+    usual = _measure_usual_rate(times, tick)
+    if usual is None:
+        return on_one_grid
+    rate, margin, has_odd_steps = usual
+    if on_one_grid and (not has_odd_steps or abs(on_one_grid[0] - rate) <= margin):
+        return on_one_grid
+    standards = _whole_and_ntsc(rate)
+    plausible = [one for one in standards if abs(one - rate) <= margin]
+    if plausible:
+        return next((one for one in plausible if one in declared), plausible[0]), SHIFTED_JITTER
+    if _is_slightly_off(rate):
+        return min(standards, key=lambda one: abs(one - rate)), SHIFTED_JITTER
+    return rate.limit_denominator(1001), SHIFTED_JITTER
+
+
+def _measure_usual_rate(
+    times: NDArray[np.float64], tick: Fraction
+) -> tuple[Fraction, float, bool] | None:
+    """Fit a rate to the runs of usual steps, each with a phase of its own.
+
+    Returns the rate, its margin of error and whether any step is unusual, or None if too many are.
+    """
+    steps = np.diff(times)
+    if len(steps) < 3:
+        return None
+    median = np.sort(steps)[(len(steps) - 1) // 2]
+    deviations, rounding = np.abs(steps - median), 1.001 * min(float(tick), 0.002)
+    widest = max(_USUAL_TOLERANCE * median, rounding)
+    if np.mean(deviations <= widest) < _USUAL_SHARE:
+        return None
+    # Where the clock is precise, a step that is only slightly long is no usual one either.
+    jitter = 4 * np.median(deviations[deviations <= widest])
+    is_usual = deviations <= max(min(jitter, 2 * widest), rounding)
+    runs = np.append(0, np.cumsum(~is_usual))
+
+    def centre(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(values - (np.bincount(runs, values) / np.bincount(runs))[runs])
+
+    numbers, offsets = centre(np.arange(len(times), dtype=np.float64)), centre(times)
+    step = numbers @ offsets / (numbers @ numbers)
+    variance = np.sum((offsets - step * numbers) ** 2) / max(1, is_usual.sum() - 1)
+    step_error = np.sqrt(max(variance, rounding**2 / 12) / (numbers @ numbers))
+    return Fraction(1 / float(step)), float(4 * step_error / step**2), not is_usual.all()
 
 
 def _jittered(
