@@ -209,3 +209,42 @@ def test_other_tracks_are_named_when_left_out(tmp_path):
 def test_the_track_that_holds_chapters_is_not_a_loss(film, tmp_path):
     copy(film, tmp_path / "a.mp4")
     assert copy(tmp_path / "a.mp4", tmp_path / "b.mp4") == []
+
+
+PLACE = "+48.8577+002.2950/"
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".webm"])
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("in.mp4", f"-metadata location={PLACE}"),
+        ("in.mov", f"-metadata location={PLACE}"),
+        ("in.3gp", f"-metadata location={PLACE}"),
+        (
+            "in.mov",
+            f"-movflags use_metadata_tags -metadata com.apple.quicktime.location.ISO6709={PLACE}"
+            " -metadata com.apple.quicktime.location.name=48.857",
+        ),
+        ("in.mkv", "-metadata:s:v GPSLatitude=48.8577 -metadata:s:a RECORDING_LOCATION=48.857"),
+        ("in.mkv", "-metadata xmp='<exif:GPSLatitude>48.8577</exif:GPSLatitude>'"),
+        ("in.mkv", "-i c.txt -map_chapters 2"),
+        ("in.flv", "-metadata latitude=48.8577"),
+    ],
+)
+def test_location_tags_are_left_out_of_any_clip(film, tmp_path, name, args, suffix):
+    chapter = "[CHAPTER]\nTIMEBASE=1/10\nSTART=0\nEND=2\ntitle=One\nlocation=48.8577\n"
+    (tmp_path / "c.txt").write_text(f";FFMETADATA1\n{chapter}")
+    source = ffmpeg(tmp_path / name, f"{tone(0.2)} {args} {X264} -c:a aac", pan())
+    path = tmp_path / f"a{suffix}"
+    notes = edit(path, 1.2, Span(film, end=Fraction(1)), Span(source))
+    assert not any(mark in path.read_bytes() for mark in (b"48.857", b"loci", b"\xa9xyz"))
+    (note,) = (note for note in notes if "location" in note)
+    assert name in note and open_source(path).facts["metadata"]["title"] == "Film"
+
+
+def test_tags_that_only_look_like_a_location_are_kept(tmp_path):
+    tags = {"ALLOCATION": "a", "TRANSLATOR": "b", "COMMENT": "on location"}
+    args = " ".join(f"-metadata '{key}={value}'" for key, value in tags.items())
+    assert copy(ffmpeg(tmp_path / "in.mkv", f"{args} {X264}", pan()), tmp_path / "a.mkv") == []
+    assert tags.items() <= open_source(tmp_path / "a.mkv").facts["metadata"].items()

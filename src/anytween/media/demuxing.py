@@ -1,18 +1,24 @@
 """Opening a file with FFmpeg, and getting packets and pictures out of it despite damage."""
 
 import math
-from collections.abc import Generator, Iterator
+from array import array
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, islice
+from functools import lru_cache
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.stream import DataStream, Discard, Disposition, Stream
 
 from anytween.errors import InputError
 from anytween.limits import DECODER_LIMIT, check_frame
+from anytween.media.recordings import find_recordings
+from anytween.media.splices import PACKET, UNSET, Splices, find_splices
 
 # Only formats that hold their own pictures: playlists and scripts would open other files.
 _FORMATS = (
@@ -24,14 +30,51 @@ _FORMATS = (
 _PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"<MPD")
 _MOVIE_HEADS = (b"ftyp", b"moov", b"mdat", b"\x1aE\xdf\xa3", b"AVI ", b"GIF8", b"\x89PNG")
 _DECODE_ORDER = ("avi", "asf")  # these store no presentation times
+_JOINABLE = ("mpegts", "mpeg")  # recordings in these formats are joined by appending their bytes
+_SUBFILE = "subfile:"  # FFmpeg's protocol for a byte range of a file
 
 
-def open_container(path: Path) -> InputContainer:
-    """Open a local file whatever its name, or say why it cannot be."""
+@dataclass(frozen=True)
+class Joins:
+    """How an MPEG transport or program stream is put together."""
+
+    recordings: Sequence[range]  # byte ranges, each with streams of its own
+    videos: Sequence[tuple[range, int]]  # byte ranges that share a video stream, and its ID
+    splices: Splices
+
+
+def open_container(path: Path, recording: range | None = None) -> InputContainer:
+    """Open a local file whatever its name, or say why it cannot be.
+
+    Of joined MPEG recordings, one is opened: the first, unless `recording` gives its bytes.
+    """
+    container = _open_bytes(path, recording)
+    if recording is None and container.format.name in _JOINABLE:
+        joins = find_joins(path)
+        if joins and len(joins.recordings[0]) < path.stat().st_size:
+            container.close()
+            return _open_bytes(path, joins.recordings[0])
+    return container
+
+
+def get_path(container: InputContainer) -> Path:
+    """Return the file that a container reads."""
+    return Path(container.name.removeprefix(_SUBFILE))
+
+
+def _open_bytes(path: Path, part: range | None = None) -> InputContainer:
+    url = str(path.resolve())
     options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
+    if part is not None and len(part) < path.stat().st_size:
+        url = _SUBFILE + url
+        options |= {
+            "protocol_whitelist": "file,subfile",
+            "start": str(part.start),
+            "end": str(part.stop),
+        }
     try:
         return av.open(
-            str(path.resolve()),
+            url,
             metadata_errors="replace",
             options=DECODER_LIMIT,  # finding the streams decodes a little
             container_options=options,
@@ -85,7 +128,105 @@ def packets(container: InputContainer, *streams: Stream) -> Iterator["av.Packet[
     except (av.InvalidDataError, av.EOFError, IndexError):  # the last: a stream appeared in noise
         return
     except av.FFmpegError as error:
-        raise InputError(f"cannot read {container.name}: {error.strerror}") from error
+        raise InputError(f"cannot read {get_path(container)}: {error.strerror}") from error
+
+
+def locate_packets(
+    source: Iterable["av.Packet[Any]"], part: range
+) -> Iterator[tuple[int, "av.Packet[Any]"]]:
+    """Pair the packets read from a byte range with their positions in the whole file."""
+    positions: dict[int, int] = {}  # of frames that share a PES packet, only the first has one
+    for packet in source:
+        if packet.pos is not None:
+            positions[packet.stream_index] = packet.pos
+        yield part.start + positions.get(packet.stream_index, 0), packet
+
+
+def find_joins(path: Path) -> Joins | None:
+    """Scan a file's recordings and discontinuities, or return None if it can have none."""
+    status = path.stat()
+    return _scan_joins(path.resolve(), (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=4)
+def _scan_joins(path: Path, _version: tuple[int, ...]) -> Joins | None:
+    with _open_bytes(path) as container:
+        demuxer = container.format.name
+    if demuxer not in _JOINABLE:
+        return None
+    recordings, videos = _find_videos(path, find_recordings(path, demuxer))
+    rows, new_streams = {"video": array("q"), "audio": array("q")}, []
+    for part, stream_id in videos:
+        new_streams.append(len(rows["video"]) * rows["video"].itemsize // PACKET.itemsize)
+        with _open_bytes(path, part) as container:
+            streams = _get_video(container, path, stream_id), *container.streams.audio
+            for position, packet in locate_packets(packets(container, *streams), part):
+                pts, dts = (UNSET if time is None else time for time in (packet.pts, packet.dts))
+                row = position, pts, dts, packet.duration or 0, packet.is_keyframe
+                rows[packet.stream.type].extend(row)
+    picture_table, sound_table = (np.frombuffer(row, PACKET) for row in rows.values())
+    if (picture_table["dts"] == UNSET).all():
+        return None
+    splices = find_splices(picture_table, sound_table, recordings, new_streams)
+    return Joins(recordings, videos, splices)
+
+
+def _find_videos(path: Path, parts: Sequence[range]) -> tuple[list[range], list[tuple[range, int]]]:
+    """Return the recordings that have a picture, and the runs of them that share its stream."""
+    recordings: list[range] = []
+    videos: list[tuple[range, int]] = []
+    stream_id, codec = None, None
+    for part in parts:
+        try:
+            with _open_bytes(path, part) as container:
+                stream = _get_video(container, path, stream_id)
+                continues = (stream.id, stream.codec.id) == (stream_id, codec)
+                stream_id, codec = stream.id, stream.codec.id
+        except InputError:  # a scrap between two changes of tables, or sound alone
+            continue
+        recordings.append(part)
+        start = videos.pop()[0].start if continues else part.start
+        videos.append((range(start, part.stop), stream_id))
+    return recordings, videos
+
+
+def _get_video(container: InputContainer, path: Path, stream_id: int | None) -> av.VideoStream:
+    """Return the video stream with this ID, or else the main one."""
+    same = (s for s in container.streams.video if s.id == stream_id and s.codec_context)
+    return next(same, None) or video_stream(container, path)
+
+
+def read_video_streams(path: Path) -> Iterator[tuple[av.VideoStream, Iterator["av.Packet[Any]"]]]:
+    """Yield the picture's stream and its packets, with any discontinuities closed.
+
+    Joined recordings may have several such streams, one after another.
+    """
+    joins = find_joins(path)
+    if joins is None:
+        with open_container(path) as container:
+            stream = video_stream(container, path)
+            yield stream, packets(container, stream)
+        return
+    numbers = count()
+
+    def shift(packet: "av.Packet[Any]") -> "av.Packet[Any]":
+        number = next(numbers)
+        ticks = joins.splices.get_picture_shift(number)
+        pts = joins.splices.repaired_pts.get(number, packet.pts)
+        packet.pts = None if pts is None else pts + ticks
+        packet.dts = None if packet.dts is None else packet.dts + ticks
+        return packet
+
+    for part, stream_id in joins.videos:
+        with open_container(path, part) as container:
+            stream = _get_video(container, path, stream_id)
+            yield stream, map(shift, packets(container, stream))
+
+
+def read_video_packets(path: Path) -> Iterator["av.Packet[Any]"]:
+    """Yield all of the picture's packets, with any discontinuities closed."""
+    for _, stream_packets in read_video_streams(path):
+        yield from stream_packets
 
 
 def pictures(path: Path) -> Generator[av.VideoFrame | None, None, None]:
@@ -99,8 +240,7 @@ def pictures(path: Path) -> Generator[av.VideoFrame | None, None, None]:
 
 
 def _decoded(path: Path, threads: int) -> Iterator[av.VideoFrame | None]:
-    with open_container(path) as container:
-        stream = video_stream(container, path)
+    for stream, stream_packets in read_video_streams(path):
         decoder = stream.codec_context
         tags = {key.lower(): value for key, value in stream.metadata.items()}
         if tags.get("alpha_mode") == "1" and decoder.name in ("vp8", "vp9"):
@@ -112,7 +252,7 @@ def _decoded(path: Path, threads: int) -> Iterator[av.VideoFrame | None]:
         decoder.options = dict(DECODER_LIMIT)
         decoder.thread_type, decoder.thread_count = "AUTO", threads
         owed, latest_in, latest_out = 0, -math.inf, -math.inf
-        for packet in chain(packets(container, stream), [None]):
+        for packet in chain(stream_packets, [None]):
             if packet is not None and not packet.is_discard:
                 owed += 1
                 latest_in = max(latest_in, math.inf if packet.pts is None else packet.pts)
@@ -142,3 +282,13 @@ def first_frame_time(path: Path) -> Fraction:
         else:
             stamp = next((packet.dts for packet in packets(container, stream)), None)
         return (stamp or 0) * Fraction(stream.time_base or 0)
+
+
+def find_picture_end(path: Path) -> Fraction:
+    """Return when a file's last picture ends, on the clock that its tracks share."""
+    end = Fraction(0)
+    for packet in read_video_packets(path):
+        stamp = (packet.dts or 0) if packet.pts is None else packet.pts
+        if not packet.is_discard:
+            end = max(end, (stamp + (packet.duration or 0)) * packet.time_base)
+    return end

@@ -10,13 +10,18 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from anytween.media.demuxing import has_presentation_times, open_container, packets
+from anytween.media.demuxing import (
+    get_path,
+    has_presentation_times,
+    open_container,
+    packets,
+    read_video_packets,
+)
 from anytween.media.readers.clock import Clock, Ticks
 from anytween.media.source import NOMINAL_RATE
+from anytween.media.splices import UNSET
 
-_UNSET = np.iinfo(np.int64).min
-_NO_TIMESTAMPS, _TS_DISCONT = 0x80, 0x200  # FFmpeg's AVFMT_ flags
-_SPLICE = 10  # seconds; a longer leap in a broadcast stream is a new clock, not a pause
+_NO_TIMESTAMPS = 0x80  # FFmpeg's AVFMT_NOTIMESTAMPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +44,10 @@ class Schedule:
 def scan(container: InputContainer, stream: av.VideoStream, first: list[av.VideoFrame]) -> Schedule:
     """Read every packet's timestamps. `first` is the video's first picture or two."""
     table, cut_short = array("q"), False
-    for packet in packets(container, stream):
+    for packet in read_video_packets(get_path(container)):
         cut_short = packet.is_corrupt
         if not packet.is_discard and not _is_hidden(packet):
-            table.extend(_UNSET if t is None else t for t in (packet.pts, packet.dts))
+            table.extend(UNSET if t is None else t for t in (packet.pts, packet.dts))
             table.append(packet.duration or 0)
     shown, decoded, lengths = np.array(table, np.int64).reshape(-1, 3).T
     rates = (stream.guessed_rate, stream.average_rate, stream.base_rate)
@@ -50,7 +55,7 @@ def scan(container: InputContainer, stream: av.VideoStream, first: list[av.Video
     tick = Fraction(stream.time_base or 1)
     timed = has_presentation_times(container) and first[0].pts is not None
     stamps = shown if timed else decoded
-    if container.format.flags & _NO_TIMESTAMPS or not _usable(stamps, decoded, tick, container):
+    if container.format.flags & _NO_TIMESTAMPS or not _usable(stamps, decoded, container):
         rate = declared[0] if declared else NOMINAL_RATE
         return Schedule(Clock.regular(rate, max(1, len(stamps))), None, cut_short)
     # MP4 gives lengths in decoding order, whichever frames they go with.
@@ -71,12 +76,12 @@ def _is_hidden(packet: "av.Packet[Any]") -> bool:
     return packet.stream.codec_context.name == "vp8" and not memoryview(packet)[0] & 0x10
 
 
-def _usable(stamps: Ticks, decoded: Ticks, tick: Fraction, container: InputContainer) -> bool:
-    if not len(stamps) or (stamps == _UNSET).any() or 2 * len(np.unique(stamps)) <= len(stamps):
+def _usable(stamps: Ticks, decoded: Ticks, container: InputContainer) -> bool:
+    if not len(stamps) or (stamps == UNSET).any() or 2 * len(np.unique(stamps)) <= len(stamps):
         return False
-    steps = np.diff(decoded[decoded != _UNSET]) * float(tick)
-    spliced = container.format.flags & _TS_DISCONT
-    return not (spliced and ((steps < 0) | (steps > _SPLICE)).any())
+    # A chained Ogg file starts its clock again. MPEG's discontinuities are closed already.
+    chained = container.format.name == "ogg" and (np.diff(decoded[decoded != UNSET]) < 0).any()
+    return not chained
 
 
 def _spread(stamps: Ticks) -> Ticks:

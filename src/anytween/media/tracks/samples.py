@@ -3,20 +3,20 @@
 import math
 from collections.abc import Generator, Iterator, Sequence
 from fractions import Fraction
-from itertools import chain, groupby, repeat
-from typing import cast
+from functools import partial
+from itertools import chain, groupby, repeat, takewhile
+from typing import Any
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
-from anytween.media import filters
-from anytween.media.tracks.contents import Track
+from anytween.media.tracks.contents import Track, Window, decode_sound
+from anytween.media.tracks.stretching import Samples, stretch
 from anytween.timeline import Span, placed
 
-Samples = NDArray[np.float32]
 FADE = Fraction(5, 1000)  # seconds
 _BLOCK = 4096
+_AUDIBLE_LEVEL = 0.001  # -60 dBFS
 _DRIFT = 0.02  # seconds by which timestamps may differ from the count of samples
 
 
@@ -45,9 +45,9 @@ def edited(
     """Each span's track in turn, faded at the joins. A span without one is silent."""
     channels = av.AudioLayout(layout).nb_channels
     for (span, start, end), track in zip(placed(edits), tracks, strict=False):
-        blocks = _tapered(_decoded(track, rate, layout, span.start), rate) if track else iter(())
+        blocks = _decoded(track, rate, layout, span.start) if track else iter(())
         if span.slow != 1 and track:
-            blocks = _stretched(Tape(blocks, channels).read(None), rate, layout, span.slow)
+            blocks = stretch(Tape(blocks, channels).read(None), rate, span.slow)
         count = None if end is None else round(end * rate) - round(start * rate)
         rises = loops or start > 0 or span.start > 0
         yield from faded(Tape(blocks, channels).read(count), rate, rises, count)
@@ -92,39 +92,63 @@ def _as_block(frame: av.AudioFrame) -> Samples:
 
 
 def _decoded(track: Track, rate: int, layout: str, start: Fraction) -> Iterator[Samples]:
-    """A track from `start` on, with silence wherever its timestamps leave a gap."""
+    """A track from `start` on, faded at its discontinuities, and silent in its gaps."""
     channels, position = av.AudioLayout(layout).nb_channels, round(start * rate)
+    for window, packets in track.read_pieces():
+        if window.end is not None and window.end * rate <= position:
+            continue
+        rises = window.start is not None and window.start * rate >= position
+        if rises:
+            silence = round((window.start or 0) * rate) - position
+            yield from Tape(iter(()), channels).read(silence)
+            position += silence
+        blocks = _place_frames(decode_sound(packets), rate, layout, position, window)
+        for block in faded(_tapered(blocks, rate), rate, rises, None):
+            position += block.shape[1]
+            yield block
+
+
+def _place_frames(
+    decoded: Iterator[av.AudioFrame], rate: int, layout: str, position: int, window: Window
+) -> Iterator[Samples]:
+    """Yield the samples from `position` to the window's end, each where its timestamp puts it."""
+    channels = av.AudioLayout(layout).nb_channels
     following = None  # the sample after the last one decoded
-    for _, frames in groupby(_frames(track), lambda f: (f.format.name, f.layout.name, f.rate)):
+    for _, frames in groupby(decoded, lambda f: (f.format.name, f.layout.name, f.rate)):
         resampler = av.AudioResampler("flt", layout, rate)
         for frame in chain.from_iterable(map(resampler.resample, chain(frames, [None]))):
             first = round((frame.time or 0) * rate)
             if following is not None and abs(first - following) < _DRIFT * rate:
                 first = following
             following = first + frame.samples
-            if following > position:
+            stop = following if window.end is None else min(following, round(window.end * rate))
+            if stop > max(first, position):
                 yield from Tape(iter(()), channels).read(first - position)
-                yield _as_block(frame)[:, max(0, position - first) :]
-                position = following
+                yield _as_block(frame)[:, max(0, position - first) : stop - first]
+                position = stop
 
 
-def _frames(track: Track) -> Iterator[av.AudioFrame]:
-    for packet in track.packets():
-        try:
-            yield from cast("av.Packet[av.AudioStream]", packet).decode()
-        except av.FFmpegError:  # a damaged packet leaves a gap
-            continue
+def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
+    """Return the seconds of audible sound before the picture starts, and after it ends at `end`.
+
+    Those of joined recordings are added up. With no `end`, sound after the last is not measured.
+    """
+    before = after = 0.0
+    for window, packets in track.read_pieces():
+        start = float(window.start or 0)
+        stop = float(window.end or end or math.inf)
+        if stop == math.inf:
+            packets = takewhile(partial(_is_outside, start, stop), packets)
+        first, last = start, stop
+        for frame in decode_sound(filter(partial(_is_outside, start, stop), packets)):
+            for floats in av.AudioResampler("flt").resample(frame):
+                audible = np.flatnonzero(np.abs(_as_block(floats)).max(axis=0) > _AUDIBLE_LEVEL)
+                times = (frame.time or 0) + audible / frame.rate
+                first, last = times.min(initial=first), times.max(initial=last)
+        before += start - first
+        after += last - stop if last > stop else 0
+    return before, after
 
 
-def _stretched(
-    blocks: Iterator[Samples], rate: int, layout: str, slow: Fraction
-) -> Iterator[Samples]:
-    """The same pitch, `slow` times as long. One stage of atempo can at most halve or double."""
-    stages = max(1, math.ceil(abs(math.log2(slow))))
-    tempo = min(max(float(slow) ** (-1 / stages), 0.5), 2)
-    if slow > 1:  # atempo then runs early by a quarter of its window
-        window = 2 ** math.ceil(math.log2(rate // 24))
-        lead = np.zeros((av.AudioLayout(layout).nb_channels, window // 4), np.float32)
-        blocks = chain([lead], blocks)
-    frames = (as_frame(block, rate, layout) for block in blocks)
-    return map(_as_block, filters.run(frames, [("atempo", repr(tempo))] * stages))
+def _is_outside(start: float, stop: float, packet: "av.Packet[Any]") -> bool:
+    return not start <= (packet.pts or 0) * packet.time_base < stop

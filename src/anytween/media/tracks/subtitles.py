@@ -49,8 +49,9 @@ def add_subtitles(
         note("The subtitles lose some of their styling; .mkv keeps it.")
     stream = cast(SubtitleStream, output.add_stream(held[0]))
     stream.time_base = stream.codec_context.time_base = _TICK
-    with open_container(kept[0].path) as container:
-        decoder = cast(SubtitleStream, container.streams[kept[0].index]).codec_context
+    recording, index = kept[0].streams[0]
+    with open_container(kept[0].path, recording) as container:
+        decoder = cast(SubtitleStream, container.streams[index]).codec_context
         decoder.open()
         stream.codec_context.subtitle_header = decoder.subtitle_header
     return kept[0].label(stream), _translated(cues, stream)

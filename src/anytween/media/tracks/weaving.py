@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import zip_longest
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import av
 from av.container import OutputContainer
 from av.stream import Stream
 
-from anytween.media.tracks.contents import Contents, Packets, contents_of, moved
+from anytween.media.demuxing import find_picture_end
+from anytween.media.tracks.contents import Contents, Packets, Track, contents_of, moved
+from anytween.media.tracks.samples import measure_overhang
 from anytween.media.tracks.sound import Sound, can_copy
 from anytween.media.tracks.subtitles import add_subtitles
 from anytween.timeline import Note, Span, Video, placed
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
     from av.container.core import Chapter
 
 _PRIMING = Fraction(1, 10)  # seconds of sound before the first frame that a decoder may need
+# Less sound than this outside the picture is an encoder's priming, or its last frames.
+_NOTED_LEAD_SECONDS, _NOTED_TAIL_SECONDS = 0.05, 0.1
+_PRIMING_SAMPLES = 2112  # the most that AAC encoders use, which is longer at low sample rates
 
 
 class Relay:
@@ -57,13 +63,17 @@ def add_tracks(
     muxer, files = output.format.name, _contents(edits)
     whole = len(edits) == 1 and edits[0] == Span(edits[0].source) and not video.loops
     feeds: list[Relay | Sound] = []
-    if any(not track.channels for file in files for track in file.sounds):
+    copied: list[Track] = []
+    _note_leaps(edits, files, note)
+    if any(not track.formats for file in files for track in file.sounds):
         note("A sound track that cannot be decoded is left out.")
-    for tracks in zip_longest(*([t for t in file.sounds if t.channels] for file in files)):
+    for tracks in zip_longest(*([t for t in file.sounds if t.formats] for file in files)):
         if whole and tracks[0] and can_copy(tracks[0], muxer, lossless):
+            copied.append(tracks[0])
             feeds.append(Relay(tracks[0].add_copy(output), tracks[0].packets(), whole))
         else:
             feeds.append(Sound(output, edits, tracks, video.loops, lossless, note))
+    _note_cut_sound(edits, files, copied, note)
     for tracks in zip_longest(*(file.subtitles for file in files)):
         if added := add_subtitles(output, edits, tracks, note):
             feeds.append(Relay(*added, whole))
@@ -83,16 +93,61 @@ def add_tracks(
         if span.source and file.others:
             kinds = ", ".join(dict.fromkeys(file.others))
             note(f"These tracks of {span.source.name} are left out: {kinds}.")
+    for path, file in _by_path(edits, files).items():
+        if file.has_location:
+            note(
+                f"The location tags of {path.name} are left out, since they say where it was made."
+            )
     return feeds
 
 
 def note_left_out(edits: Sequence[Span], holder: str, note: Note) -> None:
     """Say what an output of pictures alone loses."""
     files = _contents(edits)
+    _note_leaps(edits, files, note)
     kinds = {"sound": "sounds", "subtitles": "subtitles", "chapters": "chapters"}
     lost = [kind for kind, name in kinds.items() if any(getattr(file, name) for file in files)]
     if lost:
         note(f"There is no room for {' or '.join(lost)} in {holder}; there is in .mp4 and .mkv.")
+
+
+def _by_path(edits: Sequence[Span], files: Sequence[Contents]) -> dict[Path, Contents]:
+    return {span.source: file for span, file in zip(edits, files, strict=True) if span.source}
+
+
+def _note_leaps(edits: Sequence[Span], files: Sequence[Contents], note: Note) -> None:
+    for path, file in _by_path(edits, files).items():
+        if file.leaps:
+            where = f"at {float(file.leaps[0]):.2f} s"
+            if len(file.leaps) > 1:
+                where = f"{len(file.leaps)} times, first {where}"
+            note(
+                f"The timestamps of {path.name} jump {where}, as in joined recordings;"
+                " every track is closed up across the discontinuity."
+            )
+
+
+def _note_cut_sound(
+    edits: Sequence[Span], files: Sequence[Contents], copied: Sequence[Track], note: Note
+) -> None:
+    """Say how much sound is lost because it has no picture. What a job leaves out is no loss."""
+    for path, file in _by_path(edits, files).items():
+        spans = [span for span in edits if span.source == path]
+        tracks = [track for track in file.sounds if track.formats]
+        end = None
+        if any(track not in copied for track in tracks):
+            picture_end = find_picture_end(path) - tracks[0].origin
+            reached = max(picture_end if span.end is None else span.end for span in spans)
+            if reached > picture_end - _NOTED_TAIL_SECONDS:
+                end = reached
+        overhangs = [measure_overhang(one, None if one in copied else end) for one in tracks]
+        lead = max((before for before, _ in overhangs), default=0)
+        tail = max((after for _, after in overhangs), default=0)
+        primings = (_PRIMING_SAMPLES / rate for one in tracks for rate, _ in one.formats if rate)
+        if lead > max([_NOTED_LEAD_SECONDS, *primings]) and any(span.start == 0 for span in spans):
+            note(f"{path.name} has {lead:.2f} s of sound before its picture starts, which is cut.")
+        if tail > _NOTED_TAIL_SECONDS:
+            note(f"{path.name} has {tail:.2f} s of sound after its picture ends, which is cut.")
 
 
 def _timecode(
