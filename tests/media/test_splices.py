@@ -61,6 +61,7 @@ JOINS = {
     "MPEG-1 program streams": ("mpg", (0, MPEG2), (0, MPEG2)),
     "a program stream that leaps": ("vob", (0, MPEG2), (70, MPEG2)),
     "a program stream that falls back": ("vob", (0.3, MPEG2), (0, MPEG2)),
+    "H.264 in program streams": ("vob", *[(0, f"{X264} -bf 2 -c:a ac3")] * 2),
     "VOBs with other codecs": ("vob", (0, f"{MPEG2} -c:a mp2"), (0, f"{MPEG2} -c:a ac3")),
 }
 
@@ -85,6 +86,13 @@ def test_a_wrap_of_33_bits_is_no_discontinuity(tmp_path):
     assert copy(join(tmp_path / "in.ts", (WRAP_SECONDS - 1.9, AAC)), tmp_path / "a.mkv") == []
     assert find_flashes(tmp_path / "a.mkv") == [0.6]
     assert find_beeps(tmp_path / "a.mkv") == pytest.approx([0.6], abs=0.005)
+
+
+@pytest.mark.parametrize(("start", "expected"), [(11, 1.6), (11.48, 2.08)])
+def test_sound_stays_with_the_picture_across_a_short_gap(tmp_path, start, expected):
+    copy(join(tmp_path / "in.ts", (10, AAC), (start, AAC)), tmp_path / "a.mp4")
+    assert find_flashes(tmp_path / "a.mp4") == [0.6, expected]
+    assert find_beeps(tmp_path / "a.mp4") == pytest.approx([0.6, expected], abs=0.005)
 
 
 def test_a_recording_without_sound_is_silent(tmp_path):

@@ -178,12 +178,15 @@ def _find_videos(path: Path, parts: Sequence[range]) -> tuple[list[range], list[
     stream_id, codec = None, None
     for part in parts:
         try:
-            with _open_bytes(path, part) as container:
-                stream = _get_video(container, path, stream_id)
-                continues = (stream.id, stream.codec.id) == (stream_id, codec)
-                stream_id, codec = stream.id, stream.codec.id
-        except InputError:  # a scrap between two changes of tables, or sound alone
+            container = _open_bytes(path, part)
+        except InputError:  # a scrap between two changes of tables
             continue
+        with container:
+            if not any(stream.codec_context for stream in container.streams.video):
+                continue
+            stream = _get_video(container, path, stream_id)
+            continues = (stream.id, stream.codec.id) == (stream_id, codec)
+            stream_id, codec = stream.id, stream.codec.id
         recordings.append(part)
         start = videos.pop()[0].start if continues else part.start
         videos.append((range(start, part.stop), stream_id))

@@ -57,6 +57,8 @@ def scan(container: InputContainer, stream: av.VideoStream, first: list[av.Video
     stamps = shown if timed else decoded
     if container.format.flags & _NO_TIMESTAMPS or not _usable(stamps, decoded, container):
         rate = declared[0] if declared else NOMINAL_RATE
+        if container.format.name == "mpeg" and not first[0].interlaced_frame:
+            rate = _check_rate(rate, decoded, tick)
         return Schedule(Clock.regular(rate, max(1, len(stamps))), None, cut_short)
     # MP4 gives lengths in decoding order, whichever frames they go with.
     last = int(lengths[-1 if container.format.name.startswith("mov") else stamps.argmax()])
@@ -69,6 +71,16 @@ def scan(container: InputContainer, stream: av.VideoStream, first: list[av.Video
     end = int(stamps[0]) * tick + clock.time(clock.count)
     truncated = cut_short or _promises_more(container, stream, end, clock.rate)
     return Schedule(clock, stamps if timed else None, truncated)
+
+
+def _check_rate(guessed: Fraction, decoded: Ticks, tick: Fraction) -> Fraction:
+    """Return FFmpeg's guess, unless a discontinuity misled it and the DTS shows another rate."""
+    timed = np.flatnonzero(decoded != UNSET)
+    steps = np.diff(decoded[timed]) / np.diff(timed)
+    if not len(steps) or np.median(steps) < 1:
+        return guessed
+    measured = 1 / (round(float(np.median(steps))) * tick)
+    return guessed if 2 / 3 < guessed / measured < 3 / 2 else measured
 
 
 def _is_hidden(packet: "av.Packet[Any]") -> bool:

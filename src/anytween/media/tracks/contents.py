@@ -47,6 +47,7 @@ _EMBEDDED_LOCATION = re.compile(
     r"gps.?(latitude|longitude|coordinates|position)|[+-]\d{2,6}\.\d+[+-]\d{3,7}\.\d+",  # ISO 6709
     re.IGNORECASE,
 )
+DRIFT_SECONDS = 0.02  # by which timestamps may differ from the count of samples
 _SPLICE = 1  # seconds; timestamps that fall back further belong to a new clock
 
 
@@ -71,13 +72,14 @@ class Track:
     disposition: Disposition
     formats: frozenset[tuple[int, str]] = frozenset()  # of sound: sample rates and layouts
     joins: Joins | None = None
+    has_gaps: bool = False  # or overlaps, which players of a copy might not keep to
 
     @property
     def is_uniform(self) -> bool:
         """Whether it has one clock and one format, so that its packets can be copied."""
         joins = self.joins
         joined = joins and (len(joins.recordings) > 1 or len(joins.splices.segments) > 1)
-        return not joined and len(self.formats) == 1
+        return not joined and not self.has_gaps and len(self.formats) == 1
 
     def packets(self) -> Packets:
         """Its packets, timed from the file's first frame, and never going backwards."""
@@ -276,7 +278,7 @@ def _list_tracks(path: Path, origin: Fraction, joins: Joins | None) -> dict[str,
                 if earlier := tracks[stream.type].get(key):
                     track = replace(earlier, streams=[*earlier.streams, *track.streams])
                 tracks[stream.type][key] = track
-    sounds = [_find_formats(track) if joins else track for track in tracks["audio"].values()]
+    sounds = [_survey_sound(track) if joins else track for track in tracks["audio"].values()]
     return {"audio": sounds, "subtitle": list(tracks["subtitle"].values())}
 
 
@@ -294,15 +296,21 @@ def _describe_track(
     )
 
 
-def _find_formats(track: Track) -> Track:
-    """Decode broadcast sound, which can change its sample rate or layout at any frame."""
+def _survey_sound(track: Track) -> Track:
+    """Decode broadcast sound, which can change its format or skip some time at any frame."""
     if not track.formats:
         return track
     frames = (frame for _, piece in track.read_pieces() for frame in decode_sound(piece))
-    runs = groupby(frames, lambda frame: (frame.rate, frame.layout.name))
-    # One or two frames in another format are damage.
-    formats = frozenset(form for form, run in runs if len(list(islice(run, 3))) == 3)
-    return replace(track, formats=formats or track.formats)
+    formats, has_gaps, expected = set(), False, None
+    for form, run in groupby(frames, lambda frame: (frame.rate, frame.layout.name)):
+        for number, frame in enumerate(run):
+            if number == 2:  # one or two frames in another format are damage
+                formats.add(form)
+            time = frame.time or 0
+            expected = time if expected is None else expected
+            has_gaps |= abs(time - expected) > DRIFT_SECONDS
+            expected += frame.samples / frame.rate
+    return replace(track, formats=frozenset(formats) or track.formats, has_gaps=has_gaps)
 
 
 def _current(tags: Mapping[str, str]) -> dict[str, str]:

@@ -10,14 +10,13 @@ from typing import Any
 import av
 import numpy as np
 
-from anytween.media.tracks.contents import Track, Window, decode_sound
+from anytween.media.tracks.contents import DRIFT_SECONDS, Track, Window, decode_sound
 from anytween.media.tracks.stretching import Samples, stretch
 from anytween.timeline import Span, placed
 
 FADE = Fraction(5, 1000)  # seconds
 _BLOCK = 4096
 _AUDIBLE_LEVEL = 0.001  # -60 dBFS
-_DRIFT = 0.02  # seconds by which timestamps may differ from the count of samples
 
 
 class Tape:
@@ -118,7 +117,7 @@ def _place_frames(
         resampler = av.AudioResampler("flt", layout, rate)
         for frame in chain.from_iterable(map(resampler.resample, chain(frames, [None]))):
             first = round((frame.time or 0) * rate)
-            if following is not None and abs(first - following) < _DRIFT * rate:
+            if following is not None and abs(first - following) < DRIFT_SECONDS * rate:
                 first = following
             following = first + frame.samples
             stop = following if window.end is None else min(following, round(window.end * rate))
