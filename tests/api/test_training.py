@@ -178,6 +178,12 @@ def test_another_programs_model_is_not_replaced(clip):
     assert (theirs / "model.safetensors").read_text() == "weights"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a disk that takes any bytes as a name")
+def test_a_name_that_tensorboard_cannot_write_is_refused(clip):
+    with pytest.raises(OutputError, match="not UTF-8"):
+        train(clip, os.fsdecode(b"caf\xe9"))
+
+
 def test_a_refused_run_leaves_no_folder(clip):
     with pytest.raises(OptionError):
         train(clip, engine="other")

@@ -26,6 +26,10 @@ def occupied(workshop: Path) -> Iterator[None]:
 
     The system frees the lock however its holder ends, so a killed run does not block the next.
     """
+    try:
+        str(workshop).encode()
+    except UnicodeEncodeError as error:  # on which TensorBoard would fail once training has begun
+        raise OutputError(f"the path {workshop} is not UTF-8; choose another output") from error
     lock = FileLock(workshop / LOCK, blocking=False)
     with writing(workshop):
         workshop.mkdir(exist_ok=True)
