@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from itertools import chain, repeat
 from typing import Any
@@ -11,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween.errors import InputError
-from anytween.frame import RGB_TO_LUMA, Format, Frame, Plane
+from anytween.frame import RGB_TO_LUMA, UNSPECIFIED, Format, Frame, Plane
 
 # Red's and blue's share of luma, by H.273 matrix. Others are read as BT.601, as FFmpeg does.
 _SHARES = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087)}
 _SHARES |= dict.fromkeys((9, 10), (0.2627, 0.0593))
-_YCGCO = 8
+BT709, BT601, _YCGCO = 1, 6, 8
 _HOT = 10_000  # one sample in this many may be a hot or a dead pixel
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 # A width and a height, or what works them out from a frame's own.
@@ -33,6 +34,25 @@ def is_measured(form: Format) -> bool:
 def is_numbers(form: Format) -> bool:
     """Whether the samples are more than 8 to 16-bit levels, so that only arrays hold them."""
     return form.dtype.kind == "f" or is_measured(form)
+
+
+def default_matrix(size: tuple[int, int]) -> int:
+    """The matrix that players assume for untagged YUV that is stored at this size."""
+    width, height = size
+    return BT709 if width >= 1280 or height > 576 else BT601
+
+
+def assume_matrix(form: Format, size: tuple[int, int]) -> Format:
+    """Tag untagged HD video as BT.709. Whatever stays untagged is BT.601, at any later size."""
+    if form.colour == "yuv" and form.matrix == UNSPECIFIED and default_matrix(size) == BT709:
+        return replace(form, matrix=BT709)
+    return form
+
+
+def is_default_matrix(form: Format, size: tuple[int, int]) -> bool:
+    """Whether players would read frames of this size rightly without a matrix tag."""
+    matrix = BT601 if form.matrix in (UNSPECIFIED, 5) else form.matrix  # 5 is PAL's BT.601
+    return form.colour != "yuv" or matrix == default_matrix(size)
 
 
 def convert(frame: Frame, format: Format, size: Size | None = None) -> Frame:
@@ -70,6 +90,20 @@ def convert(frame: Frame, format: Format, size: Size | None = None) -> Frame:
             _resampled(alpha, frame.size, (1, 1), size, (1, 1)) * (format.peak / old.peak)
         )
     return Frame(tuple(_stored(plane, format) for plane in planes), format)
+
+
+def crop(frame: Frame, left: int, top: int, width: int, height: int) -> Frame:
+    """The rectangle of the frame with that corner and size, which must lie inside it."""
+    form = frame.format
+    if left % form.subsampling[0] or top % form.subsampling[1]:  # it splits chroma samples
+        whole = convert(frame, replace(form, subsampling=(1, 1)))
+        return convert(crop(whole, left, top, width, height), form)
+    planes = []
+    for index, plane in enumerate(frame.planes):
+        across, down = _step(form, index)
+        rows, columns = math.ceil(height / down), math.ceil(width / across)
+        planes.append(plane[top // down :, left // across :][:rows, :columns])
+    return Frame(tuple(planes), form)
 
 
 def with_bars(frame: Frame, left: int, top: int) -> Frame:

@@ -56,6 +56,25 @@ class InputCodec:
 
 
 @dataclass(frozen=True)
+class Projection:
+    """How a 360-degree picture maps to the sphere, in the terms of Spherical Video V2."""
+
+    kind: bytes = b"equi"  # the projection box: equi(rectangular), cbmp (cube map) or mshp (mesh)
+    data: bytes = bytes(20)  # that box's body, which is also Matroska's ProjectionPrivate
+    pose_degrees: tuple[float, float, float] = (0.0, 0.0, 0.0)  # yaw, pitch and roll
+
+
+@dataclass(frozen=True)
+class Display:
+    """What tells a player how to show the pictures, beyond their colour tags."""
+
+    icc_profile: bytes | None = field(default=None, repr=False)
+    projection: Projection | None = None
+    stereo: str | None = None  # FFmpeg's name for the Matroska stereo mode, such as "left_right"
+    dropped: frozenset[str] = frozenset()  # names of the input's metadata that no output keeps
+
+
+@dataclass(frozen=True)
 class Video:
     """What holds for every frame of a clip, and is known before any is made."""
 
@@ -67,12 +86,13 @@ class Video:
     clocked: bool = True  # false for images and stacks, whose rate is nominal
     pixel_aspect: Fraction = Fraction(1)
     loops: bool = False  # the end leads back to the start
-    hdr: tuple[tuple[str, bytes], ...] = ()  # mastering and light levels, by side-data name
+    hdr: tuple[tuple[str, bytes], ...] = ()  # static HDR metadata, by side-data name
     counted: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
     jitter: Fraction = Fraction(0)  # of a step: how far out a nearly regular clock's times may be
     calibration: Calibration | None = None
     measured: bool = False  # from a stack, images or a time file: equal frames are still data
     codec: InputCodec | None = None  # None for stacks, images, pipes and generated clips
+    display: Display = Display()
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def test_it_agrees_with_ffmpeg_both_ways(tmp_path, options, width):
     path = ffmpeg(tmp_path / "in.y4m", f"{options} -strict -1", pan(6, width, 47), "30000/1001")
     (source, ours, _), (file, theirs, _) = stream(path.read_bytes()), read(path)
     assert_same(ours, theirs)
-    assert replace(source.video, count=6, counted=True) == file.video
+    assert replace(source.video, count=6, counted=True) == replace(file.video, codec=None)
     write(tmp_path / "out.y4m", source.video, ours, [], Encoding(lossless=True), print)
     again, frames, _ = read(tmp_path / "out.y4m")
     assert_same(frames, theirs)

@@ -4,12 +4,13 @@ from dataclasses import replace
 from fractions import Fraction
 
 from anytween.api.values import Side
-from anytween.conversion import HDR_TRANSFERS, convert, is_numbers, with_bars
+from anytween.conversion import HDR_TRANSFERS, convert, is_measured, is_numbers, with_bars
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.jobs.reel import Reel
 from anytween.jobs.requests import Maker
 from anytween.jobs.retime import retime
+from anytween.media.profiles import are_equivalent, convert_profile, effective_profile
 from anytween.timeline import Note, Video
 
 
@@ -45,6 +46,7 @@ def matched(first: Reel, second: Reel, maker: Maker) -> tuple[Reel, Reel]:
     if (own.size, own.pixel_aspect, own.format) != (like.size, like.pixel_aspect, like.format):
         video = replace(own, size=like.size, pixel_aspect=like.pixel_aspect, format=like.format)
         second = second.mapped(video, lambda frame: _fitted(frame, own, like))
+    first, second = _match_display(first, second, effective_profile(own), maker.note)
     if not own.clocked or own.count == 1:
         second = second.clocked(like.rate)
     elif own.rate != like.rate:
@@ -55,6 +57,21 @@ def matched(first: Reel, second: Reel, maker: Maker) -> tuple[Reel, Reel]:
         )
         second = retime(second, maker, like.rate, Fraction(1))
     return first, second
+
+
+def _match_display(
+    first: Reel, second: Reel, profile: bytes | None, note: Note
+) -> tuple[Reel, Reel]:
+    """Convert the second clip from `profile` to the first's, whose display the result has."""
+    like, own = first.video.display, second.video.display
+    if (own.projection, own.stereo) != (like.projection, like.stereo):
+        note("The clips differ in 360-degree projection or stereo layout; the first's is used.")
+    target = effective_profile(first.video)
+    if not is_measured(first.video.format) and not are_equivalent(profile, target):
+        note("The second clip's colours were converted to the first's colour profile.")
+        second = second.mapped(second.video, lambda frame: convert_profile(frame, profile, target))
+    display = replace(like, dropped=like.dropped | own.dropped)
+    return replace(first, video=replace(first.video, display=display)), second
 
 
 def _refuse_unlike(first: Reel, second: Reel) -> None:

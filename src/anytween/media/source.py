@@ -27,6 +27,7 @@ class Source:
     def describe(self) -> dict[str, object]:
         """Facts about the footage, ready for JSON. Colour tags are H.273 codes' usual names."""
         video, form = self.video, self.video.format
+        projection = video.display.projection
         return {
             "path": str(self.path),
             "width": video.size[0],
@@ -45,6 +46,9 @@ class Source:
             "primaries": _PRIMARIES.get(form.primaries),
             "transfer": _TRANSFERS.get(form.transfer),
             "hdr": [name.lower() for name, _ in video.hdr],
+            "icc_profile": video.display.icc_profile is not None,
+            "projection": _PROJECTIONS[projection.kind] if projection else None,
+            "stereo": video.display.stereo,
             "duration": None,
             "rotation": 0,
             "mirrored": False,
@@ -55,6 +59,7 @@ class Source:
         }
 
 
+_PROJECTIONS = {b"equi": "equirectangular", b"cbmp": "cubemap", b"mshp": "mesh"}
 _SHARED = {1: "bt709", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m"}
 _MATRICES = _SHARED | {4: "fcc", 8: "ycgco", 9: "bt2020nc", 10: "bt2020c", 14: "ictcp"}
 _PRIMARIES = _SHARED | {4: "bt470m", 8: "film", 9: "bt2020", 11: "smpte431", 12: "smpte432"}

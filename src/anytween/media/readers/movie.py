@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain, islice
@@ -11,21 +11,50 @@ from pathlib import Path
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
 
-from anytween.conversion import convert
+from anytween.conversion import assume_matrix, convert, crop
 from anytween.errors import InputError
+from anytween.frame import UNSPECIFIED, Frame
 from anytween.media import filters
 from anytween.media.demuxing import extras, open_container, pictures, video_stream
+from anytween.media.headers.track import AMBIENT_VIEWING, CONTENT_LIGHT_LEVEL, MASTERING_DISPLAY
 from anytween.media.pixels import from_av
+from anytween.media.readers.avif import attach_alpha, decode_alpha, find_alpha_stream
 from anytween.media.readers.claims import check_claim
 from anytween.media.readers.codec import identify_codec
+from anytween.media.readers.movie_display import (
+    read_movie_display,
+    read_track_header,
+    refuse_dolby_vision,
+)
 from anytween.media.readers.orientation import Orientation
 from anytween.media.readers.schedule import Schedule, scan
+from anytween.media.side_data import read_side_data
 from anytween.media.source import Source
 from anytween.timeline import Note, Shown, Video
 
-_HDR = ("MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL")
+_HDR = (MASTERING_DISPLAY, CONTENT_LIGHT_LEVEL, AMBIENT_VIEWING)
 Numbered = tuple[int, av.VideoFrame]
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """How a decoded picture becomes the frame that players show."""
+
+    stored_size: tuple[int, int]  # of the first picture, which the crop is for
+    crop: tuple[int, int, int, int] | None
+    turn: Orientation
+
+    def apply(self, frame: Frame) -> Frame:
+        """Settle the matrix by the stored size, then crop, then turn upright."""
+        frame = Frame(frame.planes, assume_matrix(frame.format, frame.size))
+        if self.crop and frame.size == self.stored_size:
+            left, top, width, height = self.crop
+            fits_across = 0 <= left < left + width <= frame.size[0]
+            if fits_across and 0 <= top < top + height <= frame.size[1]:
+                frame = crop(frame, *self.crop)
+        return self.turn.upright(frame)
 
 
 def open_movie(path: Path) -> Source:
@@ -38,8 +67,19 @@ def open_movie(path: Path) -> Source:
         if not start:
             raise InputError(f"{path} is truncated or damaged: no frame can be decoded")
         first, turn = start[0], Orientation.of(start[0])
-        frame = turn.upright(from_av(first))
-        form = frame.format
+        if stream.disposition & Disposition.dependent and "mov" in container.format.name:
+            raise InputError(f"{path} is stored in tiles, which cannot be read; save it as PNG")
+        side_data = read_side_data(start[-1]) | read_side_data(first)
+        stored = from_av(first)
+        header = read_track_header(path, stream, stored.size)
+        refuse_dolby_vision(path, header, side_data)
+        geometry = _Geometry(stored.size, header.crop, turn)
+        frame = geometry.apply(stored)
+        alpha_stream = find_alpha_stream(stream) if header.alpha else None
+        form = frame.format if alpha_stream is None else replace(frame.format, alpha=True)
+        display = read_movie_display(path, stream, header, first, side_data, form)
+        if header.alpha and not form.alpha:
+            display = replace(display, dropped=display.dropped | {"the image's alpha"})
         # Animations and palettes come with alpha whether or not they use it.
         if form.alpha and (container.format.name in ("gif", "apng") or first.format.has_palette):
             form = replace(form, alpha=any(map(_is_transparent, chain(start, decoded))))
@@ -50,6 +90,8 @@ def open_movie(path: Path) -> Source:
             "mirrored": turn.mirrored,
             "interlaced": bool(first.interlaced_frame),
         }
+        if stored.format.matrix == UNSPECIFIED:
+            facts["matrix"] = None
         codec = identify_codec(stream, path)
         schedule = scan(container, stream, start)
     clock = schedule.clock
@@ -60,12 +102,15 @@ def open_movie(path: Path) -> Source:
         clock.count,
         steady=clock.steady,
         pixel_aspect=1 / aspect if turn.transpose else aspect,
-        hdr=tuple((name, bytes(data)) for name in _HDR if (data := first.side_data.get(name))),
+        hdr=tuple((name, side_data[name]) for name in _HDR if name in side_data),
         jitter=clock.jitter,
         codec=codec,
+        display=replace(display, stereo=turn.upright_stereo(display.stereo)),
     )
     facts |= {"duration": float(clock.time(clock.count)), "truncated": schedule.truncated}
-    return Source(path, video, partial(_frames, path, video, schedule, turn), facts)
+    return Source(
+        path, video, partial(_frames, path, video, schedule, geometry, alpha_stream), facts
+    )
 
 
 def _is_transparent(picture: av.VideoFrame) -> bool:
@@ -74,13 +119,21 @@ def _is_transparent(picture: av.VideoFrame) -> bool:
 
 
 def _frames(
-    path: Path, video: Video, schedule: Schedule, turn: Orientation, note: Note
+    path: Path,
+    video: Video,
+    schedule: Schedule,
+    geometry: _Geometry,
+    alpha_stream: int | None,
+    note: Note,
 ) -> Iterator[Shown]:
     clock, count, broken, resized = schedule.clock, 0, 0, False
     frame = None
-    with closing(pictures(path)) as decoded:
+    with closing(pictures(path)) as decoded, closing(decode_alpha(path, alpha_stream)) as alphas:
         for index, picture in _progressive(_numbered(decoded, schedule), note):
-            previous, frame = frame, turn.upright(from_av(picture))
+            stored = from_av(picture)
+            if alpha_stream is not None:
+                stored = attach_alpha(stored, next(islice(alphas, index - count, None), None), path)
+            previous, frame = frame, geometry.apply(stored)
             if frame.size != video.size and not resized:
                 resized = True
                 new, old = ("{}x{}".format(*size) for size in (frame.size, video.size))

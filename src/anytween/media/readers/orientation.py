@@ -6,6 +6,7 @@ import av
 import numpy as np
 
 from anytween.frame import Frame
+from anytween.media.side_data import read_side_data
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,28 @@ class Orientation:
     @classmethod
     def of(cls, picture: av.VideoFrame) -> "Orientation":
         """From the display matrix, which also carries EXIF, to the nearest quarter turn."""
-        data = picture.side_data.get("DISPLAYMATRIX")
+        data = read_side_data(picture).get("DISPLAYMATRIX")
         if data is None:
             return cls()
-        a, b, _, c, d = np.frombuffer(bytes(data), np.int32)[:5].tolist()
+        a, b, _, c, d = np.frombuffer(data, np.int32)[:5].tolist()
         if abs(b) > abs(a):
             return cls(True, c < 0, b < 0)
         return cls(False, a < 0, d < 0)
+
+    @classmethod
+    def from_exif(cls, code: object) -> "Orientation":
+        """From the value of the EXIF and TIFF orientation tag."""
+        return cls(code in (5, 6, 7, 8), code in (2, 3, 6, 7), code in (3, 4, 7, 8))
+
+    def upright_stereo(self, mode: str | None) -> str | None:
+        """Where the two eyes of a side-by-side or stacked picture lie once it is upright."""
+        modes = ["left_right", "right_left", "top_bottom", "bottom_top"]
+        if mode not in modes:
+            return mode
+        stacked, swapped = divmod(modes.index(mode), 2)
+        stacked ^= self.transpose
+        swapped ^= self.flip_down if stacked else self.flip_across
+        return modes[2 * stacked + swapped]
 
     @property
     def mirrored(self) -> bool:

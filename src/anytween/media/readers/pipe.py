@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from io import BufferedReader
@@ -13,6 +14,7 @@ from threading import Lock
 
 import numpy as np
 
+from anytween.conversion import assume_matrix
 from anytween.errors import InputError
 from anytween.files import writing
 from anytween.frame import Frame, Plane
@@ -43,6 +45,7 @@ def open_stream(file: BufferedReader) -> Source:
     if not line.endswith(b"\n"):
         raise InputError(f"{NAME} is cut short or damaged in its y4m header")
     header = Header.parse(line, NAME)
+    header = replace(header, format=assume_matrix(header.format, header.size))
     coming = _read(file, header)
     start = deque(islice(coming, AHEAD))
     if not start:
@@ -87,7 +90,7 @@ def _source(
         counted=counted,
     )
     facts = {"container": "yuv4mpegpipe", "codec": "rawvideo", "interlaced": header.fields != "p"}
-    return Source(PIPE, video, read, facts, spooled)
+    return Source(PIPE, video, read, {**facts, "matrix": None}, spooled)
 
 
 def _room(header: Header) -> Plane:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,11 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.media.readers.arrays import as_frame, check_shape
-from anytween.timeline import Calibration
+from anytween.media.readers.arrays import as_frame, check_shape, open_stack
+from anytween.media.readers.image_display import check_profile, read_tiff_display
+from anytween.media.readers.orientation import Orientation
+from anytween.media.source import Source
+from anytween.timeline import Calibration, Display
 
 TIFF_HEADS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OME_COUNT = re.compile(r"\bSize([TZC])=[\"']([0-9]{1,30})")
@@ -34,6 +38,20 @@ class _Layout:
     count: int
     shape: tuple[int, ...]  # of a frame, as stored
     channels_first: bool
+
+
+def open_tiff(path: Path) -> Source:
+    """A TIFF stack, with its calibration and its profile."""
+    read = partial(tiff_frames, path)
+    source = open_stack(path, "tiff", tiff_count(path), read, tiff_calibration(path))
+    display = check_profile(tiff_display(path), source.video.format)
+    return replace(source, video=replace(source.video, display=display))
+
+
+def tiff_display(path: Path) -> Display:
+    """The file's ICC profile, and the names of the metadata that no output keeps."""
+    with _opened(path) as file:
+        return read_tiff_display(file)
 
 
 def tiff_count(path: Path) -> int:
@@ -58,7 +76,13 @@ def tiff_calibration(path: Path) -> Calibration | None:
         within = "YXS" if "S" in axes else axes[1:] if len(axes) == 4 else "YX"
         axes = ("Z" if axes[0] == "Z" else "T") + within
         size = page.imagewidth, page.imagelength
+        if _orientation(page).transpose:
+            size, resolution = size[::-1], resolution[::-1]
         return Calibration(size, resolution, unit, axes * file.is_imagej, imagej, file.is_ome)
+
+
+def _orientation(page: tifffile.TiffPage) -> Orientation:
+    return Orientation.from_exif(page.tags.valueof("Orientation"))
 
 
 def _resolution(page: tifffile.TiffPage) -> tuple[tuple[float, float], int]:
@@ -81,7 +105,7 @@ def tiff_frames(path: Path, still: bool = False) -> Iterator[Frame]:
                 colours = first.colormap.T >> (8 if first.colormap.max() > 255 else 0)
                 if not file.is_imagej:  # whose colour tables only dress up measurements
                     array = colours.astype(np.uint8)[array]
-            yield _labelled(as_frame(array, path), first)
+            yield _orientation(first).upright(_labelled(as_frame(array, path), first))
 
 
 @contextmanager
@@ -153,7 +177,10 @@ def _decoded(page: tifffile.TiffPage, path: Path) -> NDArray[Any]:
     read, arrays = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page.index, page.index + 1))
     if not read or arrays[0].size != page.size:
         raise InputError(f"{path} is damaged, or its compression needs `pip install imagecodecs`")
-    array = arrays[0]
+    # OpenCV has turned the page upright; the callers expect it as it is stored.
+    turn = _orientation(page)
+    array = arrays[0][:: -1 if turn.flip_down else 1, :: -1 if turn.flip_across else 1]
+    array = array.swapaxes(0, 1) if turn.transpose else array
     if array.ndim == 3:
         array = array[..., [2, 1, 0, 3][: array.shape[2]]]
     return np.moveaxis(array, -1, 0) if page.axes == "SYX" else array

@@ -12,6 +12,7 @@ from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.media.readers.claims import check_claim
 from anytween.media.readers.clock import Clock
+from anytween.media.readers.image_display import check_profile, read_image_display
 from anytween.media.source import Source
 from anytween.timeline import Note, Shown, Video
 
@@ -35,6 +36,7 @@ def open_animated_webp(path: Path) -> Source:
             yield Shown(Frame(planes, form), *clock.slot(index))
 
     video = Video(last.size, form, clock.rate, clock.count, clock.steady, jitter=clock.jitter)
+    video = replace(video, display=check_profile(read_image_display(path), form))
     facts = {"container": "webp", "codec": "webp", "duration": float(clock.time(clock.count))}
     return Source(path, video, frames, facts)
 

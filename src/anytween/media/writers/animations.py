@@ -5,7 +5,6 @@ They are assembled here from stills, since their libraries keep every frame in m
 
 import io
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -16,6 +15,7 @@ from PIL.GifImagePlugin import getdata
 
 from anytween.errors import OutputError
 from anytween.frame import Frame
+from anytween.media.writers.display import fit_display
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import (
     as_image,
@@ -24,7 +24,7 @@ from anytween.media.writers.fitting import (
     refuse_measured,
     with_square_pixels,
 )
-from anytween.media.writers.images import as_png
+from anytween.media.writers.images import as_png, png_chunk
 from anytween.media.writers.palette import CLEAR, paletted
 from anytween.timeline import Note, Shown, Video
 
@@ -84,13 +84,13 @@ def write_apng(
     with path.open("wb") as file:
 
         def put(name: bytes, data: bytes) -> None:
-            body = name + data
-            file.write(len(data).to_bytes(4) + body + zlib.crc32(body).to_bytes(4))
+            file.write(png_chunk(name, data))
 
         file.write(b"\x89PNG\r\n\x1a\n")
         count = sequence = count_at = 0
         for shown in frames:
-            chunks = list(_chunks(as_png(shown.frame)[8:], png=True))
+            profile = None if count else target.display.icc_profile
+            chunks = list(_chunks(as_png(shown.frame, profile)[8:], png=True))
             if not count:
                 for name, data in chunks:
                     if name not in (b"IDAT", b"IEND"):
@@ -117,10 +117,14 @@ def write_webp(
     if max(target.size) > _WEBP_SIDE:
         raise OutputError(f".webp cannot be over {_WEBP_SIDE} pixels a side; .png can")
     size = b"".join((side - 1).to_bytes(3, "little") for side in target.size)
-    flags = 0x02 | 0x10 * target.format.alpha  # animated, and perhaps transparent
+    profile = target.display.icc_profile
+    flags = 0x02 | 0x10 * target.format.alpha | 0x20 * bool(profile)  # animation, alpha, ICC
     with path.open("wb") as file:
         file.write(b"RIFF\0\0\0\0WEBP")
-        file.write(_riff(b"VP8X", struct.pack("<I", flags) + size) + _riff(b"ANIM", bytes(6)))
+        file.write(_riff(b"VP8X", struct.pack("<I", flags) + size))
+        if profile:
+            file.write(_riff(b"ICCP", profile))
+        file.write(_riff(b"ANIM", bytes(6)))
         for frame, delay in _delays(frames, ".webp", video, options, note):
             still = io.BytesIO()
             image = Image.fromarray(frame.to_array())
@@ -146,6 +150,7 @@ def _fitted(
     grey: bool = False,
 ) -> tuple[Video, Iterator[Shown]]:
     refuse_measured(video.format, holder)
+    video, frames = fit_display(video, frames, holder, options.lossless, note)
     form = as_image(video.format, depth)
     target = with_square_pixels(video, resize=not options.lossless)
     target = replace(target, format=form if grey else replace(form, colour="rgb"))

@@ -1,5 +1,7 @@
 """Folders of images, TIFF stacks and NumPy arrays: outputs with no clock."""
 
+import struct
+import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,16 +19,18 @@ from numpy.typing import NDArray
 from anytween.conversion import is_numbers
 from anytween.errors import OptionError
 from anytween.files import FRAME_PREFIX
-from anytween.frame import Frame
+from anytween.frame import UNSPECIFIED, Frame
 from anytween.media.pixels import to_av
+from anytween.media.writers.display import FOLDER as FOLDER
+from anytween.media.writers.display import fit_display
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import as_image, fitted, with_square_pixels
 from anytween.timeline import Calibration, Note, Shown, Video
 
-FOLDER = "a folder of images"
 _BEHIND = 4  # images being saved while the caller works
 _CLASSIC_TIFF_BYTES = 2**30  # well under its 4 GB, since the count is an estimate
 _IMAGEJ_TYPES = "uint8", "uint16", "int16", "float32"
+_PNG_HEADER_BYTES = 33  # the signature and IHDR
 _PNG_FORMATS = {
     "grey": (("gray", "ya8"), ("gray16be", "ya16be")),
     "rgb": (("rgb24", "rgba"), ("rgb48be", "rgba64be")),
@@ -41,15 +45,19 @@ def write_folder(
     codec = (options.codec or ("tiff" if numbers else "png")).lower()
     if codec not in (("tiff",) if numbers else ("png", "tiff")):
         raise OptionError(f"--codec must be {'' if numbers else 'png or '}tiff for these images")
+    video, frames = fit_display(video, frames, FOLDER, options.lossless, note)
+    profile = video.display.icc_profile
     pictures = _fitted(video, frames, FOLDER, options, note)
     path.mkdir()
 
     def save(index: int, frame: Frame) -> None:
         name = f"{FRAME_PREFIX}{index:06}"
         if codec == "png":
-            (path / f"{name}.png").write_bytes(as_png(frame))
+            (path / f"{name}.png").write_bytes(as_png(frame, profile))
         else:
-            tifffile.imwrite(path / f"{name}.tif", _array(frame), **_tiff_layout(frame))
+            tifffile.imwrite(
+                path / f"{name}.tif", _array(frame), iccprofile=profile, **_tiff_layout(frame)
+            )
 
     with ThreadPoolExecutor(2) as pool:
         saving: deque[Future[None]] = deque()
@@ -65,6 +73,7 @@ def write_tiff(
     path: Path, video: Video, frames: Iterable[Shown], options: Encoding, note: Note
 ) -> None:
     """One uncompressed page for each frame, or for each channel if ImageJ stored them so."""
+    video, frames = fit_display(video, frames, ".tif", options.lossless, note)
     pictures = _fitted(video, frames, ".tif", options, note)
     frame = next(pictures)
     big = not video.counted or video.count * _array(frame).nbytes > _CLASSIC_TIFF_BYTES
@@ -82,7 +91,7 @@ def write_tiff(
     with tifffile.TiffWriter(path, bigtiff=big) as file:
         for picture in chain([frame], pictures):
             array = np.stack(picture.planes) if paged else _array(picture)
-            file.write(array, contiguous=True, **layout)
+            file.write(array, contiguous=True, iccprofile=video.display.icc_profile, **layout)
             count, shape = count + 1, array.shape
     if stated and axes:
         tifffile.tiffcomment(path, _imagej_description(stated, (count, *shape), frame.size))
@@ -106,6 +115,7 @@ def write_npy(
     path: Path, video: Video, frames: Iterable[Shown], options: Encoding, note: Note
 ) -> None:
     """(N, H, W) or (N, H, W, C). NumPy pads its header so that N can be rewritten in place."""
+    video, frames = fit_display(video, frames, ".npy", options.lossless, note)
     pictures = _fitted(video, frames, ".npy", options, note)
     with path.open("wb") as file:
         for count, frame in enumerate(pictures, 1):
@@ -117,15 +127,26 @@ def write_npy(
             file.write(array.data)
 
 
-def as_png(frame: Frame) -> bytes:
-    """A grey or RGB frame of 8 or 16 bits as a PNG file."""
+def as_png(frame: Frame, profile: bytes | None = None) -> bytes:
+    """A grey or RGB frame of 8 or 16 bits as a PNG file, with any ICC profile."""
     form = frame.format
+    if profile:  # the chunks for colour tags would overrule it
+        frame = Frame(frame.planes, replace(form, primaries=UNSPECIFIED, transfer=UNSPECIFIED))
     name = _PNG_FORMATS[form.colour][form.depth > 8][form.alpha]
     encoder = av.Codec("png", "w").create("video")
     encoder.width, encoder.height = frame.size
     encoder.pix_fmt, encoder.time_base, encoder.thread_count = name, Fraction(1), 1
     encoder.options = {"compression_level": "3", "pred": "paeth"}
-    return b"".join(map(bytes, encoder.encode(to_av(frame, name)) + encoder.encode(None)))
+    png = b"".join(map(bytes, encoder.encode(to_av(frame, name)) + encoder.encode(None)))
+    if not profile:
+        return png
+    chunk = png_chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(profile))
+    return png[:_PNG_HEADER_BYTES] + chunk + png[_PNG_HEADER_BYTES:]
+
+
+def png_chunk(name: bytes, data: bytes) -> bytes:
+    """A PNG chunk, with its length and checksum."""
+    return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
 
 
 def _fitted(

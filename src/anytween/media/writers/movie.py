@@ -1,7 +1,7 @@
 """MP4, MOV, Matroska and WebM."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from fractions import Fraction
@@ -11,15 +11,20 @@ from typing import Any, cast
 import av
 from av.container import OutputContainer
 
+from anytween.conversion import BT601, is_default_matrix
 from anytween.errors import OutputError
+from anytween.frame import UNSPECIFIED
+from anytween.media.headers import matroska, mp4
 from anytween.media.pixels import tag, to_av
 from anytween.media.tracks.weaving import add_tracks
 from anytween.media.writers.codecs import Choice, choose, note_chroma
+from anytween.media.writers.display import fit_display
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import fitted, refuse_measured, with_square_pixels
 from anytween.timeline import Note, Shown, Span, Video
 
 MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+_FRAME_PACKING = {"left_right": 3, "top_bottom": 4}  # H.264's codes, which 3D televisions read
 
 
 def write_movie(
@@ -38,17 +43,21 @@ def write_movie(
         raise OutputError(f"{holder} cannot hold over 1000 frames a second; .mp4 and .mov can")
     if video.rate < Fraction(1, 1000):
         raise OutputError(f"{holder} cannot hold frames over 1000 seconds apart; a folder can")
+    video, frames = fit_display(video, frames, holder, options.lossless, note)
     choice = choose(video, muxer, holder, options)
     note_chroma(video, choice, options, note)
     target = replace(video, format=choice.format)
     if not choice.holds_aspect:
         target = with_square_pixels(target, resize=not options.lossless)
+    if target.format.matrix == UNSPECIFIED and not is_default_matrix(target.format, target.size):
+        target = replace(target, format=replace(target.format, matrix=BT601))  # SD that grew
     frames = fitted(frames, video, target, holder, options.lossless, note)
     flags = {"movflags": "+faststart"} if muxer in ("mp4", "mov") else {}
     with ExitStack() as stack:
         output = av.open(str(path), "w", muxer, container_options=flags)
         stack.enter_context(closing(output))
         stream = _add_video(output, target, choice, holder)
+        complete_header = _reserve_header(stream, target, muxer)
         feeds = add_tracks(output, edits, video, options.lossless, note)
         for feed in feeds:
             stack.callback(feed.close)
@@ -77,6 +86,22 @@ def write_movie(
         for feed in feeds:
             for packet in feed.finish(end):
                 output.mux(packet)
+    complete_header(path)
+
+
+def _reserve_header(stream: av.VideoStream, video: Video, muxer: str) -> Callable[[Path], None]:
+    """Make room for the display metadata, and return what puts it into the finished file."""
+    if muxer in ("mp4", "mov"):
+        additions, reserve, insert = mp4.build_boxes(video), mp4.reserve_room, mp4.insert_boxes
+    else:
+        additions = matroska.build_elements(video)
+        reserve, insert = matroska.reserve_room, matroska.insert_elements
+        if video.display.stereo:
+            stream.metadata["stereo_mode"] = video.display.stereo
+    if not additions:
+        return lambda path: None
+    stream.metadata.update(reserve(additions))
+    return lambda path: insert(path, additions)
 
 
 def _add_video(
@@ -96,6 +121,8 @@ def _add_video(
     encoder.sample_aspect_ratio = video.pixel_aspect
     encoder.thread_type = "AUTO"
     tag(encoder, video.format)
+    if "x264-params" in encoder.options and video.display.stereo in _FRAME_PACKING:
+        encoder.options["x264-params"] += f":frame-packing={_FRAME_PACKING[video.display.stereo]}"
     if encoder.codec.canonical_name == "hevc" and output.format.name in ("mp4", "mov"):
         encoder.codec_tag = "hvc1"  # Apple's players refuse the default
     os.environ.setdefault("SVT_LOG", "0")  # or the AV1 encoder prints a page of settings

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from anytween.conversion import default_matrix, is_default_matrix
 from anytween.errors import OutputError
 from anytween.frame import UNSPECIFIED, Format
 from anytween.media.pixels import layout_of
+from anytween.media.writers.display import fit_display
 from anytween.media.writers.encoding import Encoding
 from anytween.media.writers.fitting import fitted, refuse_measured
 from anytween.media.y4m import MARK, PIPE, PIXELS, Header
@@ -26,9 +28,15 @@ def write_y4m(
 ) -> None:
     """Planes go out as they lie in memory. The header waits for a frame, as a job may yet fail."""
     refuse_measured(video.format, "y4m")
+    video, frames = fit_display(video, frames, "y4m", options.lossless, note)
     form = _held(video.format)
+    tagged = {form.primaries, form.transfer} != {UNSPECIFIED}
+    # Readers guess the matrix from the size. Tagged YUV is left for the user to tag again.
+    keep_samples = video.format.colour == "yuv" and (tagged or options.lossless)
+    if not keep_samples and not is_default_matrix(form, video.size):
+        form = replace(form, matrix=default_matrix(video.size))
     frames = fitted(frames, video, replace(video, format=form), "y4m", options.lossless, note)
-    if {video.format.matrix, form.primaries, form.transfer} != {UNSPECIFIED}:
+    if tagged or not is_default_matrix(form, video.size):
         note("Colour tags are not recorded in y4m; give them to the next encoder.")
     lead, uneven = Header(video.size, form, video.rate, video.pixel_aspect).line(), False
     with os.fdopen(1, "wb", closefd=False) if path == PIPE else path.open("wb") as file:
