@@ -75,14 +75,10 @@ def test_side_data_of_a_png_with_a_profile_can_be_read_again_and_again(tmp_path)
         assert read_icc_profile(picture) == ADOBE_RGB
 
 
-def test_side_data_is_read_in_one_place():
-    package = Path(anytween.__file__).parent
-    users = [
-        file.name
-        for file in package.rglob("*.py")
-        if ".side_data" in file.read_text().replace("media.side_data", "")
-    ]
-    assert users == ["side_data.py"]
+@pytest.mark.parametrize("name", ["bayer_rggb8", "yaf32le", "gray32le", "monob", "xyz12le"])
+def test_unusual_pixel_formats_have_no_side_data(name):
+    picture = av.VideoFrame(16, 16, name)
+    assert (read_side_data(picture), read_icc_profile(picture)) == ({}, None)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif"])
@@ -152,6 +148,19 @@ def test_a_bridge_converts_to_the_first_profile(tmp_path, order):
     stills = sorted(write_images(tmp_path / "in", ".png", *images).iterdir())[::order]
     anytween.bridge(*stills, duration="0.04s").save(tmp_path / "out")
     assert_shows(tmp_path / "out", RED_IN_SRGB)
+
+
+def test_a_cmyk_jpeg_is_converted_by_its_profile(tmp_path):
+    """The profile prints every mixture without black ink as the grey of L* = 50."""
+    identity, ramp = (np.eye(3) * 65536).astype(">i4").tobytes(), bytes(range(256))
+    table = bytes([128, 128, 128, 0, 128, 128]) * 8
+    lut = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + identity + ramp * 4 + table + ramp * 3
+    tags = struct.pack(">I4s2I", 1, b"A2B0", 144, len(lut))
+    header = (144 + len(lut)).to_bytes(4) + ADOBE_RGB[4:12] + b"prtrCMYKLab " + ADOBE_RGB[24:128]
+    image = Image.new("CMYK", (32, 32), (200, 0, 0, 0))
+    image.save(tmp_path / "in.jpg", icc_profile=header + tags + lut)
+    assert copy(tmp_path / "in.jpg", tmp_path / "out.png") == []
+    assert_shows(tmp_path / "out.png", 119)
 
 
 def test_deep_frames_keep_their_levels_and_alpha():

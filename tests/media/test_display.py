@@ -208,6 +208,19 @@ def test_matroska_stays_valid(tmp_path):
     assert len(read(tmp_path / "copy.mkv")[1]) == 6
 
 
+@pytest.mark.parametrize(("name", "codec"), [("out.mkv", "ffv1"), ("out.webm", None)])
+def test_matroska_holds_a_projection_beside_a_pixel_aspect(tmp_path, name, codec):
+    boxes = box(b"st3d", bytes(4) + b"\2") + sv3d()
+    source = write_mp4(tmp_path / "in.mp4", boxes, args=f"-vf setsar=2 {X264}")
+    copy(source, tmp_path / name, codec=codec)
+    video = open_source(tmp_path / name).video
+    assert (video.display.projection, video.display.stereo) == (Projection(), "left_right")
+    assert video.size[0] * video.pixel_aspect == 128
+
+
+LAYERED_HEVC = box(b"lhvC", bytes.fromhex("01f000fccf01 a70001 0003 4e0980"))  # of one empty SEI
+
+
 def dolby_vision(profile: int, compatibility: int) -> bytes:
     record = bytes([1, 0, profile << 1, 0b1101, compatibility << 4]) + bytes(19)
     return box(b"dvvC" if profile > 7 else b"dvcC", record)
@@ -232,7 +245,10 @@ def test_dolby_vision_5_is_known_by_its_frames_too():
 
 @pytest.mark.parametrize(
     ("boxes", "name"),
-    [(dolby_vision(8, 4), "Dolby Vision"), (box(b"lhvC", b"\1\xf0\0\xfc\xcf\0"), "MV-HEVC")],
+    [
+        (dolby_vision(8, 4), "Dolby Vision"),
+        (LAYERED_HEVC, "MV-HEVC"),
+    ],
     ids=["Dolby Vision 8.4", "MV-HEVC"],
 )
 def test_lost_layers_are_named(tmp_path, boxes, name):

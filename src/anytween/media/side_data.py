@@ -1,4 +1,4 @@
-"""Reading the side data of a decoded picture. Nothing else may touch `VideoFrame.side_data`.
+"""Reading the side data of a decoded picture. Use this, never `VideoFrame.side_data`.
 
 PyAV takes ownership of the metadata dictionary of every side data entry that it wraps, and FFmpeg
 frees it too, which crashes the process. The entry that has a dictionary is the ICC profile, to
@@ -22,6 +22,8 @@ def read_side_data(picture: av.VideoFrame) -> dict[str, bytes]:
 
 def read_icc_profile(picture: av.VideoFrame) -> bytes | None:
     """The picture's ICC profile, which FFmpeg hands over inside a PNG of one pixel."""
+    if picture.format.is_bayer or picture.format.components[0].bits > 16:
+        return None  # raw sensor data and floats have none, and the scaler aborts on some
     pixel = _filter(
         picture,
         ("crop", "1:1:0:0:exact=1"),
