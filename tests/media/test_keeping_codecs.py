@@ -97,7 +97,7 @@ def test_a_lossless_input_keeps_its_codec_and_every_value(tmp_path, suffix, args
         (".avi", "utvideo -pix_fmt gbrap", None, "ffv1"),
         (".avi", "jpegls -pix_fmt rgb24", None, "ffv1"),
         (".mxf", "jpeg2000 -pred dwt53 -pix_fmt yuv422p10le", None, "ffv1"),
-        (".mov", "tiff -pix_fmt rgb24", None, "png"),
+        (".mov", "targa -pix_fmt bgr24", None, "png"),
         (".mov", "qtrle -pix_fmt argb", "out.mkv", "ffv1"),
         (".mkv", "ffv1 -pix_fmt yuv422p10le", "out.mov", "h264"),
         (".mkv", f"{DNXHR}sq -pix_fmt yuv422p", None, "ffv1"),
