@@ -1,4 +1,4 @@
-"""Put faults into real clips, encode them with x264, and count what the survey finds.
+"""Put faults into real clips, encode them with x264, and count what `inspect` finds.
 
 Usage: python benchmarks/detection.py FOLDER [--seed N] [--verbose]
 
@@ -18,9 +18,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.analysis.survey import Finding, survey
+from anytween.analysis.review import review
+from anytween.analysis.survey import Finding
 from anytween.frame import Format, Frame
-from anytween.timeline import Shown
+from anytween.timeline import Shown, Video
 
 Picture = NDArray[np.uint8]  # yuv420p as one (height * 3 / 2, width) array
 
@@ -58,9 +59,9 @@ def inject(
 
 
 def solid(picture: Picture, rng: np.random.Generator) -> Picture:
-    """Black, white or any other colour."""
+    """Black, grey or any other colour. White would be a flash, which is no fault."""
     rgb = cv2.cvtColor(picture, cv2.COLOR_YUV2RGB_I420)
-    rgb[:] = (0, 255, rng.integers(0, 256, 3))[rng.integers(3)]
+    rgb[:] = (0, 128, rng.integers(0, 256, 3))[rng.integers(3)]
     return cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
 
 
@@ -134,8 +135,9 @@ def main() -> None:
         trials += [("damaged", *inject(source, rng), encoding) for encoding in ENCODINGS]
         for name, pictures, truth, encoding in trials:
             frames = list(timeline(decode(encode(pictures, *encoding)) if encoding else pictures))
+            video = Video(frames[0].frame.size, YUV, Fraction(RATE), len(frames))
             start = time.process_time()
-            flags = [flag(finding) for finding in survey(frames)]
+            flags = [flag(finding) for finding in review(frames, video)]
             seconds += time.process_time() - start
             good += len(flags) - len(truth)
             put.update(truth.values())

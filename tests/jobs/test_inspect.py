@@ -1,7 +1,12 @@
 from anytween.jobs.inspect import Faults, inspect
 from anytween.jobs.listing import listed
-from tests.analysis.footage import shot, timed
-from tests.jobs.fakes import RATE
+from tests.analysis.footage import shot
+from tests.jobs.fakes import reel_of
+
+
+def inspected(pictures, ticks=None):
+    reel = reel_of(pictures, ticks)
+    return inspect(reel.frames(), reel.video)
 
 
 def test_each_kind_of_fault_is_listed():
@@ -9,7 +14,7 @@ def test_each_kind_of_fault_is_listed():
     first[4], first[10] = first[3], 0
     ticks = [*range(15), *range(17, 32)]
     pictures = [*first[:15], *first[17:], *second]
-    assert inspect(timed(pictures, ticks), RATE) == Faults(
+    assert inspected(pictures, ticks) == Faults(
         frames=30,
         duration=32 / 24,
         cuts=[18],
@@ -22,7 +27,7 @@ def test_each_kind_of_fault_is_listed():
 def test_long_freezes_and_solid_stretches_are_listed():
     pictures = shot(36)
     pictures[5:15], pictures[22:29] = pictures[4], 0
-    faults = inspect(timed(pictures), RATE)
+    faults = inspected(pictures)
     assert faults.stalls == list(range(5, 15))
     assert [entry["frame"] for entry in faults.damaged] == list(range(22, 29))
 

@@ -42,7 +42,10 @@ def test_stalls_and_solid_frames_are_found_and_listed():
     pictures[5], pictures[11:14], pictures[19] = pictures[4], pictures[10], (0, 200, 0)
     frames, notes = repaired(reel_of(pictures))
     assert made(frames) == [5, 11, 12, 13, 19]
-    assert notes == ["Rebuilt frames 5,11-13,19."]
+    assert notes == [
+        "Rebuilt frames 5,11-13,19.",
+        "Replaced 4 repeated frames; --repeats keep leaves repeats alone.",
+    ]
 
 
 def test_sound_footage_passes_through():
@@ -116,6 +119,24 @@ def test_only_named_frames_are_rebuilt_even_at_the_ends():
 def test_named_frames_that_cannot_be_rebuilt_stay_as_they_were(named, why):
     reel = reel_of([*shot(8), *shot(8, seed=1)])
     assert repaired(reel, [named]) == (list(reel.frames()), [f"Did not rebuild frames {why}."])
+
+
+def test_named_frames_may_overlap_in_any_order():
+    named = [range(8, 9), range(2, 6), range(3, 4), range(2, 3)]
+    assert made(repaired(reel_of(ramp(range(11))), named)[0]) == [2, 3, 4, 5, 8]
+
+
+def test_a_list_of_frames_is_not_read_again_for_each_frame():
+    class Counted(list):
+        readings = 0
+
+        def __iter__(self):
+            self.readings += 1
+            return super().__iter__()
+
+    named = Counted(range(n, n + 1) for n in range(1, 59, 2))
+    assert made(repaired(reel_of(ramp(range(60))), named)[0]) == list(range(1, 59, 2))
+    assert named.readings < 5
 
 
 def test_a_frame_past_the_end_is_refused_before_any_work():

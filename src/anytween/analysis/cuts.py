@@ -32,7 +32,7 @@ def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
     """Mark the first frame of each new shot."""
     for past, entry, coming in windows(entries, LOOK_BEHIND, LOOK_AHEAD):
         step, after = entry.step, steps(coming)
-        if step and _breaks(step, steps(reversed(past)), after):
+        if step and not entry.cut and _breaks(step, steps(reversed(past)), after):
             earlier = [other.thumbnail for other in reversed(past[:-1])]
             later = [other.end for other in after]
             sides = (earlier, step.start, step.end), (later, step.end, step.start)

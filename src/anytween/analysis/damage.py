@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from anytween.analysis.light import fades
-from anytween.analysis.matching import aligned, correlation, detail
+from anytween.analysis.matching import aligned, centred, correlation, detail, likeness
 from anytween.analysis.thumbnail import BLOCK, Map, Thumbnail, difference, pooled
 from anytween.analysis.window import Entry, windows
 from anytween.timeline import Shown
@@ -29,6 +29,13 @@ CONFIRMED = 2.5  # there and overall, after; an arm that sweeps past the lens st
 RELIT = 0.4  # correlation of detail above which the picture is still there, in other light
 WHITE = 0.8  # a patch that rises above this is a burst of light, whose detail is clipped
 
+# An insert is a few frames of another real picture.
+INTACT_SHARE = 0.1  # of the blocks with detail; garbling leaves more of them as they were...
+INTACT_ERROR = 0.5  # ...which is to within this share of their own detail
+BROAD_PIXELS = 4  # coarse pixels between values that are unrelated in noise...
+BROAD_CORRELATION = 0.25  # ...and correlate at least this well in a picture
+SAME_SHOT = 0.65  # likeness of an insert's frames to each other
+
 
 def declared(shown: Shown) -> str | None:
     """The damage that a frame shows by itself, without its neighbours."""
@@ -41,15 +48,19 @@ def declared(shown: Shown) -> str | None:
 
 
 def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Mark short runs of solid and of garbled frames."""
+    """Mark short runs of solid and of garbled frames, and the cuts around a short insert."""
     for past, entry, coming in windows(entries, 2, LOOK_AHEAD):
         if not entry.damage:
             ahead = [later for later in (entry, *coming) if not later.damage]
             before = [earlier.thumbnail for earlier in reversed(past)]
             pictures = [later.thumbnail for later in ahead]
             solid = _solid_run(before, pictures, ending=len(coming) < LOOK_AHEAD)
-            for damaged in ahead[: solid or _garbled_run(before, pictures)]:
-                damaged.damage = "solid" if solid else "garbled"
+            length = solid or _garbled_run(before, pictures)
+            if length and not solid and _is_insert(before[0], pictures[:length]):
+                entry.cut = ahead[length].cut = True
+            else:
+                for damaged in ahead[:length]:
+                    damaged.damage = "solid" if solid else "garbled"
         yield entry
 
 
@@ -104,6 +115,23 @@ def _garbled(before: Thumbnail, picture: Thumbnail, after: Thumbnail) -> bool:
     if np.median(middle[0][area]) > max(WHITE, float(np.median(first[0][area]))):
         return False
     return correlation(detail(middle[0])[area], detail(expected[0])[area]) < RELIT
+
+
+def _is_insert(before: Thumbnail, run: list[Thumbnail]) -> bool:
+    """Whether the run shows another picture altogether, which is not noise."""
+    first = run[0].coarse
+    if any(likeness(first, later.coarse) < SAME_SHOT for later in run[1:]):
+        return False
+    values, lag = centred(first), BROAD_PIXELS
+    across = correlation(values[..., lag:], values[..., :-lag])
+    down = correlation(values[:, lag:], values[:, :-lag])
+    if max(across, down) < BROAD_CORRELATION:
+        return False
+    expected = aligned(before.coarse, first)
+    texture = _blocks(expected, np.stack([cv2.blur(channel, (5, 5)) for channel in expected]))
+    detailed = texture > max(float(texture.mean()) / 2, before.level)
+    intact = detailed & (_blocks(expected, first) < INTACT_ERROR * texture + before.level)
+    return bool(intact.sum() <= INTACT_SHARE * detailed.sum())
 
 
 def _blocks(first: Map, second: Map) -> Map:

@@ -53,7 +53,7 @@ def palette_shift(first: Map, second: Map) -> float:
 def aligned(source: Map, target: Map) -> Map:
     """The channels of `source`, moved to where they are in `target`."""
     moves = flow(target, source)
-    return np.stack([_moved(channel, moves) for channel in source])
+    return np.stack([warped(channel, moves) for channel in source])
 
 
 def flow(start: Map, end: Map) -> Map:
@@ -93,13 +93,13 @@ def _registered(target: Map, source: Map) -> tuple[float, Map]:
     trials = []
     for start in {(0, 0), (round(pan[0]), round(pan[1]))}:
         moves = np.full((*target.shape, 2), start, np.float32)
-        rest = solver.calc(fixed, _moved(moving, moves), np.zeros_like(moves))
+        rest = solver.calc(fixed, warped(moving, moves), np.zeros_like(moves))
         moves += _blurred(rest, FLOW_BLUR)
-        trials.append((correlation(target, _moved(source, moves)), moves))
+        trials.append((correlation(target, warped(source, moves)), moves))
     return max(trials, key=lambda trial: trial[0])
 
 
-def _moved(plane: Plane, moves: Map) -> Plane:
+def warped(plane: Plane, moves: Map) -> Plane:
     places = np.indices(plane.shape, np.float32)[::-1].transpose(1, 2, 0) + moves
     return cv2.remap(plane, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 

@@ -55,7 +55,7 @@ def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
         elif entry.step and motion and _quiet([entry.step], motion, NOISY):
             frozen += 1
         elif entry.step and motion:
-            entry.frozen_for = frozen if _jumps(entry.step, motion[:1] + onward[1:2]) else 0
+            entry.frozen_for = frozen if jumps(entry.step, motion[:1] + onward[1:2]) else 0
             motion = []
         elif entry.step and not entry.repeat:
             for repeat in ahead[: _count(before, onward)]:
@@ -63,6 +63,7 @@ def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
             recent = _moving(before)
             if len(onward) > LONGEST_HOLD and _quiet(onward[: LONGEST_HOLD + 1], recent, CLEAR):
                 frozen, motion = 1, recent
+                entry.freezes = True
         yield entry
 
 
@@ -81,7 +82,7 @@ def _repeats(before: list[Step], still: list[Step], after: list[Step]) -> bool:
             return False
         across = Step(before[0].start, after[0].end, 0).peak / min(side.peak for side in sides)
         if not _quiet(still, sides, CLEAR):
-            return across > ONWARD and _still_where_moving(still, sides) and _jumps(after[0], pace)
+            return across > ONWARD and _still_where_moving(still, sides) and jumps(after[0], pace)
         if across < TURN:
             return False
     else:
@@ -92,7 +93,7 @@ def _repeats(before: list[Step], still: list[Step], after: list[Step]) -> bool:
     beside = max(_held(before), _held(after))
     if len(still) <= min(beside + 1, LONGEST_CADENCE):
         return True
-    return bool(after) and _jumps(after[0], pace)
+    return bool(after) and jumps(after[0], pace)
 
 
 def _quiet(still: list[Step], motion: list[Step], share: float, slack: float = 1.0) -> bool:
@@ -124,7 +125,9 @@ def _moving(outward: list[Step], motion: list[Step] | None = None) -> list[Step]
     return outward[:1] + outward[1 + _held(outward, motion) :][:1]
 
 
-def _jumps(step: Step, pace: list[Step]) -> bool:
+def jumps(step: Step, pace: list[Step]) -> bool:
+    """Whether the step moves clearly further than each of the steps that set the pace."""
+
     def exceeds(measure: Callable[[Step], float], ratio: float, margin: float = 0.0) -> bool:
         return all(
             step.share(usual.seconds) * measure(step) > ratio * measure(usual) + margin

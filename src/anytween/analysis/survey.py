@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from anytween.analysis import cuts, damage, repeats
+from anytween.analysis.steps import Step
 from anytween.analysis.thumbnail import Thumbnail
 from anytween.analysis.window import Entry, stepped
 from anytween.timeline import Shown
@@ -22,6 +23,12 @@ class Finding:
     damage: str | None = None  # "solid", "garbled", "undecodable" or "missing"
     frozen_for: int = 0  # ends a freeze of this many frames, too long to be marked as repeats
     blank_for: int = 0  # ends an abrupt run of this many solid frames, too long to be damage
+    freezes: bool = False  # starts a freeze that may end in `frozen_for`
+    step: Step | None = field(default=None, compare=False)  # from the last good frame
+    # Only `review` sets these.
+    effect: bool = False  # looks damaged but is meant, as a flash is: kept, and never blended
+    switch: bool = False  # replaces the last picture at once, as a typed letter does
+    pause: bool = False  # stays long because the action waits
 
 
 def survey(frames: Iterable[Shown]) -> Iterator[Finding]:
@@ -44,5 +51,12 @@ def survey(frames: Iterable[Shown]) -> Iterator[Finding]:
             blank_for = blank if entry.cut and blank > damage.LONGEST_SOLID else 0
             blank, picture = 0, entry.thumbnail
         yield Finding(
-            waiting.popleft(), entry.cut, entry.repeat, entry.damage, entry.frozen_for, blank_for
+            waiting.popleft(),
+            entry.cut,
+            entry.repeat,
+            entry.damage,
+            entry.frozen_for,
+            blank_for,
+            entry.freezes,
+            entry.step,
         )

@@ -21,6 +21,7 @@ class Entry:
     cut: bool = False
     repeat: bool = False
     frozen_for: int = 0
+    freezes: bool = False
 
 
 def windows(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from anytween import media
+from anytween.analysis.review import Repeats
 from anytween.api import values
 from anytween.api.conforming import matched, resized
 from anytween.api.run import Run
@@ -23,7 +24,7 @@ from anytween.jobs.reel import Reel
 from anytween.jobs.repair import repair
 from anytween.jobs.requests import Maker
 from anytween.jobs.retime import retime
-from anytween.timeline import Progress, Span
+from anytween.timeline import InputCodec, Progress, Span
 
 
 class EngineOptions(TypedDict, total=False):
@@ -68,9 +69,18 @@ class Clip:
         return [f.path for f in (*self.sources, self.times) if f and f.path != media.PIPE]
 
     def retime(
-        self, fps: Value | None = None, slow: Value | None = None, **engine: Unpack[EngineOptions]
+        self,
+        fps: Value | None = None,
+        slow: Value | None = None,
+        repeats: Repeats = "auto",
+        **engine: Unpack[EngineOptions],
     ) -> Self:
-        """Change the rate to `fps` (60, 59.94, "2x"), last `slow` times as long, or both."""
+        """Change the rate to `fps` (60, 59.94, "2x"), last `slow` times as long, or both.
+
+        `repeats` says which repeated frames are replaced: "auto" those that interrupt motion in
+        video, "smooth" all that are found, and "keep" none.
+        """
+        values.check_repeats(repeats)
         if fps is None and slow is None:
             raise OptionError("say what to change: --fps, --slow or both")
         rate = values.parse_rate("1x" if fps is None else fps)
@@ -79,17 +89,29 @@ class Clip:
         words += [] if slow is None else [f"slow{float(factor):.5g}"]
         return self._then(
             "-".join(words),
-            lambda reel, maker: retime(reel, maker, rate.given(reel.video.rate), factor),
+            lambda reel, maker: retime(reel, maker, rate.given(reel.video.rate), factor, repeats),
             engine,
-            (rate, factor),
+            _with_repeats((rate, factor), repeats),
         )
 
     def repair(
-        self, frames: str | Iterable[int] | None = None, **engine: Unpack[EngineOptions]
+        self,
+        frames: str | Iterable[int] | None = None,
+        repeats: Repeats = "auto",
+        **engine: Unpack[EngineOptions],
     ) -> Self:
-        """Rebuild stalled, dropped and damaged frames, or only `frames`: "60-65,90" or numbers."""
+        """Rebuild stalled, dropped and damaged frames, or only `frames`: "60-65,90" or numbers.
+
+        `repeats` is as for `retime`.
+        """
+        values.check_repeats(repeats)
         named = None if frames is None else values.parse_frames(frames)
-        return self._then("repaired", lambda reel, maker: repair(reel, maker, named), engine, named)
+        return self._then(
+            "repaired",
+            lambda reel, maker: repair(reel, maker, named, repeats),
+            engine,
+            _with_repeats(named, repeats),
+        )
 
     def extend(
         self,
@@ -140,7 +162,7 @@ class Clip:
         """The input's format, and the clip's cuts, stalls, dropped and damaged frames."""
         run = Run(progress, rereads=self.rereads)
         reel = self.build(run)
-        faults = inspect(reel.play("Inspecting", run.progress), reel.video.rate)
+        faults = inspect(reel.play("Inspecting", run.progress), reel.video, run.note)
         clock = {"rate": str(reel.video.rate), "steady": reel.video.steady} if self.times else {}
         form = self.sources[0].describe() if self.sources else {}
         return {**form, **clock, **vars(faults), "notes": list(run.notes)}
@@ -189,6 +211,11 @@ class Clip:
         )
 
 
+def _with_repeats(settings: object, repeats: Repeats) -> object:
+    """The default is left out, so that batches finished before the option existed stay valid."""
+    return settings if repeats == "auto" else (settings, repeats)
+
+
 def _frames(length: values.Length, reel: Reel) -> int:
     return length.frames(reel.video.rate, reel.video.clocked)
 
@@ -224,7 +251,10 @@ def open(
     def build(run: Run) -> Reel:
         footage = source.spooled() if source.spooled and (run.rereads or clock) else source
         sound = Span(None if source.path == media.PIPE else source.path)
-        reel = Reel(footage.video, lambda: footage.frames(run.note), [sound])
+        video = footage.video
+        if source.facts.get("container") == "webp":  # Pillow reads it, and names no codec
+            video = replace(video, codec=InputCodec("webp"))
+        reel = Reel(video, lambda: footage.frames(run.note), [sound])
         if clock:
             if source.describe()["tracks"]:
                 run.note("Sound and other tracks were left out, since --times sets a new clock.")

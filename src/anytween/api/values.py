@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
+from anytween.analysis.review import Repeats
 from anytween.conversion import Size
 from anytween.errors import OptionError
 from anytween.limits import (
@@ -187,6 +188,11 @@ def parse_frames(frames: str | Iterable[int]) -> list[range]:
 
 def as_paths(given: str | Path | Sequence[str | Path]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | Path) else [*map(Path, given)]
+
+
+def check_repeats(repeats: Repeats) -> None:
+    if not isinstance(repeats, str) or repeats not in get_args(Repeats):
+        raise OptionError(f"--repeats takes auto, smooth or keep, not {_quoted(repeats)}")
 
 
 def check_seed(seed: int) -> None:

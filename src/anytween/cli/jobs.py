@@ -8,11 +8,20 @@ from typer import Argument, Exit, Option
 
 import anytween
 from anytween import AnytweenError, Clip, OptionError
+from anytween.analysis.review import Repeats
 from anytween.cli import display, options
 from anytween.cli.decorators import job, job_on_each
 from anytween.cli.shared import Shared
 
 _DEMO = Path("anytween-demo")
+_Repeats = Annotated[
+    Repeats,
+    Option(
+        metavar="WHICH",
+        help="Repeated frames to replace: auto (where they interrupt motion in video), smooth"
+        " (all) or keep (none).",
+    ),
+]
 
 
 def demo(
@@ -40,9 +49,10 @@ def retime(
     slow: Annotated[
         str | None, Option(metavar="FACTOR", help="Last this many times as long.")
     ] = None,
+    repeats: _Repeats = "auto",
 ) -> Clip:
     """Change the frame rate, or make slow motion."""
-    return clip.retime(fps, slow, **shared.engine)
+    return clip.retime(fps, slow, repeats, **shared.engine)
 
 
 def inspect(
@@ -80,9 +90,10 @@ def repair(
     frames: Annotated[
         str | None, Option(metavar="LIST", help="Rebuild only these, from 0: 60-65,90.")
     ] = None,
+    repeats: _Repeats = "auto",
 ) -> Clip:
     """Rebuild stalled, dropped and damaged frames."""
-    return clip.repair(frames, **shared.engine)
+    return clip.repair(frames, repeats, **shared.engine)
 
 
 @job_on_each

@@ -13,18 +13,20 @@ from anytween.timeline import Shown
 def bridge(first: Reel, second: Reel, maker: Maker, count: int) -> Reel:
     """`first`, `count` new frames, and `second`, which has the same size, format and rate."""
     rate = first.video.rate
-    seam = Seam.between(first.play("Reading", maker.progress), second.frames(), rate, maker)
+    video = replace(
+        first.video,
+        count=first.video.count + count + second.video.count,
+        steady=first.video.steady and second.video.steady,
+        loops=False,
+        # A still has no repeats to protect, so it leaves the choice to the other clip.
+        measured=any(side.video.measured and side.video.count > 1 for side in (first, second)),
+    )
+    seam = Seam.between(first.play("Reading", maker.progress), second.frames(), video, maker)
 
     def frames() -> Iterator[Shown]:
         yield from first.frames()
         yield from maker.ask(seam.request(maker, evenly(count)), rate)
         yield from delayed(second.frames(), seam.start + count / rate)
 
-    video = replace(
-        first.video,
-        count=first.video.count + count + second.video.count,
-        steady=first.video.steady and second.video.steady,
-        loops=False,
-    )
     edits = [*trimmed(first.edits, Fraction(0), seam.start), silence(count / rate), *second.edits]
     return Reel(video, frames, edits)

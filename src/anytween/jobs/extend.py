@@ -13,7 +13,7 @@ from anytween.frame import Frame
 from anytween.jobs.reel import Reel, silence
 from anytween.jobs.requests import HOLD, Maker, Request, Slot, delayed, slots_from
 from anytween.jobs.shots import Edge, edge_shot
-from anytween.timeline import Shown
+from anytween.timeline import Shown, Video
 
 TRIAL = 16  # the most frames that are hidden to try the model
 USEFUL = 0.8  # a forecast is of use while its error is under this share of a held frame's
@@ -32,7 +32,9 @@ def extend(reel: Reel, maker: Maker, after: int, before: int) -> Reel:
         source = delayed(reel.frames(), lead)
         if before:
             head = deque(islice(source, window))
-            yield from _beyond(head, "start", slots_from(Fraction(0), before, rate), maker, rate)
+            yield from _beyond(
+                head, "start", slots_from(Fraction(0), before, rate), maker, reel.video
+            )
             source = chain((head.popleft() for _ in range(len(head))), source)
         tail: deque[Shown] = deque(maxlen=window if after else 0)
         for shown in source:
@@ -40,7 +42,7 @@ def extend(reel: Reel, maker: Maker, after: int, before: int) -> Reel:
             yield shown
         if after:
             end = tail[-1].time + tail[-1].duration
-            yield from _beyond(tail, "end", slots_from(end, after, rate), maker, rate)
+            yield from _beyond(tail, "end", slots_from(end, after, rate), maker, reel.video)
 
     video = replace(reel.video, count=reel.video.count + after + before, loops=False)
     edits = [silence(lead), *reel.edits] if before else reel.edits
@@ -48,16 +50,16 @@ def extend(reel: Reel, maker: Maker, after: int, before: int) -> Reel:
 
 
 def _beyond(
-    frames: Iterable[Shown], edge: Edge, slots: list[Slot], maker: Maker, rate: Fraction
+    frames: Iterable[Shown], edge: Edge, slots: list[Slot], maker: Maker, video: Video
 ) -> Iterator[Shown | Request]:
     """What fills the slots at that edge of the frames."""
-    shot, invents = edge_shot(frames, edge, rate), maker.engine.needs.invents
+    shot, invents = edge_shot(frames, edge, video), maker.engine.needs.invents
     if len(shot) == 1 and not invents:
         maker.note(f"The shot at the clip's {edge} has one frame and no motion, so it is held.")
         yield from (Shown(shot[0].frame, slot.time, slot.duration, HOLD) for slot in slots)
         return
     if not invents:  # invention does not claim to foretell
-        _try(maker, shot, len(slots), rate, edge)
+        _try(maker, shot, len(slots), video.rate, edge)
     yield _request(shot[: maker.engine.needs.history], slots)
 
 

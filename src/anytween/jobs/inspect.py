@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from fractions import Fraction
 
-from anytween.analysis.drops import with_drops
-from anytween.analysis.survey import survey
-from anytween.timeline import Shown
+from anytween.analysis.review import count_drops, review
+from anytween.timeline import Note, Shown, Video
 
 
 @dataclass
@@ -21,9 +19,11 @@ class Faults:
     damaged: list[dict[str, int | str]] = field(default_factory=list)  # each `frame` and its `kind`
 
 
-def inspect(frames: Iterable[Shown], rate: Fraction) -> Faults:
+def inspect(frames: Iterable[Shown], video: Video, note: Note | None = None) -> Faults:
+    """The cuts, and the faults that `repair` would mend or report."""
     faults = Faults()
-    for number, (finding, dropped) in enumerate(with_drops(survey(frames), rate)):
+    findings = review(frames, video, note=note)
+    for number, (finding, dropped) in enumerate(count_drops(findings, video)):
         if dropped:
             faults.dropped.append({"after": number, "count": dropped})
         blanks = range(number - finding.blank_for, number)

@@ -40,7 +40,7 @@ def loop(reel: Reel, maker: Maker, keep_all: bool, count: int | None) -> Reel:
         return delayed(islice(frames, first, stop), -begins)
 
     seam = Seam.between(
-        kept(reel.play("Reading", maker.progress)), kept(reel.frames()), rate, maker
+        kept(reel.play("Reading", maker.progress)), kept(reel.frames()), reel.video, maker
     )
     parts = _paced(seam, maker, count)
 

@@ -1,18 +1,19 @@
 """Rebuilding stalled, dropped and damaged frames, and leaving all others alone."""
 
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
+from itertools import accumulate
 
-from anytween.analysis.drops import with_drops
-from anytween.analysis.survey import Finding, survey
+from anytween.analysis.review import Repeats, count_drops, describe_replaced, review
+from anytween.analysis.survey import Finding
 from anytween.engines.contract import Needs
 from anytween.errors import OptionError
 from anytween.jobs.listing import listed
 from anytween.jobs.reel import Reel
 from anytween.jobs.requests import Maker, Request, Slot
-from anytween.timeline import Note, Progress, Shown
+from anytween.timeline import Note, Progress, Shown, Video
 
 LONGEST_GAP = 12  # frames rebuilt between two good ones; more would be invention
 LONGEST_END = 3  # frames rebuilt at an end of the clip, from one side only
@@ -30,6 +31,7 @@ class Cell:
     dropped: bool = False
     usable: bool = True  # as context
     cut: bool = False
+    repeat: bool = False  # bad because it repeats the frame before
 
 
 class Tally:
@@ -38,6 +40,7 @@ class Tally:
     def __init__(self) -> None:
         # By obstacle, if there was one, and by whether these are frames that gaps follow.
         self.frames: defaultdict[tuple[str | None, bool], set[int]] = defaultdict(set)
+        self.repeats = 0  # how many of the rebuilt frames were repeats
 
     def add(self, numbers: Iterable[int], obstacle: str | None, dropped: bool = False) -> None:
         for number in numbers:
@@ -49,9 +52,13 @@ class Tally:
         for (obstacle, dropped), numbers in self.frames.items():
             which = ("what was dropped after " if dropped else "") + listed(sorted(numbers))
             note(f"Did not rebuild {which}: {obstacle}." if obstacle else f"Rebuilt {which}.")
+        if self.repeats:
+            note(describe_replaced(self.repeats))
 
 
-def repair(reel: Reel, maker: Maker, named: Sequence[range] | None) -> Reel:
+def repair(
+    reel: Reel, maker: Maker, named: Sequence[range] | None, repeats: Repeats = "auto"
+) -> Reel:
     """Rebuild the `named` frames, or else all that are found to be faulty."""
     rate = reel.video.rate
     if named and reel.video.counted:
@@ -60,9 +67,10 @@ def repair(reel: Reel, maker: Maker, named: Sequence[range] | None) -> Reel:
     def frames() -> Iterator[Shown]:
         tally = Tally()
         if named:
-            cells = _named(reel.frames(), named)
+            cells = _named(reel, named, repeats)
         else:
-            cells = _found(survey(reel.frames()), rate, tally)
+            findings = review(reel.frames(), reel.video, repeats, maker.note)
+            cells = _found(findings, reel.video, tally)
         yield from maker.answer(plan(cells, maker.engine.needs, tally), rate)
         tally.tell(maker.note)
 
@@ -80,8 +88,8 @@ def _check(named: Sequence[range], count: int) -> None:
         raise OptionError(f"there is no frame {last}: the clip has frames 0 to {count - 1}")
 
 
-def _found(findings: Iterable[Finding], rate: Fraction, tally: Tally) -> Iterator[Cell]:
-    for number, (finding, dropped) in enumerate(with_drops(findings, rate)):
+def _found(findings: Iterable[Finding], video: Video, tally: Tally) -> Iterator[Cell]:
+    for number, (finding, dropped) in enumerate(count_drops(findings, video)):
         tally.add(range(number - finding.frozen_for, number), "the freeze is too long")
         tally.add(range(number - finding.blank_for, number), "the solid stretch is too long")
         shown, bad = finding.shown, bool(finding.repeat or finding.damage)
@@ -89,26 +97,37 @@ def _found(findings: Iterable[Finding], rate: Fraction, tally: Tally) -> Iterato
             tally.add([number], TOO_LONG, dropped=True)
             dropped = 0
         step = shown.duration / (dropped + 1)
-        yield Cell(replace(shown, duration=step), number, bad, usable=not bad, cut=finding.cut)
+        usable = not (bad or finding.effect)
+        yield Cell(
+            replace(shown, duration=step),
+            number,
+            bad,
+            usable=usable,
+            cut=finding.cut,
+            repeat=finding.repeat,
+        )
         for i in range(1, dropped + 1):
             place = replace(shown, time=shown.time + i * step, duration=step)
             yield Cell(place, number, bad=True, dropped=True, usable=False)
 
 
-def _named(frames: Iterable[Shown], named: Sequence[range]) -> Iterator[Cell]:
+def _named(reel: Reel, named: Sequence[range], repeats: Repeats) -> Iterator[Cell]:
+    spans = sorted(named, key=lambda span: span.start)
+    starts = [span.start for span in spans]
+    reaches = [0, *accumulate((span.stop for span in spans), max)]  # spans may overlap
     originals: deque[tuple[Shown, bool]] = deque()
 
     def marked() -> Iterator[Shown]:
         """As broken, named frames are neither taken for cuts nor allowed to hide one."""
-        for number, shown in enumerate(frames):
-            bad = any(number in span for span in named)
+        for number, shown in enumerate(reel.frames()):
+            bad = number < reaches[bisect_right(starts, number)]
             originals.append((shown, bad))
             yield replace(shown, broken=shown.broken or bad)
 
     number = -1
-    for number, finding in enumerate(survey(marked())):
+    for number, finding in enumerate(review(marked(), reel.video, repeats)):
         shown, bad = originals.popleft()
-        usable = not (finding.damage or finding.repeat)
+        usable = not (finding.damage or finding.repeat or finding.effect)
         yield Cell(shown, number, bad, usable=usable, cut=finding.cut)
     _check(named, number + 1)
 
@@ -145,6 +164,7 @@ def plan(cells: Iterable[Cell], needs: Needs, tally: Tally) -> Iterator[Shown | 
             cell = coming.popleft()
             tally.add([cell.number], obstacle, cell.dropped)
             if not obstacle:
+                tally.repeats += cell.repeat
                 slots.append(Slot(cell.shown.time, cell.shown.time, cell.shown.duration))
             elif cell.dropped and last:
                 last = replace(last, duration=last.duration + cell.shown.duration)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
-from anytween.analysis.survey import Finding, survey
+from anytween.analysis.review import Repeats, describe_replaced, review
+from anytween.analysis.survey import Finding
 from anytween.engines.contract import Needs
 from anytween.errors import InputError, OptionError
 from anytween.jobs.reel import Reel, slowed
@@ -18,7 +19,9 @@ PAUSE = 13  # usual steps; a longer one is a pause, and the picture waits instea
 NEAR = Fraction(1, 50)  # of a step: a target this close to a known frame is that frame
 
 
-def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
+def retime(
+    reel: Reel, maker: Maker, rate: Fraction, slow: Fraction, repeats: Repeats = "auto"
+) -> Reel:
     """The same action at `rate` frames a second, lasting `slow` times as long."""
     density = rate * slow / reel.video.rate
     if reel.video.count < 2:
@@ -40,7 +43,8 @@ def retime(reel: Reel, maker: Maker, rate: Fraction, slow: Fraction) -> Reel:
 
         reach = reel.video.jitter / reel.video.rate
         known = _settled(source(), 1 / (rate * slow), reach) if reach else source()
-        steps = plan(survey(known), reel.video, maker.engine.needs, rate, slow, maker.note)
+        findings = review(known, reel.video, repeats, maker.note)
+        steps = plan(findings, reel.video, maker.engine.needs, rate, slow, maker.note)
         made = maker.answer(steps, reel.video.rate)
         last = next(made)  # held back: at a lower rate, only the clip's end shows if it belongs
         for shown in made:
@@ -127,11 +131,12 @@ def _context(interval: Interval, needs: Needs, usual: Fraction, slow: Fraction) 
 def _keys(findings: Iterable[Finding], note: Note) -> Iterator[Key]:
     """The frames to work from, each lasting until the next, looking through repeats and holes."""
     held: Key | None = None
-    apart = True
+    apart, repeats = True, 0
     for finding in findings:
         shown, lost = finding.shown, finding.damage in ("missing", "undecodable")
         if lost:
             note("Missing or undecodable frames were filled in from the frames beside them.")
+        repeats += finding.repeat
         if finding.repeat or lost:
             if held:
                 duration = shown.time + shown.duration - held.shown.time
@@ -141,10 +146,13 @@ def _keys(findings: Iterable[Finding], note: Note) -> Iterator[Key]:
             yield held
         elif shown.time:  # the clip opens with a hole
             yield Key(Shown(shown.frame, Fraction(0), shown.time, HOLD), joined=False)
-        held = Key(shown, not (apart or finding.cut or finding.damage))
-        apart = finding.damage is not None
+        alone = bool(finding.damage or finding.effect)
+        held = Key(shown, not (apart or alone or finding.cut or finding.switch), finding.pause)
+        apart = alone
     if not held:
         raise InputError("every frame of the input is missing or undecodable")
+    if repeats:
+        note(describe_replaced(repeats))
     yield held
 
 
@@ -152,7 +160,7 @@ def _paused(keys: Iterable[Key], usual: Fraction) -> Iterator[Key]:
     """Split each pause into a still, and one last step in which the action resumes."""
     for key in keys:
         shown = key.shown
-        if shown.duration <= PAUSE * usual:
+        if shown.duration <= PAUSE * usual and not key.pause:
             yield key
             continue
         still = shown.duration - usual

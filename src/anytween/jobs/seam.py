@@ -10,7 +10,7 @@ from typing import Self
 from anytween.analysis.cuts import unrelated
 from anytween.jobs.requests import Maker, Request, Slot, delayed
 from anytween.jobs.shots import edge_shot
-from anytween.timeline import Shown
+from anytween.timeline import Shown, Video
 
 SPARE = 4  # frames read beyond the engine's need, since some may be repeats or damaged
 NOTHING_IN_COMMON = (
@@ -30,16 +30,16 @@ class Seam:
 
     @classmethod
     def between(
-        cls, first: Iterable[Shown], second: Iterable[Shown], rate: Fraction, maker: Maker
+        cls, first: Iterable[Shown], second: Iterable[Shown], video: Video, maker: Maker
     ) -> Self:
         """Reads all of `first`, and the start of `second`."""
         wanted = max(3, maker.engine.needs.context)
         tail = deque(first, wanted + SPARE)
-        leaving = edge_shot(tail, "end", rate)[:wanted][::-1]
-        arriving = edge_shot(islice(second, wanted + SPARE), "start", rate)[:wanted]
+        leaving = edge_shot(tail, "end", video)[:wanted][::-1]
+        arriving = edge_shot(islice(second, wanted + SPARE), "start", video)[:wanted]
         if not maker.engine.needs.invents and unrelated(leaving[-1].frame, arriving[0].frame):
             maker.note(NOTHING_IN_COMMON)
-        return cls(leaving, arriving, tail[-1].time + tail[-1].duration, rate)
+        return cls(leaving, arriving, tail[-1].time + tail[-1].duration, video.rate)
 
     def request(self, maker: Maker, parts: Sequence[Fraction]) -> Request:
         """Evenly timed frames that show these parts, from 0 to 1, of the way across."""

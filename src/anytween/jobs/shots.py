@@ -3,14 +3,13 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from itertools import chain, takewhile
 from typing import Literal
 
-from anytween.analysis.survey import survey
+from anytween.analysis.review import review
 from anytween.errors import InputError
 from anytween.jobs.requests import delayed
-from anytween.timeline import Shown
+from anytween.timeline import Shown, Video
 
 Edge = Literal["start", "end"]
 
@@ -21,6 +20,7 @@ class Key:
 
     shown: Shown
     joined: bool  # the action runs on unbroken from the key before
+    pause: bool = False  # the action waits while it is shown
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,15 @@ def intervals(keys: Iterable[Key], behind: int, ahead: int) -> Iterator[Interval
         )
 
 
-def edge_shot(frames: Iterable[Shown], edge: Edge, rate: Fraction) -> list[Shown]:
+def edge_shot(frames: Iterable[Shown], edge: Edge, video: Video) -> list[Shown]:
     """The good frames of the first or the last shot, from the clip's edge inwards.
 
     The action waits while the last frame is shown, so that frame is timed to last one step.
     """
-    findings = list(survey(frames))
+    findings = list(review(frames, video))
     cuts = [0, *(i for i, finding in enumerate(findings) if finding.cut), len(findings)]
     shot = findings[: cuts[1]] if edge == "start" else findings[cuts[-2] :][::-1]
-    good = [finding.shown for finding in shot if not (finding.damage or finding.repeat)]
+    good = [found.shown for found in shot if not (found.damage or found.repeat or found.effect)]
     if not good:
         raise InputError(f"the frames at the clip's {edge} are missing or damaged")
-    return list(delayed(good, good[0].duration - 1 / rate)) if edge == "end" else good
+    return list(delayed(good, good[0].duration - 1 / video.rate)) if edge == "end" else good

@@ -1,0 +1,223 @@
+"""Which of the survey's findings are faults, and which are how the footage is meant to be.
+
+Every job sees its input through `review`, so `inspect` lists exactly what `repair` mends.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain, islice, pairwise
+from typing import Literal
+
+import numpy as np
+
+from anytween.analysis.drops import JITTER, with_drops
+from anytween.analysis.motion import Change, faint_ratio
+from anytween.analysis.repeats import SPECKS, jumps
+from anytween.analysis.steps import Step
+from anytween.analysis.survey import Finding, survey
+from anytween.analysis.thumbnail import Thumbnail
+from anytween.frame import Frame
+from anytween.timeline import Note, Shown, Video
+
+Repeats = Literal["auto", "smooth", "keep"]
+
+ANIMATION_CODECS = ("gif", "apng", "webp")  # each frame's delay is its author's choice
+GUESSED_DAMAGE = ("solid", "garbled")  # judged from the picture, so possibly deliberate
+
+WHITE_SHARE = 0.85  # of the peak; video's white is 0.92
+TINT_SHARE = 0.1  # of the peak: the most colour in a white flash
+STROBE_SECONDS = Fraction(1, 4)  # the longest period of a strobe...
+STROBE_FRAMES = 12  # ...which also bounds the frames that wait in memory
+PAUSE_STEPS = Fraction(5, 2)  # a shorter wait is one dropped frame, or an uneven clock
+PAUSE_TRAVEL = 1.4  # the step after a pause moves at most this many times as far as a usual one...
+PAUSE_CHANGE = 0.5  # ...and changes by less than this share of the contrast, so that flow is sure
+FOOTAGE_RATIO = 1.0  # a thumbnail whose faint ratio is above this is no graphic
+SWITCHED_REGIONS = 2  # more separate changes in every frame are many small things in motion
+
+
+def review(
+    frames: Iterable[Shown], video: Video, repeats: Repeats = "auto", note: Note | None = None
+) -> Iterator[Finding]:
+    """One finding for each frame, in which `repeat` and `damage` mark only frames to replace."""
+    findings = survey(frames)
+    if video.measured:
+        findings = _spare_measurements(findings, repeats, note or (lambda _: None))
+    else:
+        findings = _spare_flashes(_spare_strobes(findings, video.rate))
+    if repeats == "keep":
+        findings = (replace(finding, repeat=False, frozen_for=0) for finding in findings)
+    if not video.measured or video.format.colour in ("rgb", "yuv"):
+        findings = _judge_changes(findings, smooth=repeats == "smooth")
+    return findings if video.measured else _mark_pauses(findings, video)
+
+
+def count_drops(findings: Iterable[Finding], video: Video) -> Iterator[tuple[Finding, int]]:
+    """Each reviewed finding, and how many frames were lost after it. A pause loses none."""
+    for finding, dropped in with_drops(findings, video.rate):
+        yield finding, 0 if finding.pause or _is_animation(video) else dropped
+
+
+def describe_replaced(count: int) -> str:
+    """The note of a job that has replaced this many repeats."""
+    return f"Replaced {_repeated_frames(count)}; --repeats keep leaves repeats alone."
+
+
+def _repeated_frames(count: int) -> str:
+    """Such as "1 repeated frame" or "1,200 repeated frames"."""
+    return f"{count:,} repeated frame{'' if count == 1 else 's'}"
+
+
+def _is_animation(video: Video) -> bool:
+    return bool(video.codec and video.codec.name in ANIMATION_CODECS and not video.measured)
+
+
+def _as_effect(finding: Finding) -> Finding:
+    return replace(finding, damage=None, effect=True)
+
+
+def _spare_measurements(
+    findings: Iterable[Finding], repeats: Repeats, note: Note
+) -> Iterator[Finding]:
+    """A measurement may equal the last one, or be blank or unlike its neighbours, and be true."""
+    repeated = odd = 0
+    for number, finding in enumerate(findings):
+        if repeats == "auto":
+            repeated += finding.repeat
+            finding = replace(finding, repeat=False, frozen_for=0)
+        if finding.damage in GUESSED_DAMAGE:
+            if not odd:
+                first_odd = number
+            odd += 1
+            finding = _as_effect(finding)
+        yield replace(finding, blank_for=0)
+    if repeated:
+        note(
+            f"Kept {_repeated_frames(repeated)}, since stacks, images and timed frames may be"
+            " measurements; --repeats smooth replaces repeats."
+        )
+    if odd:
+        others = f" and {odd - 1:,} more" if odd > 1 else ""
+        note(
+            f"Kept what looks solid or garbled in frame {first_odd}{others}, since it may be a"
+            " measurement; repair --frames rebuilds the frames that it names."
+        )
+
+
+def _spare_flashes(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Decoders and capture cards fail to black, grey or green. White is a flash."""
+    last = None
+    for finding in findings:
+        if finding.damage == "solid" and _is_white(finding.shown.frame):
+            finding = _as_effect(finding)
+        if finding.blank_for and last and _is_white(last):
+            finding = replace(finding, blank_for=0)
+        last = finding.shown.frame
+        yield finding
+
+
+def _is_white(frame: Frame) -> bool:
+    brightness, *tints = Thumbnail.of(frame).channels.mean(axis=(1, 2))
+    return bool(brightness > WHITE_SHARE and np.abs(tints).max(initial=0) < TINT_SHARE)
+
+
+def _spare_strobes(findings: Iterable[Finding], rate: Fraction) -> Iterator[Finding]:
+    """What looks like damage, but comes three times or more at a quick, even beat, is a strobe."""
+    longest = min(STROBE_FRAMES, max(4, int(STROBE_SECONDS * rate)))
+    source = iter(findings)
+    coming = deque(islice(source, 1))
+    onsets: deque[int] = deque(maxlen=2)  # where the last runs of damage began
+    number, was_odd, strobing = 0, False, False
+    while coming:
+        odd = coming[0].damage in GUESSED_DAMAGE
+        if odd and not was_odd:
+            coming.extend(islice(source, max(0, 2 * longest + 1 - len(coming))))
+            flags = pairwise(finding.damage in GUESSED_DAMAGE for finding in coming)
+            later = [number + n for n, (last, this) in enumerate(flags, 1) if this and not last]
+            periods = np.diff([*onsets, number, *later[:2]])
+            strobing = any(max(p) <= longest and np.ptp(p) <= 1 for p in pairwise(periods))
+            onsets.append(number)
+        finding = coming.popleft()
+        yield _as_effect(finding) if odd and strobing else finding
+        number, was_odd = number + 1, odd
+        coming.extend(islice(source, 0 if coming else 1))
+
+
+def _judge_changes(findings: Iterable[Finding], smooth: bool) -> Iterator[Finding]:
+    """Mark switches, and unless all are to be smoothed, keep the repeats that are not in motion."""
+    held: Finding | None = None  # the last good frame that is not a repeat
+    leads: deque[Change] = deque(maxlen=2)  # the last changes in its shot, up to that frame
+    run: list[Finding] = []  # the repeats of that frame that are still to be judged
+    froze_in_motion = False
+    for finding in chain(findings, [None]):
+        if finding and finding.repeat:
+            run.append(finding)
+            continue
+        change = None
+        if finding and finding.step and held and not finding.cut:
+            change = Change((run[-1] if run else held).shown.frame, finding.shown.frame)
+        stalled = bool(run) and (smooth or _is_stall(leads, change))
+        yield from (replace(repeat, repeat=stalled) for repeat in run)
+        if not finding:
+            return
+        if finding.freezes:
+            froze_in_motion = smooth or _is_stall(leads, None)
+        if change and finding.step and not stalled:
+            if run:
+                switch = change.is_crisp or change.is_switch
+            else:
+                switch = _is_switch(change, finding.step, leads)
+            finding = replace(finding, switch=switch)
+        yield finding if froze_in_motion else replace(finding, frozen_for=0)
+        run = []
+        if not (finding.damage or finding.effect):
+            held = finding
+            if change:
+                leads.append(change)
+            else:
+                leads.clear()
+
+
+def _is_stall(before: Sequence[Change], after: Change | None) -> bool:
+    """Whether a hold interrupts motion, given the changes before it and the one after, if any."""
+    if not after:
+        return bool(before) and _is_stall([*before][:-1], before[-1])
+    # One typed space only moves the caret, so graphics must have been moving already.
+    return after.is_motion and not (after.is_crisp and before and before[-1].is_switch)
+
+
+def _is_switch(change: Change, step: Step, before: Sequence[Change]) -> bool:
+    """Whether text or graphics change at once. The thumbnails rule out most steps cheaply."""
+    if step.sharpest <= SPECKS * step.end.level:
+        return False
+    if faint_ratio(step.pixels) > FOOTAGE_RATIO:
+        return False
+    if not change.is_crisp or change.region_count > SWITCHED_REGIONS:
+        return False
+    return change.is_switch and not (before and change.continues(before[-1]))
+
+
+def _mark_pauses(findings: Iterable[Finding], video: Video) -> Iterator[Finding]:
+    """Mark each frame that stays long because the action waits, and not because frames are lost."""
+    for finding, following in pairwise(chain(findings, [None])):
+        if finding and following and finding.shown.duration * video.rate > 1 + JITTER:
+            finding = replace(finding, pause=following.switch or _waits(finding, following, video))
+        if finding:
+            yield finding
+
+
+def _waits(finding: Finding, following: Finding, video: Video) -> bool:
+    """Whether the picture has moved no further after a long frame than after a usual one."""
+    before, across = finding.step, following.step
+    if not across or following.cut or finding.shown.duration * video.rate < PAUSE_STEPS:
+        return False
+    if not before or finding.cut or before.seconds * video.rate > 1 + JITTER:
+        return _is_animation(video)  # there is no usual step to compare with
+    if jumps(replace(across, seconds=before.seconds), [before]):
+        return False
+    # In fast motion the change levels off, and only the distance moved shows a jump.
+    return (
+        across.travel <= PAUSE_TRAVEL * before.travel
+        and across.mean < before.end.contrast * PAUSE_CHANGE
+    )

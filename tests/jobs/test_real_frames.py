@@ -1,0 +1,198 @@
+"""Frames that only look like faults are kept, and real faults beside them are still mended."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import cv2
+import numpy as np
+import pytest
+
+from anytween.jobs.bridge import bridge
+from anytween.jobs.extend import extend
+from anytween.jobs.inspect import inspect
+from anytween.jobs.repair import repair
+from anytween.jobs.retime import retime
+from anytween.timeline import InputCodec
+from tests.analysis import screens
+from tests.analysis.footage import shot
+from tests.analysis.test_repeats import stalled, through_x264
+from tests.jobs.fakes import RATE, made, maker, reel_of
+
+HOLDS = [2, 3, 1, 2, 2, 4, 1, 1, 2, 2]
+SWITCHING = [
+    (screens.typing, {}),
+    (screens.typing, {"caret": True}),
+    (screens.typing, {"scale": 0.4, "dark": True}),
+    (screens.blinking, {}),
+    (screens.counter, {}),
+    (screens.clock, {}),
+    (screens.subtitles, {}),
+    (screens.slides, {}),
+    (screens.bullets, {}),
+    (screens.checkboxes, {}),
+]
+MOVING = [
+    (screens.pointer, {}),
+    (screens.scrolling, {}),
+    (screens.waving, {}),
+    (screens.ball, {"colour": (250, 30, 30)}),
+    (screens.ball, {"speed": 30, "radius": 8}),
+    (screens.ball, {"speed": 48, "plain": True}),
+]
+
+
+def encoded(pictures):
+    return reel_of(shown.frame for shown in through_x264(pictures, 23))
+
+
+def with_video(reel, **facts):
+    return replace(reel, video=replace(reel.video, **facts))
+
+
+def retimed(reel, factor=1, repeats="auto", notes=None):
+    return list(retime(reel, maker(notes), factor * RATE, Fraction(1), repeats).frames())
+
+
+def repaired(reel, repeats="auto", notes=None):
+    return list(repair(reel, maker(notes), None, repeats).frames())
+
+
+def assert_left_alone(reel):
+    assert repaired(reel) == list(reel.frames())
+    faults = inspect(reel.frames(), reel.video)
+    assert (faults.stalls, faults.dropped, faults.damaged) == ([], [], [])
+
+
+def bead():
+    """It steps every third frame."""
+    black = np.zeros((8, 64, 96), np.uint8)
+    return np.stack(
+        [cv2.circle(p, (20 + 4 * n, 32), 8, 200, -1) for n, p in enumerate(black)]
+    ).repeat(3, 0)
+
+
+def test_repeated_measurements_are_kept_unless_smoothing_is_asked_for():
+    reel, notes = with_video(reel_of(bead()), measured=True), []
+    assert retimed(reel, notes=notes) == list(reel.frames())
+    assert "Kept 16 repeated frames" in notes[0] and "--repeats smooth" in notes[0]
+    assert_left_alone(reel)
+    assert len(made(retimed(reel, repeats="smooth"))) == 16
+    assert len(made(repaired(reel, "smooth"))) == 16
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(48, None)])
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_stimulus_in_measurements_is_kept_unless_it_is_named(rows, value):
+    pictures = shot()
+    pictures[5, rows] = value
+    reel = with_video(reel_of(pictures), measured=True)
+    assert_left_alone(reel)
+    assert made(repair(reel, maker(), [range(5, 6)]).frames()) == [5]
+
+
+def test_a_measurement_that_has_stopped_is_extended_from_where_it_stopped():
+    pictures = shot(8, speed=1)[[0, 1, 2, 3, 4, 5, 6, 7, 7]]
+    reel = with_video(reel_of(pictures), measured=True)
+    *_, new = extend(reel, maker(), 1, 0).frames()
+    assert np.array_equal(new.frame.to_array(), pictures[-1])
+
+
+def test_measurements_stay_measurements_after_a_bridge():
+    stack = with_video(reel_of(bead()), measured=True)
+    assert bridge(reel_of(bead()), stack, maker(), 2).video.measured
+
+
+@pytest.mark.parametrize(("scene", "options"), SWITCHING)
+def test_pictures_that_switch_are_neither_replaced_nor_blended(scene, options):
+    reel = encoded(screens.film(scene, HOLDS, **options))
+    assert_left_alone(reel)
+    doubled = retimed(reel, 2)
+    assert [shown.frame for shown in doubled[::2]] == [shown.frame for shown in reel.frames()]
+    changes = np.cumsum(HOLDS)[:-1]
+    blended = [n for n, at in enumerate(changes, 1) if doubled[2 * at - 1].made_by != "hold"]
+    # A typed space changes nothing, or only moves the caret.
+    assert all(scene is screens.typing and screens.WORDS[n] == " " for n in blended)
+
+
+@pytest.mark.parametrize(("scene", "options"), MOVING)
+def test_drawings_that_move_on_twos_are_smoothed(scene, options):
+    frames = retimed(encoded(screens.film(scene, [2] * 6, **options)))
+    assert [shown.made_by for shown in frames[:-1]] == [None, "blend"] * 5 + [None]
+
+
+def test_a_title_that_fades_in_is_blended():
+    titles = [
+        screens.write(screens.page(), "Title", 99, 200, 3, (245 - 30 * n,) * 3) for n in range(7)
+    ]
+    assert {shown.made_by for shown in retimed(reel_of(titles), 2)[3:-1:2]} == {"blend"}
+
+
+def test_a_wait_between_words_is_no_freeze():
+    assert_left_alone(reel_of(screens.film(screens.counter, [1, 1, 1, 1, 12, 1, 1, 1], scale=1)))
+
+
+@pytest.mark.parametrize("job", [retimed, repaired])
+def test_the_choice_of_repeats_overrides_and_is_named_in_the_note(job):
+    stall, notes = reel_of(stalled(shot(), [4, 8])), []
+    assert made(job(stall, notes=notes)) == [4, 8]
+    assert notes[-1] == "Replaced 2 repeated frames; --repeats keep leaves repeats alone."
+    assert not made(job(stall, repeats="keep"))
+    typed = reel_of(screens.film(screens.typing, [2, 2, 1]))
+    assert made(job(typed, repeats="smooth")) == [1, 3]
+
+
+@pytest.mark.parametrize("speed", [0, 2])
+@pytest.mark.parametrize("beat", ["10", "1100", "1110", "111000", "100000", "111110"])
+@pytest.mark.parametrize("gain", [0, 0.15, 8])
+def test_a_strobe_is_kept(speed, beat, gain):
+    gains = np.array([1 if lit == "1" else gain for lit in beat * 4])
+    pictures = shot(len(gains), speed=speed) * gains[:, None, None, None]
+    reel = reel_of(pictures.clip(0, 255).astype("u1"))
+    assert repaired(reel) == list(reel.frames())
+
+
+@pytest.mark.parametrize("length", [1, 2, 4, 6])
+def test_a_white_flash_is_kept_and_never_blended(length):
+    pictures = shot(10 + length)
+    pictures[5:-5] = 255
+    reel = encoded(pictures)
+    assert_left_alone(reel)
+    doubled = retimed(reel, 2)
+    assert doubled[9].made_by == doubled[9 + 2 * length].made_by == "hold"
+
+
+@pytest.mark.parametrize("length", [1, 2, 3])
+@pytest.mark.parametrize(("seed", "speed"), [(1, 0), (2, 2), (3, 2)])
+def test_an_insert_is_a_shot_of_its_own(length, seed, speed):
+    pictures = shot(10 + length, speed=0.5)
+    pictures[5:-5] = shot(length, seed, speed)
+    reel = reel_of(pictures)
+    assert_left_alone(reel)
+    assert inspect(reel.frames(), reel.video).cuts == [5, 5 + length]
+
+
+@pytest.mark.parametrize("block", [1, 4, 8])
+def test_whole_frames_of_noise_and_scattered_black_frames_are_still_mended(block):
+    pictures = shot(30)
+    noise = np.random.default_rng(0).integers(0, 256, (96 // block, 160 // block, 3))
+    pictures[4], pictures[[12, 14, 24]] = noise.repeat(block, 0).repeat(block, 1), 0
+    assert made(repaired(reel_of(pictures))) == [4, 12, 14, 24]
+
+
+@pytest.mark.parametrize("codec", ["gif", "apng", "webp", "h264"])
+def test_a_pause_after_which_the_action_resumes_is_no_drop(codec):
+    reel = with_video(reel_of(shot(8), [0, 1, 2, 3, 9, 10, 11, 12]), codec=InputCodec(codec))
+    assert_left_alone(reel)
+    assert [shown.made_by for shown in retimed(reel)[3:10]] == [None, *["hold"] * 5, None]
+
+
+def test_a_gap_across_which_the_action_jumps_is_a_drop_only_in_video():
+    ticks = [0, 1, 2, 3, 9, 10, 11, 12]
+    reel = reel_of(shot(13)[ticks], ticks)
+    assert made(repaired(reel)) == [4, 5, 6, 7, 8]
+    assert_left_alone(with_video(reel, codec=InputCodec("gif")))
+
+
+def test_a_screen_recorded_only_when_it_changes_has_no_drops():
+    pictures = screens.film(screens.counter, [1] * 7)
+    assert_left_alone(reel_of(pictures, [0, 1, 3, 8, 9, 16, 18]))
