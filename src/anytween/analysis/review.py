@@ -31,8 +31,7 @@ TINT_SHARE = 0.1  # of the peak: the most colour in a white flash
 STROBE_SECONDS = Fraction(1, 4)  # the longest period of a strobe...
 STROBE_FRAMES = 12  # ...which also bounds the frames that wait in memory
 PAUSE_STEPS = Fraction(5, 2)  # a shorter wait is one dropped frame, or an uneven clock
-PAUSE_TRAVEL = 1.4  # the step after a pause moves at most this many times as far as a usual one...
-PAUSE_CHANGE = 0.5  # ...and changes by less than this share of the contrast, so that flow is sure
+PAUSE_TRAVEL = 1.2  # times a usual step's distance; across lost frames it is 1.26 or more
 FOOTAGE_RATIO = 1.0  # a thumbnail whose faint ratio is above this is no graphic
 SWITCHED_REGIONS = 2  # more separate changes in every frame are many small things in motion
 
@@ -217,7 +216,4 @@ def _waits(finding: Finding, following: Finding, video: Video) -> bool:
     if jumps(replace(across, seconds=before.seconds), [before]):
         return False
     # In fast motion the change levels off, and only the distance moved shows a jump.
-    return (
-        across.travel <= PAUSE_TRAVEL * before.travel
-        and across.mean < before.end.contrast * PAUSE_CHANGE
-    )
+    return _is_animation(video) or across.travel <= PAUSE_TRAVEL * before.travel
