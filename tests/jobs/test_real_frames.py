@@ -12,7 +12,6 @@ from anytween.jobs.extend import extend
 from anytween.jobs.inspect import inspect
 from anytween.jobs.repair import repair
 from anytween.jobs.retime import retime
-from anytween.timeline import InputCodec
 from tests.analysis import screens
 from tests.analysis.footage import shot
 from tests.analysis.test_repeats import stalled, through_x264
@@ -179,9 +178,8 @@ def test_whole_frames_of_noise_and_scattered_black_frames_are_still_mended(block
     assert made(repaired(reel_of(pictures))) == [4, 12, 14, 24]
 
 
-@pytest.mark.parametrize("codec", ["gif", "apng", "webp", "h264"])
-def test_a_pause_after_which_the_action_resumes_is_no_drop(codec):
-    reel = with_video(reel_of(shot(8), [0, 1, 2, 3, 9, 10, 11, 12]), codec=InputCodec(codec))
+def test_a_pause_after_which_the_action_resumes_is_no_drop():
+    reel = reel_of(shot(8), [0, 1, 2, 3, 9, 10, 11, 12])
     assert_left_alone(reel)
     assert [shown.made_by for shown in retimed(reel)[3:10]] == [None, *["hold"] * 5, None]
 
@@ -190,7 +188,7 @@ def test_a_gap_across_which_the_action_jumps_is_a_drop_only_in_video():
     ticks = [0, 1, 2, 3, 9, 10, 11, 12]
     reel = reel_of(shot(13)[ticks], ticks)
     assert made(repaired(reel)) == [4, 5, 6, 7, 8]
-    assert_left_alone(with_video(reel, codec=InputCodec("gif")))
+    assert not made(repair(reel, maker(), None, animated=True).frames())
 
 
 def test_a_screen_recorded_only_when_it_changes_has_no_drops():

@@ -23,7 +23,6 @@ from anytween.timeline import Note, Shown, Video
 
 Repeats = Literal["auto", "smooth", "keep"]
 
-ANIMATION_CODECS = ("gif", "apng", "webp")  # each frame's delay is its author's choice
 GUESSED_DAMAGE = ("solid", "garbled")  # judged from the picture, so possibly deliberate
 
 WHITE_SHARE = 0.85  # of the peak; video's white is 0.92
@@ -52,10 +51,15 @@ def review(
     return findings if video.measured else _mark_pauses(findings, video)
 
 
-def count_drops(findings: Iterable[Finding], video: Video) -> Iterator[tuple[Finding, int]]:
-    """Each reviewed finding, and how many frames were lost after it. A pause loses none."""
+def count_drops(
+    findings: Iterable[Finding], video: Video, animated: bool
+) -> Iterator[tuple[Finding, int]]:
+    """Each reviewed finding, and how many frames were lost after it.
+
+    None are lost in a pause, or in an `animated` image, whose delays are all deliberate.
+    """
     for finding, dropped in with_drops(findings, video.rate):
-        yield finding, 0 if finding.pause or _is_animation(video) else dropped
+        yield finding, 0 if finding.pause or animated else dropped
 
 
 def describe_replaced(count: int) -> str:
@@ -66,10 +70,6 @@ def describe_replaced(count: int) -> str:
 def _repeated_frames(count: int) -> str:
     """Such as "1 repeated frame" or "1,200 repeated frames"."""
     return f"{count:,} repeated frame{'' if count == 1 else 's'}"
-
-
-def _is_animation(video: Video) -> bool:
-    return bool(video.codec and video.codec.name in ANIMATION_CODECS and not video.measured)
 
 
 def _as_effect(finding: Finding) -> Finding:
@@ -212,8 +212,8 @@ def _waits(finding: Finding, following: Finding, video: Video) -> bool:
     if not across or following.cut or finding.shown.duration * video.rate < PAUSE_STEPS:
         return False
     if not before or finding.cut or before.seconds * video.rate > 1 + JITTER:
-        return _is_animation(video)  # there is no usual step to compare with
+        return False  # there is no usual step to compare with
     if jumps(replace(across, seconds=before.seconds), [before]):
         return False
     # In fast motion the change levels off, and only the distance moved shows a jump.
-    return _is_animation(video) or across.travel <= PAUSE_TRAVEL * before.travel
+    return across.travel <= PAUSE_TRAVEL * before.travel

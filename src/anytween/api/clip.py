@@ -24,7 +24,7 @@ from anytween.jobs.reel import Reel
 from anytween.jobs.repair import repair
 from anytween.jobs.requests import Maker
 from anytween.jobs.retime import retime
-from anytween.timeline import InputCodec, Progress, Span
+from anytween.timeline import Progress, Span
 
 
 class EngineOptions(TypedDict, total=False):
@@ -68,6 +68,12 @@ class Clip:
         """The files and folders that it reads."""
         return [f.path for f in (*self.sources, self.times) if f and f.path != media.PIPE]
 
+    @property
+    def _animated(self) -> bool:
+        """Whether the frames' times are an animation's delays, which its author chose."""
+        containers = {source.facts.get("container") for source in self.sources}
+        return not self.times and bool(containers & {"gif", "apng", "webp"})
+
     def retime(
         self,
         fps: Value | None = None,
@@ -108,7 +114,7 @@ class Clip:
         named = None if frames is None else values.parse_frames(frames)
         return self._then(
             "repaired",
-            lambda reel, maker: repair(reel, maker, named, repeats),
+            lambda reel, maker: repair(reel, maker, named, repeats, self._animated),
             engine,
             _with_repeats(named, repeats),
         )
@@ -162,7 +168,9 @@ class Clip:
         """The input's format, and the clip's cuts, stalls, dropped and damaged frames."""
         run = Run(progress, rereads=self.rereads)
         reel = self.build(run)
-        faults = inspect(reel.play("Inspecting", run.progress), reel.video, run.note)
+        faults = inspect(
+            reel.play("Inspecting", run.progress), reel.video, run.note, self._animated
+        )
         clock = {"rate": str(reel.video.rate), "steady": reel.video.steady} if self.times else {}
         form = self.sources[0].describe() if self.sources else {}
         return {**form, **clock, **vars(faults), "notes": list(run.notes)}
@@ -251,10 +259,7 @@ def open(
     def build(run: Run) -> Reel:
         footage = source.spooled() if source.spooled and (run.rereads or clock) else source
         sound = Span(None if source.path == media.PIPE else source.path)
-        video = footage.video
-        if source.facts.get("container") == "webp":  # Pillow reads it, and names no codec
-            video = replace(video, codec=InputCodec("webp"))
-        reel = Reel(video, lambda: footage.frames(run.note), [sound])
+        reel = Reel(footage.video, lambda: footage.frames(run.note), [sound])
         if clock:
             if source.describe()["tracks"]:
                 run.note("Sound and other tracks were left out, since --times sets a new clock.")

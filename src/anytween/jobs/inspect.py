@@ -19,11 +19,13 @@ class Faults:
     damaged: list[dict[str, int | str]] = field(default_factory=list)  # each `frame` and its `kind`
 
 
-def inspect(frames: Iterable[Shown], video: Video, note: Note | None = None) -> Faults:
+def inspect(
+    frames: Iterable[Shown], video: Video, note: Note | None = None, animated: bool = False
+) -> Faults:
     """The cuts, and the faults that `repair` would mend or report."""
     faults = Faults()
     findings = review(frames, video, note=note)
-    for number, (finding, dropped) in enumerate(count_drops(findings, video)):
+    for number, (finding, dropped) in enumerate(count_drops(findings, video, animated)):
         if dropped:
             faults.dropped.append({"after": number, "count": dropped})
         blanks = range(number - finding.blank_for, number)

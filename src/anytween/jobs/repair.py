@@ -13,7 +13,7 @@ from anytween.errors import OptionError
 from anytween.jobs.listing import listed
 from anytween.jobs.reel import Reel
 from anytween.jobs.requests import Maker, Request, Slot
-from anytween.timeline import Note, Progress, Shown, Video
+from anytween.timeline import Note, Progress, Shown
 
 LONGEST_GAP = 12  # frames rebuilt between two good ones; more would be invention
 LONGEST_END = 3  # frames rebuilt at an end of the clip, from one side only
@@ -57,9 +57,16 @@ class Tally:
 
 
 def repair(
-    reel: Reel, maker: Maker, named: Sequence[range] | None, repeats: Repeats = "auto"
+    reel: Reel,
+    maker: Maker,
+    named: Sequence[range] | None,
+    repeats: Repeats = "auto",
+    animated: bool = False,
 ) -> Reel:
-    """Rebuild the `named` frames, or else all that are found to be faulty."""
+    """Rebuild the `named` frames, or else all that are found to be faulty.
+
+    The long delays of an `animated` image are not dropped frames.
+    """
     rate = reel.video.rate
     if named and reel.video.counted:
         _check_early(reel, named, maker.progress)
@@ -70,7 +77,7 @@ def repair(
             cells = _named(reel, named, repeats)
         else:
             findings = review(reel.frames(), reel.video, repeats, maker.note)
-            cells = _found(findings, reel.video, tally)
+            cells = _found(count_drops(findings, reel.video, animated), tally)
         yield from maker.answer(plan(cells, maker.engine.needs, tally), rate)
         tally.tell(maker.note)
 
@@ -88,8 +95,8 @@ def _check(named: Sequence[range], count: int) -> None:
         raise OptionError(f"there is no frame {last}: the clip has frames 0 to {count - 1}")
 
 
-def _found(findings: Iterable[Finding], video: Video, tally: Tally) -> Iterator[Cell]:
-    for number, (finding, dropped) in enumerate(count_drops(findings, video)):
+def _found(findings: Iterable[tuple[Finding, int]], tally: Tally) -> Iterator[Cell]:
+    for number, (finding, dropped) in enumerate(findings):
         tally.add(range(number - finding.frozen_for, number), "the freeze is too long")
         tally.add(range(number - finding.blank_for, number), "the solid stretch is too long")
         shown, bad = finding.shown, bool(finding.repeat or finding.damage)
