@@ -144,7 +144,7 @@ def _split_cells(row: str, mark: str) -> list[str]:
 
 def _split_table(rows: list[Row], path: Path) -> tuple[list[int], list[Column]] | None:
     """The line numbers and columns of a table with a heading that means time, if it is one."""
-    candidates = []
+    candidates: list[tuple[bool, int, int, str, list[str]]] = []
     for place, mark in product(range(min(len(rows) - 1, MOST_HEADING_LINES)), ",;\t|"):
         headings, last = _split_cells(rows[place][1], mark), _split_cells(rows[-1][1], mark)
         if len(last) == len(headings) + 1 and rows[place + 1][1].startswith('"1"'):

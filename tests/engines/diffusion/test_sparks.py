@@ -87,7 +87,7 @@ def test_mistakes_end_in_one_line(run, line, message):
 
 def test_the_seed_decides_the_frames():
     first, again, other = (
-        anytween.synthesize(CLIP[[0, 9]], [0, 9], [4], "sparks", seed) for seed in (0, 0, 1)
+        anytween.synthesize(CLIP[[0, 9]], [0, 9], [4], "sparks", seed, step=1) for seed in (0, 0, 1)
     )
     assert (first == again).all() and (first != other).any()
 
