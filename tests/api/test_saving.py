@@ -60,7 +60,7 @@ def test_lossless_repair_changes_only_the_bad_frame(tmp_path, name):
     before, after = (footage.read(tmp_path / path)[1] for path in ("in.mp4", name))
     pairs = zip(before, after, strict=True)
     same = [all(map(np.array_equal, a.frame.planes, b.frame.planes)) for a, b in pairs]
-    assert same == [n != 4 for n in range(10)] and result.notes == ["Rebuilt frame 4."]
+    assert same == [n != 4 for n in range(10)] and result.notes[0] == "Rebuilt frame 4."
 
 
 def test_gaps_in_measured_data_are_filled_in_its_own_units_and_reported(tmp_path):

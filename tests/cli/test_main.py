@@ -40,7 +40,7 @@ def engine(monkeypatch):
 
 
 def test_a_job_closes_with_what_it_did(run, engine):
-    assert run("repair in.npy") == (
+    assert run("repair in.npy --frames 4") == (
         0,
         "Wrote in-repaired.npy: 9 frames, 1 of them new, 160x96.\n",
         "Note: Rebuilt frame 4.\n",
@@ -49,9 +49,11 @@ def test_a_job_closes_with_what_it_did(run, engine):
 
 def test_inspect_as_text_and_as_json(run):
     status, text, errors = run("inspect in.npy")
-    assert (status, errors) == (0, "")
-    assert "Length:  9 frames, no clock\n" in text and "Stalls:  4\n" in text
-    assert json.loads(run("inspect in.npy --json")[1])["stalls"] == [4]
+    assert status == 0 and "Kept 1 repeated frame" in errors
+    assert "Length:  9 frames, no clock\n" in text
+    anytween.open("in.npy").save("in.mkv", lossless=True)
+    assert "Stalls:  4\n" in run("inspect in.mkv")[1]
+    assert json.loads(run("inspect in.mkv --json")[1])["stalls"] == [4]
 
 
 def test_inspect_names_an_mp4_and_its_rotation(run, capfd):

@@ -77,3 +77,10 @@ def test_a_torch_device_is_taken(clip):
     assert np.array_equal(*made)
     assert anytween.open(clip).retime("2x", device=cpu).save(clip.with_name("out.npy")).frames == 24
     assert evaluate(clip, device=cpu) == evaluate(clip, device="cpu")
+
+
+@pytest.mark.parametrize("cause", ["driver is too old"], indirect=True)
+def test_training_takes_the_cpu_with_a_note(cause, tmp_path):
+    np.save(path := tmp_path / "in.npy", shot(25, size=(40, 24)))
+    trained = anytween.train(path, tmp_path / "model", budget="1ms")
+    assert sum("The CPU was used" in note and cause in note for note in trained.notes) == 1

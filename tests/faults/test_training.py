@@ -41,7 +41,7 @@ def hidden(desk):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_models_and_checkpoints_of_format_version_1_still_open(engine):
     frames = np.load("in.npy")[:2]
-    made = anytween.synthesize(frames, [0, 2], [1], engine, device="cpu")
+    made = anytween.synthesize(frames, [0, 2], [1], engine, device="cpu", step=1)
     assert made.shape == (1, 16, 16) and made.any()
     trained = train(engine)
     assert trained.steps > 2 and "goes on from" in trained.notes[0]

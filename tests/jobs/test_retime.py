@@ -84,6 +84,24 @@ def test_jitter_costs_no_real_frame(rate, slow):
     assert moments(s for s in frames if not s.made_by) == pytest.approx(list(map(float, ticks)))
 
 
+def after_a_phase_shift():
+    """Frames whose later steps are a quarter of a step late, give or take some jitter."""
+    ticks = [n + (n > 3) * Fraction(25 + 3 * (-1) ** n, 100) for n in range(12)]
+    reel = reel_of(ramp(ticks), ticks)
+    return replace(reel, video=replace(reel.video, jitter=Fraction(1, 3)))
+
+
+def test_real_frames_stay_evenly_spaced_after_a_phase_shift():
+    frames = retimed(after_a_phase_shift(), 48)
+    real = [number for number, shown in enumerate(frames) if not shown.made_by]
+    assert real == [0, 2, 4, 6, *range(9, 24, 2)]
+
+
+def test_a_phase_shift_adds_no_judder_at_other_rates():
+    frames = retimed(after_a_phase_shift(), 30)[:-2]
+    assert moments(frames) == pytest.approx(np.arange(len(frames)) * 0.8, abs=1 / 7)
+
+
 def test_a_drifting_clock_keeps_the_frames_near_a_target_and_stays_in_sync():
     ticks = [n * Fraction(99, 100) for n in range(60)]
     frames = retimed(from_a_phone(ticks), 48)[:-2]

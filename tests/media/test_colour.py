@@ -75,6 +75,16 @@ def test_side_data_of_a_png_with_a_profile_can_be_read_again_and_again(tmp_path)
         assert read_icc_profile(picture) == ADOBE_RGB
 
 
+def test_side_data_is_read_in_one_place():
+    package = Path(anytween.__file__).parent
+    users = [
+        file.name
+        for file in package.rglob("*.py")
+        if ".side_data" in file.read_text().replace("media.side_data", "")
+    ]
+    assert users == ["side_data.py"]
+
+
 @pytest.mark.parametrize("name", ["bayer_rggb8", "yaf32le", "gray32le", "monob", "xyz12le"])
 def test_unusual_pixel_formats_have_no_side_data(name):
     picture = av.VideoFrame(16, 16, name)
@@ -109,6 +119,18 @@ def test_a_profile_is_kept_where_it_can_be(tmp_path, name):
 def test_a_profile_is_applied_elsewhere(tmp_path, name):
     copy(write_animation(tmp_path / "in.png"), tmp_path / name)
     assert_shows(tmp_path / name, RED_IN_SRGB)
+
+
+def test_a_stack_s_profile_is_kept_or_applied(tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", flat(RED_IN_ADOBE), iccprofile=ADOBE_RGB)
+    for name in ("out.tif", "out.gif"):
+        copy(tmp_path / "in.tif", tmp_path / name)
+        assert_shows(tmp_path / name, RED_IN_SRGB)
+
+
+def test_an_animated_png_with_a_large_profile_opens(tmp_path):
+    profile = ADOBE_RGB + np.random.default_rng(0).bytes(8000)
+    assert_shows(write_animation(tmp_path / "in.png", profile=profile), RED_IN_SRGB)
 
 
 def test_exact_outputs_keep_their_values(tmp_path):

@@ -285,12 +285,23 @@ def test_geotiff_tags_in_a_folder_are_named(tmp_path):
     assert "GeoTIFF" in note
 
 
+def test_a_stack_s_lost_metadata_is_named(tmp_path):
+    scale = 33550, "d", 3, (10.0, 10.0, 0.0)
+    tifffile.imwrite(tmp_path / "geo.tif", pan(), extratags=[scale])
+    assert "GeoTIFF" in copy(tmp_path / "geo.tif", tmp_path / "geo-out.tif")[0]
+    metadata = {"axes": "TYX", "Labels": list("abcdef"), "LUTs": [np.zeros((3, 256), np.uint8)]}
+    tifffile.imwrite(tmp_path / "in.tif", pan()[..., 0], imagej=True, metadata=metadata)
+    (note,) = copy(tmp_path / "in.tif", tmp_path / "out.tif")
+    assert "ImageJ's labels" in note
+    assert "LUTs" in note
+
+
 @pytest.mark.parametrize("count", [1, 4])
 def test_an_avif_keeps_its_alpha(tmp_path, count):
     pictures = with_alpha(pan(count))
     first, *rest = map(Image.fromarray, pictures)
     first.save(tmp_path / "in.avif", save_all=True, append_images=rest, duration=40, quality=100)
-    copy(tmp_path / "in.avif", tmp_path / "out.png")
+    assert copy(tmp_path / "in.avif", tmp_path / "out.png") == []
     result = colours(read(tmp_path / "out.png")[1], RGBA)
     assert np.array_equal(result[..., 3], pictures[..., 3])
     assert np.abs(result - pictures)[:, :, :32].mean() < 3

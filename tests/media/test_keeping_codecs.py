@@ -9,12 +9,13 @@ import av
 import numpy as np
 import pytest
 from av.codec.codec import UnknownCodecError
+from PIL import ImageCms
 
 import anytween
 from anytween.engines import models
 from anytween.errors import OutputError
-from anytween.media import Encoding, default_suffix, open_source
-from anytween.timeline import InputCodec
+from anytween.media import Encoding, open_source
+from anytween.timeline import Display, InputCodec
 from tests.jobs.fakes import Blender
 from tests.media.footage import (
     RGBA,
@@ -211,8 +212,26 @@ def test_a_named_codec_or_crf_overrides_the_input(tmp_path, options):
 
 @pytest.mark.parametrize("options", [{"codec": "ffv1"}, {"lossless": True}])
 def test_the_default_suffix_holds_what_the_options_ask_for(tmp_path, options):
-    source = open_source(make(tmp_path, ".mxf", f"{DNXHR}hq -pix_fmt yuv422p"))
-    assert default_suffix(source, Encoding(**options)) == ".mkv"
+    source = make(tmp_path, ".mxf", f"{DNXHR}hq -pix_fmt yuv422p")
+    assert anytween.open(source).save(**options).path.suffix == ".mkv"
+    (outcome,) = anytween.batch([source], lambda clip: clip, tmp_path / "out", **options)
+    assert outcome.results[0].path.suffix == ".mkv"
+
+
+@pytest.mark.parametrize("suffix", [".mov", ".mkv"])
+def test_an_icc_profile_does_not_change_a_lossless_inputs_values(tmp_path, suffix):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"gXYZ", b"rXYZ").replace(b"____", b"gXYZ")
+    facts = {"codec": InputCodec("png", lossless=True), "display": Display(icc_profile=swapped)}
+    save(tmp_path / f"a{suffix}", as_frames(pan(2)), **facts)
+    assert error(read(tmp_path / f"a{suffix}")[1], pan(2)) == 0
+
+
+def test_alpha_that_no_decoder_can_read_is_refused(tmp_path, monkeypatch):
+    source = make(tmp_path, ".webm", "libvpx-vp9 -pix_fmt yuva420p")
+    remove_encoders(monkeypatch, "libvpx-vp9")
+    with pytest.raises(anytween.InputError, match="this FFmpeg has no libvpx-vp9"):
+        anytween.open(source)
 
 
 @pytest.mark.parametrize(
@@ -279,7 +298,7 @@ def remove_encoders(monkeypatch, *names):
     real = av.Codec
 
     def find_codec(name, mode="r"):
-        if mode == "w" and name in names:
+        if name in names:
             raise UnknownCodecError(name)
         return real(name, mode)
 

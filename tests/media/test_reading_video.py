@@ -40,7 +40,7 @@ def test_formats_come_in_their_own_layout(tmp_path, name, args, colour, depth, s
     assert (source.video.rate, source.video.count, source.video.steady) == (25, 8, True)
     assert [shown.time * 25 for shown in frames] == list(range(8))
     assert error(frames, pan(8)) < 4 and not notes
-    assert default_suffix(source) == (".mov" if name == "a.mov" else ".mkv")
+    assert default_suffix(source) == (".mov" if name == "a.mov" or "bgr24" in args else ".mkv")
 
 
 def test_milliseconds_give_an_exact_rate_every_time(tmp_path):

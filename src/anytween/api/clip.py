@@ -8,8 +8,10 @@ from typing import Any, Self, TypedDict, Unpack
 from anytween import media
 from anytween.analysis.review import Repeats
 from anytween.api import values
+from anytween.api.callbacks import pass_progress_errors
 from anytween.api.conforming import matched, resized
-from anytween.api.run import Run
+from anytween.api.inputs import Anchor, Input, check_unchanged, reading, restore_names
+from anytween.api.run import Device, Run
 from anytween.api.saving import Output, Result, beside, save
 from anytween.api.times import Times, read_times
 from anytween.api.values import Value
@@ -29,7 +31,7 @@ from anytween.timeline import Progress, Span
 
 class EngineOptions(TypedDict, total=False):
     model: str | Path  # a bundled name, a folder or a Hugging Face id; "default" if not given
-    device: str  # "auto" if not given
+    device: Device  # "auto" if not given
     quality: Quality  # of a motion model; "balanced" if not given
     seed: int
     prompt: str | None  # these two are for diffusion models
@@ -57,6 +59,7 @@ class Clip:
     settings: tuple[object, ...] = ()  # each step's own, by which a batch knows a rerun
     engines: tuple[EngineOptions, ...] = ()
     rereads: bool = False  # some job reads the input more than once
+    opened: tuple[Input, ...] = ()  # each source and then any time file, as `open` found them
 
     @property
     def words(self) -> str:
@@ -163,16 +166,19 @@ class Clip:
 
         return replace(self._then("loop", job, engine, (keep_all, length)), rereads=True)
 
+    @pass_progress_errors
     @memory_errors()
     def inspect(self, progress: Progress | None = None) -> dict[str, Any]:
         """The input's format, and the clip's cuts, stalls, dropped and damaged frames."""
         run = Run(progress, rereads=self.rereads)
-        reel = self.build(run)
-        faults = inspect(
-            reel.play("Inspecting", run.progress), reel.video, run.note, self._animated
-        )
+        with reading(self.opened):
+            reel = self.build(run)
+            frames = reel.play("Inspecting", run.progress)
+            faults = inspect(frames, reel.video, run.note, self._animated)
+        check_unchanged(self.opened)
         clock = {"rate": str(reel.video.rate), "steady": reel.video.steady} if self.times else {}
         form = self.sources[0].describe() if self.sources else {}
+        form |= {"path": str(self.opened[0].anchor.name)} if self.sources else {}
         return {**form, **clock, **vars(faults), "notes": list(run.notes)}
 
     def save(self, path: str | Path | None = None, **options: Unpack[SaveOptions]) -> Result:
@@ -181,6 +187,7 @@ class Clip:
             raise OptionError(f"this clip has {self.samples} samples; write them with save_all()")
         return self.save_all(path, **options)[0]
 
+    @pass_progress_errors
     @memory_errors()
     def save_all(
         self,
@@ -194,14 +201,16 @@ class Clip:
         progress: Progress | None = None,
     ) -> list[Result]:
         """Write each sample. If there are several, out.mp4 becomes out-sample1.mp4 and so on."""
+        encoding = media.Encoding(lossless, codec, crf, overwrite)
         named = Output(
-            default_path(self) if path is None else Path(path),
+            default_path(self, encoding=encoding) if path is None else Path(path),
             None if report is None else Path(report),
-            media.Encoding(lossless, codec, crf, overwrite),
+            encoding,
         )
         outputs = [named.of_sample(sample, self.samples) for sample in range(self.samples)]
-        for output in outputs:
-            output.check(self.inputs)
+        with reading(self.opened):
+            for output in outputs:
+                output.check(self.inputs)
         return [save_sample(self, output, n, progress) for n, output in enumerate(outputs)]
 
     def _then(
@@ -228,20 +237,35 @@ def _frames(length: values.Length, reel: Reel) -> int:
     return length.frames(reel.video.rate, reel.video.clocked)
 
 
-def default_path(clip: Clip, original: Path | None = None) -> Path:
+def default_path(
+    clip: Clip, original: Path | None = None, encoding: media.Encoding | None = None
+) -> Path:
     """Named for the jobs, beside the input or beside the `original` of which that is a copy."""
     if not clip.sources:
         return Path(f"{clip.words}.mp4")
     source = clip.sources[0]
     if source.path == media.PIPE:
         return media.PIPE
-    return beside(original or source.path, clip.words, media.default_suffix(source))
+    suffix = media.default_suffix(source, encoding)
+    return beside(original or clip.opened[0].anchor.name, clip.words, suffix)
 
 
 @memory_errors()
 def save_sample(clip: Clip, output: Output, sample: int, progress: Progress | None) -> Result:
     run = Run(progress, sample, clip.rereads or clip.samples > 1)
-    return save(clip.build(run), clip.sources, clip.times, output, run)
+    target = Anchor.of(output.path)
+    report = Anchor.of(output.report) if output.report else None
+
+    def seal(complete: Path, result: Result) -> None:
+        check_unchanged(clip.opened)
+        if output.seal:
+            output.seal(complete, result)
+
+    anchored = replace(output, path=target.path, report=report.path if report else None, seal=seal)
+    with reading(clip.opened, *filter(None, (target, report))):
+        result = save(clip.build(run), clip.sources, clip.times, anchored, run)
+    notes = [restore_names(note, (each.anchor for each in clip.opened)) for note in result.notes]
+    return replace(result, path=target.name, notes=notes)
 
 
 def open(
@@ -253,8 +277,10 @@ def open(
     each frame's time, one a line.
     """
     shape = None if size is None else values.parse_size(size)
-    source = media.open_source(Path(path))
-    clock = None if times is None else read_times(Path(times))
+    opened = tuple(Input.of(given) for given in (path, times) if given is not None)
+    with reading(opened):
+        source = media.open_source(opened[0].anchor.path)
+        clock = None if times is None else read_times(opened[1].anchor.path)
 
     def build(run: Run) -> Reel:
         footage = source.spooled() if source.spooled and (run.rereads or clock) else source
@@ -266,7 +292,7 @@ def open(
             reel = clock.applied(reel)
         return resized(reel, shape, run.note) if shape else reel
 
-    return Clip((source,), clock, build, settings=(shape,))
+    return Clip((source,), clock, build, settings=(shape,), opened=opened)
 
 
 def bridge(
@@ -295,6 +321,7 @@ def bridge(
         (one.settings, other.settings, length),
         (*one.engines, *other.engines, engine),
         rereads=True,
+        opened=one.opened + other.opened,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween import media
+from anytween.api.callbacks import pass_progress_errors
 from anytween.api.clip import Clip, bridge, open
 from anytween.api.run import Device
 from anytween.api.saving import Result
@@ -33,6 +34,7 @@ video { width: 100%; border-radius: 6px } figcaption { opacity: .7; font-size: .
 """
 
 
+@pass_progress_errors
 @memory_errors()
 def demo(
     output: str | Path = "anytween-demo",

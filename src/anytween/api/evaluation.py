@@ -6,9 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
+from anytween.api.callbacks import pass_progress_errors
+from anytween.api.inputs import Input, check_unchanged
 from anytween.api.run import Device, Run
 from anytween.api.values import GivenSize, as_paths, check_samples, parse_size
 from anytween.cluster import Team
+from anytween.data.footage import clips_in
 from anytween.engines.contract import Quality
 from anytween.errors import OptionError, memory_errors
 from anytween.evaluation.results import Evaluation
@@ -21,6 +24,7 @@ PAGE = "index.html"
 HeldOut = Literal["test", "val"]
 
 
+@pass_progress_errors
 def evaluate(
     footage: str | Path | Sequence[str | Path] = (),
     model: str | Path = "default",
@@ -66,7 +70,7 @@ def evaluate(
         raise OptionError("--dataset and --samples need footage")
     inputs = [Path(prompts)] if isinstance(prompts, str | Path) else paths
     shape = None if size is None else parse_size(size)
-    run = Run(progress)
+    run, opened = Run(progress), [Input.of(path) for path in inputs]
     with Team(run.notes) as team, memory_errors():
         if team.first:
             _check_outputs([Path(path) for path in (json, output) if path], inputs, overwrite)
@@ -82,11 +86,13 @@ def evaluate(
             evaluation, comparisons = on_footage(terms, run, team, paths, dataset, split, samples)
         else:
             evaluation, comparisons = on_own_videos(terms, run, team, samplers, prompts, pairs)
+        check_unchanged(opened)
+        scored = [*inputs, *(clip for path in paths if not dataset for clip in clips_in(path))]
         if json and team.first:
-            with replacing(Path(json), overwrite) as file:
+            with replacing(Path(json), overwrite, inputs=scored) as file:
                 file.write_text(jsonlib.dumps(asdict(evaluation), indent=1) + "\n")
         if output and team.first:
-            with replacing(Path(output), overwrite, [PAGE]) as folder:
+            with replacing(Path(output), overwrite, [PAGE], scored) as folder:
                 folder.mkdir()
                 (folder / PAGE).write_text(render(evaluation, comparisons), "utf-8", "replace")
     return evaluation

@@ -120,13 +120,16 @@ def save(
     timed = media.add_written_times(frames, suffix, video, encoding)
     size = media.written_size(video, suffix, encoding)
     result = Result(target, size, video.rate, clocked=video.clocked or suffix not in CLOCKLESS)
+    inputs = [file.path for file in (*sources, times) if file and file.path != media.PIPE]
     with ExitStack() as stack:
         if output.report:
-            listing = stack.enter_context(replacing(output.report, encoding.overwrite))
+            listing = stack.enter_context(
+                replacing(output.report, encoding.overwrite, inputs=inputs)
+            )
             timed = stack.enter_context(closing(reported(timed, listing, label)))
         frames = _tallied(timed, video, result, run.note)
         seal = (lambda complete: sealed(complete, result)) if (sealed := output.seal) else None
-        media.write(target, video, frames, reel.edits, encoding, run.note, seal)
+        media.write(target, video, frames, reel.edits, encoding, run.note, seal, inputs)
     result.notes += run.notes
     return result
 

@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from anytween.api.callbacks import pass_progress_errors
 from anytween.api.inputs import Anchor
-from anytween.api.run import Run
+from anytween.api.run import Device, Run
 from anytween.api.values import GivenSize, as_paths, check_seed, parse_budget, parse_size
 from anytween.cluster import Cluster
 from anytween.data.footage import clips_in
@@ -31,6 +32,7 @@ class Trained:
     notes: list[str]
 
 
+@pass_progress_errors
 @memory_errors()
 def train(
     footage: str | Path | Sequence[str | Path],
@@ -45,7 +47,7 @@ def train(
     preset: str | None = None,
     task: str | None = None,
     ablation: str | None = None,
-    device: str = "auto",
+    device: Device = "auto",
     seed: int = 0,
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -68,7 +70,8 @@ def train(
     from anytween.training.verdict import compare, verdict
     from anytween.training.workshop import finish, occupied
 
-    run, folder, where = Run(progress), Path(output), choose_device(device)
+    run, folder = Run(progress), Path(output)
+    where = choose_device(device, run.warn)
     workshop = Path(f"{folder.resolve()}-training")
     paths = as_paths(footage)
     refuse_input(folder, paths)

@@ -17,6 +17,7 @@ from anytween.timeline import Note, Shown, Video
 
 PAUSE = 13  # usual steps; a longer one is a pause, and the picture waits instead of creeping
 NEAR = Fraction(1, 50)  # of a step: a target this close to a known frame is that frame
+NUDGE = Fraction(1, 7)  # of a step: the most that a frame moves, except at a multiple of its rate
 
 
 def retime(
@@ -41,7 +42,9 @@ def retime(
                 end = shown.time + shown.duration
                 yield shown
 
-        reach = reel.video.jitter / reel.video.rate
+        # At a whole multiple all frames move alike. At other rates, moving some would add judder.
+        jitter = reel.video.jitter if density.denominator == 1 else min(reel.video.jitter, NUDGE)
+        reach = jitter / reel.video.rate
         known = _settled(source(), 1 / (rate * slow), reach) if reach else source()
         findings = review(known, reel.video, repeats, maker.note)
         steps = plan(findings, reel.video, maker.engine.needs, rate, slow, maker.note)
@@ -107,14 +110,20 @@ def plan(
 
 
 def _settled(frames: Iterable[Shown], pace: Fraction, reach: Fraction) -> Iterator[Shown]:
-    """Each frame that is within `reach` of a multiple of `pace`, moved there."""
+    """Each frame that is within `reach` of a multiple of `pace`, moved there.
 
-    def settle(time: Fraction) -> Fraction:
-        target = round(time / pace) * pace
-        return target if abs(target - time) <= reach else time
+    A frame about halfway between two multiples moves the way that the one before it did, so that
+    even steps stay even.
+    """
 
+    def settle(time: Fraction, lean: Fraction) -> Fraction:
+        targets = (round((time + bias) / pace) * pace for bias in (lean, 0))
+        return next((target for target in targets if abs(target - time) <= reach), time)
+
+    end = None
     for shown in frames:
-        start, end = settle(shown.time), settle(shown.time + shown.duration)
+        start = settle(shown.time, Fraction(0)) if end is None else end
+        end = settle(shown.time + shown.duration, (start - shown.time) / 2)
         if start < end:
             yield replace(shown, time=start, duration=end - start)
 

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -75,6 +76,7 @@ def _open_bytes(path: Path, part: range | None = None) -> InputContainer:
     try:
         return av.open(
             url,
+            format=_forced_format(path),
             metadata_errors="replace",
             options=DECODER_LIMIT,  # finding the streams decodes a little
             container_options=options,
@@ -87,6 +89,13 @@ def _open_bytes(path: Path, part: range | None = None) -> InputContainer:
         if any(mark in head[:12] for mark in _MOVIE_HEADS):
             raise InputError(f"{path} is truncated or damaged: its index is unreadable") from error
         raise InputError(f"{path} is not a video, an image or a stack of images") from error
+
+
+def _forced_format(path: Path) -> str | None:
+    """FFmpeg's probe takes an animated PNG for a still if an ICC profile fills its first bytes."""
+    with suppress(OSError), path.open("rb") as file:
+        return "apng" if file.read(4) == b"\x89PNG" else None
+    return None
 
 
 def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
@@ -104,6 +113,8 @@ def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
 
 def extras(container: InputContainer, picture: Stream) -> Iterator[tuple[str, str | None]]:
     """The kind and codec of each stream that is data, a timecode or a second video."""
+    if container.metadata.get("major_brand") in ("avif", "avis"):
+        return  # the other streams are the picture's own alpha and poster frame
     chapters = "mov" in container.format.name and bool(container.chapters())
     for stream in container.streams:
         if stream.type == "video":
@@ -249,7 +260,10 @@ def _decoded(path: Path, threads: int) -> Iterator[av.VideoFrame | None]:
         if tags.get("alpha_mode") == "1" and decoder.name in ("vp8", "vp9"):
             # FFmpeg's own decoders drop the alpha plane.
             name = "libvpx" if decoder.name == "vp8" else "libvpx-vp9"
-            decoder = av.Codec(name, "r").create("video")
+            try:
+                decoder = av.Codec(name, "r").create("video")
+            except ValueError as error:
+                raise InputError(f"this FFmpeg has no {name} to read {path}'s alpha") from error
             for field in ("colorspace", "color_range", "color_primaries", "color_trc"):
                 setattr(decoder, field, getattr(stream.codec_context, field))
         decoder.options = dict(DECODER_LIMIT)

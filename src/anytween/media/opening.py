@@ -1,16 +1,15 @@
 """Telling what kind of footage a path is, by its content before its name."""
 
 import struct
-from functools import partial
 from pathlib import Path
 
 from anytween.errors import InputError
 from anytween.files import is_image_name
-from anytween.media.readers.arrays import open_npy, open_stack
+from anytween.media.readers.arrays import open_npy
 from anytween.media.readers.folder import open_folder, open_images
 from anytween.media.readers.movie import open_movie
 from anytween.media.readers.pipe import open_pipe
-from anytween.media.readers.tiff import TIFF_HEADS, tiff_calibration, tiff_count, tiff_frames
+from anytween.media.readers.tiff import TIFF_HEADS, open_tiff
 from anytween.media.readers.webp import open_animated_webp
 from anytween.media.source import Source
 from anytween.media.y4m import PIPE
@@ -38,8 +37,7 @@ def _open_file(path: Path) -> Source:
     if head.startswith(b"\x93NUMPY"):
         return open_npy(path)
     if head.startswith(TIFF_HEADS):
-        read = partial(tiff_frames, path)
-        return open_stack(path, "tiff", tiff_count(path), read, tiff_calibration(path))
+        return open_tiff(path)
     if head[8:16] == b"WEBPVP8X" and int.from_bytes(head[20:21]) & 2:
         return open_animated_webp(path)
     if head.startswith(b"\x89PNG"):

@@ -52,11 +52,13 @@ def write(
     options: Encoding,
     note: Note,
     seal: Callable[[Path], None] | None = None,
+    inputs: Sequence[Path] = (),
 ) -> None:
     """Stream frames to standard output, or to `path`, which appears only once it is complete.
 
     Whatever can be refused without seeing a frame is refused before the first is asked for.
-    `seal` is shown the complete output just before it takes its name.
+    `seal` is shown the complete output just before it takes its name. The output is no more
+    readable than the `inputs`.
     """
     suffix, frames = suffix_of(path), _at_least_one(frames)
 
@@ -84,13 +86,15 @@ def write(
             raise
         except OSError as error:
             raise OutputError(f"cannot write standard output: {error.strerror}") from error
+        if seal:
+            seal(path)
         return
     if suffix and suffix not in SUFFIXES:
         known = ", ".join(SUFFIXES)
         raise OutputError(f"cannot write {suffix}; use {known}, or no suffix for {FOLDER}")
     if path.is_dir() if suffix else path.is_file():
         raise OutputError(f"{path} is a {'folder' if suffix else 'file'}; choose another name")
-    with replacing(path, options.overwrite) as temporary:
+    with replacing(path, options.overwrite, inputs=inputs) as temporary:
         try:
             encode(temporary)
         except av.FFmpegError as error:

@@ -9,6 +9,7 @@ from typing import Any
 import anytween
 from anytween import Clip, OptionError
 from anytween.api.clip import default_path
+from anytween.media import Encoding
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Order:
 
     def output(self, clip: Clip, folder: Path) -> Path:
         """A path in `folder`, named for the user's file and the job."""
-        path = default_path(clip, folder / self.uploads[0].name if self.uploads else None)
+        original = folder / self.uploads[0].name if self.uploads else None
+        path = default_path(clip, original, Encoding(lossless="lossless" in self.options))
         return folder / path.with_suffix(self.options.get("suffix", path.suffix)).name
 
     def command(self, output: Path) -> str:

@@ -1,6 +1,7 @@
 """The Lightning loop: any recipe, for a budget of time, on one process or many."""
 
 import logging
+import os
 import signal
 import threading
 import time
@@ -176,6 +177,8 @@ def fit(
     """
     cluster = Cluster.current()
     _check_devices(device, cluster.processes)
+    if device.type == "cpu":
+        _undo_nvml_check()
     alone, checkpoint = cluster.size == 1, workshop / CHECKPOINT
     with writing(workshop), _quiet(), _signals():
         steps = None
@@ -223,6 +226,16 @@ def _is_lost_peer(error: Exception) -> bool:
     """Gloo reports a closed connection as a plain RuntimeError."""
     unreachable = torch.distributed.DistNetworkError, torch.distributed.DistStoreError
     return isinstance(error, unreachable) or "by peer" in str(error)
+
+
+def _undo_nvml_check() -> None:
+    """Importing Lightning makes torch call a GPU available even if its driver is too old.
+
+    Adam then tries to reach that GPU, though it trains on the CPU.
+    """
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+    with warnings.catch_warnings(action="ignore"):  # torch's one warning about the driver
+        torch.cuda.is_available()
 
 
 def _check_devices(device: torch.device, processes: int) -> None:

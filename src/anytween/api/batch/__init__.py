@@ -13,6 +13,7 @@ from anytween import media
 from anytween.api.batch.records import Entry, Record, digest, stamp
 from anytween.api.batch.remaking import refuse_damaged, refuse_shorter
 from anytween.api.batch.stems import folded, stems
+from anytween.api.callbacks import pass_progress_errors
 from anytween.api.clip import Clip, EngineOptions, open, save_sample
 from anytween.api.inputs import Anchor, restore_names
 from anytween.api.run import Run
@@ -38,6 +39,7 @@ class Outcome:
     skipped: str | None = None  # why there was nothing to do
 
 
+@pass_progress_errors
 def batch(
     inputs: Sequence[str | Path],
     job: Callable[[Clip], Clip],
@@ -197,7 +199,9 @@ class _Work:
         record, origin = self._record(task.source), self._origin(task.source)
         input_stamp, times = stamp(task.source, strict=True), self.names.times
         opened = open(task.source, self.size, times.path if times else None)
-        suffix = media.default_suffix(opened.sources[0]) if self.suffix is None else self.suffix
+        suffix = self.suffix
+        if suffix is None:
+            suffix = media.default_suffix(opened.sources[0], self.encoding)
         clip, ours, results = self.job(opened), record.standing(), []
         for sample, output in enumerate(self._outputs(task, suffix)):
             entry = None if self.encoding.overwrite else ours.get(output.path.name)

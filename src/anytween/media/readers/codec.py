@@ -1,15 +1,16 @@
 """Identifying the codec and profile of an input video, and whether it is lossless."""
 
 import re
+import struct
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
 
 import av
 
 from anytween.limits import DECODER_LIMIT
 from anytween.media.demuxing import open_container, packets
+from anytween.media.side_data import read_side_data
 from anytween.timeline import InputCodec
 
 # These store pictures exactly, but nobody picks them as a codec that the output should keep.
@@ -125,10 +126,10 @@ def _is_lossless_vp9(stream: av.VideoStream, path: Path) -> bool:
         for packet in islice(
             packets(container, container.streams[stream.index]), _VP9_FRAMES_CHECKED
         ):
-            # A bare copy, so that the frame has no side data but the encoding parameters.
             for picture in decoder.decode(av.Packet(bytes(packet))):
-                parameters = cast(Any, picture.side_data.get("VIDEO_ENC_PARAMS"))
-                if parameters is None or parameters.qp:
+                parameters = read_side_data(picture).get("VIDEO_ENC_PARAMS")
+                # The base quantiser is the fifth field of AVVideoEncParams.
+                if parameters is None or struct.unpack_from("INNii", parameters)[4]:
                     return False
     return True
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -173,8 +174,7 @@ def _decoded(page: tifffile.TiffPage, path: Path) -> NDArray[Any]:
     if page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
         return page.asarray()
     # tifffile needs a large optional package for LZW and JPEG, which OpenCV has built in.
-    data = np.memmap(path, np.uint8, "r")
-    read, arrays = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page.index, page.index + 1))
+    read, arrays = cv2.imdecodemulti(_read_page(page), cv2.IMREAD_UNCHANGED)
     if not read or arrays[0].size != page.size:
         raise InputError(f"{path} is damaged, or its compression needs `pip install imagecodecs`")
     # OpenCV has turned the page upright; the callers expect it as it is stored.
@@ -184,6 +184,25 @@ def _decoded(page: tifffile.TiffPage, path: Path) -> NDArray[Any]:
     if array.ndim == 3:
         array = array[..., [2, 1, 0, 3][: array.shape[2]]]
     return np.moveaxis(array, -1, 0) if page.axes == "SYX" else array
+
+
+def _read_page(page: tifffile.TiffPage) -> NDArray[np.uint8]:
+    """A TIFF of this page alone: its parts at their own offsets, and zeros between them.
+
+    The zeros take no memory. The file is not mapped, since that is a SIGBUS if it shrinks.
+    """
+    file, form = page.parent.filehandle, page.parent.tiff
+    header_bytes = 2 * form.offsetsize  # it ends with the offset of the first page
+    parts = [(0, header_bytes), (page.offset, form.tagnosize)]
+    for tag in page.tags:
+        parts += [(tag.offset, form.tagsize), (tag.valueoffset, tag.valuebytecount)]
+    parts += zip(page.dataoffsets, page.databytecounts, strict=True)
+    data = np.zeros(file.size, np.uint8)
+    for offset, size in parts:
+        file.seek(offset)
+        data[offset : offset + size] = np.frombuffer(file.read(min(size, file.size)), np.uint8)
+    data[form.offsetsize : header_bytes] = list(struct.pack(form.offsetformat, page.offset))
+    return data
 
 
 def _labelled(frame: Frame, page: tifffile.TiffPage) -> Frame:

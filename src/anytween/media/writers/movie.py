@@ -43,7 +43,8 @@ def write_movie(
         raise OutputError(f"{holder} cannot hold over 1000 frames a second; .mp4 and .mov can")
     if video.rate < Fraction(1, 1000):
         raise OutputError(f"{holder} cannot hold frames over 1000 seconds apart; a folder can")
-    video, frames = fit_display(video, frames, holder, options.lossless, note)
+    keep_values = options.lossless or choose(video, muxer, holder, options).preserves_input
+    video, frames = fit_display(video, frames, holder, keep_values, note)
     choice = choose(video, muxer, holder, options)
     note_chroma(video, choice, options, note)
     target = replace(video, format=choice.format)
