@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import anytween
-from anytween.evaluation.metrics import METRICS
-from anytween.evaluation.report.curves import over_horizon
+from anytween.evaluation.report import over_horizon
+from anytween.evaluation.results import METRICS
 
 DEFAULT = "clean"
 PLAIN = "flicker,start,end,seam,middle,motion,direction,drift,evaluations"

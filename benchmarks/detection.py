@@ -18,15 +18,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.analysis.review import review
-from anytween.analysis.survey import Finding
-from anytween.frame import Format, Frame
-from anytween.timeline import Shown, Video
+from anytween.analysis.faults import FrameFlags, find_faults
+from anytween.frame import Frame, PixelFormat
+from anytween.timeline import TimedFrame, VideoInfo
 
 Picture = NDArray[np.uint8]  # yuv420p as one (height * 3 / 2, width) array
 
 RATE = 24
-YUV = Format("yuv", np.dtype(np.uint8), 8, subsampling=(2, 2), full_range=False)
+YUV = PixelFormat("yuv", np.dtype(np.uint8), 8, subsampling=(2, 2), full_range=False)
 ENCODINGS = (("medium", 18), ("veryfast", 23), ("medium", 28), ("veryfast", 28))
 LENGTHS = {"stall": 1, "freeze": 3, "solid": 1, "garbled": 1}
 FLAGS = {"stall": "repeat", "freeze": "repeat", "solid": "solid", "garbled": "garbled"}
@@ -104,14 +103,14 @@ def encode(pictures: Sequence[Picture], preset: str, crf: int) -> io.BytesIO:
     return file
 
 
-def timeline(pictures: Sequence[Picture]) -> Iterator[Shown]:
+def timeline(pictures: Sequence[Picture]) -> Iterator[TimedFrame]:
     for index, picture in enumerate(pictures):
         luma, chroma = np.split(picture, [len(picture) * 2 // 3])
         frame = Frame((luma, *chroma.reshape(2, len(luma) // 2, -1)), YUV)
-        yield Shown(frame, Fraction(index, RATE), Fraction(1, RATE))
+        yield TimedFrame(frame, Fraction(index, RATE), Fraction(1, RATE))
 
 
-def flag(finding: Finding) -> str | None:
+def flag(finding: FrameFlags) -> str | None:
     return finding.damage or ("repeat" if finding.repeat else "cut" if finding.cut else None)
 
 
@@ -135,9 +134,9 @@ def main() -> None:
         trials += [("damaged", *inject(source, rng), encoding) for encoding in ENCODINGS]
         for name, pictures, truth, encoding in trials:
             frames = list(timeline(decode(encode(pictures, *encoding)) if encoding else pictures))
-            video = Video(frames[0].frame.size, YUV, Fraction(RATE), len(frames))
+            video = VideoInfo(frames[0].frame.size, YUV, Fraction(RATE), len(frames))
             start = time.process_time()
-            flags = [flag(finding) for finding in review(frames, video)]
+            flags = [flag(finding) for finding in find_faults(frames, video)]
             seconds += time.process_time() - start
             good += len(flags) - len(truth)
             put.update(truth.values())

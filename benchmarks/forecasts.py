@@ -14,7 +14,7 @@ import torch
 from seams import read
 
 import anytween
-from anytween.evaluation.metrics.lpips import Lpips
+from anytween.evaluation.metrics import Lpips
 from anytween.evaluation.scoring import compared
 
 TASKS = {

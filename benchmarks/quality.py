@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 
 import anytween
-from anytween.data.meadow import meadow
+from anytween.data.synthetic import meadow
 
 RATE = 24
 METHODS = "fast", "balanced", "best", "minterpolate"

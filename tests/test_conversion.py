@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from anytween.conversion import convert, with_bars
+from anytween.conversion import add_bars, convert
 from anytween.errors import InputError
-from anytween.frame import Format, Frame
+from anytween.frame import Frame, PixelFormat
 from tests.media.footage import MARKER, RGB, RGBA, YUV, pan
 
 TEN_BIT = replace(YUV, dtype=np.dtype(np.uint16), depth=10)
@@ -46,7 +46,7 @@ def test_more_bits_keep_levels_beyond_white():
 
 
 def test_white_is_one_in_floats():
-    floats = convert(flat(255, 51, 0), Format("rgb", np.dtype(np.float32), 32))
+    floats = convert(flat(255, 51, 0), PixelFormat("rgb", np.dtype(np.float32), 32))
     assert floats.to_array()[0, 0] == pytest.approx([1, 0.2, 0])
 
 
@@ -73,13 +73,13 @@ def test_bands_are_not_colours():
 @pytest.mark.parametrize(
     ("form", "blacks"),
     [
-        (Format("yuv", np.dtype(np.uint16), 10, True, (2, 2), False), [64, 512, 512, 0]),
-        (Format("grey", np.dtype(np.uint8), 8, full_range=False), [16]),
-        (Format("bands", np.dtype(np.float32), 32), [0] * 5),
+        (PixelFormat("yuv", np.dtype(np.uint16), 10, True, (2, 2), False), [64, 512, 512, 0]),
+        (PixelFormat("grey", np.dtype(np.uint8), 8, full_range=False), [16]),
+        (PixelFormat("bands", np.dtype(np.float32), 32), [0] * 5),
     ],
 )
 def test_bars_are_black_and_clear(form, blacks):
     sides = [4 // form.subsampling[0] if n in (1, 2) else 4 for n in range(len(blacks))]
-    barred = with_bars(Frame(tuple(np.ones((n, n), form.dtype) for n in sides), form), 4, 0)
+    barred = add_bars(Frame(tuple(np.ones((n, n), form.dtype) for n in sides), form), 4, 0)
     assert [plane.shape for plane in barred.planes] == [(n, 3 * n) for n in sides]
     assert [plane[0, -1] for plane in barred.planes] == blacks

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from anytween.errors import OutputError
-from anytween.files import check_free, refuse_input, replacing
+from anytween.files import atomic_write, check_free, refuse_input
 
 
 def names(folder: Path) -> list[str]:
@@ -20,7 +20,7 @@ def fill(folder: Path, *files: str) -> Path:
 
 def test_a_file_appears_only_at_the_end(tmp_path):
     target = tmp_path / "out.mp4"
-    with replacing(target, False) as temporary:
+    with atomic_write(target, False) as temporary:
         temporary.write_text("new")
         assert temporary.parent.name.startswith(".") and temporary.suffix == ".mp4"
         assert not target.exists()
@@ -30,16 +30,16 @@ def test_a_file_appears_only_at_the_end(tmp_path):
 def test_replacing_needs_overwrite(tmp_path):
     target = tmp_path / "out.mp4"
     target.write_text("old")
-    with pytest.raises(OutputError, match="--overwrite"), replacing(target, False):
+    with pytest.raises(OutputError, match="--overwrite"), atomic_write(target, False):
         pytest.fail("the work began")
-    with replacing(target, True) as temporary:
+    with atomic_write(target, True) as temporary:
         temporary.write_text("new")
     assert target.read_text() == "new"
 
 
 def test_a_file_that_appears_meanwhile_survives(tmp_path):
     target = tmp_path / "out.mp4"
-    with pytest.raises(OutputError, match="exists"), replacing(target, False) as temporary:
+    with pytest.raises(OutputError, match="exists"), atomic_write(target, False) as temporary:
         temporary.write_text("ours")
         target.write_text("theirs")
     assert target.read_text() == "theirs" and names(tmp_path) == ["out.mp4"]
@@ -47,37 +47,37 @@ def test_a_file_that_appears_meanwhile_survives(tmp_path):
 
 @pytest.mark.parametrize("make", [Path.touch, lambda path: fill(path, "a")])
 def test_an_interruption_leaves_nothing(tmp_path, make):
-    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "out", False) as temporary:
+    with pytest.raises(KeyboardInterrupt), atomic_write(tmp_path / "out", False) as temporary:
         make(temporary)
         raise KeyboardInterrupt
     assert names(tmp_path) == []
 
 
 def test_system_errors_name_their_cause(tmp_path):
-    with pytest.raises(OutputError, match="No space"), replacing(tmp_path / "out", False):
+    with pytest.raises(OutputError, match="No space"), atomic_write(tmp_path / "out", False):
         raise OSError(errno.ENOSPC, "No space left on device")
-    with pytest.raises(OutputError, match="does not exist"), replacing(tmp_path / "a/b", False):
+    with pytest.raises(OutputError, match="does not exist"), atomic_write(tmp_path / "a/b", False):
         pytest.fail("the work began")
 
 
 def test_an_earlier_outputs_frames_are_all_replaced(tmp_path):
     target = fill(tmp_path / "out", "tween_000000.png", "tween_000001.png", ".DS_Store")
-    with replacing(target, True) as temporary:
+    with atomic_write(target, True) as temporary:
         fill(temporary, "tween_000000.tif")
     assert names(target) == ["tween_000000.tif"] and names(tmp_path) == ["out"]
 
 
 def test_a_folder_with_other_files_is_never_replaced(tmp_path):
     target = fill(tmp_path / "out", "tween_000000.png", "0001.png")
-    with pytest.raises(OutputError, match=r"holds 0001\.png"), replacing(target, True):
+    with pytest.raises(OutputError, match=r"holds 0001\.png"), atomic_write(target, True):
         pytest.fail("the work began")
-    with replacing(target, True, ours=["*.png"]) as temporary:
+    with atomic_write(target, True, ours=["*.png"]) as temporary:
         fill(temporary, "new.png")
     assert names(target) == ["new.png"]
 
 
 def test_an_empty_folder_needs_no_overwrite(tmp_path):
-    with replacing(fill(tmp_path / "out"), False) as temporary:
+    with atomic_write(fill(tmp_path / "out"), False) as temporary:
         fill(temporary, "a")
     assert names(tmp_path / "out") == ["a"]
 
@@ -107,7 +107,7 @@ def test_only_images_are_refused_inside_an_input_folder(tmp_path):
 )
 def test_a_name_that_only_resembles_a_frames_is_the_users(tmp_path, name):
     target = fill(tmp_path / "out", "tween_000000.png", "tween_000003.png", name)
-    with pytest.raises(OutputError, match=f"holds {name}"), replacing(target, True):
+    with pytest.raises(OutputError, match=f"holds {name}"), atomic_write(target, True):
         pytest.fail("the work began")
     assert len(names(target)) == 3
 
@@ -150,7 +150,7 @@ def test_what_an_input_folder_links_to_is_refused(tmp_path):
 
 def test_the_output_goes_where_it_was_begun(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with replacing(Path("out.mp4"), False) as temporary:
+    with atomic_write(Path("out.mp4"), False) as temporary:
         temporary.write_text("new")
         monkeypatch.chdir(fill(tmp_path / "elsewhere", "out.mp4"))
     assert (tmp_path / "out.mp4").read_text() == "new" and Path("out.mp4").read_text() == "out.mp4"

@@ -9,7 +9,7 @@ import pytest
 
 import anytween
 from anytween import InputError, OptionError
-from anytween.api import values
+from anytween.api import parse
 from anytween.jobs.retime import retime
 from anytween.limits import check_frame
 from tests.analysis.footage import shot
@@ -88,9 +88,9 @@ def test_times_at_the_limits_give_pictures(times, at):
 
 def test_real_use_is_within_the_limits():
     for size in (7680, 4320), (16_384, 8192), (30_000, 2000):
-        check_frame(values.parse_size(size), "in.mp4", channels=4)
-    assert values.parse_rate(100_000).value == 100_000
-    assert values.parse_length("1h", "--after").frames(Fraction(25)) == 90_000
+        check_frame(parse.parse_size(size), "in.mp4", channels=4)
+    assert parse.parse_rate(100_000).value == 100_000
+    assert parse.parse_length("1h", "--after").frames(Fraction(25)) == 90_000
 
 
 def test_an_array_beyond_the_limits():

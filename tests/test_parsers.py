@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 import anytween
 from anytween import InputError, ModelError, OptionError, limits
-from anytween.api import values
-from anytween.api.times import parse_times
-from anytween.engines import models
-from anytween.evaluation.bounded.tasks import parse_bounded
-from anytween.evaluation.tasks import parse_tasks
+from anytween.api import parse
+from anytween.api.time_file import parse_times
+from anytween.engines import loading
+from anytween.evaluation.tasks import parse_bounded, parse_tasks
 from tests.jobs.fakes import quick, ramp, reel_of
 
 VERSION_1 = Path(__file__).parent / "version1"
@@ -25,12 +24,12 @@ NUMBERS = st.sampled_from(["0", "1", "2", "5", "59.94", ".5", "999", "9" * 12, "
 MARKS = st.sampled_from([*"./-+,:@x rfsmhd\n\0\N{SUPERSCRIPT TWO}", "ms", "loop", "9" * 5000])
 TYPED = st.lists(st.tuples(NUMBERS, MARKS).map("".join) | NUMBERS | MARKS, max_size=3).map("".join)
 SOUND = {
-    values.parse_rate: lambda rate: 0 < rate.value <= limits.HIGHEST_RATE,
-    values.parse_slow: lambda slow: max(slow, 1 / slow) <= limits.SLOWEST,
-    partial(values.parse_length, option="--after"): lambda length: length.value > 0,
-    values.parse_budget: lambda seconds: 0 < seconds <= limits.LONGEST_BUDGET * 86_400,
-    values.parse_size: lambda size: fits(size((1, 1)) if callable(size) else size),
-    values.parse_frames: lambda spans: spans and all(spans),
+    parse.parse_rate: lambda rate: 0 < rate.value <= limits.MAX_FPS,
+    parse.parse_slow: lambda slow: max(slow, 1 / slow) <= limits.MAX_SLOW_FACTOR,
+    partial(parse.parse_length, option="--after"): lambda length: length.value > 0,
+    parse.parse_budget: lambda seconds: 0 < seconds <= limits.MAX_BUDGET_DAYS * 86_400,
+    parse.parse_size: lambda size: fits(size((1, 1)) if callable(size) else size),
+    parse.parse_frames: lambda spans: spans and all(spans),
     parse_tasks: lambda tasks: all(str(*parse_tasks(str(task))) == str(task) for task in tasks),
     parse_bounded: lambda tasks: all(gap is None or gap > 1 for _, gap in tasks),
 }
@@ -105,7 +104,7 @@ def test_model_configurations(tmp_path, engine):
         else:
             holder[key] = value
         (folder / "config.json").write_text(json.dumps(config))
-        models._load.cache_clear()
+        loading._load.cache_clear()
         try:
             made = anytween.synthesize(
                 frames.astype("f4") / 255, [0, 2], [1], folder, device="cpu", step=1

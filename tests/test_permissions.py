@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from anytween.files import replacing
+from anytween.files import atomic_write
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
@@ -27,13 +27,13 @@ def make(path, mode):
 
 
 def write(target, *inputs):
-    with replacing(target, True, inputs=inputs) as made:
+    with atomic_write(target, True, inputs=inputs) as made:
         made.touch()
     return target
 
 
 def write_frames(target, *inputs):
-    with replacing(target, True, inputs=inputs) as made:
+    with atomic_write(target, True, inputs=inputs) as made:
         made.mkdir()
         for number in range(2):
             (made / f"tween_{number:06}.png").touch()

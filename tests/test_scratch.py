@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from anytween.files import replacing
-from anytween.scratch import OLD, scratch, sweep
+from anytween.files import atomic_write
+from anytween.scratch import OLD, remove_stale, scratch_dir
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX owners and permissions")
 
 
 @pytest.mark.parametrize("make", [Path.touch, Path.mkdir])
 def test_work_is_private_and_the_output_is_not(tmp_path, make):
-    with replacing(tmp_path / "out", False) as made:
+    with atomic_write(tmp_path / "out", False) as made:
         make(made)
         assert made.parent.stat().st_mode & 0o777 == 0o700
     make(tmp_path / "usual")
@@ -22,7 +22,7 @@ def test_work_is_private_and_the_output_is_not(tmp_path, make):
 @pytest.mark.parametrize("theirs", [".lock", ".part"])
 def test_another_users_leftover_is_left_alone(tmp_path, monkeypatch, theirs):
     (tmp_path / "live").mkdir()
-    with scratch(tmp_path / "live", "out") as work:
+    with scratch_dir(tmp_path / "live", "out") as work:
         (work / OLD).mkdir()
         (work / OLD / "moved").touch()
         shared = Path(shutil.copytree(tmp_path / "live", tmp_path / "shared"))
@@ -35,7 +35,7 @@ def test_another_users_leftover_is_left_alone(tmp_path, monkeypatch, theirs):
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "lstat", owned)
-        sweep(shared, "out")
+        remove_stale(shared, "out")
     assert sorted(shared.rglob("*")) == before
-    sweep(shared, "out")
+    remove_stale(shared, "out")
     assert [path.name for path in shared.iterdir()] == ["moved"]

@@ -13,25 +13,25 @@ from anytween.errors import (
 )
 
 if TYPE_CHECKING:
-    from anytween.api.arrays import synthesize
     from anytween.api.batch import Outcome, batch
     from anytween.api.clip import Clip, bridge, generate, open
     from anytween.api.demo import demo
-    from anytween.api.evaluation import evaluate
-    from anytween.api.saving import Result
-    from anytween.api.training import Trained, train
+    from anytween.api.evaluate import evaluate
+    from anytween.api.save import Result
+    from anytween.api.synthesize import synthesize
+    from anytween.api.train import Trained, train
     from anytween.evaluation.results import Evaluation
 
     __version__: str
 else:
     _HOMES = {
-        "synthesize": "api.arrays",
+        "synthesize": "api.synthesize",
         **dict.fromkeys(("Outcome", "batch"), "api.batch"),
         **dict.fromkeys(("Clip", "bridge", "generate", "open"), "api.clip"),
         "demo": "api.demo",
-        "evaluate": "api.evaluation",
-        "Result": "api.saving",
-        **dict.fromkeys(("Trained", "train"), "api.training"),
+        "evaluate": "api.evaluate",
+        "Result": "api.save",
+        **dict.fromkeys(("Trained", "train"), "api.train"),
         "Evaluation": "evaluation.results",
     }
 

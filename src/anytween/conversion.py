@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cache
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.errors import InputError
-from anytween.frame import RGB_TO_LUMA, UNSPECIFIED, Format, Frame, Plane
+from anytween.errors import InputError, OptionError, format_option
+from anytween.frame import RGB_TO_LUMA, UNSPECIFIED, Frame, PixelFormat, Plane
+from anytween.limits import FRAME_LIMIT, frame_fits
 
 # Red's and blue's share of luma, by H.273 matrix. Others are read as BT.601, as FFmpeg does.
 _SHARES = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087)}
@@ -24,14 +26,14 @@ HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 Size = tuple[int, int] | Callable[[tuple[int, int]], tuple[int, int]]
 
 
-def is_measured(form: Format) -> bool:
+def is_measured(form: PixelFormat) -> bool:
     """Whether the values are quantities, with no level that means white."""
     return form.colour == "bands" or not (
         form.dtype.kind == "f" or form.dtype in (np.uint8, np.uint16)
     )
 
 
-def is_numbers(form: Format) -> bool:
+def is_numbers(form: PixelFormat) -> bool:
     """Whether the samples are more than 8 to 16-bit levels, so that only arrays hold them."""
     return form.dtype.kind == "f" or is_measured(form)
 
@@ -42,20 +44,20 @@ def default_matrix(size: tuple[int, int]) -> int:
     return BT709 if width >= 1280 or height > 576 else BT601
 
 
-def assume_matrix(form: Format, size: tuple[int, int]) -> Format:
+def assume_matrix(form: PixelFormat, size: tuple[int, int]) -> PixelFormat:
     """Tag untagged HD video as BT.709. Whatever stays untagged is BT.601, at any later size."""
     if form.colour == "yuv" and form.matrix == UNSPECIFIED and default_matrix(size) == BT709:
         return replace(form, matrix=BT709)
     return form
 
 
-def is_default_matrix(form: Format, size: tuple[int, int]) -> bool:
+def is_default_matrix(form: PixelFormat, size: tuple[int, int]) -> bool:
     """Whether players would read frames of this size rightly without a matrix tag."""
     matrix = BT601 if form.matrix in (UNSPECIFIED, 5) else form.matrix  # 5 is PAL's BT.601
     return form.colour != "yuv" or matrix == default_matrix(size)
 
 
-def convert(frame: Frame, format: Format, size: Size | None = None) -> Frame:
+def convert(frame: Frame, format: PixelFormat, size: Size | None = None) -> Frame:
     """The same picture in another format and size.
 
     White stays white (1.0 in floats), while measured values stay as they are. A picture that loses
@@ -106,7 +108,7 @@ def crop(frame: Frame, left: int, top: int, width: int, height: int) -> Frame:
     return Frame(tuple(planes), form)
 
 
-def with_bars(frame: Frame, left: int, top: int) -> Frame:
+def add_bars(frame: Frame, left: int, top: int) -> Frame:
     """Between black or clear bars of that width and height, which are whole chroma samples."""
     form, planes = frame.format, []
     blacks = chain(_blacks(form), repeat(0))
@@ -117,7 +119,7 @@ def with_bars(frame: Frame, left: int, top: int) -> Frame:
     return Frame(tuple(planes), form)
 
 
-def used_range(frames: Iterable[Frame], enough: float = math.inf) -> tuple[float, float]:
+def find_value_range(frames: Iterable[Frame], enough: float = math.inf) -> tuple[float, float]:
     """The lowest and highest finite value on show, without hot pixels that would double the range.
 
     Reading stops once the range is wider than `enough`.
@@ -138,7 +140,7 @@ def used_range(frames: Iterable[Frame], enough: float = math.inf) -> tuple[float
     return (low, high) if 0 < 2 * (high - low) < highest - lowest else (lowest, highest)
 
 
-def stretched(frame: Frame, black: float, white: float, format: Format) -> Frame:
+def stretch_contrast(frame: Frame, black: float, white: float, format: PixelFormat) -> Frame:
     """Grey or RGB levels that run from `black` to `white`. Missing values are black."""
     gain = format.peak / (white - black or 1)
     planes = [_stored((p.astype(np.float64) - black) * gain, format) for p in _on_show(frame)]
@@ -150,11 +152,11 @@ def _on_show(frame: Frame) -> tuple[Plane, ...]:
     return frame.planes[: 3 if frame.format.colour == "rgb" else 1]
 
 
-def _blacks(form: Format) -> NDArray[np.float32]:
+def _blacks(form: PixelFormat) -> NDArray[np.float32]:
     return _from_rgb(form)[:-1, -1].astype(np.float32)
 
 
-def _step(form: Format, index: int) -> tuple[int, int]:
+def _step(form: PixelFormat, index: int) -> tuple[int, int]:
     return form.subsampling if index in (1, 2) else (1, 1)
 
 
@@ -171,7 +173,7 @@ def _over_black(frame: Frame) -> tuple[Plane, ...]:
 
 
 @cache
-def _matrix(old: Format, new: Format, count: int) -> NDArray[np.float64]:
+def _matrix(old: PixelFormat, new: PixelFormat, count: int) -> NDArray[np.float64]:
     """One row for each new colour plane: a weight for each old one, then an offset."""
     if old.colour == new.colour and (is_measured(old) or is_measured(new)):
         return np.eye(count, count + 1)
@@ -184,7 +186,7 @@ def _matrix(old: Format, new: Format, count: int) -> NDArray[np.float64]:
     return np.asarray(_from_rgb(new) @ to_rgb)[:-1]
 
 
-def _from_rgb(form: Format) -> NDArray[np.float64]:
+def _from_rgb(form: PixelFormat) -> NDArray[np.float64]:
     """The homogeneous matrix from RGB between 0 and 1 to a format's samples."""
     red, blue = _SHARES.get(form.matrix, RGB_TO_LUMA[::2])
     luma = np.array([red, 1 - red - blue, blue])
@@ -244,10 +246,52 @@ def _resized(plane: Plane, size: tuple[int, int], enlarge: int) -> Plane:
     return plane if smaller == size else cv2.resize(plane, size, interpolation=enlarge)
 
 
-def _stored(plane: NDArray[Any], form: Format) -> Plane:
+def _stored(plane: NDArray[Any], form: PixelFormat) -> Plane:
     if form.dtype.kind != "f" and plane.dtype != form.dtype:
         limits = np.iinfo(form.dtype)
         plane = np.rint(plane, dtype=np.result_type(plane.dtype, form.dtype, np.float32))
         np.fmax(plane, limits.min, out=plane)  # unlike clip, it leaves no NaN
         np.minimum(plane, min(form.peak, limits.max), out=plane)
     return plane.astype(form.dtype, copy=False)
+
+
+def both_sides(size: Size | None) -> tuple[int, int] | None:
+    """For frames that are made from nothing."""
+    if callable(size):
+        raise OptionError(
+            f"{format_option('size')} takes WIDTHxHEIGHT here, with no input to give the shape"
+        )
+    return size
+
+
+SideName = Literal["width", "height", "shorter"]
+
+
+@dataclass(frozen=True)
+class Side:
+    """A size that gives one side, and keeps the picture's shape."""
+
+    pixels: int
+    which: SideName
+
+    def __call__(
+        self, own: tuple[int, int], pixel_aspect: Fraction = Fraction(1), even: bool = False
+    ) -> tuple[int, int]:
+        """The size, in square pixels, of a picture whose size is `own`."""
+        shape, step = (own[0] * pixel_aspect, Fraction(own[1])), 2 if even else 1
+        given = {"width": shape[0], "height": shape[1], "shorter": min(shape)}[self.which]
+        width, height = (max(1, round(side * self.pixels / given / step)) * step for side in shape)
+        return check_output_size((width, height))
+
+    def __str__(self) -> str:
+        return {"width": "{}x-1", "height": "-1x{}", "shorter": "{}p"}[self.which].format(
+            self.pixels
+        )
+
+
+def check_output_size(size: tuple[int, int]) -> tuple[int, int]:
+    if not all(size):
+        raise OptionError(f"{format_option('size')} must be more than 0")
+    if not frame_fits(size):
+        raise OptionError(f"{format_option('size')} can be at most {FRAME_LIMIT}")
+    return size

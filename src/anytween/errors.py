@@ -1,7 +1,10 @@
-"""The errors that anytween raises. Each message is one line that names the cause."""
+"""The errors that anytween raises, and how their messages name an option.
+
+Each message is one line that gives the cause and the way out.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # torch and OpenCV raise no MemoryError, and on some devices no error of a type of its own.
@@ -35,8 +38,43 @@ class OutOfMemoryError(AnytweenError, MemoryError):
     """The machine or its GPU has too little memory for the job."""
 
 
+# Takes an option's keyword and a value for it, which is None to name the option alone.
+OptionStyle = Callable[[str, object], str]
+
+
+def keyword_style(keyword: str, value: object) -> str:
+    """Write an option as a Python caller types it: `fps`, or `model="default"`."""
+    if value is None:
+        return f"`{keyword}`"
+    return f'`{keyword}="{value}"`' if isinstance(value, str) else f"`{keyword}={value}`"
+
+
+def flag_style(keyword: str, value: object) -> str:
+    """Write an option as it is typed on the command line: --fps, or --model default."""
+    flag = "--from" if keyword == "start" else f"--{keyword.replace('_', '-')}"
+    return flag if value is None or value is True else f"{flag} {value}"
+
+
+_styles: list[OptionStyle] = [keyword_style]  # the last one is in use
+
+
+def format_option(keyword: str, value: object = None) -> str:
+    """Write an option, with or without a value, as the user of this front end knows it."""
+    return _styles[-1](keyword, value)
+
+
 @contextmanager
-def memory_errors() -> Iterator[None]:
+def use_option_style(style: OptionStyle) -> Iterator[None]:
+    """Make `format_option` use `style`, on every thread. For a front end that owns the process."""
+    _styles.append(style)
+    try:
+        yield
+    finally:
+        _styles.pop()
+
+
+@contextmanager
+def as_memory_error() -> Iterator[None]:
     """Raise OutOfMemoryError for any library's lack of memory, even one taken for damage."""
     try:
         yield
@@ -47,9 +85,10 @@ def memory_errors() -> Iterator[None]:
         said = "" if isinstance(cause, OSError) else f"{type(cause).__name__}: {cause}"
         if not (isinstance(cause, MemoryError) or _NO_MEMORY.search(said)):
             raise
-        way_out = "make the frames smaller with --size"
+        way_out = f"make the frames smaller with {format_option('size')}"
         if re.search("OutOfMemoryError|CUDA|CUBLAS|CUDNN|HIP|MPS", said):
             raise OutOfMemoryError(
-                f"out of memory on the GPU; {way_out}, close other programs, or use --device cpu"
+                f"out of memory on the GPU; {way_out}, close other programs, or use"
+                f" {format_option('device', 'cpu')}"
             ) from error
         raise OutOfMemoryError(f"out of memory; {way_out}") from error

@@ -3,13 +3,17 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from anytween.errors import OutputError
-from anytween.permissions import Audience, set_permissions
-from anytween.scratch import ARRIVING, OLD, UNFINISHED, scratch, sweep
+from anytween.errors import OutputError, format_option
+from anytween.scratch import ARRIVING, OLD, UNFINISHED, remove_stale, scratch_dir
+
+# Putting outputs in place whole, without harming what is already there.
 
 FRAME_PREFIX = "tween_"  # marks the images in a folder as an earlier output's
 FRAMES = (f"{FRAME_PREFIX}[0-9]*.png", f"{FRAME_PREFIX}[0-9]*.tif")
@@ -24,6 +28,79 @@ IMAGE_SUFFIXES = frozenset(
     {".bmp", ".dpx", ".exr", ".jp2", ".jpeg", ".jpg", ".pam", ".pfm", ".pgm", ".png", ".ppm"}
     | {".tga", ".tif", ".tiff", ".webp"}
 )
+
+
+# The permissions of an output: those of what it replaces, and no more open than its inputs.
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who, besides the owner, may read every one of some files."""
+
+    everyone: bool
+    group: int | None  # if not everyone: the ID of the group that may, or None for no group
+
+    @classmethod
+    def of(cls, paths: Iterable[Path]) -> Self:
+        """The audience of these files and folders. Those that do not exist are passed over."""
+        groups: set[int | None] = set()
+        for path in paths:
+            with suppress(OSError):
+                status = path.stat()
+                if not status.st_mode & stat.S_IROTH:
+                    groups.add(status.st_gid if status.st_mode & stat.S_IRGRP else None)
+        return cls(everyone=not groups, group=groups.pop() if len(groups) == 1 else None)
+
+
+def set_permissions(made: Path, replaced: Path, audience: Audience) -> None:
+    """Give a new file or folder the mode and group of the one it replaces, if there is one.
+
+    Whoever is not in `audience` then loses access. Each file of a folder follows the old file of
+    the same name, or else the most private of the old files.
+    """
+    if made.is_dir():
+        old_files = replaced.iterdir() if replaced.is_dir() else ()
+        visible = (file for file in old_files if not file.name.startswith("."))
+        most_private = min(visible, key=lambda file: file.stat().st_mode, default=None)
+        for file in made.iterdir():
+            namesake = replaced / file.name
+            if old := namesake if namesake.exists() else most_private:
+                _copy_permissions(old, file)
+            restrict(file, audience)
+    if replaced.exists():
+        _copy_permissions(replaced, made)
+    restrict(made, audience)
+
+
+def restrict(path: Path, audience: Audience) -> None:
+    """Take all access to one file or folder from those who are not in `audience`."""
+    if audience.everyone:
+        return
+    mode = stat.S_IMODE(path.stat().st_mode) & ~stat.S_IRWXO
+    if audience.group is None or not _set_group(path, audience.group):
+        mode &= ~stat.S_IRWXG
+    _set_mode(path, mode)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    if not _set_group(new, status.st_gid) and not mode & stat.S_IROTH:
+        mode &= ~stat.S_IRWXG  # these bits were meant for another group
+    _set_mode(new, mode)
+
+
+def _set_group(path: Path, group: int) -> bool:
+    """Give the file to a group, and say whether that worked. It takes a member of the group."""
+    if path.stat().st_gid != group:
+        with suppress(OSError):
+            os.chown(path, -1, group)
+    return path.stat().st_gid == group
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with suppress(OSError):  # not every disk has permissions
+        path.chmod(mode)
 
 
 def is_image_name(path: Path) -> bool:
@@ -71,7 +148,7 @@ def refuse_input(target: Path, inputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def replacing(
+def atomic_write(
     path: Path, overwrite: bool, ours: Sequence[str] = FRAMES, inputs: Iterable[Path] = ()
 ) -> Iterator[Path]:
     """Yield a free name in a hidden folder beside `path`. What is made there becomes `path`.
@@ -98,7 +175,7 @@ def check_free(path: Path, overwrite: bool, ours: Sequence[str] = FRAMES) -> Non
 
 
 @contextmanager
-def writing(what: object) -> Iterator[None]:
+def as_output_error(what: object) -> Iterator[None]:
     """Report the system's errors as a failure to write `what`."""
     try:
         yield
@@ -110,10 +187,10 @@ def writing(what: object) -> Iterator[None]:
 @contextmanager
 def _beside(path: Path) -> Iterator[Path]:
     place = Path(os.path.realpath(path))
-    with writing(path):
+    with as_output_error(path):
         if not place.parent.is_dir():
             raise OutputError(f"cannot write {path}: the folder {path.parent} does not exist")
-        with scratch(place.parent, place.name) as work:
+        with scratch_dir(place.parent, place.name) as work:
             yield work
 
 
@@ -126,7 +203,7 @@ def _same(one: Path, other: Path) -> bool:
 
 def _refuse_taken(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
     if path.is_dir():
-        sweep(path, UNFINISHED)
+        remove_stale(path, UNFINISHED)
         entries = sorted(entry for entry in path.iterdir() if entry.name not in THUMBNAILS)
         if foreign := _find_foreign(path, entries, ours):
             raise OutputError(
@@ -142,7 +219,9 @@ def _refuse_taken(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
     elif not path.is_file():
         raise OutputError(f"{path} is not an ordinary file; choose another output")
     if not overwrite:
-        raise OutputError(f"{path} already exists; use --overwrite to replace it")
+        raise OutputError(
+            f"{path} already exists; use {format_option('overwrite', True)} to replace it"
+        )
 
 
 def _find_foreign(folder: Path, entries: Sequence[Path], ours: Sequence[str]) -> Path | None:
@@ -200,7 +279,7 @@ def _swapped(made: Path, place: Path) -> bool:
 def _refill(made: Path, place: Path) -> None:
     """Exchange a folder's files one by one. Until that is done, it is marked and can be undone."""
     leaving, names = list(place.iterdir()), [entry.name for entry in made.iterdir()]
-    with scratch(place, UNFINISHED) as work:
+    with scratch_dir(place, UNFINISHED) as work:
         (new := work / "new").mkdir()
         for name in names:
             shutil.move(made / name, new / name)  # perhaps to another disk

@@ -14,7 +14,7 @@ RGB_TO_LUMA = (0.299, 0.587, 0.114)
 
 
 @dataclass(frozen=True)
-class Format:
+class PixelFormat:
     """What a frame's planes mean. `bands` is any number of channels that are not colours."""
 
     colour: Literal["grey", "rgb", "yuv", "bands"]
@@ -38,7 +38,7 @@ class Frame:
     """An upright picture. Planes are never written to, and need not be contiguous."""
 
     planes: tuple[Plane, ...]
-    format: Format
+    format: PixelFormat
 
     @classmethod
     def from_array(cls, array: NDArray[Any]) -> Self:
@@ -46,8 +46,8 @@ class Frame:
         planes = (array,) if array.ndim == 2 else tuple(np.moveaxis(array, 2, 0))
         depth = 8 * array.dtype.itemsize
         if len(planes) == 1:
-            return cls(planes, Format("grey", array.dtype, depth))
-        return cls(planes, Format("rgb" if len(planes) == 3 else "bands", array.dtype, depth))
+            return cls(planes, PixelFormat("grey", array.dtype, depth))
+        return cls(planes, PixelFormat("rgb" if len(planes) == 3 else "bands", array.dtype, depth))
 
     def to_array(self) -> NDArray[Any]:
         """The planes, which must be of one size, as (H, W, C)."""
@@ -71,15 +71,15 @@ class Frame:
         colours = self.planes[:-1] if form.alpha else self.planes
         weights = {"rgb": RGB_TO_LUMA, "yuv": (1.0,)}.get(form.colour)
         weights = weights or (1 / len(colours),) * len(colours)
-        grey = resized(colours[0], size) * (weights[0] / form.peak)
+        grey = resize_plane(colours[0], size) * (weights[0] / form.peak)
         for weight, plane in zip(weights[1:], colours[1:], strict=False):
-            grey += resized(plane, size) * (weight / form.peak)
+            grey += resize_plane(plane, size) * (weight / form.peak)
         if form.alpha:  # lifted, so that the outline of a black shape shows too
-            grey = (0.25 + 0.75 * grey) * resized(self.planes[-1], size) / form.peak
+            grey = (0.25 + 0.75 * grey) * resize_plane(self.planes[-1], size) / form.peak
         return grey
 
 
-def resized(plane: Plane, size: tuple[int, int]) -> Plane:
+def resize_plane(plane: Plane, size: tuple[int, int]) -> Plane:
     """A plane at `size`, as the smallest floats that hold it. NaN and infinity become the mean."""
     floats, mean = np.promote_types(plane.dtype, np.float32), 0.0
     if plane.dtype not in (np.uint8, np.uint16):
@@ -103,7 +103,7 @@ def _halved(plane: Plane, size: tuple[int, int]) -> Plane:
     return _halved(cv2.resize(plane, (width, height), interpolation=cv2.INTER_AREA), size)
 
 
-def levels(pictures: Sequence[Plane]) -> tuple[float, float]:
+def estimate_range(pictures: Sequence[Plane]) -> tuple[float, float]:
     """The lowest value and the range that the pictures really use, leaving out hot pixels."""
     sample = np.concatenate([picture[::3, ::3].ravel() for picture in pictures]).astype(np.float64)
     reach = 8 * sample.std()

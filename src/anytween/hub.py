@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
-from anytween.errors import ModelError, OutputError
+from anytween.errors import AnytweenError, ModelError, OutputError
+
+# Fetching files from Hugging Face, and loading networks, without printing.
 
 
 def is_id(name: str | Path) -> bool:
@@ -68,3 +71,19 @@ def _served(what: str) -> Iterator[None]:
             where = "in Hugging Face's cache, which HF_HOME moves"
             raise OutputError(f"cannot store {what} {where}: {error.strerror}") from error
         raise ModelError(f"Hugging Face did not serve {what}") from error
+
+
+# Asking for the optional packages that a command needs.
+
+
+def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    """Raise, with the command that installs `extra`, unless every one of `modules` is there."""
+    try:
+        present = all(map(find_spec, modules))
+    except ModuleNotFoundError:  # the parent of a dotted name
+        present = False
+    if not present:
+        raise AnytweenError(
+            f'{purpose} needs an extra: in the project\'s folder, pip install ".[{extra}]"'
+            f" (or python run.py install {extra})"
+        )

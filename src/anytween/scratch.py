@@ -24,9 +24,9 @@ _PRIVATE = 0o700 if os.name == "posix" else 0o777
 
 
 @contextmanager
-def scratch(folder: Path, purpose: str) -> Iterator[Path]:
+def scratch_dir(folder: Path, purpose: str) -> Iterator[Path]:
     """Yield a private, empty folder in `folder`. It goes at the end, as do those of dead runs."""
-    sweep(folder, purpose)
+    remove_stale(folder, purpose)
     path = folder / _lock_name(_tag(platform.node()), _tag(purpose), secrets.token_hex(4))
     lock = FileLock(path, thread_local=False)
     try:
@@ -38,7 +38,7 @@ def scratch(folder: Path, purpose: str) -> Iterator[Path]:
         _clear(lock)
 
 
-def sweep(folder: Path, purpose: str) -> None:
+def remove_stale(folder: Path, purpose: str) -> None:
     """Clear what dead runs left in `folder`.
 
     A shared disk may not show another machine's locks, so that machine's folders are cleared

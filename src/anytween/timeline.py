@@ -1,20 +1,18 @@
 """Frames in time: what readers give, jobs transform and writers take."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import groupby
 from pathlib import Path
 
-from anytween.frame import Format, Frame
+from anytween.frame import Frame, PixelFormat
 
-Note = Callable[[str], None]  # takes one sentence for the user
-Progress = Callable[[str, int, int], None]  # takes a stage's name, its frames done and expected
-UNKNOWN = 0  # in place of what is expected: the input does not tell its length
-WARNING = -1  # in place of what is expected: the name is a sentence to show before a long wait
+# Frames in time: what readers give, jobs transform and writers take.
 
 
 @dataclass(frozen=True)
-class Shown:
+class TimedFrame:
     """A frame and when it is on screen, in seconds from the clip's first frame."""
 
     frame: Frame
@@ -65,7 +63,7 @@ class Projection:
 
 
 @dataclass(frozen=True)
-class Display:
+class DisplayMetadata:
     """What tells a player how to show the pictures, beyond their colour tags."""
 
     icc_profile: bytes | None = field(default=None, repr=False)
@@ -75,28 +73,28 @@ class Display:
 
 
 @dataclass(frozen=True)
-class Video:
+class VideoInfo:
     """What holds for every frame of a clip, and is known before any is made."""
 
     size: tuple[int, int]  # width and height in samples, upright
-    format: Format
+    format: PixelFormat
     rate: Fraction  # frames a second; where steps vary, that of the usual step
     count: int  # frames; an estimate, for progress and limits only
-    steady: bool = True  # every step is 1 / rate
-    clocked: bool = True  # false for images and stacks, whose rate is nominal
+    constant_rate: bool = True  # every step is 1 / rate
+    has_timestamps: bool = True  # false for images and stacks, whose rate is nominal
     pixel_aspect: Fraction = Fraction(1)
     loops: bool = False  # the end leads back to the start
     hdr: tuple[tuple[str, bytes], ...] = ()  # static HDR metadata, by side-data name
-    counted: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
+    count_known: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
     jitter: Fraction = Fraction(0)  # of a step: how far out a nearly regular clock's times may be
     calibration: Calibration | None = None
     measured: bool = False  # from a stack, images or a time file: equal frames are still data
     codec: InputCodec | None = None  # None for stacks, images, pipes and generated clips
-    display: Display = Display()
+    display: DisplayMetadata = DisplayMetadata()
 
 
 @dataclass(frozen=True)
-class Span:
+class Edit:
     """One entry of an edit list: a stretch of a file's sound, subtitles and chapters.
 
     Spans play one after another. Times are seconds from that file's first frame.
@@ -108,7 +106,7 @@ class Span:
     slow: Fraction = Fraction(1)  # it lasts this many times as long as in the source
 
 
-def placed(edits: Sequence[Span]) -> Iterator[tuple[Span, Fraction, Fraction | None]]:
+def output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, Fraction | None]]:
     """Each span, with where it starts and ends in the output."""
     at = Fraction(0)
     for span in edits:
@@ -117,3 +115,21 @@ def placed(edits: Sequence[Span]) -> Iterator[tuple[Span, Fraction, Fraction | N
         if end is None:
             return
         at = end
+
+
+# Frame numbers in words for the user.
+
+MOST_RANGES = 20  # in one sentence
+
+
+def format_ranges(frames: Iterable[int]) -> list[str]:
+    """Rising numbers as --frames takes them: 60-65 and 90."""
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(frames), lambda p: p[1] - p[0]))
+    return [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+
+
+def format_frames(frames: Sequence[int]) -> str:
+    """Such as "frame 4" or "frames 60-65,90", cut short if there are many."""
+    parts = format_ranges(frames)
+    rest = f",... ({len(frames):,} in all)" if parts[MOST_RANGES:] else ""
+    return f"frame{'s' if frames[1:] else ''} {','.join(parts[:MOST_RANGES])}{rest}"

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.analysis.survey import survey
+from anytween.analysis.faults import scan
 from anytween.frame import Frame
-from anytween.timeline import Shown
+from anytween.timeline import TimedFrame
 
 Pictures = NDArray[Any]  # (N, H, W, 3)
 
@@ -30,21 +30,21 @@ def shot(
     return np.stack([cv2.warpAffine(scene, move, size) for move in moves]).clip(0, 255).astype("u1")
 
 
-def timed(pictures: Iterable[Any], ticks: Sequence[int] | None = None) -> list[Shown]:
+def timed(pictures: Iterable[Any], ticks: Sequence[int] | None = None) -> list[TimedFrame]:
     """Arrays or frames at 24 a second, or at the given multiples of that step."""
     frames = [p if isinstance(p, Frame) else Frame.from_array(p) for p in pictures]
     ticks = ticks or range(len(frames))
     ends = [*ticks[1:], ticks[-1] + 1]
     return [
-        Shown(frame, Fraction(tick, 24), Fraction(end - tick, 24))
+        TimedFrame(frame, Fraction(tick, 24), Fraction(end - tick, 24))
         for frame, tick, end in zip(frames, ticks, ends, strict=True)
     ]
 
 
-def flags(frames: Iterable[Shown]) -> dict[str, list[int]]:
+def flags(frames: Iterable[TimedFrame]) -> dict[str, list[int]]:
     """The frames that carry each flag. Flags that no frame carries are left out."""
     result: dict[str, list[int]] = {}
-    for index, finding in enumerate(survey(frames)):
+    for index, finding in enumerate(scan(frames)):
         frozen = finding.frozen_for and f"frozen for {finding.frozen_for}"
         for name in (finding.cut and "cut", finding.repeat and "repeat", finding.damage, frozen):
             if name:

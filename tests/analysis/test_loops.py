@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anytween.analysis import loops
 from anytween.frame import Frame
+from anytween.jobs import loop
 from tests.jobs.fakes import quick
 
 POSES = [
@@ -12,7 +12,7 @@ POSES = [
 
 
 def points(poses, shortest):
-    return loops.loop_points((POSES[pose] for pose in poses), len(poses), shortest)
+    return loop.loop_points((POSES[pose] for pose in poses), len(poses), shortest)
 
 
 @quick
@@ -29,7 +29,7 @@ def test_the_same_picture_moving_the_other_way_is_no_match():
 
 
 def test_a_long_clip_tries_only_so_many_starts(monkeypatch):
-    monkeypatch.setattr(loops, "STARTS", 8)
+    monkeypatch.setattr(loop, "STARTS", 8)
     poses = np.arange(400)
     poses[74:77] = poses[349:352] = 0, 1, 2
     assert points(poses, 200) == (75, 350, 400)

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from anytween.analysis.repeats import LONGEST_HOLD
-from anytween.data.meadow import meadow
-from anytween.frame import Format, Frame
+from anytween.data.synthetic import meadow
+from anytween.frame import Frame, PixelFormat
 from benchmarks.detection import decode, encode, timeline
 from tests.analysis.footage import flags, found, shot
 
@@ -98,7 +98,7 @@ def test_cursor_keeps_a_frame_from_being_a_repeat():
 
 def test_change_of_colour_alone_is_motion():
     luma = stalled(shot()[..., 0], [5])
-    form = Format("yuv", luma.dtype, 8)
+    form = PixelFormat("yuv", luma.dtype, 8)
     frames = [Frame((y, c[..., 1], c[..., 2]), form) for y, c in zip(luma, shot(), strict=True)]
     assert found(luma) == {"repeat": [5]}
     assert found(frames) == {}

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from anytween.analysis.survey import LOOK_AHEAD, survey
-from anytween.frame import Format, Frame
+from anytween.analysis.faults import LOOK_AHEAD, scan
+from anytween.frame import Frame, PixelFormat
 from benchmarks.detection import decode, timeline
 from tests.analysis.footage import flags, found, shot, timed
 
@@ -23,16 +23,16 @@ def eventful():
 
 def test_findings_stream_in_order_with_bounded_look_ahead():
     frames, read = timed(shot(40)), []
-    findings = survey(read.append(shown) or shown for shown in frames)
+    findings = scan(read.append(shown) or shown for shown in frames)
     for index, finding in enumerate(findings):
-        assert finding.shown is frames[index]
+        assert finding.timed is frames[index]
         assert len(read) <= index + 1 + LOOK_AHEAD
     assert index == 39
     assert LOOK_AHEAD <= 16
 
 
 def test_shortest_clips():
-    assert list(survey([])) == []
+    assert list(scan([])) == []
     assert found(shot(1)) == found(shot(2)) == found(shot(2, speed=0)) == {}
 
 
@@ -65,7 +65,10 @@ def test_any_units(dtype, gain, offset, channels):
 
 
 def test_picture_held_in_alpha():
-    black, form = np.zeros((96, 160), np.uint8), Format("rgb", np.dtype(np.uint8), 8, alpha=True)
+    black, form = (
+        np.zeros((96, 160), np.uint8),
+        PixelFormat("rgb", np.dtype(np.uint8), 8, alpha=True),
+    )
     assert found(Frame((black, black, black, p[..., 0]), form) for p in eventful()) == EVENTS
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anytween import InputError, ModelError, OptionError, synthesize
-from anytween.data.sparks import SparkShot
+from anytween.data.synthetic import SparkShot
 from tests.analysis.footage import shot
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

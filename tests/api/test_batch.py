@@ -11,18 +11,17 @@ from hypothesis import strategies as st
 import anytween
 from anytween import InputError, ModelError, OptionError, OutputError, files
 from anytween.api.batch import EARLIER, FINISHED, REPEATED
-from anytween.api.batch.records import RECORDS
-from anytween.api.batch.stems import folded, stems
-from anytween.engines import models
+from anytween.api.batch_records import RECORDS, folded, stems
+from anytween.engines import loading
 from tests.jobs.fakes import Dreamer, quick, ramp
 
-LOAD = models.load_engine
+LOAD = loading.load_engine
 
 
 @pytest.fixture(autouse=True)
 def engine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load_engine", lambda *_: dreamer)
+    monkeypatch.setattr(loading, "load_engine", lambda *_: dreamer)
     for name, start in ("a.npy", 0), ("b.npy", 100):
         clip(name, start)
     return (dreamer := Dreamer())
@@ -67,10 +66,10 @@ def test_each_output_is_that_of_a_single_job_and_nothing_is_printed(capfd):
 
 
 def test_the_model_is_read_once_and_a_retrained_one_is_another_setting(monkeypatch):
-    shutil.copytree(models.find_model("default"), "mine")
-    reads, read = [], models.open_model
-    monkeypatch.setattr(models, "load_engine", LOAD)
-    monkeypatch.setattr(models, "open_model", lambda model: reads.append(model) or read(model))
+    shutil.copytree(loading.find_model("default"), "mine")
+    reads, read = [], loading.open_model
+    monkeypatch.setattr(loading, "load_engine", LOAD)
+    monkeypatch.setattr(loading, "open_model", lambda model: reads.append(model) or read(model))
 
     def run():
         return states(anytween.batch(["a.npy", "b.npy"], lambda c: c.retime("2x", model="mine")))
@@ -95,7 +94,7 @@ def test_what_would_fail_every_input_is_raised(monkeypatch):
     with pytest.raises(OptionError, match="--fps takes"):
         anytween.batch(["a.npy"], lambda clip: clip.retime("fast"), "out")
     assert listing(".") == ["a.npy", "b.npy"]
-    monkeypatch.setattr(models, "load_engine", LOAD)
+    monkeypatch.setattr(loading, "load_engine", LOAD)
     with pytest.raises(ModelError, match="not found"):
         anytween.batch(["a.npy"], lambda clip: clip.repair(model="nothing"))
 

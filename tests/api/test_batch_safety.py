@@ -10,7 +10,7 @@ import pytest
 import anytween
 from anytween import InputError, OutputError
 from anytween.api.batch import EARLIER, FINISHED
-from anytween.api.batch.records import RECORDS
+from anytween.api.batch_records import RECORDS
 from tests.api.test_batch import clip, doubled, engine, first_moment, listing, states  # noqa: F401
 from tests.media.footage import ffmpeg, pan
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anytween
-from anytween.api.callbacks import pass_progress_errors
+from anytween.progress import pass_progress_errors
 from tests.media import footage
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 import anytween
 from anytween.cli import main
-from anytween.engines import models
+from anytween.engines import loading
 from tests.analysis.footage import shot
 from tests.jobs.fakes import Blender
 
@@ -16,7 +16,7 @@ STALLED = shot(9)[[0, 1, 2, 3, 3, 5, 6, 7, 8]]
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load_engine", lambda *_: Blender())
+    monkeypatch.setattr(loading, "load_engine", lambda *_: Blender())
     np.save("in.npy", STALLED)
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import anytween
-from anytween.engines import models
+from anytween.engines import loading
 from tests.jobs.fakes import Blender
 from tests.media import footage
 
@@ -21,7 +21,7 @@ UNEVEN = [Fraction(ms, 1000) for ms in (40, 40, 130, 20, 40, 300)]
 @pytest.fixture(autouse=True)
 def blender(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load_engine", lambda *_: Blender())
+    monkeypatch.setattr(loading, "load_engine", lambda *_: Blender())
 
 
 def open_clip(tmp_path, count=6, **facts):
@@ -45,11 +45,11 @@ def test_every_field_matches_the_file(tmp_path, suffix):
     clip = open_clip(tmp_path, pixel_aspect=Fraction(4, 3)).retime(fps=50)
     result = clip.save(f"out{suffix}", report="report.json")
     source, frames, _ = footage.read(result.path)
-    assert (result.size, result.frames) == (source.video.size, len(frames))
+    assert (result.size, result.frames) == (source.info.size, len(frames))
     assert result.size[0] == (64 if suffix in (".mp4", ".mov", ".mkv", ".y4m") else 86)
     assert (result.rate, result.duration) == (50, 0.24)
-    if source.video.clocked:
-        assert (source.video.rate, sum(one.duration for one in frames)) == (50, Fraction(6, 25))
+    if source.info.has_timestamps:
+        assert (source.info.rate, sum(one.duration for one in frames)) == (50, Fraction(6, 25))
     assert len(read_report(tmp_path)) == len(frames)
 
 
@@ -77,7 +77,7 @@ def test_an_uneven_clip_that_loses_frames_reports_the_rate_that_is_left(tmp_path
 def test_uneven_times_are_reported_as_they_were_written(tmp_path, suffix):
     result = open_clip(tmp_path, durations=UNEVEN).save(f"out{suffix}", report="report.json")
     source, frames, _ = footage.read(result.path)
-    assert result.rate == source.video.rate
+    assert result.rate == source.info.rate
     assert result.duration == float(sum(one.duration for one in frames))
     assert [row["time"] for row in read_report(tmp_path)] == [float(one.time) for one in frames]
 

@@ -5,14 +5,14 @@ import pytest
 
 import anytween
 from anytween.cli import main
-from anytween.engines import models
+from anytween.engines import loading
 from tests.jobs.fakes import Dreamer, ramp
 
 
 @pytest.fixture(autouse=True)
 def clip(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load_engine", lambda *_: Dreamer())
+    monkeypatch.setattr(loading, "load_engine", lambda *_: Dreamer())
     np.save("in.npy", ramp(range(6)))
     return anytween.open("in.npy")
 

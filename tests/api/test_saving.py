@@ -9,8 +9,8 @@ import tifffile
 import anytween
 from anytween import InputError, OutputError
 from anytween.conversion import convert
-from anytween.engines import models
-from anytween.frame import Format
+from anytween.engines import loading
+from anytween.frame import PixelFormat
 from tests.analysis.footage import shot
 from tests.jobs.fakes import Blender, ramp
 from tests.media import footage
@@ -21,7 +21,9 @@ def loaded(monkeypatch, tmp_path):
     """The models that jobs asked for. Each is a Blender."""
     names = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load_engine", lambda name, *_: names.append(name) or Blender())
+    monkeypatch.setattr(
+        loading, "load_engine", lambda options, _: names.append(options.model) or Blender()
+    )
     return names
 
 
@@ -39,7 +41,7 @@ def test_100_frames_at_25_give_240_at_60(tmp_path):
     footage.save(tmp_path / "in.mp4", footage.as_frames(footage.pan(100)))
     result = anytween.open("in.mp4").retime(fps=60).save()
     source, frames, _ = footage.read(tmp_path / "in-60fps.mp4")
-    assert (len(frames), source.video.rate, source.video.steady) == (240, 60, True)
+    assert (len(frames), source.info.rate, source.info.constant_rate) == (240, 60, True)
     assert (result.frames, result.made, result.duration, result.notes) == (240, 218, 4, [])
 
 
@@ -190,7 +192,7 @@ def deep(low, high):
 
 def brightest(path):
     """Of each frame, from 0 to 1."""
-    grey = Format("grey", np.dtype(np.float32), 32)
+    grey = PixelFormat("grey", np.dtype(np.float32), 32)
     return [convert(shown.frame, grey).planes[0].max() for shown in footage.read(path)[1]]
 
 
@@ -256,7 +258,7 @@ def test_an_imagej_stack_keeps_its_calibration(axes, shape, dtype):
     result = anytween.open("in.tif").save("out.tif")
     assert calibration("out.tif") == calibration("in.tif") and not result.notes
     assert np.array_equal(tifffile.imread("out.tif"), stack)
-    assert anytween.open("out.tif").sources[0].video == anytween.open("in.tif").sources[0].video
+    assert anytween.open("out.tif").sources[0].info == anytween.open("in.tif").sources[0].info
 
 
 @pytest.mark.parametrize(("axes", "spacing"), [("TYX", 3), ("ZYX", 0.5)])

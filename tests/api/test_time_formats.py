@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.api.times import parse_times
+from anytween.api.time_file import parse_times
 from anytween.errors import InputError
 from tests.jobs.fakes import quick, ramp, reel_of
 

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anytween.api.clock import regularised
-from anytween.api.times import parse_times, read_times
+from anytween.api.time_file import parse_times, read_times, snap_to_grid
 from anytween.errors import InputError
 from tests.jobs.fakes import quick, ramp, reel_of
 
@@ -15,7 +14,7 @@ PATH = Path("times.txt")
 
 
 def clock(times):
-    return regularised(parse_times("\n".join(map(str, times)), PATH).seconds)
+    return snap_to_grid(parse_times("\n".join(map(str, times)), PATH).seconds)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_uneven_times_stay_as_they_are(times, step):
 @given(st.lists(st.decimals("0.001", "50", places=3), min_size=1, max_size=8))
 def test_no_time_moves_far_or_passes_another(steps):
     times = [Fraction(sum(steps[:n])) for n in range(len(steps) + 1)]
-    usual, moved = regularised(times)
+    usual, moved = snap_to_grid(times)
     assert moved == sorted(set(moved))
     assert max(abs(a - b) for a, b in zip(times, moved, strict=True)) <= usual / 8
 

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 import anytween
 from anytween import InputError, ModelError, OptionError, OutputError
-from anytween.cluster import Cluster
+from anytween.distributed import Cluster
 from tests.analysis.footage import shot
 from tests.engines.npvp.tiny import model
 
@@ -63,8 +63,8 @@ def test_the_closing_trial_is_bounded_in_area_and_in_time(clip, monkeypatch):
         tried.append((shots[0].shape[1:3], windows))
         return {}
 
-    monkeypatch.setattr("anytween.training.verdict.quick_scores", scores)
-    monkeypatch.setattr("anytween.training.verdict.monotonic", lambda: next(clock))
+    monkeypatch.setattr("anytween.training.validate.quick_scores", scores)
+    monkeypatch.setattr("anytween.training.validate.monotonic", lambda: next(clock))
     trained = train(clip, start=model(clip.parent / "start", channels=3))
     assert tried == [((24, 256), windows) for windows in (1, 1, 2, 2)]
     assert "the middle of each frame" in trained.notes[-1]
@@ -95,7 +95,7 @@ def test_fine_tuning_follows_footage_of_another_size_and_range(clip):
 
 
 def test_fine_tuning_on_a_dataset_takes_its_size_and_range(tmp_path, monkeypatch):
-    monkeypatch.setattr("anytween.training.verdict.WINDOWS", 1)
+    monkeypatch.setattr("anytween.training.validate.WINDOWS", 1)
     digits = np.full(40 * 28 * 28, 255, np.uint8).tobytes()
     (tmp_path / "mnist").mkdir()
     (tmp_path / "mnist" / "train-images-idx3-ubyte").write_bytes(bytes(16) + digits)

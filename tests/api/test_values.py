@@ -5,18 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anytween.api import values
+from anytween.api import parse
 from anytween.errors import OptionError
-from anytween.jobs.listing import ranges
+from anytween.timeline import format_ranges
 from tests.jobs.fakes import quick
 
-length = partial(values.parse_length, option="--after")
-seconds = values.parse_budget
+length = partial(parse.parse_length, option="--after")
+seconds = parse.parse_budget
 rate, slow, size, frames = (
-    values.parse_rate,
-    values.parse_slow,
-    values.parse_size,
-    values.parse_frames,
+    parse.parse_rate,
+    parse.parse_slow,
+    parse.parse_size,
+    parse.parse_frames,
 )
 
 
@@ -65,7 +65,7 @@ def test_bad_values_name_their_option(parse, texts):
 @quick
 @given(st.sets(st.integers(0, 40), min_size=1).map(sorted))
 def test_listed_frames_can_be_given_back(numbers):
-    assert [n for span in frames(",".join(ranges(numbers))) for n in span] == numbers
+    assert [n for span in frames(",".join(format_ranges(numbers))) for n in span] == numbers
 
 
 @pytest.mark.parametrize(

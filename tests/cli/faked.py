@@ -8,9 +8,8 @@ import sys
 import threading
 from pathlib import Path
 
-from anytween.api.run import Run
 from anytween.cli import main
-from anytween.jobs.requests import Maker
+from anytween.engines import loading
 from tests.jobs.fakes import Blender
 
 COMMAND = [sys.executable, "-m", "tests.cli.faked"]
@@ -26,10 +25,6 @@ class Stalling(Blender):
         return super().synthesize(context, times, at, seed)
 
 
-def maker(run, model="default", device="auto", seed=0, *_, **options):
-    return Maker(Stalling(), "blend", seed, run.note, run.progress, run.sample)
-
-
 if __name__ == "__main__":
-    Run.maker = maker
+    loading.load_engine = lambda *_: Stalling()
     main()

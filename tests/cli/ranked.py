@@ -16,12 +16,11 @@ import torch
 
 from anytween import ModelError
 from anytween.cli import main
-from anytween.engines import models
-from anytween.evaluation.bounded import examination, features
-from anytween.evaluation.metrics import fvd
+from anytween.engines import loading
+from anytween.evaluation import bounded_features, bounded_run, metrics
 from tests.jobs.fakes import Blender
 
-LOAD = models.load_engine
+LOAD = loading.load_engine
 
 
 class Choosy(Blender):
@@ -31,7 +30,7 @@ class Choosy(Blender):
         return super().synthesize(context, times, at, seed)
 
 
-class Means(fvd.Fvd):
+class Means(metrics.Fvd):
     def __init__(self, source, device):
         self.device = device
 
@@ -41,13 +40,13 @@ class Means(fvd.Fvd):
 
 STAND_INS = [
     (
-        models,
+        loading,
         "load_engine",
-        lambda name, *rest: Choosy() if name == "default" else LOAD(name, *rest),
+        lambda options, *rest: Choosy() if options.model == "default" else LOAD(options, *rest),
     ),
-    (fvd, "Fvd", Means),
-    (features, "Inception", lambda *_: partial(torch.mean, dim=(2, 3))),
-    (examination, "WINDOWS", 10**6),  # one video in each batch
+    (metrics, "Fvd", Means),
+    (bounded_features, "Inception", lambda *_: partial(torch.mean, dim=(2, 3))),
+    (bounded_run, "WINDOWS", 10**6),  # one video in each batch
 ]
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anytween.api.batch.records import RECORDS
-from anytween.api.run import Run
+from anytween.api.batch_records import RECORDS
 from anytween.cli import main
+from anytween.engines import loading
 from tests.cli import faked
 from tests.media.footage import pan
 
@@ -23,7 +23,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resourc
 def run(tmp_path, monkeypatch, capfd):
     """Runs a command beside three clips, of which b.npy is the largest."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Run, "maker", faked.maker)
+    monkeypatch.setattr(loading, "load_engine", lambda *_: faked.Stalling())
     for name, frames in {"a": pan(4), "b": pan(24, 80), "c": pan(4)}.items():
         np.save(name, frames)
 

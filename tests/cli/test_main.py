@@ -12,7 +12,7 @@ from typer.main import get_command
 import anytween
 from anytween.cli import display, main
 from anytween.cli.app import app
-from anytween.engines import models
+from anytween.engines import loading
 from tests.analysis.footage import shot
 from tests.jobs.fakes import Blender
 
@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch, capfd):
 
 @pytest.fixture
 def engine(monkeypatch):
-    monkeypatch.setattr(models, "load_engine", lambda *_: blender)
+    monkeypatch.setattr(loading, "load_engine", lambda *_: blender)
     return (blender := Blender())
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from anytween.api.run import Run
 from anytween.cli import main
+from anytween.engines import loading
 from anytween.media import open_source
 from tests.cli import faked
 from tests.media.footage import YUV, as_frames, ffmpeg, pan, read, save
@@ -30,7 +30,7 @@ def fed(path):
 def run(tmp_path, monkeypatch, capfdbinary):
     """Runs a command with in.y4m on its standard input."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Run, "maker", faked.maker)
+    monkeypatch.setattr(loading, "load_engine", lambda *_: faked.Stalling())
     save(Path("in.y4m"), as_frames(pan(12), YUV))
     Path("times.txt").write_text("\n".join(map(str, range(12))))
 
@@ -72,7 +72,7 @@ def test_a_pipe_gives_what_a_file_does(run, monkeypatch, line, spools):
 @pytest.mark.parametrize("name", ["out.mp4", "out.tif", "out.gif"])
 def test_a_pipe_into_a_file(run, name):
     assert run(f"retime - --fps 2x -o {name}")[0] == 0
-    assert open_source(Path(name)).video.count == 24
+    assert open_source(Path(name)).info.count == 24
 
 
 def test_inspect_counts_a_pipe_and_a_y4m_file_still_becomes_video(run):
@@ -131,5 +131,5 @@ def test_between_two_ffmpegs(tmp_path):
     command = ["ffmpeg", "-v", "error", "-i", "-", "-c:v", "ffv1", tmp_path / "out.mkv"]
     subprocess.run(command, input=data, check=True)
     (before, _, _), (after, frames, _) = read(source), read(tmp_path / "out.mkv")
-    assert (len(frames), after.video.rate) == (12, 2 * before.video.rate)
-    assert after.video.format == before.video.format and after.video.pixel_aspect * 3 == 4
+    assert (len(frames), after.info.rate) == (12, 2 * before.info.rate)
+    assert after.info.format == before.info.format and after.info.pixel_aspect * 3 == 4

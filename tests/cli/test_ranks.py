@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from anytween import ModelError
-from anytween.cluster import Cluster
-from anytween.engines.models import choose_device
+from anytween.distributed import Cluster
+from anytween.engines.devices import choose_device
 from anytween.evaluation.results import MetricSource, agreed
 from tests.analysis.footage import shot
 from tests.cli import faked, ranked
@@ -147,7 +147,7 @@ def test_processes_must_have_had_the_same_networks():
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr("anytween.engines.models._run_kernel", lambda device: None)
+    monkeypatch.setattr("anytween.engines.loading._run_kernel", lambda device: None)
     assert choose_device("auto") == torch.device("cuda")
     given = {"RANK": "7", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4", "LOCAL_RANK": "3"}
     monkeypatch.setattr(os, "environ", given)

@@ -2,17 +2,16 @@ import cv2
 import numpy as np
 import pytest
 
-from anytween.data import material
-from anytween.data.clips import draw_clip
-from anytween.data.footage import picture
-from anytween.data.takes import draw_take, grey, run_of
+from anytween.data import splits
+from anytween.data.augment import draw_synthetic_clip, grey, run_of
+from anytween.data.shots import draw_clip, frame_to_picture
 from anytween.errors import InputError
 from tests.analysis.footage import shot
 
 
-def load(path, notes=None, way=picture, stride=1):
+def load(path, notes=None, way=frame_to_picture, stride=1):
     note = ([] if notes is None else notes).append
-    return material.from_footage([path], way, np.random.default_rng(0), note, stride)
+    return splits.from_footage([path], way, np.random.default_rng(0), note, stride)
 
 
 def test_shots_stop_at_cuts_and_gaps_and_other_files_are_skipped(tmp_path):
@@ -23,40 +22,40 @@ def test_shots_stop_at_cuts_and_gaps_and_other_files_are_skipped(tmp_path):
         if number != 3:
             cv2.imwrite(str(tmp_path / "images" / f"{number}.png"), image)
     found = load(tmp_path, notes := [])
-    assert [len(run) for run in found.shots] == [5, 6, 3, 4]
+    assert [len(run) for run in found.train] == [5, 6, 3, 4]
     assert "notes.txt" in notes[-1]
 
 
 def test_the_end_of_one_clip_is_held_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(material, "LONGEST", 9)
+    monkeypatch.setattr(splits, "LONGEST", 9)
     np.save(tmp_path / "in.npy", frames := shot(30))
     found = load(tmp_path / "in.npy")
-    assert np.array_equal(np.concatenate(found.shots), frames[:24])
-    assert np.array_equal(np.concatenate(found.held_out), frames[24:])
+    assert np.array_equal(np.concatenate(found.train), frames[:24])
+    assert np.array_equal(np.concatenate(found.val), frames[24:])
 
 
 def test_of_many_clips_whole_ones_are_held_out(tmp_path):
     for number in range(10):
         np.save(tmp_path / f"{number}.npy", shot(3 + number, number, size=(40, 24)))
     found = load(tmp_path)
-    assert len(found.held_out) == 1
-    assert sorted(map(len, [*found.shots, *found.held_out])) == [*range(3, 13)]
+    assert len(found.val) == 1
+    assert sorted(map(len, [*found.train, *found.val])) == [*range(3, 13)]
 
 
 def test_long_footage_is_sampled_to_fit(tmp_path, monkeypatch):
-    monkeypatch.setattr(material, "LONGEST", 3)
-    monkeypatch.setattr(material, "MEMORY", 2 * 3 * 160 * 96)
+    monkeypatch.setattr(splits, "LONGEST", 3)
+    monkeypatch.setattr(splits, "MEMORY", 2 * 3 * 160 * 96)
     np.save(tmp_path / "in.npy", shot(18))
-    assert len(load(tmp_path / "in.npy", way=grey).shots) == 2
+    assert len(load(tmp_path / "in.npy", way=grey).train) == 2
 
 
 def test_large_shots_after_many_small_ones_still_fit(tmp_path, monkeypatch):
-    monkeypatch.setattr(material, "LONGEST", 3)
-    monkeypatch.setattr(material, "MEMORY", memory := 12 * 3 * 40 * 24)
+    monkeypatch.setattr(splits, "LONGEST", 3)
+    monkeypatch.setattr(splits, "MEMORY", memory := 12 * 3 * 40 * 24)
     np.save(tmp_path / "a.npy", shot(36, speed=1, size=(40, 24)))
     np.save(tmp_path / "b.npy", shot(36))
     found = load(tmp_path, way=grey)
-    assert sum(run.nbytes for run in [*found.shots, *found.held_out]) < memory + 3 * 160 * 96
+    assert sum(run.nbytes for run in [*found.train, *found.val]) < memory + 3 * 160 * 96
 
 
 def test_clips_are_strided_crops_of_shots_that_are_long_enough():
@@ -69,7 +68,7 @@ def test_clips_are_strided_crops_of_shots_that_are_long_enough():
 
 def test_measured_values_fill_the_range_of_a_take(tmp_path):
     np.save(tmp_path / "in.npy", shot(4)[..., 0] * 1e-3 + 280)
-    [run] = map(run_of, load(tmp_path / "in.npy", way=grey).shots)
+    [run] = map(run_of, load(tmp_path / "in.npy", way=grey).train)
     assert run.dtype == np.uint8 and run.min() < 10 and run.max() > 245
 
 
@@ -77,8 +76,10 @@ def test_measured_values_fill_the_range_of_a_take(tmp_path):
 @pytest.mark.parametrize("size", [(16, 16), (49, 17)])
 def test_the_smallest_footage_makes_takes(tmp_path, size):
     np.save(tmp_path / "in.npy", shot(3, speed=1, size=size))
-    runs, rng = [*map(run_of, load(tmp_path / "in.npy", way=grey).shots)], np.random.default_rng(0)
-    assert {draw_take(runs, rng, 5, 192).frame(2).shape for _ in range(12)} == {(192, 192)}
+    runs, rng = [*map(run_of, load(tmp_path / "in.npy", way=grey).train)], np.random.default_rng(0)
+    assert {draw_synthetic_clip(runs, rng, 5, 192).frame(2).shape for _ in range(12)} == {
+        (192, 192)
+    }
 
 
 @pytest.mark.parametrize(
@@ -91,9 +92,9 @@ def test_too_little_footage(tmp_path, pictures, words):
 
 
 def test_shots_are_divided_only_after_as_many_strides(tmp_path, monkeypatch):
-    monkeypatch.setattr(material, "LONGEST", 4)
+    monkeypatch.setattr(splits, "LONGEST", 4)
     np.save(tmp_path / "in.npy", shot(14, size=(40, 24)))
-    assert [len(run) for run in load(tmp_path / "in.npy", stride=2).shots] == [8, 6]
+    assert [len(run) for run in load(tmp_path / "in.npy", stride=2).train] == [8, 6]
 
 
 def test_clips_whose_channels_cannot_be_matched(tmp_path):

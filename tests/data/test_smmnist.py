@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from anytween.data.datasets.smmnist import ROOM, _walk, moving_digits
+from anytween.data.datasets import ROOM, _walk, moving_digits
 from anytween.errors import InputError
 
 

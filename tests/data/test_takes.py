@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 
-from anytween.data.takes import draw_take
+from anytween.data.augment import draw_synthetic_clip
 from tests.analysis.footage import shot
 
 
@@ -9,7 +9,7 @@ def test_the_true_travel_of_a_take_leads_to_the_same_picture():
     runs = [shot(1, seed, size=(256, 256))[..., 0] for seed in range(3)]
     rng, gains = np.random.default_rng(0), []
     for _ in range(10):
-        take = draw_take(runs, rng, 5, 96)
+        take = draw_synthetic_clip(runs, rng, 5, 96)
         first, last = (take.frame(time).astype(np.float32) for time in (0, 4))
         y, x = np.indices(first.shape, np.float32)
         across, down = np.nan_to_num(take.travel(0, 0, 4, 1))

@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 import anytween
-from anytween.data.meadow import meadow
+from anytween.data.synthetic import meadow
 
 SIZE = 64, 48
 

@@ -13,7 +13,7 @@ from typer.main import get_command
 
 import anytween
 import run
-from anytween.api.values import parse_budget
+from anytween.api.parse import parse_budget
 from anytween.cli import main
 from anytween.cli.app import app
 from tests.docs.inputs import make_inputs

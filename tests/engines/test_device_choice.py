@@ -8,8 +8,9 @@ import torch
 
 import anytween
 from anytween import ModelError, OptionError
-from anytween.engines import models
+from anytween.engines import loading
 from tests.analysis.footage import shot
+from tests.engines.helpers import engine_for
 
 FAILURES = {
     "driver is too old": RuntimeError(
@@ -29,7 +30,7 @@ def cause(request, monkeypatch):
         raise FAILURES[request.param]
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(models, "_run_kernel", fail)
+    monkeypatch.setattr(loading, "_run_kernel", fail)
     return request.param
 
 
@@ -65,10 +66,10 @@ def test_a_named_gpu_is_refused_with_the_cause(cause, clip, device):
 @pytest.mark.parametrize("model", ["default", "digits", "sparks"])
 def test_a_device_that_fails_later_is_no_damaged_model(monkeypatch, model):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert models.choose_device("auto").type != "cuda"
-    monkeypatch.setattr(models, "_run_kernel", lambda device: None)
+    assert loading.choose_device("auto").type != "cuda"
+    monkeypatch.setattr(loading, "_run_kernel", lambda device: None)
     with pytest.raises(ModelError, match=r"^the cuda device failed to load the model"):
-        models.load_engine(model, "cuda")
+        engine_for(model, "cuda")
 
 
 def test_a_torch_device_is_taken(clip):

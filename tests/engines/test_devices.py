@@ -7,17 +7,16 @@ import pytest
 import torch
 
 import anytween
-from anytween.data.clips import draw_clip
-from anytween.data.sparks import SparkShot
-from anytween.engines.diffusion.engine import Direction
+from anytween.data.shots import draw_clip
+from anytween.data.synthetic import SparkShot
+from anytween.engines.diffusion.pixel_model import PixelModelConfig
 from anytween.engines.diffusion.recipe import DiffusionRecipe
 from anytween.engines.diffusion.samplers import SAMPLERS
-from anytween.engines.diffusion.settings import Settings
-from anytween.engines.models import load_engine
-from anytween.engines.npvp.presets import SMALL
+from anytween.engines.npvp.config import SMALL
 from anytween.engines.npvp.recipe import NpvpRecipe
-from anytween.engines.tensors import Scale
+from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
+from tests.engines.helpers import engine_for
 
 ACCELERATORS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
@@ -43,7 +42,7 @@ def test_npvp_makes_the_same_frames_in_tiles_and_in_the_past(device):
 @pytest.mark.parametrize("device", ACCELERATORS)
 def test_every_sampler_makes_the_same_frames(device, sampler):
     def made(where):
-        engine, times = load_engine("sparks", where, Direction(sampler=sampler)), [0, 1, 8, 9]
+        engine, times = engine_for("sparks", where, sampler=sampler), [0, 1, 8, 9]
         frames = engine.synthesize([FRAMES[n] for n in times], times, range(2, 8), 0)
         return [frame.to_array() for frame in frames]
 
@@ -51,11 +50,11 @@ def test_every_sampler_makes_the_same_frames(device, sampler):
 
 
 def npvp():
-    return NpvpRecipe(DRAW, SMALL.settings(Scale([0] * 3, [1] * 3), None), SMALL, 10, 60, True)
+    return NpvpRecipe(DRAW, SMALL.settings(ValueScale([0] * 3, [1] * 3), None), SMALL, 10, 60, True)
 
 
 def diffusion():
-    return DiffusionRecipe(DRAW, Settings.suiting(FRAMES))
+    return DiffusionRecipe(DRAW, PixelModelConfig.suiting(FRAMES))
 
 
 @pytest.mark.parametrize("make", [npvp, diffusion])

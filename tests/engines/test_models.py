@@ -7,10 +7,11 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from anytween.engines.bundled import BUNDLED, FOLDER
-from anytween.engines.folder import CONFIG, WEIGHTS, read_model, write_model
-from anytween.engines.models import choose_device, find_model, load_engine, model_name
+from anytween.engines.devices import choose_device
+from anytween.engines.loading import BUNDLED, BUNDLED_FOLDER, find_model, model_name
+from anytween.engines.model_files import CONFIG, WEIGHTS, read_model, write_model
 from anytween.errors import ModelError, OptionError, OutputError
+from tests.engines.helpers import engine_for
 from tests.engines.npvp.tiny import model
 
 
@@ -27,11 +28,11 @@ def hub(monkeypatch):
 
 
 def test_a_model_is_loaded_once_until_it_is_rewritten(folder):
-    planner = load_engine("models/mine", "cpu").planner
-    assert load_engine(folder, "cpu", quality="best").planner is planner
+    planner = engine_for("models/mine", "cpu").planner
+    assert engine_for(folder, "cpu", quality="best").planner is planner
     assert model_name("models/mine") == str(folder)
     write_model(folder, *read_model(folder))
-    assert load_engine(folder, "cpu").planner is not planner
+    assert engine_for(folder, "cpu").planner is not planner
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ def test_a_model_is_loaded_once_until_it_is_rewritten(folder):
 def test_a_wrong_configuration(folder, change, words):
     (folder / CONFIG).write_text(json.dumps(json.loads((folder / CONFIG).read_text()) | change))
     with pytest.raises(ModelError, match=words):
-        load_engine(folder, "cpu")
+        engine_for(folder, "cpu")
 
 
 @pytest.mark.parametrize(
@@ -85,24 +86,24 @@ def test_numbers_that_no_model_has(tmp_path, name, key, value):
     config.get(group, config)[key] = value
     (path / CONFIG).write_text(json.dumps(config))
     with pytest.raises(ModelError, match="damaged"):
-        load_engine(path, "cpu")
+        engine_for(path, "cpu")
 
 
 @pytest.mark.parametrize("name", [CONFIG, WEIGHTS])
 def test_a_truncated_or_absent_file(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-40])
     with pytest.raises(ModelError, match="damaged"):
-        load_engine(folder, "cpu")
+        engine_for(folder, "cpu")
     (folder / name).unlink()
     with pytest.raises(ModelError, match=f"has no {name}"):
-        load_engine(folder, "cpu")
+        engine_for(folder, "cpu")
 
 
 def test_weights_that_are_not_numbers(folder):
     config, weights = read_model(folder)
     write_model(folder, config, {name: tensor * torch.nan for name, tensor in weights.items()})
     with pytest.raises(ModelError, match="not finite"):
-        load_engine(folder, "cpu")
+        engine_for(folder, "cpu")
 
 
 def test_a_hub_id_fetches_only_the_two_files(folder, hub):
@@ -137,5 +138,7 @@ def test_a_device_that_is_not_there(name):
 
 
 def test_the_list_of_bundled_models_is_true():
-    configs = {path.parent.name: json.loads(path.read_text()) for path in FOLDER.glob("*/*.json")}
+    configs = {
+        path.parent.name: json.loads(path.read_text()) for path in BUNDLED_FOLDER.glob("*/*.json")
+    }
     assert {name: config["engine"] for name, config in configs.items()} == BUNDLED

@@ -1,8 +1,8 @@
 import pytest
 
 from anytween import ModelError, hub
-from anytween.engines import models
-from anytween.evaluation.metrics import fvd, lpips
+from anytween.engines import loading
+from anytween.evaluation import metrics
 from tests.jobs.fakes import Blender
 
 
@@ -11,7 +11,7 @@ def offline(monkeypatch):
     def refuse(repository, name):
         raise ModelError(f"Hugging Face did not serve {repository}")
 
-    for module in (fvd, lpips, hub):
+    for module in (metrics, metrics, hub):
         monkeypatch.setattr(module, "fetch", refuse)
 
 
@@ -19,5 +19,5 @@ def offline(monkeypatch):
 def engine(tmp_path, monkeypatch):
     """Stands for every model, in an empty working folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load_engine", lambda *_: blender)
+    monkeypatch.setattr(loading, "load_engine", lambda *_: blender)
     return (blender := Blender())

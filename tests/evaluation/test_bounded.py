@@ -10,14 +10,14 @@ import transformers
 import anytween
 from anytween import hub
 from anytween.cli import main
-from anytween.data.sparks import spark_shots
-from anytween.engines.diffusion.sampling import Tally
-from anytween.engines.models import load_engine
-from anytween.evaluation.bounded import features, networks
-from anytween.evaluation.bounded.dynamics import Bounds, middle_peak
-from anytween.evaluation.bounded.prompts import built_in, read_prompts
-from anytween.evaluation.bounded.videos import BatchDenoiser
+from anytween.data.synthetic import spark_shots
+from anytween.engines.diffusion.denoiser import EvaluationCount
+from anytween.evaluation import bounded_features
+from anytween.evaluation.bounded_metrics import Bounds, middle_peak
+from anytween.evaluation.bounded_run import BatchDenoiser
+from anytween.evaluation.tasks import built_in, read_prompts
 from anytween.hub import fetch
+from tests.engines.helpers import engine_for
 
 CPU, EXTENT = torch.device("cpu"), (0, 255)
 WAVES = torch.linspace(0, 40, 2 * 3 * 24 * 32).sin().abs().view(2, 3, 24, 32)
@@ -37,14 +37,14 @@ def run(tmp_path, monkeypatch, capfd):
 
 def colours(repository, device):
     """Stands for a network: the mean of each channel."""
-    if repository == networks.CLIP:
+    if repository == bounded_features.CLIP:
         raise anytween.ModelError("it is not served")
     return partial(torch.mean, dim=(2, 3))
 
 
 def test_both_protocols_as_table_json_and_page(run, monkeypatch):
     for kind in ("Vision", "Inception"):
-        monkeypatch.setattr(features, kind, colours)
+        monkeypatch.setattr(bounded_features, kind, colours)
     line = "--model sparks --tasks loop:16,two-bound:16 --samplers clean,fast --windows 2"
     status, table, notes = run(f"{line} --json out.json -o page")
     assert status == 0 and "at most 4 frames" in notes
@@ -128,8 +128,8 @@ def test_motion_and_its_direction_tell_real_from_frozen_and_reversed():
 
 
 def test_videos_sampled_together_do_not_touch():
-    backbone, k = load_engine("sparks", "cpu").backbone, torch.tensor([[5, 9], [40, 30]])
-    model = partial(BatchDenoiser, backbone, torch.Generator(), print, Tally())
+    backbone, k = engine_for("sparks", "cpu").backbone, torch.tensor([[5, 9], [40, 30]])
+    model = partial(BatchDenoiser, backbone, torch.Generator(), print, EvaluationCount())
     noisy = torch.randn(2, 2, 6, 32, 32)
     with torch.inference_mode():
         alone = torch.cat([model().denoise(video, k) for video in noisy.chunk(2, 2)], 2)
@@ -138,13 +138,13 @@ def test_videos_sampled_together_do_not_touch():
 
 def test_background_consistency_is_vbenchs():
     frames = np.array([[1, 0], [1, 1], [-1, 1]], np.float32)
-    pairs = {networks.CLIP: np.stack([frames[:-1], frames[1:]], 1)}
-    figures = features.backgrounds({networks.CLIP: frames[:1]}, pairs)
+    pairs = {bounded_features.CLIP: np.stack([frames[:-1], frames[1:]], 1)}
+    figures = bounded_features.backgrounds({bounded_features.CLIP: frames[:1]}, pairs)
     assert figures == pytest.approx({"background": (0.5**0.5 + 0) / 2})
 
 
 def test_clip_is_read_from_its_whole_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(networks, "precision", lambda _: torch.float32)
+    monkeypatch.setattr(bounded_features, "compute_dtype", lambda _: torch.float32)
     tower = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
     config = transformers.CLIPConfig(text_config=tower, vision_config=tower)
     config.save_pretrained(tmp_path)
@@ -153,15 +153,20 @@ def test_clip_is_read_from_its_whole_checkpoint(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(hub, "fetch", lambda _, name: tmp_path / name)
     frames = torch.rand(1, 3, 224, 300)
-    mean, spread = torch.tensor(networks.CLIP_COLOURS)[..., None, None]
+    mean, spread = torch.tensor(bounded_features.CLIP_COLOURS)[..., None, None]
     expected = clip.get_image_features((frames[..., 38:262] - mean) / spread).pooler_output
-    assert torch.cosine_similarity(networks.Vision(networks.CLIP, CPU)(frames), expected) > 0.999
+    assert (
+        torch.cosine_similarity(
+            bounded_features.Vision(bounded_features.CLIP, CPU)(frames), expected
+        )
+        > 0.999
+    )
 
 
 def test_inception_gives_what_timm_gives(monkeypatch):
     monkeypatch.setattr(hub, "fetch", fetch)
     try:
-        inception = networks.Inception(networks.INCEPTION, CPU)
+        inception = bounded_features.Inception(bounded_features.INCEPTION, CPU)
     except anytween.ModelError:
         pytest.skip("needs Inception's weights")
     with torch.inference_mode():

@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 import anytween
-from anytween import extras
+from anytween import hub
 from anytween.cli import main
 from anytween.data.datasets import DATASETS
-from anytween.engines.contract import Needs
-from anytween.evaluation.protocols import PAPER
+from anytween.engines.base import EngineSpec
+from anytween.evaluation.run import PAPER
 from anytween.evaluation.tasks import parse_tasks
 from anytween.frame import Frame
 from tests.analysis.footage import shot
@@ -78,12 +78,12 @@ def test_mistakes_get_one_line(run, line, words):
 
 
 def test_a_missing_extra_gives_its_install_command(run, monkeypatch):
-    monkeypatch.setattr(extras, "find_spec", lambda _: None)
+    monkeypatch.setattr(hub, "find_spec", lambda _: None)
     assert 'pip install ".[eval]"' in run("in.npy")[2]
 
 
 def test_a_model_of_fixed_size_and_grid(run, engine):
-    engine.needs = Needs(2, 3, size=(16, 16), grid=1)
+    engine.spec = EngineSpec(2, 3, size=(16, 16), grid=1)
     assert "use --size 16x16" in run("in.npy")[2]
     assert "1 steps apart" in run("in.npy", "--size", "16x16", "--tasks", "2:2@2x")[2]
     result = anytween.evaluate("in.npy", size="16x16", metrics="psnr")
@@ -134,7 +134,7 @@ def test_the_best_sample_is_kept_apart_from_the_mean(engine):
         seeds.add(seed)
         return (Frame.from_array(context[0].planes[0] + error) for error in next(errors))
 
-    engine.needs, engine.synthesize = replace(engine.needs, stochastic=True), synthesize
+    engine.spec, engine.synthesize = replace(engine.spec, stochastic=True), synthesize
     curves = anytween.evaluate("in.npy", tasks="2:2", metrics="mae", samples=3).tasks["2:2"].curves
     assert curves["model"]["mae"] == pytest.approx([7 / 3, 6], rel=1e-4)
     assert curves["best of 3"]["mae"] == pytest.approx([1, 5], rel=1e-4)

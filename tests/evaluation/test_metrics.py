@@ -8,8 +8,8 @@ from torch import nn
 from torchmetrics.functional.image import lpips as reference
 
 import anytween
-from anytween.evaluation.metrics import fvd, lpips
-from anytween.evaluation.metrics.pixels import MEASURES
+from anytween.evaluation import metrics
+from anytween.evaluation.metrics import MEASURES
 from anytween.evaluation.scoring import compared
 from tests.analysis.footage import shot
 
@@ -44,16 +44,16 @@ def test_unknown_truth_is_left_out_and_unknown_answers_are_not():
 def test_lpips_agrees_with_torchmetrics_on_the_same_backbone(tmp_path, monkeypatch):
     torch.manual_seed(0)
     layers, inputs = [], 3
-    for block, width in zip(lpips.BLOCKS, (64, 128, 256, 512, 512), strict=True):
+    for block, width in zip(metrics.BLOCKS, (64, 128, 256, 512, 512), strict=True):
         for _ in block:
             layers += [nn.Conv2d(inputs, inputs := width, 3, padding=1), nn.ReLU()]
             nn.init.kaiming_uniform_(layers[-2].weight)
         layers.append(nn.MaxPool2d(2))
     vgg = nn.Sequential(*layers)
     save_file(vgg.state_dict(prefix="features."), tmp_path / "vgg")
-    monkeypatch.setattr(lpips, "fetch", lambda *_: tmp_path / "vgg")
+    monkeypatch.setattr(metrics, "fetch", lambda *_: tmp_path / "vgg")
     monkeypatch.setattr(reference, "_get_tv_model_features", lambda *_: vgg)
-    ours, theirs = lpips.Lpips(CPU), reference._LPIPS(net="vgg")
+    ours, theirs = metrics.Lpips(CPU), reference._LPIPS(net="vgg")
     for made, truth in torch.rand(2, 2, 1, 3, 16, 24):
         expected = theirs(made, truth, normalize=True).item()
         assert ours(made, truth, truth >= 0).item() == pytest.approx(expected, rel=1e-4)
@@ -63,7 +63,7 @@ def test_frechet_distance_of_a_shifted_and_scaled_cloud():
     cloud = np.random.default_rng(0).normal(size=(5, 9))
     cloud -= cloud.mean(0)
     expected = 9 * 2**2 + cloud.var(0, ddof=1).sum()
-    assert fvd.frechet(cloud, 2 * cloud + 2) == pytest.approx(expected, rel=1e-5)
+    assert metrics.frechet(cloud, 2 * cloud + 2) == pytest.approx(expected, rel=1e-5)
 
 
 class StandIn(nn.Module):
@@ -80,7 +80,7 @@ def test_fvd_runs_only_the_known_file(tmp_path, monkeypatch, engine):
     with pytest.raises(anytween.ModelError, match="SHA-256 differs"):
         anytween.evaluate("in.npy", **options)
     digest = hashlib.sha256((tmp_path / "i3d.pt").read_bytes()).hexdigest()
-    monkeypatch.setattr(fvd, "SHA256", digest)
+    monkeypatch.setattr(metrics, "SHA256", digest)
     result = anytween.evaluate("in.npy", **options)
     long, short = (task.means for task in result.tasks.values())
     assert 0 < long["hold"]["fvd"] == long["blend"]["fvd"] != long["model"]["fvd"]

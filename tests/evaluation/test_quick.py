@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from anytween import ModelError
-from anytween.engines.contract import Needs
-from anytween.evaluation.quick import quick_scores
+from anytween.engines.base import EngineSpec
+from anytween.training.validate import quick_scores
 from tests.jobs.fakes import Blender, ramp
 
 
@@ -19,6 +19,6 @@ def test_a_perfect_engine_beside_holding():
 
 def test_the_contract_is_checked():
     engine = Blender()
-    engine.needs = Needs(2, 2, size=(64, 64))
+    engine.needs = EngineSpec(2, 2, size=(64, 64))
     with pytest.raises(ModelError, match="--size 64x64"):
         quick_scores(engine, [ramp(range(4))[..., None]], ["2:1"], 1)

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anytween import OptionError
-from anytween.engines.contract import Needs
-from anytween.evaluation.tasks import parse_tasks
-from anytween.evaluation.trials import usable
-from anytween.evaluation.windows import plan
+from anytween.engines.base import EngineSpec
+from anytween.evaluation.predict import usable
+from anytween.evaluation.tasks import parse_tasks, plan
 from tests.jobs.fakes import quick
 
 RNG = np.random.default_rng(0)
@@ -88,7 +87,7 @@ def test_few_windows_are_spread_over_the_whole():
 
 
 def test_an_engine_is_shown_only_the_nearest_frames_that_it_can_use():
-    needs = Needs(context=1, history=2)
+    needs = EngineSpec(context=1, history=2)
     assert usable(needs, [0, 1, 2, 5, 6], [3, 4]) == [2, 5]
     assert usable(needs, [0, 1, 2], [3]) == [1, 2]
     assert usable(needs, [1, 2, 3, 4, 6, 7], [0, 5]) == [1, 2, 4, 6]

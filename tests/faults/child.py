@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from anytween.cli import main
+from anytween.engines import loading
 
 point = os.environ["STALL"]
 
@@ -34,8 +35,7 @@ class Finaliser:
 
 
 def stalling_engine() -> None:
-    from anytween.api.run import Run
-    from tests.jobs.fakes import Blender, maker
+    from tests.jobs.fakes import Blender
 
     blend = Blender._frame
 
@@ -51,7 +51,7 @@ def stalling_engine() -> None:
                     stall()
         return blend(engine, *request)
 
-    Blender._frame, Run.maker = frame, lambda *_, **__: maker()
+    Blender._frame, loading.load_engine = frame, lambda *_: Blender()
 
 
 def stalling_training() -> None:

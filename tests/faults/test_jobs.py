@@ -15,10 +15,9 @@ import torch
 
 import anytween
 from anytween import OutOfMemoryError, OutputError
-from anytween.api.run import Run
-from anytween.engines import models, ordering
+from anytween.engines import loading, tensors
 from tests.engines.npvp import tiny
-from tests.jobs.fakes import maker
+from tests.jobs.fakes import Blender
 
 JOB = "retime in.npy --fps 2x"
 OUTPUTS = "out.mp4", "out.gif", "out.tif", "out"
@@ -27,7 +26,7 @@ INTERRUPTED = 130, "anytween: interrupted\n"
 
 @pytest.fixture
 def save(desk, monkeypatch):
-    monkeypatch.setattr(Run, "maker", lambda *_, **__: maker())
+    monkeypatch.setattr(loading, "load_engine", lambda *_: Blender())
     return lambda *path, **options: anytween.open("in.npy").retime("3x").save(*path, **options)
 
 
@@ -96,7 +95,7 @@ def test_a_full_disk(desk, save, output):
 def test_a_full_temporary_folder_is_named(desk, monkeypatch):
     shelf = Mock(write=Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
     opened = Mock(__enter__=lambda _: shelf, __exit__=lambda *_: None)
-    monkeypatch.setattr(ordering, "TemporaryFile", lambda: opened)
+    monkeypatch.setattr(tensors, "TemporaryFile", lambda: opened)
     model = tiny.model(Path("model"), channels=3, length=2)  # whose past is made backwards
     before = desk.contents()
     with pytest.raises(OutputError, match=r"temporary folder .*No space left"):
@@ -107,7 +106,7 @@ def test_a_full_temporary_folder_is_named(desk, monkeypatch):
 @pytest.mark.skipif(os.name != "posix", reason="Windows names the file, and deletes it itself")
 def test_frames_that_wait_on_disk_leave_nothing_for_a_kill_to_strand(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    frames = ordering.resequence((n, torch.tensor([n])) for n in (2, 1, 0))
+    frames = tensors.reorder((n, torch.tensor([n])) for n in (2, 1, 0))
     assert next(frames) == 0 and not any(tmp_path.iterdir())
     assert list(frames) == [1, 2]
 
@@ -130,7 +129,7 @@ def test_a_folder_that_cannot_be_written_is_refused_before_any_work(save, monkey
 
 @pytest.mark.parametrize("failing", ["torch.from_numpy", "torch.nn.Module.to"])
 def test_a_gpu_out_of_memory_in_a_worker_or_while_loading(desk, monkeypatch, capfd, failing):
-    models._load.cache_clear()
+    loading._load.cache_clear()
     before, clip = desk.contents(), anytween.open("in.npy").retime("2x")
     with monkeypatch.context() as patch:
         patch.setattr(failing, Mock(side_effect=torch.OutOfMemoryError("Tried to allocate\n2 GiB")))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from anytween import OutputError, scratch
-from anytween.files import check_free, replacing
+from anytween.files import atomic_write, check_free
 
 OLD, NEW = {"a": "old", "b": "old", "c": "old"}, {"b": "new", "c": "new", "d": "new"}
 
@@ -37,7 +37,7 @@ def replace(target, monkeypatch, step, mounted):
         return call
 
     rename = os.rename
-    with monkeypatch.context() as patch, replacing(target, True, ["?"]) as made:
+    with monkeypatch.context() as patch, atomic_write(target, True, ["?"]) as made:
         fill(made, NEW)
         for name in ("rename", "replace", "unlink", "mkdir", "rmdir"):
             patch.setattr(os, name, watched(getattr(os, name)))
@@ -93,7 +93,7 @@ def test_a_kill_at_any_step_looks_unfinished_and_is_undone(tmp_path, monkeypatch
 def test_the_working_directory_stays_where_it_is(tmp_path, monkeypatch):
     fill(tmp_path / "out", OLD)
     monkeypatch.chdir(tmp_path / "out")
-    with replacing(Path(), True, ["?"]) as made:
+    with atomic_write(Path(), True, ["?"]) as made:
         fill(made, NEW)
     assert held(Path()) == NEW
 
@@ -103,7 +103,7 @@ def test_another_machines_work_is_cleared_only_for_the_same_output(tmp_path, mon
     (tmp_path / "live").mkdir()
     with monkeypatch.context() as patch:
         patch.setattr("platform.node", lambda: "another")
-        with replacing(tmp_path / "live" / "out.mp4", False) as made:
+        with atomic_write(tmp_path / "live" / "out.mp4", False) as made:
             made.touch()
             shared = shutil.copytree(tmp_path / "live", tmp_path / "shared")
     check_free(shared / "other.mp4", False)

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from hypothesis import settings
 
-from anytween.engines.contract import Needs
+from anytween.engines.base import EngineSpec
 from anytween.frame import Frame
-from anytween.jobs.reel import Reel
-from anytween.jobs.requests import Maker
-from anytween.timeline import Shown, Span, Video
+from anytween.jobs.runner import EngineRunner
+from anytween.jobs.stream import VideoStream
+from anytween.timeline import Edit, TimedFrame, VideoInfo
 from tests.analysis.footage import timed
 
 RATE = Fraction(24)
@@ -24,7 +24,7 @@ quick = settings(max_examples=60, derandomize=True, deadline=None, database=None
 class Blender:
     """Draws a straight line through the two nearest frames, and holds callers to the contract."""
 
-    needs = Needs(context=2, history=3)
+    spec = EngineSpec(context=2, history=3)
 
     def __init__(self) -> None:
         self.seeds: list[int] = []
@@ -57,7 +57,7 @@ class Blender:
 class Dreamer(Blender):
     """Adds an amount that depends on the seed."""
 
-    needs = Needs(context=2, history=3, stochastic=True)
+    spec = EngineSpec(context=2, history=3, stochastic=True)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
@@ -67,19 +67,19 @@ class Dreamer(Blender):
         return (Frame.from_array(frame.to_array() + offset) for frame in made)
 
 
-def maker(notes: list[str] | None = None, seed: int = 0) -> Maker:
+def maker(notes: list[str] | None = None, seed: int = 0) -> EngineRunner:
     note = ([] if notes is None else notes).append
-    return Maker(Blender(), "blend", seed, note, lambda stage, done, total: None)
+    return EngineRunner(Blender(), "blend", seed, note, lambda stage, done, total: None)
 
 
-def reel_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) -> Reel:
+def reel_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) -> VideoStream:
     """The pictures at 24 a second, or at those multiples of that step."""
     frames = timed(pictures, ticks)
-    video = Video(frames[0].frame.size, frames[0].frame.format, RATE, len(frames), not ticks)
-    return Reel(video, lambda: iter(frames), [Span(Path("in.mp4"))])
+    video = VideoInfo(frames[0].frame.size, frames[0].frame.format, RATE, len(frames), not ticks)
+    return VideoStream(video, lambda: iter(frames), [Edit(Path("in.mp4"))])
 
 
-def lingering(pictures: Iterable[np.ndarray], steps: Fraction) -> Reel:
+def lingering(pictures: Iterable[np.ndarray], steps: Fraction) -> VideoStream:
     """A reel whose last frame lasts that many steps, as a GIF's often does."""
     reel = reel_of(pictures)
     *rest, last = reel.frames()
@@ -93,15 +93,15 @@ def ramp(times: Iterable[float]) -> np.ndarray:
     return np.stack([texture + float(time) for time in times])
 
 
-def moments(frames: Iterable[Shown]) -> list[float]:
+def moments(frames: Iterable[TimedFrame]) -> list[float]:
     """The time that each frame of a ramp shows."""
     return [float(shown.frame.planes[0][0, 0]) for shown in frames]
 
 
-def made(frames: Iterable[Shown]) -> list[int]:
+def made(frames: Iterable[TimedFrame]) -> list[int]:
     return [number for number, shown in enumerate(frames) if shown.made_by]
 
 
-def gapless(frames: Sequence[Shown]) -> bool:
+def gapless(frames: Sequence[TimedFrame]) -> bool:
     """Whether the first starts at 0, and each other where the one before it ends."""
     return [s.time for s in frames] == [0, *(s.time + s.duration for s in frames[:-1])]

@@ -7,7 +7,7 @@ from PIL import Image
 
 import anytween
 from anytween.jobs.bridge import bridge
-from anytween.jobs.seam import NOTHING_IN_COMMON
+from anytween.jobs.shots import NOTHING_IN_COMMON
 from tests.analysis.footage import shot
 from tests.jobs.fakes import gapless, lingering, made, maker, moments, ramp, reel_of
 from tests.media.footage import (
@@ -29,7 +29,7 @@ def test_the_new_frames_lie_evenly_between_the_clips():
     joined = bridge(reel_of(ramp(range(5))), reel_of(ramp(range(8, 12))), maker(), 3)
     frames = list(joined.frames())
     assert moments(frames) == pytest.approx(range(12)) and made(frames) == [5, 6, 7]
-    assert gapless(frames) and joined.video.count == 12
+    assert gapless(frames) and joined.info.count == 12
 
 
 @pytest.mark.parametrize("steps", [Fraction(1, 4), Fraction(30)])
@@ -60,7 +60,7 @@ def test_stills_keep_their_transparency_under_the_default_name(tmp_path):
     for name, picture in zip(("a.png", "b.png"), with_alpha(pan(2)), strict=True):
         Image.fromarray(picture).save(tmp_path / name)
     result = anytween.bridge(tmp_path / "a.png", tmp_path / "b.png", "1f").save()
-    assert read(result.path)[0].video.format.alpha and result.path.suffix == ".mkv"
+    assert read(result.path)[0].info.format.alpha and result.path.suffix == ".mkv"
 
 
 def test_the_second_clip_is_conformed_and_its_sound_stays_in_sync(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from anytween.errors import InputError
 from anytween.jobs.extend import extend
-from anytween.jobs.reel import silence
+from anytween.jobs.stream import silence
 from tests.analysis.footage import shot
 from tests.jobs.fakes import RATE, gapless, lingering, made, maker, moments, ramp, reel_of
 
@@ -18,7 +18,7 @@ def test_both_ends_carry_on_and_the_sound_waits():
     reel = extend(source, maker(notes := []), after=3, before=2)
     frames = list(reel.frames())
     assert moments(frames) == pytest.approx(range(-2, 28)) and gapless(frames)
-    assert made(frames) == [0, 1, 27, 28, 29] and reel.video.count == 30
+    assert made(frames) == [0, 1, 27, 28, 29] and reel.info.count == 30
     assert reel.edits == [silence(2 / RATE), *source.edits]
     assert not notes
 

@@ -1,12 +1,12 @@
-from anytween.jobs.inspect import Faults, inspect
-from anytween.jobs.listing import listed
+from anytween.jobs.repair import Faults, inspect
+from anytween.timeline import format_frames
 from tests.analysis.footage import shot
 from tests.jobs.fakes import reel_of
 
 
 def inspected(pictures, ticks=None):
     reel = reel_of(pictures, ticks)
-    return inspect(reel.frames(), reel.video)
+    return inspect(reel.frames(), reel.info)
 
 
 def test_each_kind_of_fault_is_listed():
@@ -33,6 +33,6 @@ def test_long_freezes_and_solid_stretches_are_listed():
 
 
 def test_lists_of_frames_are_short_enough_to_read():
-    assert listed([4]) == "frame 4"
-    assert listed([0, 1, 2, 9]) == "frames 0-2,9"
-    assert listed(range(0, 4000, 2)).endswith(",36,38,... (2,000 in all)")
+    assert format_frames([4]) == "frame 4"
+    assert format_frames([0, 1, 2, 9]) == "frames 0-2,9"
+    assert format_frames(range(0, 4000, 2)).endswith(",36,38,... (2,000 in all)")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import anytween
-from anytween.data.meadow import meadow
+from anytween.data.synthetic import meadow
 from anytween.errors import InputError
 from anytween.jobs.loop import loop
 from tests.analysis.footage import shot
@@ -21,13 +21,13 @@ from tests.media.footage import ffmpeg, pan, sound, tone
 @given(st.integers(2, 40), st.booleans(), st.none() | st.integers(1, 12), st.integers(-1, 3))
 def test_at_least_half_is_kept_in_order_with_its_sound(count, keep_all, new, miscount):
     reel = reel_of(ramp(range(count)))
-    reel = replace(reel, video=replace(reel.video, count=max(2, count + miscount)))
+    reel = replace(reel, info=replace(reel.info, count=max(2, count + miscount)))
     looped = loop(reel, maker(), keep_all, new)
     frames = list(looped.frames())
     kept = [Fraction(t) for t in moments(frames[: len(frames) - len(made(frames))])]
     assert kept == list(range(int(kept[0]), int(kept[-1]) + 1))
     assert len(kept) == count if keep_all else 2 * len(kept) >= count
-    assert new in (None, len(made(frames))) and gapless(frames) and looped.video.loops
+    assert new in (None, len(made(frames))) and gapless(frames) and looped.info.loops
     assert looped.edits[0].start == kept[0] / RATE
     assert sum(span.end - span.start for span in looped.edits) == len(frames) / RATE
 

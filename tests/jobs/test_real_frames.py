@@ -9,8 +9,7 @@ import pytest
 
 from anytween.jobs.bridge import bridge
 from anytween.jobs.extend import extend
-from anytween.jobs.inspect import inspect
-from anytween.jobs.repair import repair
+from anytween.jobs.repair import inspect, repair
 from anytween.jobs.retime import retime
 from tests.analysis import screens
 from tests.analysis.footage import shot
@@ -45,7 +44,7 @@ def encoded(pictures):
 
 
 def with_video(reel, **facts):
-    return replace(reel, video=replace(reel.video, **facts))
+    return replace(reel, info=replace(reel.info, **facts))
 
 
 def retimed(reel, factor=1, repeats="auto", notes=None):
@@ -58,7 +57,7 @@ def repaired(reel, repeats="auto", notes=None):
 
 def assert_left_alone(reel):
     assert repaired(reel) == list(reel.frames())
-    faults = inspect(reel.frames(), reel.video)
+    faults = inspect(reel.frames(), reel.info)
     assert (faults.stalls, faults.dropped, faults.damaged) == ([], [], [])
 
 
@@ -98,7 +97,7 @@ def test_a_measurement_that_has_stopped_is_extended_from_where_it_stopped():
 
 def test_measurements_stay_measurements_after_a_bridge():
     stack = with_video(reel_of(bead()), measured=True)
-    assert bridge(reel_of(bead()), stack, maker(), 2).video.measured
+    assert bridge(reel_of(bead()), stack, maker(), 2).info.measured
 
 
 @pytest.mark.parametrize(("scene", "options"), SWITCHING)
@@ -167,7 +166,7 @@ def test_an_insert_is_a_shot_of_its_own(length, seed, speed):
     pictures[5:-5] = shot(length, seed, speed)
     reel = reel_of(pictures)
     assert_left_alone(reel)
-    assert inspect(reel.frames(), reel.video).cuts == [5, 5 + length]
+    assert inspect(reel.frames(), reel.info).cuts == [5, 5 + length]
 
 
 @pytest.mark.parametrize("block", [1, 4, 8])

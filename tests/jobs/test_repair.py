@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from anytween.errors import OptionError
-from anytween.jobs.repair import LONGEST_GAP, Cell, Tally, plan, repair
+from anytween.jobs.repair import LONGEST_GAP, OutputFrame, RepairLog, plan, repair
 from tests.analysis.footage import shot, timed
 from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
 
@@ -24,11 +24,11 @@ def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounte
     truth = np.arange(len(kinds)) + 1000 * np.cumsum([kind == "c" for kind in kinds])
     source = timed(ramp(np.where([kind == "b" for kind in kinds], -1, truth)))
     cells = (
-        Cell(shown, n, bad=kinds[n] == "b", usable=kinds[n] != "b", cut=kinds[n] == "c")
+        OutputFrame(shown, n, bad=kinds[n] == "b", usable=kinds[n] != "b", cut=kinds[n] == "c")
         for n, shown in enumerate(source)
     )
-    blender, tally = maker(), Tally()
-    frames = list(blender.answer(plan(cells, blender.engine.needs, tally), RATE))
+    blender, tally = maker(), RepairLog()
+    frames = list(blender.run_plan(plan(cells, blender.engine.spec, tally), RATE))
     rebuilt = made(frames)
     assert gapless(frames) and len(frames) == len(source)
     assert all(frames[n] is source[n] for n in range(len(source)) if n not in rebuilt)
@@ -146,5 +146,5 @@ def test_a_frame_past_the_end_is_refused_before_any_work():
 
 def test_an_estimated_count_does_not_refuse_a_frame_that_exists():
     reel = reel_of(ramp(range(6)))
-    frames, _ = repaired(replace(reel, video=replace(reel.video, count=3)), [range(4, 5)])
+    frames, _ = repaired(replace(reel, info=replace(reel.info, count=3)), [range(4, 5)])
     assert made(frames) == [4]

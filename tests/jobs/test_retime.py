@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from anytween.analysis.survey import Finding
+from anytween.analysis.faults import FrameFlags
 from anytween.errors import InputError, OptionError
 from anytween.jobs.retime import frames_in, plan, retime
 from tests.analysis.footage import shot
@@ -26,7 +26,7 @@ def retimed(reel, rate, slow=1, notes=None):
 def test_the_length_is_the_nearest_whole_count(count, rate, slow):
     reel = retime(reel_of(ramp(range(count))), maker(), rate, slow)
     frames = list(reel.frames())
-    assert len(frames) == reel.video.count == frames_in(count / RATE * slow, rate)
+    assert len(frames) == reel.info.count == frames_in(count / RATE * slow, rate)
     assert gapless(frames) and {shown.duration for shown in frames} == {1 / rate}
 
 
@@ -37,9 +37,9 @@ def test_each_frame_shows_its_own_moment_and_none_mixes_two_shots(steps, rate, s
     shots = np.cumsum([0, *(cut for _, cut in steps)])
     reel = reel_of(ramp(ticks + 10_000 * shots), ticks)
     cuts = [False, *(cut for _, cut in steps)]
-    findings, blender = map(Finding, reel.frames(), cuts), maker()
-    steps = plan(findings, reel.video, blender.engine.needs, rate, slow, blender.note)
-    frames = list(blender.answer(steps, RATE))
+    findings, blender = map(FrameFlags, reel.frames(), cuts), maker()
+    steps = plan(findings, reel.info, blender.engine.spec, rate, slow, blender.note)
+    frames = list(blender.run_plan(steps, RATE))
     assert gapless(frames)
     for shown, value in zip(frames, moments(frames), strict=True):
         tick = float(shown.time / slow * RATE)
@@ -73,7 +73,7 @@ def test_a_variable_rate_comes_out_even():
 
 def from_a_phone(ticks):
     reel = reel_of(ramp(ticks), ticks)
-    return replace(reel, video=replace(reel.video, jitter=Fraction(1, 10)))
+    return replace(reel, info=replace(reel.info, jitter=Fraction(1, 10)))
 
 
 @pytest.mark.parametrize(("rate", "slow"), [(24, 1), (48, 1), (24, 4), (48, 4)])
@@ -88,7 +88,7 @@ def after_a_phase_shift():
     """Frames whose later steps are a quarter of a step late, give or take some jitter."""
     ticks = [n + (n > 3) * Fraction(25 + 3 * (-1) ** n, 100) for n in range(12)]
     reel = reel_of(ramp(ticks), ticks)
-    return replace(reel, video=replace(reel.video, jitter=Fraction(1, 3)))
+    return replace(reel, info=replace(reel.info, jitter=Fraction(1, 3)))
 
 
 def test_real_frames_stay_evenly_spaced_after_a_phase_shift():
@@ -137,7 +137,7 @@ def test_holes_are_filled_even_at_the_ends():
 
 def test_a_loop_leads_back_to_its_start():
     reel = reel_of(ramp([0, 1, 2, 1]))
-    frames = retimed(replace(reel, video=replace(reel.video, loops=True)), 48)
+    frames = retimed(replace(reel, info=replace(reel.info, loops=True)), 48)
     assert moments(frames)[-1] == pytest.approx(0.5)
 
 

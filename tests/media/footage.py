@@ -15,13 +15,14 @@ import numpy as np
 import pytest
 
 from anytween.conversion import convert
-from anytween.frame import Format, Frame
-from anytween.media import Encoding, Source, open_source, write
-from anytween.timeline import Shown, Span, Video
+from anytween.frame import Frame, PixelFormat
+from anytween.media import Source, open_source, write
+from anytween.options import SaveOptions
+from anytween.timeline import Edit, TimedFrame, VideoInfo
 
-RGB = Format("rgb", np.dtype(np.uint8), 8)
+RGB = PixelFormat("rgb", np.dtype(np.uint8), 8)
 RGBA = replace(RGB, alpha=True)
-YUV = Format("yuv", np.dtype(np.uint8), 8, False, (2, 2), False, 1, 1, 1)
+YUV = PixelFormat("yuv", np.dtype(np.uint8), 8, False, (2, 2), False, 1, 1, 1)
 MARKER = (200, 40, 60)
 X264 = "-c:v libx264 -preset ultrafast -crf 10 -pix_fmt yuv420p"
 
@@ -64,7 +65,7 @@ def ffmpeg(path: Path, args: str, frames: np.ndarray | None = None, rate: str = 
     return path
 
 
-def as_frames(arrays: np.ndarray, form: Format | None = None) -> list[Frame]:
+def as_frames(arrays: np.ndarray, form: PixelFormat | None = None) -> list[Frame]:
     """Arrays as frames, converted to `form` if there is one."""
     frames = [Frame.from_array(array) for array in arrays]
     if form is None:
@@ -79,16 +80,16 @@ def save(
     frames: Sequence[Frame],
     rate: Fraction = Fraction(25),
     durations: Sequence[Fraction] | None = None,
-    edits: Sequence[Span] = (),
-    options: Encoding | None = None,
+    edits: Sequence[Edit] = (),
+    options: SaveOptions | None = None,
     **facts: object,
 ) -> list[str]:
     """Write frames, and return the notes."""
-    video = Video(frames[0].size, frames[0].format, rate, len(frames), not durations, **facts)
+    video = VideoInfo(frames[0].size, frames[0].format, rate, len(frames), not durations, **facts)
     durations = durations or [1 / rate] * len(frames)
-    shown = map(Shown, frames, accumulate(durations, initial=Fraction(0)), durations)
+    shown = map(TimedFrame, frames, accumulate(durations, initial=Fraction(0)), durations)
     notes: list[str] = []
-    write(path, video, shown, edits, options or Encoding(), notes.append)
+    write(path, video, shown, edits, options or SaveOptions(), notes.append)
     return notes
 
 
@@ -96,22 +97,22 @@ def copy(source: Path, target: Path, **options: object) -> list[str]:
     """Read one file and write it unedited as another, and return the notes."""
     opened, notes = open_source(source), []
     frames = opened.frames(notes.append)
-    write(target, opened.video, frames, [Span(source)], Encoding(**options), notes.append)
+    write(target, opened.info, frames, [Edit(source)], SaveOptions(**options), notes.append)
     return notes
 
 
-def read(path: Path) -> tuple[Source, list[Shown], list[str]]:
+def read(path: Path) -> tuple[Source, list[TimedFrame], list[str]]:
     """A source, all of its frames and the notes."""
     source, notes = open_source(path), []
     return source, list(source.frames(notes.append)), notes
 
 
-def colours(frames: Sequence[Shown], form: Format = RGB) -> np.ndarray:
+def colours(frames: Sequence[TimedFrame], form: PixelFormat = RGB) -> np.ndarray:
     """Frames as (N, H, W, C) integers."""
     return np.stack([convert(shown.frame, form).to_array() for shown in frames]).astype(int)
 
 
-def error(frames: Sequence[Shown], expected: np.ndarray) -> float:
+def error(frames: Sequence[TimedFrame], expected: np.ndarray) -> float:
     """The mean difference of the worst frame, in 8-bit RGB levels."""
     return float(np.abs(colours(frames) - expected).mean(axis=(1, 2, 3)).max())
 

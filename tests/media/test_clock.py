@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.media.readers.clock import Clock
+from anytween.media.timestamps import Clock
 
 MS = Fraction(1, 1000)
 

@@ -15,9 +15,9 @@ import anytween
 from anytween.conversion import convert
 from anytween.frame import UNSPECIFIED, Frame
 from anytween.media import open_source
-from anytween.media.profiles import build_profile, convert_profile
-from anytween.media.readers.pipe import open_stream
+from anytween.media.icc import build_profile, convert_profile
 from anytween.media.side_data import read_icc_profile, read_side_data
+from anytween.media.y4m import open_stream
 from tests.media.footage import RGB, YUV, as_frames, colours, copy, ffmpeg, read, save
 
 ADOBE_CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)
@@ -105,7 +105,7 @@ def test_an_animation_s_profile_is_read(tmp_path, name):
         ffmpeg(tmp_path / name, f"-i {write_animation(tmp_path / 'a.png').name} -c:v png")
     else:
         write_animation(tmp_path / name)
-    assert open_source(tmp_path / name).video.display.icc_profile == ADOBE_RGB
+    assert open_source(tmp_path / name).info.display.icc_profile == ADOBE_RGB
 
 
 @pytest.mark.parametrize("name", ["out", "out.png", "out.webp", "out.tif"])
@@ -139,7 +139,7 @@ def test_exact_outputs_keep_their_values(tmp_path):
         notes = copy(source, tmp_path / name, lossless=True)
         result, frames, _ = read(tmp_path / name)
         assert tuple(colours(frames)[0, 4, 4]) == RED_IN_ADOBE
-        kept = result.video.display.icc_profile == ADOBE_RGB
+        kept = result.info.display.icc_profile == ADOBE_RGB
         assert kept == (name == "out.mp4") != any("ICC profile" in note for note in notes)
 
 
@@ -159,7 +159,7 @@ def test_a_damaged_profile_is_named(tmp_path):
 def test_images_with_different_profiles_agree(tmp_path, name):
     images = (RED_IN_SRGB, None), (RED_IN_ADOBE, ADOBE_RGB), (RED_IN_SRGB, SRGB)
     folder = write_images(tmp_path / "in", ".png", *images)
-    assert open_source(folder).video.display.icc_profile == ADOBE_RGB
+    assert open_source(folder).info.display.icc_profile == ADOBE_RGB
     copy(folder, tmp_path / name)
     assert_shows(tmp_path / name, RED_IN_SRGB)
 
@@ -229,7 +229,7 @@ def test_display_p3_tags_are_kept_or_applied(tmp_path):
     source = write_animation(tmp_path / "in.png", (200, 60, 50), None, pnginfo=info)
     for name in ("out.png", "out.mp4"):
         copy(source, tmp_path / name)
-        assert open_source(tmp_path / name).video.format.primaries == 12
+        assert open_source(tmp_path / name).info.format.primaries == 12
     for name in ("out.gif", "out.webp", "out.tif"):
         copy(source, tmp_path / name)
         assert_shows(tmp_path / name, (217, 42, 39))
@@ -279,7 +279,7 @@ def test_untagged_video_keeps_its_colours_at_any_size(tmp_path, name, size, matr
 
 def test_untagged_sd_stays_untagged(tmp_path):
     copy(write_untagged(tmp_path / "in.mp4", (64, 36), 6), tmp_path / "out.mp4")
-    assert open_source(tmp_path / "out.mp4").video.format == UNTAGGED
+    assert open_source(tmp_path / "out.mp4").info.format == UNTAGGED
 
 
 def test_sd_that_is_turned_upright_stays_bt601(tmp_path):
@@ -292,7 +292,7 @@ def test_sd_that_is_turned_upright_stays_bt601(tmp_path):
                 packet.stream = stream
                 new.mux(packet)
     copy(tmp_path / "in.mp4", tmp_path / "out.mp4")
-    assert open_source(tmp_path / "out.mp4").video.size == (360, 640)
+    assert open_source(tmp_path / "out.mp4").info.size == (360, 640)
     assert_shows(tmp_path / "out.mp4", GREEN)
 
 

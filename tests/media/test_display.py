@@ -11,12 +11,9 @@ from PIL import Image
 
 import anytween
 from anytween.errors import InputError
-from anytween.media import open_source
-from anytween.media.headers import matroska
-from anytween.media.headers.track import LightLevels, TrackHeader
-from anytween.media.readers.movie_display import refuse_dolby_vision
-from anytween.media.readers.orientation import Orientation
-from anytween.media.side_data import read_side_data
+from anytween.media import matroska_elements, open_source
+from anytween.media.display_metadata import refuse_dolby_vision
+from anytween.media.side_data import LightLevels, Orientation, TrackHeader, read_side_data
 from anytween.timeline import Projection
 from tests.media.footage import (
     RGBA,
@@ -91,7 +88,7 @@ def test_projection_and_stereo_are_kept(tmp_path, name, through):
     assert found["SPHERICAL"] == expected["SPHERICAL"]
     assert found["STEREO3D"][:8] == expected["STEREO3D"][:8] == struct.pack("2i", 2, 0)
     result, frames, _ = read(tmp_path / name)
-    assert result.video.pixel_aspect == 1
+    assert result.info.pixel_aspect == 1
     assert error(frames, pan()) < 4
     assert through or np.abs(sound(tmp_path / name)).max() > 0.4
     with av.open(str(tmp_path / name)) as container:
@@ -131,13 +128,13 @@ def test_frame_packing_is_kept_in_the_stream_and_the_container(tmp_path):
     copy(source, tmp_path / "out.mp4")
     assert box(b"st3d", bytes(4) + b"\2") in (tmp_path / "out.mp4").read_bytes()
     raw = ffmpeg(tmp_path / "out.h264", "-i out.mp4 -c copy")
-    assert open_source(raw).video.display.stereo == "left_right"
+    assert open_source(raw).info.display.stereo == "left_right"
 
 
 def test_a_layout_that_only_matroska_holds(tmp_path):
     source = ffmpeg(tmp_path / "in.mkv", f"{X264} -metadata:s:v stereo_mode=right_left", pan())
     assert copy(source, tmp_path / "out.mkv") == []
-    assert open_source(tmp_path / "out.mkv").video.display.stereo == "right_left"
+    assert open_source(tmp_path / "out.mkv").info.display.stereo == "right_left"
     assert "stereo layout (right_left)" in copy(source, tmp_path / "out.mp4")[0]
 
 
@@ -161,7 +158,7 @@ def test_a_job_keeps_the_projection_of_photo_spheres(tmp_path):
         xmp = b'<rdf:Description GPano:ProjectionType="equirectangular"/>'
         Image.fromarray(frame).save(tmp_path / "in" / f"{number}.jpg", xmp=xmp)
     anytween.open(tmp_path / "in", size=32).retime(fps="2x").save(tmp_path / "out.mp4")
-    assert open_source(tmp_path / "out.mp4").video.display.projection == Projection()
+    assert open_source(tmp_path / "out.mp4").info.display.projection == Projection()
 
 
 @pytest.mark.parametrize(
@@ -174,7 +171,7 @@ def test_static_hdr_metadata_is_kept_in_any_codec(tmp_path, name, codec):
     boxes += box(b"clli", struct.pack(">2H", 900, 300))
     boxes += box(b"amve", struct.pack(">I2H", 3_140_000, 15635, 16450))
     notes = copy(write_mp4(tmp_path / "in.mov", boxes), tmp_path / name, codec=codec)
-    levels = LightLevels.of(open_source(tmp_path / name).video)
+    levels = LightLevels.of(open_source(tmp_path / name).info)
     expected = 0.68, 0.32, 0.265, 0.69, 0.15, 0.06, 0.3127, 0.329
     assert levels.chromaticities == pytest.approx(expected)
     assert levels.luminance_nits == pytest.approx((0.005, 1000))
@@ -191,19 +188,19 @@ def test_the_container_s_crop_is_applied(tmp_path, through, across, down):
     clap = box(b"clap", struct.pack(">8i", 48, 1, 40, 1, across, 1, down, 1))
     source = write_mp4(tmp_path / "in.mov", clap)
     opened, frames, notes = read(remux(source, tmp_path / through) if through else source)
-    assert (opened.video.size, opened.video.pixel_aspect, notes) == ((48, 40), 1, [])
+    assert (opened.info.size, opened.info.pixel_aspect, notes) == ((48, 40), 1, [])
     assert error(frames, pan()[:, 4 + down : 44 + down, 8 + across : 56 + across]) < 3
 
 
 @pytest.mark.parametrize("numbers", [(480, 1, 40, 1, 0, 1, 0, 1), (0,) * 8])
 def test_an_impossible_crop_is_ignored(tmp_path, numbers):
     source = write_mp4(tmp_path / "in.mov", box(b"clap", struct.pack(">8i", *numbers)))
-    assert open_source(source).video.size == (64, 48)
+    assert open_source(source).info.size == (64, 48)
 
 
 def test_matroska_stays_valid(tmp_path):
     copy(write_mp4(tmp_path / "in.mp4", sv3d()), tmp_path / "out.mkv")
-    assert matroska.read_header(tmp_path / "out.mkv", 0).projection == Projection()
+    assert matroska_elements.read_header(tmp_path / "out.mkv", 0).projection == Projection()
     ffmpeg(tmp_path / "copy.mkv", "-err_detect crccheck+explode -xerror -i out.mkv -c copy")
     assert len(read(tmp_path / "copy.mkv")[1]) == 6
 
@@ -213,7 +210,7 @@ def test_matroska_holds_a_projection_beside_a_pixel_aspect(tmp_path, name, codec
     boxes = box(b"st3d", bytes(4) + b"\2") + sv3d()
     source = write_mp4(tmp_path / "in.mp4", boxes, args=f"-vf setsar=2 {X264}")
     copy(source, tmp_path / name, codec=codec)
-    video = open_source(tmp_path / name).video
+    video = open_source(tmp_path / name).info
     assert (video.display.projection, video.display.stereo) == (Projection(), "left_right")
     assert video.size[0] * video.pixel_aspect == 128
 
@@ -273,7 +270,7 @@ def test_exif_is_named_unless_it_is_only_the_orientation(tmp_path, suffix, camer
     Image.fromarray(pan(1)[0]).save(tmp_path / f"in{suffix}", exif=exif)
     notes = copy(tmp_path / f"in{suffix}", tmp_path / "out")
     assert any("EXIF" in note for note in notes) == camera
-    assert open_source(tmp_path / "out").video.size == (48, 64)
+    assert open_source(tmp_path / "out").info.size == (48, 64)
 
 
 def test_geotiff_tags_in_a_folder_are_named(tmp_path):

@@ -12,10 +12,11 @@ from av.codec.codec import UnknownCodecError
 from PIL import ImageCms
 
 import anytween
-from anytween.engines import models
+from anytween.engines import loading
 from anytween.errors import OutputError
-from anytween.media import Encoding, open_source
-from anytween.timeline import Display, InputCodec
+from anytween.media import open_source
+from anytween.options import SaveOptions
+from anytween.timeline import DisplayMetadata, InputCodec
 from tests.jobs.fakes import Blender
 from tests.media.footage import (
     RGBA,
@@ -142,7 +143,7 @@ def test_an_editing_codec_keeps_its_profile(tmp_path, suffix, args):
     for key in ("codec_name", "profile", "pix_fmt", "width", "height"):
         assert new.get(key) == old.get(key)
     (before, originals, _), (after, frames, _) = read(source), read(result.path)
-    assert after.video.codec == before.video.codec
+    assert after.info.codec == before.info.codec
     assert np.abs(colours(frames, RGBA) - colours(originals, RGBA)).mean() < 3
     assert all("12 to 10 bits" in note for note in result.notes)
 
@@ -168,7 +169,7 @@ def test_an_editing_codec_keeps_its_profile(tmp_path, suffix, args):
 def test_a_size_that_the_codec_lacks_gets_the_nearest_one(tmp_path, args, size, codec, words):
     source = make(tmp_path, ".mov", args)
     result = anytween.open(source, size=size).save()
-    assert open_source(result.path).video.codec == codec and words in result.notes[-1]
+    assert open_source(result.path).info.codec == codec and words in result.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_a_size_that_the_codec_lacks_gets_the_nearest_one(tmp_path, args, size, 
 @pytest.mark.parametrize("name", ["out.mp4", "out.webm"])
 def test_mp4_and_webm_still_play_everywhere(tmp_path, suffix, args, keeper, name):
     result = anytween.open(make(tmp_path, suffix, args)).save(tmp_path / name)
-    video = open_source(result.path).video
+    video = open_source(result.path).info
     assert video.codec.name in ("h264", "hevc", "vp9") and not video.codec.lossless
     assert video.format.subsampling == (2, 2)
     assert "becomes lossy" in result.notes[0] and f"; {keeper} " in result.notes[0]
@@ -222,7 +223,10 @@ def test_the_default_suffix_holds_what_the_options_ask_for(tmp_path, options):
 def test_an_icc_profile_does_not_change_a_lossless_inputs_values(tmp_path, suffix):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"____").replace(b"gXYZ", b"rXYZ").replace(b"____", b"gXYZ")
-    facts = {"codec": InputCodec("png", lossless=True), "display": Display(icc_profile=swapped)}
+    facts = {
+        "codec": InputCodec("png", lossless=True),
+        "display": DisplayMetadata(icc_profile=swapped),
+    }
     save(tmp_path / f"a{suffix}", as_frames(pan(2)), **facts)
     assert error(read(tmp_path / f"a{suffix}")[1], pan(2)) == 0
 
@@ -266,7 +270,7 @@ def test_ffv1_is_exact_at_any_size(tmp_path, size):
 
 @pytest.mark.parametrize("job", ["retime", "repair", "extend", "loop", "bridge"])
 def test_every_job_leaves_a_lossless_input_exact(tmp_path, monkeypatch, job):
-    monkeypatch.setattr(models, "load_engine", lambda *_: Blender())
+    monkeypatch.setattr(loading, "load_engine", lambda *_: Blender())
     source = ffmpeg(tmp_path / "in.mkv", "-c:v ffv1 -pix_fmt yuv422p10le", pan(8))
     clip = anytween.open(source)
     jobs = {
@@ -277,7 +281,7 @@ def test_every_job_leaves_a_lossless_input_exact(tmp_path, monkeypatch, job):
         "bridge": anytween.bridge(clip, clip, "2f"),
     }
     output, frames, _ = read(jobs[job].save().path)
-    assert output.video.codec.name == "ffv1"
+    assert output.info.codec.name == "ffv1"
     step = 2 if job == "retime" else 1
     for old, new in zip(read(source)[1], frames[::step][:8], strict=True):
         assert all(map(np.array_equal, old.frame.planes, new.frame.planes))
@@ -325,7 +329,7 @@ def test_a_missing_encoder_gives_way_to_one_that_is_there(
     form = replace(YUV, depth=depth, dtype=np.dtype("u1" if depth == 8 else "u2"))
     notes = save(tmp_path / f"a{suffix}", as_frames(pan(2, 64, 64), form), Fraction(25))
     source, frames, _ = read(tmp_path / f"a{suffix}")
-    assert (source.facts["codec"], source.video.format.depth >= depth) == (codec, True)
+    assert (source.facts["codec"], source.info.format.depth >= depth) == (codec, True)
     assert ["This FFmpeg has no" in note for note in notes] == [True] * noted
     assert error(frames, pan(2, 64, 64)) < 4
 
@@ -342,5 +346,5 @@ def test_a_missing_encoder_gives_way_to_one_that_is_there(
 def test_with_no_encoder_left_the_error_names_it(tmp_path, monkeypatch, missing, name, options):
     remove_encoders(monkeypatch, *missing.split())
     with pytest.raises(OutputError, match=f"this FFmpeg has no {missing.split()[0]}"):
-        save(tmp_path / name, as_frames(pan(2), YUV), options=Encoding(**options))
+        save(tmp_path / name, as_frames(pan(2), YUV), options=SaveOptions(**options))
     assert not any(tmp_path.iterdir())

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anytween.media.readers.numbering import frame_steps, sort_frames
+from anytween.media.file_numbering import frame_steps, sort_frames
 from tests.jobs.fakes import quick
 
 

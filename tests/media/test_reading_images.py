@@ -29,7 +29,7 @@ def test_images_come_in_natural_order_without_the_clutter(tmp_path):
         (tmp_path / junk).write_bytes(b"\0\5")
     source, frames, notes = read(tmp_path)
     assert error(frames, pan(4)) == 0 and not notes
-    assert (source.video.rate, source.video.clocked, default_suffix(source)) == (25, False, "")
+    assert (source.info.rate, source.info.has_timestamps, default_suffix(source)) == (25, False, "")
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,9 @@ def test_images_come_in_natural_order_without_the_clutter(tmp_path):
 def test_only_a_counter_that_skips_has_gaps(tmp_path, stems, steps):
     source, frames, notes = read(fill(tmp_path, [f"{stem}.png" for stem in stems.split()]))
     assert [shown.duration * 25 for shown in frames] == steps
-    assert source.video.steady == (max(steps) == 1) == (not any("missing" in n for n in notes))
+    assert (
+        source.info.constant_rate == (max(steps) == 1) == (not any("missing" in n for n in notes))
+    )
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

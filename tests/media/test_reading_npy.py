@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from anytween import InputError
-from anytween.media import open_source
-from anytween.media.readers import arrays
+from anytween.media import open_source, stack_reader
 
 
 def read(path, notes):
@@ -16,8 +15,8 @@ def read(path, notes):
 @pytest.mark.parametrize("shape", [(5, 7), (9, 5, 7), (9, 5, 7, 3)])
 @pytest.mark.parametrize(("block_bytes", "read_bytes"), [(2**20, 2**16), (500, 100), (1, 1)])
 def test_every_layout_reads_exactly(tmp_path, monkeypatch, order, shape, block_bytes, read_bytes):
-    monkeypatch.setattr(arrays, "_BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(arrays, "_READ_BYTES", read_bytes)
+    monkeypatch.setattr(stack_reader, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(stack_reader, "_READ_BYTES", read_bytes)
     values = np.arange(np.prod(shape), dtype=">u2").reshape(shape)
     np.save(tmp_path / "in.npy", np.asarray(values, order=order))
     np.testing.assert_array_equal(read(tmp_path / "in.npy", []).reshape(shape), values)
@@ -38,7 +37,7 @@ def test_longdouble_is_read_as_float64(tmp_path):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("size", [0, 100_000])
 def test_a_file_that_shrinks_spares_the_frames_already_read(tmp_path, monkeypatch, order, size):
-    monkeypatch.setattr(arrays, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(stack_reader, "_BLOCK_BYTES", 1)
     np.save(path := tmp_path / "in.npy", np.ones((4, 256, 256), np.uint8, order))
     frames = open_source(path).frames(print)
     first = next(frames).frame

@@ -35,9 +35,9 @@ from tests.media.footage import X264, error, ffmpeg, pan, read, tone, with_alpha
 )
 def test_formats_come_in_their_own_layout(tmp_path, name, args, colour, depth, subsampling):
     source, frames, notes = read(ffmpeg(tmp_path / name, args, pan(8)))
-    form = source.video.format
+    form = source.info.format
     assert (form.colour, form.depth, form.subsampling) == (colour, depth, subsampling)
-    assert (source.video.rate, source.video.count, source.video.steady) == (25, 8, True)
+    assert (source.info.rate, source.info.count, source.info.constant_rate) == (25, 8, True)
     assert [shown.time * 25 for shown in frames] == list(range(8))
     assert error(frames, pan(8)) < 4 and not notes
     assert default_suffix(source) == (".mov" if name == "a.mov" or "bgr24" in args else ".mkv")
@@ -53,7 +53,7 @@ def test_milliseconds_give_an_exact_rate_every_time(tmp_path):
 def test_dropped_frames_are_long_durations(tmp_path):
     args = f"-vf 'select=not(between(n\\,3\\,4))' -vsync passthrough {X264} -bf 2"
     source, frames, _ = read(ffmpeg(tmp_path / "a.mp4", args, pan(8)))
-    assert (source.video.rate, source.video.steady) == (25, False)
+    assert (source.info.rate, source.info.constant_rate) == (25, False)
     assert [shown.duration * 25 for shown in frames] == [1, 1, 3, 1, 1, 1]
 
 
@@ -146,7 +146,7 @@ def test_animations_keep_their_delays_and_only_real_alpha(tmp_path, suffix, clea
     path = tmp_path / f"a{suffix}"
     first.save(path, save_all=True, append_images=rest, duration=[40, 40, 200, 500], **extra)
     source, frames, _ = read(path)
-    assert source.video.format.alpha == clear and len(frames[0].frame.planes) == 3 + clear
+    assert source.info.format.alpha == clear and len(frames[0].frame.planes) == 3 + clear
     assert [shown.duration * 1000 for shown in frames] == [40, 40, 200, 500]
 
 
@@ -163,7 +163,7 @@ def test_any_name_opens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("take:1.mp4", "100% %03d.avi", "-été"):
         shutil.copy(plain, name)
-        assert open_source(type(plain)(name)).video.count == 6
+        assert open_source(type(plain)(name)).info.count == 6
 
 
 @pytest.mark.parametrize(

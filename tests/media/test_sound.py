@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.media import Encoding
-from anytween.media.tracks.samples import Tape
-from anytween.media.tracks.stretching import stretch
-from anytween.timeline import Span
+from anytween.media.audio import SampleBuffer
+from anytween.media.time_stretch import stretch
+from anytween.options import SaveOptions
+from anytween.timeline import Edit
 from tests.media.footage import X264, copy, ffmpeg, heard, pan, sound, tone
 from tests.media.test_tracks import edit
 
@@ -18,8 +18,8 @@ SLOWS = [Fraction(slow) for slow in ("1/8", "1/2", "4/5", "3/2", "2", "4", "8", 
 
 
 def stretched(samples, slow, rate=RATE):
-    blocks = Tape(iter([samples[None].astype(np.float32)]), 1).read(None)
-    output = Tape(stretch(blocks, rate, slow), 1).read(int(len(samples) * slow))
+    blocks = SampleBuffer(iter([samples[None].astype(np.float32)]), 1).read(None)
+    output = SampleBuffer(stretch(blocks, rate, slow), 1).read(int(len(samples) * slow))
     return np.concatenate(list(output), axis=1)[0]
 
 
@@ -64,7 +64,7 @@ def test_a_steady_tone_keeps_its_pitch_and_level(slow, pitch):
 def test_slowed_sound_starts_on_time_in_a_file(tmp_path, slow, codec):
     args = f"{tone(1, during='0.3,0.6')} {X264} -c:a {codec}"
     source = ffmpeg(tmp_path / "in.mkv", args, pan(25))
-    edit(tmp_path / "a.mp4", slow, Span(source, slow=Fraction(slow)))
+    edit(tmp_path / "a.mp4", slow, Edit(source, slow=Fraction(slow)))
     assert heard(sound(tmp_path / "a.mp4"))[0] == pytest.approx(0.3 * slow, abs=0.008)
 
 
@@ -87,8 +87,8 @@ def test_every_channel_survives_slow_motion(tmp_path, layout):
     args = f"-f lavfi -i 'aevalsrc={waves}:c={layout}:s=48000:d=0.24' {X264} -c:a flac"
     source = ffmpeg(tmp_path / "in.mkv", args, pan())
     for name in ("a.mp4", "exact.mp4", "a.mov", "a.mkv", "a.webm"):
-        options = Encoding(lossless=name == "exact.mp4")
-        edit(tmp_path / name, 0.5, Span(source, slow=Fraction(2)), options=options)
+        options = SaveOptions(lossless=name == "exact.mp4")
+        edit(tmp_path / name, 0.5, Edit(source, slow=Fraction(2)), options=options)
         spectra = {
             speaker: np.abs(np.fft.rfft(samples[4800:9600])) / 2400
             for speaker, samples in read_channels(tmp_path / name).items()
@@ -105,7 +105,7 @@ def test_every_channel_survives_slow_motion(tmp_path, layout):
 def test_sound_before_the_picture_is_cut_with_a_note(tmp_path, codec):
     args = f"{tone(1.5)} -vf setpts=PTS+0.48/TB -vsync passthrough {X264} -c:a {codec}"
     source = ffmpeg(tmp_path / "in.mkv", args, pan(25))
-    slowed = edit(tmp_path / "b.mkv", 2, Span(source, slow=Fraction(2)))
+    slowed = edit(tmp_path / "b.mkv", 2, Edit(source, slow=Fraction(2)))
     for (note,) in (copy(source, tmp_path / "a.mkv"), slowed):
         assert "before its picture" in note
         assert float(note.split()[2]) == pytest.approx(0.48, abs=0.03)
@@ -118,13 +118,13 @@ def test_sound_before_the_picture_is_cut_with_a_note(tmp_path, codec):
 def test_priming_and_padding_get_no_note(tmp_path, name, args):
     source = ffmpeg(tmp_path / name, f"{tone(1)} {X264} {args}", pan(25))
     assert copy(source, tmp_path / "a.mkv") == []
-    assert edit(tmp_path / "b.mkv", 2, Span(source, slow=Fraction(2))) == []
+    assert edit(tmp_path / "b.mkv", 2, Edit(source, slow=Fraction(2))) == []
 
 
 def test_sound_after_the_picture_gets_a_note_only_if_it_is_cut(tmp_path):
     source = ffmpeg(tmp_path / "in.mkv", f"{tone(1.5)} {X264} -c:a flac", pan(25))
     assert copy(source, tmp_path / "a.mkv") == [] and len(sound(tmp_path / "a.mkv")) == 72000
     expected = ["in.mkv has 0.50 s of sound after its picture ends, which is cut."]
-    assert edit(tmp_path / "b.mkv", 2, Span(source, slow=Fraction(2))) == expected
-    assert edit(tmp_path / "c.mkv", 2, Span(source, end=Fraction(1)), Span(None)) == expected
-    assert edit(tmp_path / "d.mkv", 0.5, Span(source, end=Fraction(1, 2))) == []
+    assert edit(tmp_path / "b.mkv", 2, Edit(source, slow=Fraction(2))) == expected
+    assert edit(tmp_path / "c.mkv", 2, Edit(source, end=Fraction(1)), Edit(None)) == expected
+    assert edit(tmp_path / "d.mkv", 0.5, Edit(source, end=Fraction(1, 2))) == []

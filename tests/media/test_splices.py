@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anytween.media import open_source
-from anytween.media.splices import PACKET, Follower, find_splices
-from anytween.timeline import Span
+from anytween.media.discontinuities import PACKET, Follower, find_splices
+from anytween.timeline import Edit
 from tests.media.footage import X264, as_frames, copy, ffmpeg, pan, read, save, sound, tone
 
 WRAP_SECONDS = 2**33 / 90_000
@@ -74,7 +74,7 @@ def test_every_track_closes_a_discontinuity_together(tmp_path, kind):
     expected = [0.6 + number for number in range(len(halves))]
     assert find_flashes(output) == pytest.approx(expected)
     assert find_beeps(output) == pytest.approx(expected, abs=0.005)
-    assert open_source(output).video.count == 25 * len(halves)
+    assert open_source(output).info.count == 25 * len(halves)
     assert len(sound(output)) / 48000 == pytest.approx(len(halves), abs=0.03)
     assert len(notes) == 1 and "discontinuity" in notes[0] and "1.00 s" in notes[0]
     with av.open(str(output)) as container:
@@ -103,7 +103,7 @@ def test_a_recording_without_sound_is_silent(tmp_path):
 
 def test_edits_count_time_on_the_closed_clock(tmp_path):
     source = join(tmp_path / "in.ts", (10, AAC), (70, AAC))
-    edits = [Span(source, Fraction(3, 2), Fraction(2)), Span(source, slow=Fraction(2))]
+    edits = [Edit(source, Fraction(3, 2), Fraction(2)), Edit(source, slow=Fraction(2))]
     save(tmp_path / "a.mkv", as_frames(pan(9)), Fraction(2), edits=edits)
     assert find_beeps(tmp_path / "a.mkv") == pytest.approx([0.1, 1.7, 3.7], abs=0.01)
 

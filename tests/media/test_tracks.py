@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from av.stream import Disposition
 
-from anytween.media import Encoding, open_source
-from anytween.timeline import Span
+from anytween.media import open_source
+from anytween.options import SaveOptions
+from anytween.timeline import Edit
 from tests.media.footage import X264, YUV, as_frames, copy, ffmpeg, heard, pan, save, sound, tone
 
 BEEP = tone(1, during="0.3,0.6")
@@ -99,7 +100,7 @@ def test_unedited_packets_are_untouched(tmp_path):
 @pytest.mark.parametrize("slow", [HALF, Fraction(3, 2), Fraction(4), Fraction(8)])
 def test_slow_motion_keeps_the_pitch(film, tmp_path, slow):
     path = tmp_path / "a.mkv"
-    edit(path, slow, Span(film, slow=slow))
+    edit(path, slow, Edit(film, slow=slow))
     samples = sound(path)
     assert len(samples) == 48000 * slow
     assert np.divide(heard(samples), float(slow)) == pytest.approx(
@@ -114,8 +115,8 @@ def test_spans_are_laid_end_to_end_to_the_sample(film, tmp_path):
     other = ffmpeg(tmp_path / "b.mov", f"{tone(2, 880, 22050)} {X264} -c:a pcm_s16le", pan())
     np.save(tmp_path / "mute.npy", pan())
     path = tmp_path / "a.mkv"
-    spans = Span(tmp_path / "mute.npy", end=HALF), Span(film, Fraction(9, 20), Fraction(11, 20))
-    edit(path, 1.5, *spans, Span(None, end=Fraction(2, 5)), Span(other))
+    spans = Edit(tmp_path / "mute.npy", end=HALF), Edit(film, Fraction(9, 20), Fraction(11, 20))
+    edit(path, 1.5, *spans, Edit(None, end=Fraction(2, 5)), Edit(other))
     samples = sound(path)
     assert len(samples) == 72000 and not samples[:24000].any() and not samples[28800:48000].any()
     assert samples[24300:28500] == pytest.approx(sound(film)[21900:26100], abs=1e-4)
@@ -127,7 +128,7 @@ def test_spans_are_laid_end_to_end_to_the_sample(film, tmp_path):
 
 def test_a_loop_fades_at_both_ends(tmp_path):
     source = ffmpeg(tmp_path / "in.mkv", f"{tone(2)} {X264} -c:a flac", pan())
-    edit(tmp_path / "a.mkv", 0.5, Span(source), loops=True)
+    edit(tmp_path / "a.mkv", 0.5, Edit(source), loops=True)
     level = np.abs(sound(tmp_path / "a.mkv"))
     assert len(level) == 24000 and max(*level[:10], *level[-10:]) < 0.01
     assert min(level[240:400].max(), level[-400:-240].max()) > 0.49
@@ -136,7 +137,7 @@ def test_a_loop_fades_at_both_ends(tmp_path):
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
 def test_lossless_sound_is_exact(tmp_path, suffix):
     source = ffmpeg(tmp_path / "in.mov", f"{BEEP} {X264} -c:a pcm_s16le", pan())
-    edit(tmp_path / f"a{suffix}", 1, Span(source), options=Encoding(lossless=True))
+    edit(tmp_path / f"a{suffix}", 1, Edit(source), options=SaveOptions(lossless=True))
     assert np.array_equal(sound(tmp_path / f"a{suffix}"), sound(source))
 
 
@@ -149,7 +150,7 @@ def test_picture_subtitles_need_matroska(tmp_path):
     (tmp_path / "s.sup").write_bytes(data)
     source = ffmpeg(tmp_path / "in.mkv", f"-i s.sup -map 0 -map 1 {X264} -c:s copy", pan(25))
     assert ".mkv holds them" in copy(source, tmp_path / "a.mp4")[0]
-    edit(tmp_path / "a.mkv", 2, Span(source, slow=Fraction(2)))
+    edit(tmp_path / "a.mkv", 2, Edit(source, slow=Fraction(2)))
     with av.open(str(tmp_path / "a.mkv")) as container:
         assert [packet.pts for packet in container.demux(subtitles=0) if packet.size] == [0, 800]
 
@@ -158,7 +159,7 @@ def test_cover_art_is_an_attachment_not_the_video(tmp_path):
     cover = ffmpeg(tmp_path / "cover.png", "", pan(1, 96, 96))
     args = f"-i cover.png -map 0 -map 1 {X264} -c:v:1 copy -disposition:v:1 attached_pic"
     copy(ffmpeg(tmp_path / "in.mp4", args, pan()), tmp_path / "a.mkv")
-    assert open_source(tmp_path / "a.mkv").video.size == (64, 48)
+    assert open_source(tmp_path / "a.mkv").info.size == (64, 48)
     assert cover.read_bytes() in (tmp_path / "a.mkv").read_bytes()
 
 
@@ -191,7 +192,7 @@ def test_timecode_is_kept_while_it_is_true(tmp_path, old, timecode, new, start, 
     source = ffmpeg(tmp_path / "in.mov", f"{X264} -timecode {timecode}", pan(), old)
     assert [track["kind"] for track in open_source(source).facts["tracks"]] == ["timecode"]
     path = tmp_path / "a.mp4"
-    notes = save(path, as_frames(pan(), YUV), Fraction(new), edits=[Span(source, start)])
+    notes = save(path, as_frames(pan(), YUV), Fraction(new), edits=[Edit(source, start)])
     with av.open(str(path)) as container:
         assert container.streams.video[0].metadata.get("timecode") == expected
     assert [timecode in note for note in notes] == ([] if expected else [True])
@@ -237,7 +238,7 @@ def test_location_tags_are_left_out_of_any_clip(film, tmp_path, name, args, suff
     (tmp_path / "c.txt").write_text(f";FFMETADATA1\n{chapter}")
     source = ffmpeg(tmp_path / name, f"{tone(0.2)} {args} {X264} -c:a aac", pan())
     path = tmp_path / f"a{suffix}"
-    notes = edit(path, 1.2, Span(film, end=Fraction(1)), Span(source))
+    notes = edit(path, 1.2, Edit(film, end=Fraction(1)), Edit(source))
     assert not any(mark in path.read_bytes() for mark in (b"48.857", b"loci", b"\xa9xyz"))
     (note,) = (note for note in notes if "location" in note)
     assert name in note and open_source(path).facts["metadata"]["title"] == "Film"

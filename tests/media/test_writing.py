@@ -9,9 +9,10 @@ import tifffile
 from PIL import Image, ImageSequence
 
 from anytween.errors import InputError, OptionError, OutputError
-from anytween.frame import Format, Frame
-from anytween.media import Encoding, open_source, write
-from anytween.timeline import Shown, Video
+from anytween.frame import Frame, PixelFormat
+from anytween.media import open_source, write
+from anytween.options import SaveOptions
+from anytween.timeline import TimedFrame, VideoInfo
 from tests.media.footage import (
     RGB,
     RGBA,
@@ -34,7 +35,7 @@ RGB16 = replace(RGB, dtype=U16, depth=16)
 YUV10 = replace(YUV, dtype=U16, depth=10, subsampling=(2, 1))
 MOVIES = [".mp4", ".mov", ".mkv", ".webm"]
 ANIMATIONS = [".gif", ".png", ".webp"]
-LOSSLESS = Encoding(lossless=True)
+LOSSLESS = SaveOptions(lossless=True)
 
 
 @pytest.mark.parametrize("suffix", [*MOVIES, *ANIMATIONS, ".tif", ".npy", ""])
@@ -44,7 +45,7 @@ def test_every_output_shows_the_same_pictures(tmp_path, suffix, form, size):
     odd = size[0] % 2 and suffix in MOVIES[:3]
     assert ["--size 64x46" in note for note in notes] == [True] * odd
     source, frames, _ = read(tmp_path / f"a{suffix}")
-    assert (source.video.size, source.video.rate, len(frames)) == (size, 25, 6)
+    assert (source.info.size, source.info.rate, len(frames)) == (size, 25, 6)
     assert error(frames, pan(6, *size)) < (5 if suffix == ".gif" else 4)
 
 
@@ -54,7 +55,7 @@ def test_ordinary_video_plays_everywhere(tmp_path, form):
     save(path, as_frames(pan(), form), Fraction(48000, 1001))
     source, data = open_source(path), path.read_bytes()
     assert (source.facts["codec"], source.facts["pixel_format"]) == ("h264", "yuv420p")
-    assert (source.video.format, source.video.rate) == (YUV, Fraction(48000, 1001))
+    assert (source.info.format, source.info.rate) == (YUV, Fraction(48000, 1001))
     assert data.index(b"moov") < data.index(b"mdat")
     assert b"crf=18.0" in data and b"sliced_threads=0" in data
 
@@ -70,7 +71,7 @@ def test_ordinary_video_plays_everywhere(tmp_path, form):
 def test_studio_video_plays_everywhere_unless_a_codec_is_named(tmp_path, form, usual, codec, kept):
     frames = as_frames(pan(2), form)
     assert "falls from 4:" in save(tmp_path / "a.mp4", frames)[0]
-    assert save(tmp_path / "b.mp4", frames, options=Encoding(codec=codec)) == []
+    assert save(tmp_path / "b.mp4", frames, options=SaveOptions(codec=codec)) == []
     formats = [open_source(tmp_path / name).facts["pixel_format"] for name in ("a.mp4", "b.mp4")]
     assert formats == [usual, kept]
 
@@ -149,18 +150,18 @@ def test_hdr_is_kept(tmp_path, suffix):
     args += "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,1)"
     source = ffmpeg(tmp_path / "in.mp4", args, pan(2))
     assert copy(source, tmp_path / f"a{suffix}") == []
-    video = open_source(tmp_path / f"a{suffix}").video
-    assert video == open_source(source).video
+    video = open_source(tmp_path / f"a{suffix}").info
+    assert video == open_source(source).info
     assert (video.format.depth, video.format.transfer, len(video.hdr)) == (10, 16, 2)
 
 
 @pytest.mark.parametrize("suffix", [*MOVIES, ".gif", ""])
 @pytest.mark.parametrize("lossless", [False, True])
 def test_the_displayed_shape_is_kept_or_the_loss_noted(tmp_path, suffix, lossless):
-    options = Encoding(lossless=lossless and suffix != ".gif")
+    options = SaveOptions(lossless=lossless and suffix != ".gif")
     path = tmp_path / f"a{suffix}"
     notes = save(path, as_frames(pan(2)), options=options, pixel_aspect=Fraction(3, 2))
-    video, held = open_source(path).video, suffix in (".mp4", ".mov", ".mkv")
+    video, held = open_source(path).info, suffix in (".mp4", ".mov", ".mkv")
     assert bool(notes) != held
     assert video.size[0] * video.pixel_aspect == (64 if options.lossless and not held else 96)
 
@@ -175,7 +176,7 @@ def test_the_displayed_shape_is_kept_or_the_loss_noted(tmp_path, suffix, lossles
     ],
 )
 def test_a_named_codec_is_used_quietly(tmp_path, capfd, name, codec):
-    save(tmp_path / name, as_frames(pan(3, 64, 64), YUV), options=Encoding(codec=codec))
+    save(tmp_path / name, as_frames(pan(3, 64, 64), YUV), options=SaveOptions(codec=codec))
     source, frames, _ = read(tmp_path / name)
     assert source.facts["codec"] == codec and error(frames, pan(3, 64, 64)) < 3.5
     assert capfd.readouterr() == ("", "")
@@ -219,8 +220,14 @@ def test_floats_are_never_clipped_silently(tmp_path):
         ("a.mp4", RGBA, {"lossless": True}, OutputError, "exactly; .mkv"),
         ("a.gif", RGB, {"lossless": True}, OutputError, "exactly"),
         ("a", YUV, {"lossless": True}, OutputError, "exactly; .mkv"),
-        ("a.mkv", Format("grey", np.dtype("f4"), 32), {"lossless": True}, OutputError, "; .tif"),
-        ("a.mp4", Format("grey", np.dtype("i2"), 16), {}, OutputError, "int16.*npy"),
+        (
+            "a.mkv",
+            PixelFormat("grey", np.dtype("f4"), 32),
+            {"lossless": True},
+            OutputError,
+            "; .tif",
+        ),
+        ("a.mp4", PixelFormat("grey", np.dtype("i2"), 16), {}, OutputError, "int16.*npy"),
         ("a.png", replace(RGB, colour="bands"), {}, OutputError, "bands"),
     ],
 )
@@ -229,10 +236,10 @@ def test_refusals_come_before_any_work(tmp_path, name, form, options, kind, word
     with pytest.raises(kind, match=words):
         write(
             tmp_path / name,
-            Video((64, 48), form, Fraction(25), 6),
+            VideoInfo((64, 48), form, Fraction(25), 6),
             frames,
             [],
-            Encoding(**options),
+            SaveOptions(**options),
             print,
         )
     assert not any(tmp_path.iterdir())
@@ -241,14 +248,14 @@ def test_refusals_come_before_any_work(tmp_path, name, form, options, kind, word
 @pytest.mark.parametrize("suffix", [".mp4", *ANIMATIONS, ".tif", ".npy", ""])
 def test_a_failure_midway_leaves_nothing(tmp_path, suffix):
     def frames():
-        yield Shown(as_frames(pan(1))[0], Fraction(0), Fraction(1))
+        yield TimedFrame(as_frames(pan(1))[0], Fraction(0), Fraction(1))
         raise InputError("the source broke")
 
-    video = Video((64, 48), RGB, Fraction(1), 2)
+    video = VideoInfo((64, 48), RGB, Fraction(1), 2)
     with pytest.raises(InputError, match="the source broke"):
-        write(tmp_path / f"a{suffix}", video, frames(), [], Encoding(), print)
+        write(tmp_path / f"a{suffix}", video, frames(), [], SaveOptions(), print)
     with pytest.raises(OutputError, match="no frames"):
-        write(tmp_path / f"a{suffix}", video, [], [], Encoding(), print)
+        write(tmp_path / f"a{suffix}", video, [], [], SaveOptions(), print)
     assert not any(tmp_path.iterdir())
 
 
@@ -262,14 +269,14 @@ def test_frames_are_let_go_whatever_the_count_was_thought_to_be(tmp_path, suffix
         ):
             alive.add(frame := Frame.from_array(array))
             peak.append(len(alive))
-            yield Shown(frame, Fraction(index, 25), Fraction(1, 25))
+            yield TimedFrame(frame, Fraction(index, 25), Fraction(1, 25))
 
     write(
         tmp_path / f"a{suffix}",
-        Video((16, 16), RGB, Fraction(25), 7),
+        VideoInfo((16, 16), RGB, Fraction(25), 7),
         frames(),
         [],
-        Encoding(),
+        SaveOptions(),
         print,
     )
-    assert max(peak) < 10 and open_source(tmp_path / f"a{suffix}").video.count == 30
+    assert max(peak) < 10 and open_source(tmp_path / f"a{suffix}").info.count == 30

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anytween import InputError, OutputError
-from anytween.media import Encoding, write
+from anytween.media import write
 from anytween.media.pixels import layout_of
-from anytween.media.readers.pipe import open_stream
-from anytween.media.y4m import PIXELS, Header
+from anytween.media.y4m import PIXELS, Header, open_stream
+from anytween.options import SaveOptions
 from tests.jobs.fakes import quick
 from tests.media.footage import (
     RGBA,
@@ -57,11 +57,11 @@ def test_it_agrees_with_ffmpeg_both_ways(tmp_path, options, width):
     path = ffmpeg(tmp_path / "in.y4m", f"{options} -strict -1", pan(6, width, 47), "30000/1001")
     (source, ours, _), (file, theirs, _) = stream(path.read_bytes()), read(path)
     assert_same(ours, theirs)
-    assert replace(source.video, count=6, counted=True) == replace(file.video, codec=None)
-    write(tmp_path / "out.y4m", source.video, ours, [], Encoding(lossless=True), print)
+    assert replace(source.info, count=6, count_known=True) == replace(file.info, codec=None)
+    write(tmp_path / "out.y4m", source.info, ours, [], SaveOptions(lossless=True), print)
     again, frames, _ = read(tmp_path / "out.y4m")
     assert_same(frames, theirs)
-    assert again.video == file.video
+    assert again.info == file.info
 
 
 def test_fields_are_woven_as_in_a_file(tmp_path):
@@ -75,12 +75,12 @@ def test_what_y4m_cannot_hold(tmp_path):
     assert save(tmp_path / "rgb.y4m", as_frames(pan())) == []
     assert error(read(tmp_path / "rgb.y4m")[1], pan()) < 1
     save(tmp_path / "clear.y4m", as_frames(with_alpha(pan()), RGBA))
-    assert read(tmp_path / "clear.y4m")[0].video.format.alpha
+    assert read(tmp_path / "clear.y4m")[0].info.format.alpha
     uneven = [Fraction(n, 25) for n in (1, 2)]
     tags, times = save(tmp_path / "hd.y4m", as_frames(pan(2), YUV), durations=uneven)
     assert "Colour tags" in tags and "uneven" in times
     with pytest.raises(OutputError, match="exactly"):
-        save(tmp_path / "out.y4m", as_frames(pan()), options=Encoding(lossless=True))
+        save(tmp_path / "out.y4m", as_frames(pan()), options=SaveOptions(lossless=True))
     with pytest.raises(OutputError, match="cannot hold int32"):
         save(tmp_path / "out.y4m", as_frames(pan().astype(np.int32)))
 
@@ -117,7 +117,7 @@ def test_a_stream_passes_once_and_its_spool_many_times():
     assert [a.frame.planes[0][0, 0] + b.frame.planes[0][1, 3] for a, b in pairs] == [
         *range(0, 18, 2)
     ]
-    assert (kept.video.count, kept.video.counted) == (9, True)
+    assert (kept.info.count, kept.info.count_known) == (9, True)
 
 
 RATIOS = st.fractions(Fraction(1, 1000), 1000, max_denominator=10**6)
@@ -146,4 +146,4 @@ def test_any_stream_is_read_or_refused(words, rest):
     with suppress(InputError):
         head = " ".join(["YUV4MPEG2 W4 H2 Cmono", *words]).encode()
         source, frames, _ = stream(head + b"\n" + FRAME + rest[: len(rest) % 2 * 40])
-        assert frames and all(shown.frame.size == source.video.size for shown in frames)
+        assert frames and all(shown.frame.size == source.info.size for shown in frames)

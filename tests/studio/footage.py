@@ -3,7 +3,7 @@
 import numpy as np
 
 import anytween
-from anytween.data.meadow import meadow
+from anytween.data.synthetic import meadow
 
 
 def pictures(count=10):

@@ -8,7 +8,7 @@ import pytest
 from anytween import OptionError
 from anytween.cli import main
 from anytween.studio import form
-from anytween.studio.order import Order, Upload
+from anytween.studio.form import JobRequest, Upload
 from tests.studio.footage import clip, decoded
 
 
@@ -38,7 +38,7 @@ def test_the_command_makes_the_same_frames(tmp_path, monkeypatch, job, changes, 
     lossless = not name.endswith(".gif")  # lossy x264 varies from run to run on AVX-512
     names = ["-a b.mp4", "it's $HOME.gif"][: form.JOBS[job].clips]
     uploads = tuple(Upload(clip(tmp_path / one), one) for one in names)
-    order = Order(job, uploads, filled(job, lossless=lossless, **changes))
+    order = JobRequest(job, uploads, filled(job, lossless=lossless, **changes))
     (tmp_path / "studio").mkdir()
     output = order.output(order.clip(), tmp_path / "studio")
     order.clip().save(output, lossless=lossless)
@@ -51,7 +51,7 @@ def test_the_command_makes_the_same_frames(tmp_path, monkeypatch, job, changes, 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
 def test_a_shell_reads_names_and_prompts_as_text(tmp_path):
     name, prompt = "$(echo a) `echo b`; *.mp4", 'it\'s "$HOME" && echo c'
-    order = Order("loop", (Upload(tmp_path, name),), {"prompt": prompt})
+    order = JobRequest("loop", (Upload(tmp_path, name),), {"prompt": prompt})
     script = 'anytween() { printf "%s\\n" "$@"; }; ' + order.command(tmp_path / "-o")
     words = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True).splitlines()
     assert words == ["loop", name, "--prompt", prompt, "-o", "./-o"]
@@ -59,4 +59,4 @@ def test_a_shell_reads_names_and_prompts_as_text(tmp_path):
 
 def test_generate_needs_a_length():
     with pytest.raises(OptionError, match="how long"):
-        Order("generate", (), filled("generate", duration="")).clip()
+        JobRequest("generate", (), filled("generate", duration="")).clip()

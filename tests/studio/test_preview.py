@@ -37,7 +37,7 @@ def test_other_formats_get_a_playable_copy_and_stay_as_they_are(tmp_path, name, 
 def test_lossless_h264_gets_a_copy_that_browsers_play(tmp_path):
     lossless = anytween.open(clip(tmp_path / "a.mp4")).save(tmp_path / "b.mp4", lossless=True)
     shown = previewed(lossless.path)
-    assert anytween.open(shown.path).sources[0].video.codec.profile == "High"
+    assert anytween.open(shown.path).sources[0].info.codec.profile == "High"
 
 
 def test_an_odd_size_is_made_even(tmp_path):

@@ -3,9 +3,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from anytween.studio import markup
-from anytween.studio.task import Task
-from anytween.timeline import WARNING
+from anytween.progress import WARNING
+from anytween.studio import page
+from anytween.studio.worker import WorkerProcess
 
 
 def stuck(folder, progress):
@@ -21,11 +21,11 @@ def crashing(folder, progress):
 
 
 def test_cancelling_needs_no_help_from_the_work(tmp_path):
-    task = Task(stuck, tmp_path)
+    task = WorkerProcess(stuck, tmp_path)
     states = task.watch()
-    page = markup.panel("Result", next(state for state in states if state.total))
-    assert "This will take &lt;b&gt;long&lt;/b&gt;." in page
-    assert "Making frames: 1 of 4" in page
+    html = page.panel("Result", next(state for state in states if state.total))
+    assert "This will take &lt;b&gt;long&lt;/b&gt;." in html
+    assert "Making frames: 1 of 4" in html
     assert list(tmp_path.rglob("half.mp4"))
     task.cancel()
     *_, last = states
@@ -34,6 +34,6 @@ def test_cancelling_needs_no_help_from_the_work(tmp_path):
 
 
 def test_a_crash_ends_in_an_error(tmp_path):
-    *_, last = Task(crashing, tmp_path).watch()
+    *_, last = WorkerProcess(crashing, tmp_path).watch()
     assert not last.running
     assert "stopped without a reason" in last.error

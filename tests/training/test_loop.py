@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from anytween import ModelError, OptionError
-from anytween.engines.recipe import Stage
+from anytween.engines.recipe import TrainingStage
 
-loop = pytest.importorskip("anytween.training.loop")
+loop = pytest.importorskip("anytween.training.trainer")
 
 
 class Line:
@@ -15,7 +15,7 @@ class Line:
 
     def __init__(self, name="line", stages=("only",)):
         self.network, self.name, self.begun = torch.nn.Linear(1, 1, bias=False), name, []
-        self.stages = [Stage(stage, 1 / len(stages)) for stage in stages]
+        self.stages = [TrainingStage(stage, 1 / len(stages)) for stage in stages]
         torch.nn.init.zeros_(self.network.weight)
 
     def config(self):
@@ -84,7 +84,7 @@ def test_a_damaged_checkpoint(tmp_path):
     [
         ("zipfile.ZipFile", PermissionError(13, "Permission denied"), ModelError, "cannot read"),
         (
-            "anytween.training.loop.Learner.to",
+            "anytween.training.trainer.TrainingModule.to",
             torch.AcceleratorError("the device is busy"),
             torch.AcceleratorError,
             "busy",

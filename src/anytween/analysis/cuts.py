@@ -1,15 +1,62 @@
-"""Where one shot ends and the next begins."""
+"""Changes of light that are part of the footage: fades, dissolves and flashes.
+
+Each test is of the step from `near` to `far`. The `outer` pictures run away from it, beyond `near`.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from statistics import median
 
-from anytween.analysis.light import fades, flashes
-from anytween.analysis.matching import framed, layout, likeness, palette_shift
-from anytween.analysis.steps import Step
-from anytween.analysis.thumbnail import Thumbnail
-from anytween.analysis.window import Entry, steps, windows
+import numpy as np
+
+from anytween.analysis.thumbnail import (
+    FrameDiff,
+    ScanEntry,
+    Thumbnail,
+    centred,
+    correlation,
+    framed,
+    layout,
+    likeness,
+    palette_shift,
+    steps,
+    windows,
+)
 from anytween.frame import Frame
+
+# Changes of light that are part of the footage: fades, dissolves and flashes.
+#
+# Each test is of the step from `near` to `far`. The `outer` pictures run away from it, beyond `near`.
+
+TREND = 0.3  # correlation of successive changes; motion and cuts make it zero or negative
+EASING = 0.25  # one step of a fade is at least this share of the next, whatever its curve
+BLOWN = 0.1  # a picture is overexposed if its median is this near the top of the range seen
+DECAY = 0.15  # a flash loses at least this share of its light...
+LONGEST_FLASH = 3  # ...within this many frames
+
+
+def fades(outer: list[Thumbnail], near: Thumbnail, far: Thumbnail) -> bool:
+    """Whether the step carries on the change that led to it."""
+    if not outer:
+        return False
+    if far.blank_beside(near) and outer[0].contrast > (1 + EASING) * near.contrast:
+        return True  # contrast drains away, which shows through any motion
+    lead, change = centred(near.coarse - outer[0].coarse), centred(far.coarse - near.coarse)
+    comparable = np.abs(lead).mean() > EASING * np.abs(change).mean()
+    return bool(comparable) and correlation(lead, change) > TREND
+
+
+def flashes(outer: list[Thumbnail], near: Thumbnail, far: Thumbnail) -> bool:
+    """Whether `near` is overexposed, and brighter than the pictures on both sides of it."""
+    bright, normal = near.coarse[0], far.coarse[0]
+    top, rise = bright.max(), bright.mean() - normal.mean()
+    if top - np.median(bright) > BLOWN * (top - normal.min()) or rise <= far.contrast:
+        return False
+    falls = (bright.mean() - other.coarse[0].mean() for other in outer[:LONGEST_FLASH])
+    return any(fall > DECAY * rise for fall in falls)
+
+
+# Where one shot ends and the next begins.
 
 LOOK_AHEAD = 3  # enough to see the next drawing of animation on threes
 LOOK_BEHIND = 12  # enough to see the motion before the longest stall that is mended
@@ -28,7 +75,7 @@ JUMP_UNLIKE = 0.75  # ...and leaves a likeness under this
 HELD = 0.25  # a step this far below the busiest does not move the picture on
 
 
-def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
+def detect_cuts(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
     """Mark the first frame of each new shot."""
     for past, entry, coming in windows(entries, LOOK_BEHIND, LOOK_AHEAD):
         step, after = entry.step, steps(coming)
@@ -48,7 +95,7 @@ def unrelated(first: Frame, second: Frame) -> bool:
     return alike < UNLIKE and palette_shift(*pair) * (1 - alike) * (1 - layout(*pair)) > UNRELATED
 
 
-def _breaks(step: Step, before: list[Step], after: list[Step]) -> bool:
+def _breaks(step: FrameDiff, before: list[FrameDiff], after: list[FrameDiff]) -> bool:
     """Whether motion cannot explain the step. `before` and `after` run outwards from it."""
     if step.peak <= NOISE * step.end.level:
         return False
@@ -66,7 +113,9 @@ def _breaks(step: Step, before: list[Step], after: list[Step]) -> bool:
     return alike < UNLIKE and shift * (1 - alike) * (1 - layout(*pair)) > bar
 
 
-def _lag_and_spike(step: Step, before: list[Step], after: list[Step]) -> tuple[float, bool]:
+def _lag_and_spike(
+    step: FrameDiff, before: list[FrameDiff], after: list[FrameDiff]
+) -> tuple[float, bool]:
     """How many frames' worth of action the step spans, and whether it changes far more still."""
     if len(before + after) < 2:  # too few to give a pace
         return 1.0, False

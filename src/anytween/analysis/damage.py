@@ -6,11 +6,22 @@ from itertools import takewhile
 import cv2
 import numpy as np
 
-from anytween.analysis.light import fades
-from anytween.analysis.matching import aligned, centred, correlation, detail, likeness
-from anytween.analysis.thumbnail import BLOCK, Map, Thumbnail, difference, pooled
-from anytween.analysis.window import Entry, windows
-from anytween.timeline import Shown
+from anytween.analysis.cuts import fades
+from anytween.analysis.thumbnail import (
+    BLOCK,
+    Map,
+    ScanEntry,
+    Thumbnail,
+    aligned,
+    centred,
+    correlation,
+    detail,
+    difference,
+    likeness,
+    pooled,
+    windows,
+)
+from anytween.timeline import TimedFrame
 
 LONGEST_SOLID = 4  # frames; a longer run is a shot of its own
 LONGEST_GARBLED = 3
@@ -37,7 +48,7 @@ BROAD_CORRELATION = 0.25  # ...and correlate at least this well in a picture
 SAME_SHOT = 0.65  # likeness of an insert's frames to each other
 
 
-def declared(shown: Shown) -> str | None:
+def known_damage(shown: TimedFrame) -> str | None:
     """The damage that a frame shows by itself, without its neighbours."""
     if shown.broken:
         return "undecodable"
@@ -47,7 +58,7 @@ def declared(shown: Shown) -> str | None:
     return None
 
 
-def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
+def detect_damage(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
     """Mark short runs of solid and of garbled frames, and the cuts around a short insert."""
     for past, entry, coming in windows(entries, 2, LOOK_AHEAD):
         if not entry.damage:

@@ -9,9 +9,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from anytween.analysis.steps import Step
-from anytween.analysis.thumbnail import Thumbnail
-from anytween.analysis.window import Entry, steps, windows
+from anytween.analysis.thumbnail import FrameDiff, ScanEntry, Thumbnail, steps, windows
 
 LONGEST_HOLD = 7  # repeats in a row; a longer freeze is only reported
 LONGEST_CADENCE = 5  # repeats of every picture: 10 a second, shown at 60
@@ -43,10 +41,10 @@ TURN = 0.6  # less, and something has stopped only to go back: a swing, a blink,
 ONWARD = 1.6  # what a noisy hold must show, with at least three steps hidden in it
 
 
-def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
+def detect_repeats(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
     """Mark repeats, and the frame that ends a freeze too long to see across."""
     frozen = 0
-    motion: list[Step] = []  # what was going on before the freeze in progress, if there is one
+    motion: list[FrameDiff] = []  # what was going on before the freeze in progress, if there is one
     for past, entry, coming in windows(entries, LOOK_BEHIND, LOOK_AHEAD):
         ahead = [later for later in (entry, *coming) if later.step]
         before, onward = steps(reversed(past)), steps(ahead)
@@ -67,20 +65,20 @@ def marked(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield entry
 
 
-def _count(before: list[Step], onward: list[Step]) -> int:
+def _count(before: list[FrameDiff], onward: list[FrameDiff]) -> int:
     """How many of the onward steps, from the first, are repeats."""
     quiet = takewhile(lambda step: not before or _quiet([step], before[:1], NOISY), onward)
     counts = range(min(len(list(quiet)), LONGEST_HOLD), 0, -1)
     return next((n for n in counts if _repeats(before, onward[:n], onward[n:])), 0)
 
 
-def _repeats(before: list[Step], still: list[Step], after: list[Step]) -> bool:
+def _repeats(before: list[FrameDiff], still: list[FrameDiff], after: list[FrameDiff]) -> bool:
     pace = before[:1] + _moving(after, before[:1])[1:]
     if before and after:
         sides = [before[0], after[0]]
         if not _quiet(still, sides, NOISY):
             return False
-        across = Step(before[0].start, after[0].end, 0).peak / min(side.peak for side in sides)
+        across = FrameDiff(before[0].start, after[0].end, 0).peak / min(side.peak for side in sides)
         if not _quiet(still, sides, CLEAR):
             return across > ONWARD and _still_where_moving(still, sides) and jumps(after[0], pace)
         if across < TURN:
@@ -96,7 +94,9 @@ def _repeats(before: list[Step], still: list[Step], after: list[Step]) -> bool:
     return bool(after) and jumps(after[0], pace)
 
 
-def _quiet(still: list[Step], motion: list[Step], share: float, slack: float = 1.0) -> bool:
+def _quiet(
+    still: list[FrameDiff], motion: list[FrameDiff], share: float, slack: float = 1.0
+) -> bool:
     """Whether the motion is real, and the still steps are mere noise and under a share of it."""
     return bool(motion) and all(
         moving.peak > NOISE * moving.end.level
@@ -112,7 +112,7 @@ def _refresh(picture: Thumbnail) -> float:
     return max(REFRESH * picture.level * picture.grain, REFRESH_SHARE * picture.contrast)
 
 
-def _held(outward: list[Step], motion: list[Step] | None = None) -> int:
+def _held(outward: list[FrameDiff], motion: list[FrameDiff] | None = None) -> int:
     """The length of the hold beyond the first step, or 0 if no motion is seen beyond that."""
     rest = outward[1:]
     motion = motion or sorted(rest, key=lambda step: step.peak)[-1:]
@@ -120,15 +120,15 @@ def _held(outward: list[Step], motion: list[Step] | None = None) -> int:
     return count if count < len(rest) else 0
 
 
-def _moving(outward: list[Step], motion: list[Step] | None = None) -> list[Step]:
+def _moving(outward: list[FrameDiff], motion: list[FrameDiff] | None = None) -> list[FrameDiff]:
     """The first step, and the next one that is not part of a hold."""
     return outward[:1] + outward[1 + _held(outward, motion) :][:1]
 
 
-def jumps(step: Step, pace: list[Step]) -> bool:
+def jumps(step: FrameDiff, pace: list[FrameDiff]) -> bool:
     """Whether the step moves clearly further than each of the steps that set the pace."""
 
-    def exceeds(measure: Callable[[Step], float], ratio: float, margin: float = 0.0) -> bool:
+    def exceeds(measure: Callable[[FrameDiff], float], ratio: float, margin: float = 0.0) -> bool:
         return all(
             step.share(usual.seconds) * measure(step) > ratio * measure(usual) + margin
             for usual in pace
@@ -140,7 +140,7 @@ def jumps(step: Step, pace: list[Step]) -> bool:
     return exceeds(mean, LEVELLED) and exceeds(travel, TRAVEL_JUMP, SLIP)
 
 
-def _still_where_moving(still: list[Step], sides: list[Step]) -> bool:
+def _still_where_moving(still: list[FrameDiff], sides: list[FrameDiff]) -> bool:
     """Codec noise is everywhere, so look only where there is motion on both sides."""
     weight = np.minimum(sides[0].blocks, sides[1].blocks).astype(np.float64)
     first, second, *held = (np.linalg.norm(weight * step.blocks) for step in sides + still)

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween import media
-from anytween.api.callbacks import pass_progress_errors
 from anytween.api.clip import Clip, bridge, open
-from anytween.api.run import Device
-from anytween.api.saving import Result
-from anytween.data.meadow import meadow
-from anytween.errors import memory_errors
-from anytween.files import replacing
+from anytween.api.save import Result
+from anytween.data.synthetic import meadow
+from anytween.errors import as_memory_error
+from anytween.files import atomic_write
 from anytween.frame import Frame
-from anytween.timeline import Progress, Shown, Video
+from anytween.options import Device, SaveOptions
+from anytween.progress import Progress, pass_progress_errors
+from anytween.timeline import TimedFrame, VideoInfo
 
 SIZE, RATE = (480, 270), 24
 PAGE = "index.html"
@@ -35,7 +35,7 @@ video { width: 100%; border-radius: 6px } figcaption { opacity: .7; font-size: .
 
 
 @pass_progress_errors
-@memory_errors()
+@as_memory_error()
 def demo(
     output: str | Path = "anytween-demo",
     *,
@@ -46,7 +46,7 @@ def demo(
     """Write the clips and their page into the folder `output`, and return the page."""
     device = str(device)
     ours = [PAGE, *(f"{name}.mp4" for name in _INPUTS + _OUTPUTS)]
-    with replacing(Path(output), overwrite, ours) as folder:
+    with atomic_write(Path(output), overwrite, ours) as folder:
         folder.mkdir()
         pictures = [meadow(number / RATE, SIZE) for number in range(64)]
         damaged = pictures[:48]
@@ -91,9 +91,11 @@ def demo(
 
 def _film(path: Path, pictures: list[NDArray[np.uint8]], rate: int) -> Clip:
     frames = [Frame.from_array(picture) for picture in pictures]
-    shown = (Shown(frame, Fraction(i, rate), Fraction(1, rate)) for i, frame in enumerate(frames))
-    video = Video(SIZE, frames[0].format, Fraction(rate), len(frames))
-    media.write(path, video, shown, [], media.Encoding(), lambda _: None)
+    shown = (
+        TimedFrame(frame, Fraction(i, rate), Fraction(1, rate)) for i, frame in enumerate(frames)
+    )
+    video = VideoInfo(SIZE, frames[0].format, Fraction(rate), len(frames))
+    media.write(path, video, shown, [], SaveOptions(), lambda _: None)
     return open(path)
 
 
@@ -105,7 +107,7 @@ def _findings(clip: Clip) -> list[str]:
 
 
 def _section(title: str, command: str, clip: Clip, result: Result, found: Iterable[str]) -> str:
-    captions = {s.path.name: ("Input", f"{s.video.count} frames") for s in clip.sources}
+    captions = {s.path.name: ("Input", f"{s.info.count} frames") for s in clip.sources}
     captions[result.path.name] = "Output", f"{result.frames} frames, {result.made} of them new"
     figures = "".join(
         f'<figure><video src="{name}" autoplay loop muted playsinline {_HOVER}></video>'

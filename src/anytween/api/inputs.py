@@ -21,7 +21,7 @@ _COMPARED_BYTES = 2**16  # at each end of a file
 
 
 @dataclass(frozen=True)
-class Anchor:
+class ResolvedPath:
     """A path as it was given, and the absolute path that it meant then."""
 
     given: Path
@@ -38,19 +38,19 @@ class Anchor:
 
 
 @dataclass(frozen=True)
-class Input:
+class OpenedInput:
     """A file or a folder of images, and the state that it was in when it was opened."""
 
-    anchor: Anchor
+    anchor: ResolvedPath
     fingerprint: str
 
     @classmethod
     def of(cls, given: str | Path) -> Self:
-        anchor = Anchor.of(given)
+        anchor = ResolvedPath.of(given)
         return cls(anchor, _fingerprint(anchor.path))
 
 
-def check_unchanged(inputs: Iterable[Input]) -> None:
+def check_unchanged(inputs: Iterable[OpenedInput]) -> None:
     """Raise InputError if an input has been changed, replaced or removed since it was opened."""
     for each in inputs:
         if _fingerprint(each.anchor.path) != each.fingerprint:
@@ -61,7 +61,7 @@ def check_unchanged(inputs: Iterable[Input]) -> None:
 
 
 @contextmanager
-def reading(inputs: Sequence[Input], *others: Anchor) -> Iterator[None]:
+def reading(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterator[None]:
     """Around work on `inputs`. Errors name them, and any `others`, as they were given.
 
     If the work fails and an input has changed, the change is reported as the cause.
@@ -77,7 +77,7 @@ def reading(inputs: Sequence[Input], *others: Anchor) -> Iterator[None]:
         raise
 
 
-def restore_names(message: str, anchors: Iterable[Anchor]) -> str:
+def restore_names(message: str, anchors: Iterable[ResolvedPath]) -> str:
     """The message with each anchor's absolute path, and any path below it, spelled as given."""
     names: dict[str, str] = {}
     for anchor in (anchor for anchor in anchors if str(anchor.path) in message):

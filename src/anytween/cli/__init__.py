@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from io import TextIOWrapper
 from typing import NoReturn
 
-from anytween.cli.stopping import INTERRUPTED, stoppable
-from anytween.errors import AnytweenError, memory_errors
+from anytween.cli.signals import INTERRUPTED, handle_signals
+from anytween.errors import AnytweenError, as_memory_error, flag_style, use_option_style
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Whatever the user can put right ends in one line, with no traceback."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for standard error
-    with stoppable(for_good=args is None) as stopped:
+    with handle_signals(for_good=args is None) as stopped:
         # These take a while, so they wait until Ctrl-C is looked after.
         from typer import TyperException
 
@@ -21,7 +21,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         from anytween.cli.display import complain
 
         try:
-            with memory_errors():
+            with use_option_style(flag_style), as_memory_error():
                 status = app(args, prog_name="anytween", standalone_mode=False)
         except TyperException as error:
             message = error.format_message().replace(": Value error, ", ": ")  # pydantic's prefix

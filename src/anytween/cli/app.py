@@ -1,4 +1,4 @@
-"""Every command, in the order that --help lists them, and how that help reads."""
+"""The command that serves the studio."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -7,11 +7,25 @@ from typer import Exit, Option, Typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 import anytween
+from anytween.api.registry import JOBS
 from anytween.cli import display
-from anytween.cli.evaluation import evaluate
-from anytween.cli.jobs import bridge, demo, extend, generate, inspect, loop, repair, retime
-from anytween.cli.studio import studio
-from anytween.cli.training import train
+from anytween.cli.jobs import build_command, demo, inspect
+from anytween.cli.train_eval import evaluate, train
+from anytween.studio.server import serve
+
+# The command that serves the studio.
+
+
+def studio(
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="0 takes any free one.")
+    ] = 7860,
+) -> None:
+    """Do the same jobs in a browser, on this machine only."""
+    serve(port, lambda address: display.say(f"The studio is at {address} (Ctrl-C stops it)"))
+
+
+# Every command, in the order that --help lists them, and how that help reads.
 
 _GUESSES = {  # other names for a job, which a search for like spellings would miss or mistake
     "retime": ("interpolate", "interp", "slowmo", "slomo", "slow", "slow-motion", "smooth", "fps"),
@@ -93,13 +107,9 @@ def _add(name: str, command: Callable[..., None], *examples: str) -> None:
 
 
 _add("demo", demo)
-_add("retime", retime, "in.mp4 --fps 60", "in.mp4 --slow 4 -o slow.mp4")
+for _name, _job in JOBS.items():
+    _add(_name, build_command(_job), *_job.examples)
 _add("inspect", inspect, "in.mp4", "a.mp4 b.mov --json")
-_add("repair", repair, "in.mp4", "in.mp4 --frames 60-65,90 -o mended.mp4")
-_add("extend", extend, "in.mp4 --after 8f", "in.mp4 --after 0.5s --before 4f -o longer.mp4")
-_add("loop", loop, "in.mp4", "in.mp4 --size 320 -o small.gif")
-_add("bridge", bridge, "a.mp4 b.mp4", "a.png b.png --duration 1s -o morph.gif")
-_add("generate", generate, "--model sparks --duration 16f -o sparks.gif")
 _add("train", train, "clips/ --from default --budget 20m -o tuned")
 _add("eval", evaluate, "in.mp4", "clips/ --model tuned -o report")
 _add("studio", studio)

@@ -13,10 +13,10 @@ from rich import progress as bars
 from rich.console import Console
 
 from anytween import AnytweenError, Outcome, Result
-from anytween.cluster import Cluster
-from anytween.jobs.listing import ranges
+from anytween.distributed import Cluster
 from anytween.media import PIPE
-from anytween.timeline import UNKNOWN, WARNING, Progress
+from anytween.progress import UNKNOWN, WARNING, Progress
+from anytween.timeline import format_ranges
 
 
 def say(text: str, stderr: bool = False) -> None:
@@ -36,7 +36,7 @@ def show_notes(notes: Iterable[str]) -> None:
         say(f"Note: {note}", stderr=True)
 
 
-def spare() -> bool:
+def is_idle_rank() -> bool:
     """Whether this is one of torchrun's processes that a single piece of work has no use for."""
     cluster = Cluster.of_torchrun()
     if cluster.size > 1 and cluster.rank == 0:
@@ -45,7 +45,7 @@ def spare() -> bool:
 
 
 @contextmanager
-def one_voice() -> Iterator[bool]:
+def rank_zero_only() -> Iterator[bool]:
     """Around work that torchrun's processes share, errors included. Only the first speaks."""
     speaks = Cluster.of_torchrun().rank == 0
     try:
@@ -163,7 +163,7 @@ def _container(facts: Mapping[str, Any]) -> str | None:
 
 
 def _ranges(frames: Iterable[int]) -> str:
-    return ",".join(ranges(frames))
+    return ",".join(format_ranges(frames))
 
 
 def _rate(rate: Fraction) -> str:

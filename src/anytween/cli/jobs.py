@@ -1,73 +1,198 @@
-"""The commands that work on clips."""
+"""The commands that work on clips: one for each job in the registry, `inspect` and `demo`."""
 
+import gc
 import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import cv2
 from typer import Argument, Exit, Option
 
 import anytween
-from anytween import AnytweenError, Clip, OptionError
-from anytween.analysis.review import Repeats
-from anytween.cli import display, options
-from anytween.cli.decorators import job, job_on_each
-from anytween.cli.shared import Shared
+from anytween.api.batch_records import RECORDS
+from anytween.api.clip import start_job
+from anytween.api.registry import Job
+from anytween.cli import display
+from anytween.cli.options import (
+    ENGINE,
+    INPUT,
+    SAVE,
+    Inputs,
+    Output,
+    add_parameters,
+    build_parameters,
+)
+from anytween.errors import AnytweenError, OptionError
 
+CLOSED_PIPE_STATUS = 141  # the exit status that shells give a command whose reader has left
 _DEMO = Path("anytween-demo")
-_Repeats = Annotated[
-    Repeats,
+_BatchFlag = Annotated[
+    bool,
+    Option("--batch", help="Treat even one input as one of several.", rich_help_panel="Output"),
+]
+_Format = Annotated[
+    str | None,
     Option(
-        metavar="WHICH",
-        help="Repeated frames to replace: auto (where they interrupt motion in video), smooth"
-        " (all) or keep (none).",
+        metavar="SUFFIX",
+        help="Write every input as gif, mp4 and so on, or as a folder. It implies --batch.",
+        rich_help_panel="Output",
     ),
 ]
 
 
+def build_command(job: Job) -> Callable[..., None]:
+    """Make the command that runs a job, with the job's own options and those that all share."""
+
+    def with_no_input(output: Output = None, **given: Any) -> None:
+        _run_once(job, [], output, given)
+
+    def with_inputs(
+        sources: Inputs,
+        output: Output = None,
+        batch: _BatchFlag = False,
+        format: _Format = None,
+        **given: Any,
+    ) -> None:
+        asked = batch or format is not None
+        if not asked and output is None and len(sources) == 2:
+            _refuse_trailing_output(sources[1])
+        # A glob may match one file today, and its folder is still a batch's.
+        resumed = output is not None and Path(output, RECORDS).is_dir()
+        if asked or resumed or len(sources) > 1:
+            _run_batch(job, sources, output, format, given)
+            return
+        _run_once(job, sources, output, given)
+
+    def with_two_inputs(
+        first: Annotated[Path, Argument(metavar="A", help="A clip or a still.")],
+        second: Annotated[Path, Argument(metavar="B", help="Another, which is conformed to A.")],
+        output: Output = None,
+        **given: Any,
+    ) -> None:
+        _run_once(job, [first, second], output, given)
+
+    commands: list[Callable[..., None]] = [with_no_input, with_inputs, with_two_inputs]
+    command = commands[job.inputs]
+    command.__doc__ = job.summary
+    own = build_parameters(job.list_options()).values()
+    return add_parameters(*SAVE.values(), *INPUT.values(), *ENGINE.values(), own=own)(command)
+
+
+def _select(given: Mapping[str, Any], *groups: Mapping[str, object]) -> dict[str, Any]:
+    """Pick the values of some groups of options out of all that a command was given."""
+    return {name: given[name] for group in groups for name in group}
+
+
+def _run_once(
+    job: Job, paths: Sequence[Path], output: str | None, given: Mapping[str, Any]
+) -> None:
+    """Run a job for a single output, and print its notes and its closing line."""
+    if display.is_idle_rank():
+        return
+    clip = start_job(job, paths, _select(given, job.options, ENGINE), **_select(given, INPUT))
+    prepare_for_engines()
+    try:
+        with display.progress_bar() as progress:
+            results = clip.save_all(output, progress=progress, **_select(given, SAVE))
+    except BrokenPipeError:
+        raise Exit(CLOSED_PIPE_STATUS) from None
+    display.closing_lines(results)
+    if job.inputs == 1 and (output or "").endswith(("/", os.sep)):
+        display.show_notes(["With one input, -o names the output; --batch puts it inside."])
+
+
+def _run_batch(
+    job: Job,
+    paths: Sequence[Path],
+    output: str | None,
+    format: str | None,
+    given: Mapping[str, Any],
+) -> None:
+    """Run a job on each input. The exit status is 1 if any of them failed."""
+    keywords = _select(given, job.options, ENGINE)
+    with display.rank_zero_only() as is_main:
+        prepare_for_engines()
+        try:
+            with display.progress_bar() as progress:
+                outcomes = anytween.batch(
+                    paths,
+                    lambda clip: job.function(clip, **keywords),
+                    output,
+                    format=format,
+                    progress=progress,
+                    finished=display.outcome,
+                    **_select(given, INPUT, SAVE),
+                )
+        except KeyboardInterrupt:
+            if is_main:
+                command = "The same command" + (
+                    " without --overwrite" if given["overwrite"] else ""
+                )
+                display.show_notes([f"{command} resumes the batch, and skips what is finished."])
+            raise
+        if is_main:
+            display.closing_count(outcomes)
+            raise Exit(int(any(outcome.error for outcome in outcomes)))
+
+
+def _refuse_trailing_output(last: Path) -> None:
+    """Refuse FFmpeg's order of arguments, whose output would here be taken for a second input."""
+    if not os.path.lexists(last):
+        word = f'"{last}"' if " " in str(last) else last
+        raise OptionError(f"{last} was not found; if it is the output, write -o {word}")
+
+
+def prepare_for_engines() -> None:
+    """Make the process-wide settings that speed jobs up, which a library must not impose.
+
+    torch is imported with the garbage collector off, and its objects are then frozen, so that no
+    later collection walks them. OpenCV's threads are divided among the motion engine's workers.
+    """
+    module = "anytween.engines.motion.engine"
+    if module in sys.modules:
+        return
+    gc.disable()
+    try:
+        workers = max(import_module(module).WORKERS)
+        gc.freeze()
+    finally:
+        gc.enable()
+    cv2.setNumThreads(max(1, cv2.getNumThreads() // workers))
+
+
+@add_parameters(SAVE["overwrite"], ENGINE["device"])
 def demo(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write.")
     ] = _DEMO,
-    overwrite: options.Overwrite = False,
-    device: options.Device = "auto",
+    **keywords: Any,
 ) -> None:
     """Run every job on a generated scene, and write a page that plays the results."""
-    if display.spare():
+    if display.is_idle_rank():
         return
     with display.progress_bar() as progress:
-        page = anytween.demo(output, overwrite=overwrite, device=device, progress=progress)
+        page = anytween.demo(output, progress=progress, **keywords)
     display.say(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
 
 
-@job_on_each
-def retime(
-    shared: Shared,
-    clip: Clip,
-    fps: Annotated[
-        str | None, Option(metavar="RATE", help="The new rate: 60, 59.94, 60000/1001 or 2x.")
-    ] = None,
-    slow: Annotated[
-        str | None, Option(metavar="FACTOR", help="Last this many times as long.")
-    ] = None,
-    repeats: _Repeats = "auto",
-) -> Clip:
-    """Change the frame rate, or make slow motion."""
-    return clip.retime(fps, slow, repeats, **shared.engine)
-
-
+@add_parameters(INPUT["times"])
 def inspect(
-    sources: options.Inputs,
+    sources: Inputs,
     as_json: Annotated[bool, Option("--json", help="Answer in JSON.")] = False,
-    times: options.Times = None,
+    **keywords: Any,
 ) -> None:
     """List a clip's format, cuts, stalls, and dropped and damaged frames."""
-    if display.spare():
+    if display.is_idle_rank():
         return
     found, several = [], len(sources) > 1
     for source in sources:
         try:
             with display.progress_bar() as progress:
-                found.append(anytween.open(source, times=times).inspect(progress))
+                found.append(anytween.open(source, **keywords).inspect(progress))
         except AnytweenError as error:
             if not several:
                 raise
@@ -81,69 +206,3 @@ def inspect(
     if as_json:
         print(json.dumps(found if several else found[0], indent=2))
     raise Exit(int(any("error" in facts for facts in found)))
-
-
-@job_on_each
-def repair(
-    shared: Shared,
-    clip: Clip,
-    frames: Annotated[
-        str | None, Option(metavar="LIST", help="Rebuild only these, from 0: 60-65,90.")
-    ] = None,
-    repeats: _Repeats = "auto",
-) -> Clip:
-    """Rebuild stalled, dropped and damaged frames."""
-    return clip.repair(frames, repeats, **shared.engine)
-
-
-@job_on_each
-def extend(
-    shared: Shared,
-    clip: Clip,
-    after: Annotated[
-        str | None, Option(metavar="LENGTH", help="To add at the end: 1s, 12f.")
-    ] = None,
-    before: Annotated[str | None, Option(metavar="LENGTH", help="To add at the start.")] = None,
-    samples: Annotated[
-        int, Option(metavar="N", help="Write this many different predictions (stochastic models).")
-    ] = 1,
-) -> Clip:
-    """Predict what comes after a clip, or what came before it."""
-    return clip.extend(after, before, samples, **shared.engine)
-
-
-@job_on_each
-def loop(
-    shared: Shared,
-    clip: Clip,
-    keep_all: Annotated[
-        bool, Option("--keep-all", help="Keep every frame, not just the best half or more.")
-    ] = False,
-    duration: Annotated[
-        str | None, Option(metavar="LENGTH", help="Of the new frames; by default, what it takes.")
-    ] = None,
-) -> Clip:
-    """Make a clip's end lead back to its start."""
-    return clip.loop(keep_all, duration, **shared.engine)
-
-
-@job
-def bridge(
-    shared: Shared,
-    first: Annotated[Path, Argument(metavar="A", help="A clip or a still.")],
-    second: Annotated[Path, Argument(metavar="B", help="Another, which is conformed to A.")],
-    duration: Annotated[str, Option(metavar="LENGTH", help="Of the new frames: 8f, 1s.")] = "0.5s",
-) -> Clip:
-    """Join two clips or stills with new frames."""
-    return anytween.bridge(shared.open(first), shared.open(second), duration, **shared.engine)
-
-
-@job
-def generate(
-    shared: Shared,
-    duration: Annotated[str, Option(metavar="LENGTH", help="Of the clip: 16f, 2s.")] = "16f",
-) -> Clip:
-    """Make a clip from nothing, with a diffusion model."""
-    if shared.times:
-        raise OptionError("--times cannot be used with generate, which has no input")
-    return anytween.generate(duration, shared.size, **shared.engine)

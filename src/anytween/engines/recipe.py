@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-Batch = dict[str, Tensor]
+TrainingBatch = dict[str, Tensor]
 
 
-class Take(Protocol):
+class SyntheticClip(Protocol):
     """A short, square, grey piece of action."""
 
     def frame(self, time: int) -> NDArray[np.uint8]: ...
@@ -23,14 +23,16 @@ class Take(Protocol):
         ...
 
 
-DrawTake = Callable[[np.random.Generator, int, int], Take]  # randomness, frames, pixels on a side
+DrawSyntheticClip = Callable[
+    [np.random.Generator, int, int], SyntheticClip
+]  # randomness, frames, pixels on a side
 # From randomness, a count of frames and a width and height, to (frames, H, W, C) between 0 and 1.
 # Missing values are NaN.
 DrawClip = Callable[[np.random.Generator, int, tuple[int, int]], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
-class Stage:
+class TrainingStage:
     """A part of training, over which learning rates rise and fall once."""
 
     name: str
@@ -39,7 +41,7 @@ class Stage:
 
 
 class Recipe(Protocol):
-    stages: Sequence[Stage]
+    stages: Sequence[TrainingStage]
 
     @property
     def network(self) -> nn.Module: ...
@@ -52,7 +54,7 @@ class Recipe(Protocol):
         """At their peak learning rates; the loop applies the schedule."""
         ...
 
-    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> Batch:
+    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
         """The next batch. `progress` runs from 0 to 1 over the stage."""
         ...
 
@@ -60,11 +62,11 @@ class Recipe(Protocol):
         """Change the weights as a stage needs. A resumed stage does not begin again."""
         ...
 
-    def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
+    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         """`loss`, to minimise, any other figures worth a curve, and a `picture`: (H, W, C)."""
         ...
 
 
-def picture(*rows: Tensor) -> Tensor:
+def tile_frames(*rows: Tensor) -> Tensor:
     """Rows of frames, each (T, H, W, C), as one image."""
     return torch.cat([row.detach().float().transpose(0, 1).flatten(1, 2) for row in rows])

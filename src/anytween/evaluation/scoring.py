@@ -8,14 +8,22 @@ import numpy as np
 import torch
 
 from anytween.errors import ModelError
-from anytween.evaluation.figures import Figures, figure_of, mean, means_of
-from anytween.evaluation.metrics import METRICS, fvd, lpips
-from anytween.evaluation.metrics.pixels import MEASURES, Measure, undefined
-from anytween.evaluation.pictures import Extent, Picture, tensor
-from anytween.evaluation.results import MetricSource, TaskResult, WindowResult
-from anytween.evaluation.tasks import Task
-from anytween.evaluation.trials import MODEL, Trial
-from anytween.timeline import Note
+from anytween.evaluation import metrics
+from anytween.evaluation.metrics import MEASURES, Measure, undefined
+from anytween.evaluation.predict import MODEL, Predictions
+from anytween.evaluation.results import (
+    METRICS,
+    Figures,
+    MetricSource,
+    TaskResult,
+    WindowResult,
+    figure_of,
+    mean,
+    means_of,
+)
+from anytween.evaluation.sequences import Extent, Picture, tensor
+from anytween.evaluation.tasks import EvalTask
+from anytween.progress import Note
 
 BATCH = 1_000_000  # values scored at once
 
@@ -24,13 +32,13 @@ BATCH = 1_000_000  # values scored at once
 class Scored:
     """All that is kept of a trial."""
 
-    task: Task
+    task: EvalTask
     clip: str
     first_frame: int
     extent: Extent
     horizons: list[int]
     figures: dict[str, dict[str, Figures]]  # by method, metric and hidden frame
-    logits: fvd.Logits | None
+    logits: metrics.Logits | None
 
 
 class Scorer:
@@ -40,20 +48,20 @@ class Scorer:
         self.i3d, self.device = i3d, device
         self.sources = dict.fromkeys(names, MetricSource())
         self.measures = {name: MEASURES.get(name, undefined) for name in names if name != "fvd"}
-        self.videos: fvd.Fvd | None = None
+        self.videos: metrics.Fvd | None = None
 
     def load_networks(self) -> None:
         if "fvd" in self.sources:
-            self.videos, self.sources["fvd"] = fvd.load(self.i3d, self.device)
+            self.videos, self.sources["fvd"] = metrics.load(self.i3d, self.device)
         if "lpips" in self.sources:
             try:
-                self.measures["lpips"] = lpips.Lpips(self.device)
-                self.sources["lpips"] = MetricSource(lpips.NETWORK)
+                self.measures["lpips"] = metrics.Lpips(self.device)
+                self.sources["lpips"] = MetricSource(metrics.LPIPS_NETWORK)
             except ModelError as error:
-                self.sources["lpips"] = MetricSource(lpips.NETWORK, str(error))
+                self.sources["lpips"] = MetricSource(metrics.LPIPS_NETWORK, str(error))
 
     @torch.inference_mode()
-    def score(self, trial: Trial) -> Scored:
+    def score(self, trial: Predictions) -> Scored:
         """Every metric on the same samples. The best sample is chosen for each metric apart."""
         task, subject, measures = trial.window.task, trial.subject, self.measures
         rollouts = [rollout for samples in trial.made.values() for rollout in samples]
@@ -76,17 +84,17 @@ class Scorer:
         place = subject.name, trial.first_frame
         return Scored(task, *place, subject.extent, horizons, figures, logits)
 
-    def result(self, task: Task, scored: Sequence[Scored], note: Note) -> TaskResult:
+    def result(self, task: EvalTask, scored: Sequence[Scored], note: Note) -> TaskResult:
         """Of those windows that are the task's."""
         windows = [window for window in scored if window.task == task]
         result = _summary(task, windows)
         if "fvd" in self.sources:
             logits = [window.logits for window in windows if window.logits]
             for method, means in result.means.items():
-                means["fvd"] = fvd.distance(logits, method)
+                means["fvd"] = metrics.distance(logits, method)
             if len(logits) < 2 and not self.sources["fvd"].unavailable:
                 note(
-                    f"{task} has no FVD: that takes 2 windows, hiding {fvd.SHORTEST} frames"
+                    f"{task} has no FVD: that takes 2 windows, hiding {metrics.SHORTEST} frames"
                     " in a row."
                 )
         return result
@@ -112,7 +120,7 @@ def compared(
     return table[:, [list(distinct).index(id(picture)) for picture in made]]
 
 
-def _summary(task: Task, windows: Sequence[Scored]) -> TaskResult:
+def _summary(task: EvalTask, windows: Sequence[Scored]) -> TaskResult:
     """Means over frames and windows, overall and for each horizon."""
     horizons = np.concatenate([window.horizons for window in windows])
     steps = np.unique(horizons).tolist()

@@ -1,16 +1,22 @@
 """FFmpeg's frames and pixel formats as ours, and back."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal, cast
+from fractions import Fraction
+from itertools import chain
+from typing import Any, Literal, TypeVar, cast
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Interpolation
 from numpy.typing import NDArray
 
-from anytween.frame import UNSPECIFIED, Format, Frame, Plane
+from anytween.frame import UNSPECIFIED, Frame, PixelFormat, Plane
+
+# FFmpeg's frames and pixel formats as ours, and back.
 
 CHROMA = {(1, 1): "444", (2, 1): "422", (2, 2): "420", (1, 2): "440", (4, 1): "411", (4, 4): "410"}
 _PLANAR = re.compile(r"(yuv[aj]?4\d\dp|gbra?p|gray|ya)(f?\d+)?([lb]e)?")
@@ -23,7 +29,7 @@ _ACCURATE = (
 _RESERVED = (0, 3)  # H.273 codes that encoders refuse
 
 
-def layout_of(name: str) -> Format:
+def layout_of(name: str) -> PixelFormat:
     """The untagged planar format that holds the pixel format `name` without loss."""
     pixels = av.VideoFormat(name, 16, 16)
     parts = pixels.components
@@ -32,11 +38,13 @@ def layout_of(name: str) -> Format:
     if pixels.is_rgb or pixels.has_palette or name.startswith("xyz"):
         colour = "rgb"
     if re.search(r"f(16|32)", name):
-        return Format(colour, np.dtype(np.float32), 32, alpha)
+        return PixelFormat(colour, np.dtype(np.float32), 32, alpha)
     bits = pixels.bits_per_pixel if pixels.is_bayer else max(part.bits for part in parts)
     depth = min(max(bits, 8), 16)
     subsampling = (16 // pixels.chroma_width(), 16 // pixels.chroma_height())
-    return Format(colour, dtype_for(depth), depth, alpha, subsampling, full_range=colour != "yuv")
+    return PixelFormat(
+        colour, dtype_for(depth), depth, alpha, subsampling, full_range=colour != "yuv"
+    )
 
 
 def dtype_for(depth: int) -> np.dtype[Any]:
@@ -44,7 +52,7 @@ def dtype_for(depth: int) -> np.dtype[Any]:
     return np.dtype(np.uint8 if depth <= 8 else np.uint16)
 
 
-def planar_name(form: Format) -> str:
+def planar_name(form: PixelFormat) -> str:
     """FFmpeg's name for an integer format. Grey with alpha exists only interleaved."""
     bits = f"{form.depth}le" if form.depth > 8 else ""
     alpha = "a" if form.alpha else ""
@@ -89,7 +97,7 @@ def to_av(frame: Frame, name: str) -> av.VideoFrame:
     return picture
 
 
-def tag(target: av.VideoFrame | av.VideoCodecContext, form: Format) -> None:
+def tag(target: av.VideoFrame | av.VideoCodecContext, form: PixelFormat) -> None:
     """Declare a format's colours on a picture or an encoder."""
     target.colorspace = 0 if form.colour == "rgb" else form.matrix
     target.color_range = ColorRange.JPEG if form.full_range else ColorRange.MPEG
@@ -118,3 +126,41 @@ def _rows(plane: VideoPlane, dtype: str, samples: int = 1) -> NDArray[Any]:
     offset = max(0, -plane.line_size) * (plane.height - 1)  # bottom-up pictures step backwards
     memory = cast(bytes, plane)
     return np.ndarray(shape, dtype, memory, offset, (plane.line_size, np.dtype(dtype).itemsize))
+
+
+# Running FFmpeg's filters over a stream of frames of one format.
+
+AnyFrame = TypeVar("AnyFrame", av.VideoFrame, av.AudioFrame)
+
+
+def run(frames: Iterator[AnyFrame], filters: Sequence[tuple[str, str]]) -> Iterator[AnyFrame]:
+    """Pass frames through a chain of filters, each a name and its arguments."""
+    first = next(frames, None)
+    if first is None:
+        return
+    graph = Graph()
+    if isinstance(first, av.VideoFrame):
+        source = graph.add(
+            "buffer",
+            f"video_size={first.width}x{first.height}:pix_fmt={first.format.name}:time_base=1/25"
+            f":colorspace={first.colorspace}:range={first.color_range}",
+        )
+        sink = graph.add("buffersink")
+    else:
+        source = graph.add_abuffer(
+            sample_rate=first.sample_rate,
+            format=first.format,
+            layout=first.layout,
+            time_base=Fraction(1, first.sample_rate),
+        )
+        sink = graph.add("abuffersink")
+    graph.link_nodes(source, *(graph.add(*one) for one in filters), sink).configure()
+    for index, frame in enumerate(chain([first], frames, [None])):
+        if frame is not None:
+            frame.pts = index  # the filters need an order; the callers keep the times
+        graph.push(frame)
+        while True:
+            try:
+                yield cast("AnyFrame", graph.pull())
+            except (av.BlockingIOError, av.EOFError):
+                break

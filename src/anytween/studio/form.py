@@ -1,18 +1,21 @@
 """The jobs that the page offers, and the options of each."""
 
-from dataclasses import dataclass
-from typing import get_args
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
 
-from anytween.engines.bundled import BUNDLED
-from anytween.engines.contract import Quality
+from anytween import Clip, media
+from anytween.api.clip import default_path, start_job
+from anytween.api.registry import JOBS
+from anytween.engines.loading import BUNDLED, ENGINES
+from anytween.errors import OptionStyle, flag_style
+from anytween.options import INPUT_OPTIONS, EngineOptions, Option, SaveOptions
+
+# The jobs that the page offers, and the options of each.
 
 Value = str | int | bool
-
-
-@dataclass(frozen=True)
-class Job:
-    summary: str
-    clips: int = 1
 
 
 @dataclass(frozen=True)
@@ -26,43 +29,54 @@ class Field:
     implied: bool = False  # `value` is the library's default too, so a command can leave it out
 
 
-JOBS = {
-    "retime": Job("Change the frame rate, or make slow motion."),
-    "repair": Job("Rebuild stalled, dropped and damaged frames."),
-    "extend": Job("Predict what comes after a clip, or what came before it."),
-    "loop": Job("Make a clip's end lead back to its start."),
-    "bridge": Job("Join two clips or stills with new frames.", clips=2),
-    "generate": Job("Make a clip from nothing, with a diffusion model.", clips=0),
-}
-_ALL = tuple(JOBS)
-_ON_CLIPS = tuple(name for name, job in JOBS.items() if job.clips)
-_DIFFUSION = tuple(name for name, engine in BUNDLED.items() if engine == "diffusion")
-_SUFFIXES = ".mp4", ".mov", ".mkv", ".webm", ".gif", ".webp", ".png", ".tif", ".npy"
+def _build_fields(options: Mapping[str, tuple[Option, Any]], jobs: tuple[str, ...]) -> list[Field]:
+    """Make a field for each of the library's options that has a label."""
+    return [
+        Field(
+            name,
+            option.label,
+            jobs,
+            option.prefill if default is None else default,
+            option.hint,
+            get_args(option.type),
+            implied=default is not None and not option.hint,
+        )
+        for name, (option, default) in options.items()
+        if option.label
+    ]
 
-OWN = (
-    Field("fps", "Frame rate", ("retime",), "2x", "60, 59.94 or 2x"),
-    Field("slow", "Slow down by", ("retime",), hint="such as 4"),
-    Field("frames", "Frames to rebuild", ("repair",), hint="the faulty ones, or 60-65,90"),
-    Field("before", "Before", ("extend",), hint="1s or 12f"),
-    Field("after", "After", ("extend",), "8f", "1s or 12f"),
-    Field("duration", "Length of the seam", ("loop",), hint="what it takes, or 8f"),
-    Field("keep_all", "Keep every frame", ("loop",), False, implied=True),
-    Field("duration", "Length of the bridge", ("bridge",), "0.5s", "0.5s or 8f"),
-    Field("duration", "Length", ("generate",), "16f", "2s or 16f"),
-)
-COMMON = (
-    Field("model", "Model", _ON_CLIPS, "default", choices=tuple(BUNDLED), implied=True),
+
+_ALL = tuple(JOBS)
+_ON_CLIPS = tuple(name for name, job in JOBS.items() if job.inputs)
+_DIFFUSION = ENGINES["diffusion"].bundled
+_MODEL, _QUALITY, *_OTHERS = _build_fields(EngineOptions.list_options(), _ALL)
+
+OWN = [field for name, job in JOBS.items() for field in _build_fields(job.list_options(), (name,))]
+COMMON = [
+    replace(_MODEL, jobs=_ON_CLIPS, choices=BUNDLED),
     Field("model", "Diffusion model", ("generate",), _DIFFUSION[0], choices=_DIFFUSION),
-    Field("quality", "Quality", _ON_CLIPS, "balanced", choices=get_args(Quality), implied=True),
-    Field("suffix", "Format", _ALL, "auto", choices=("auto", *_SUFFIXES), implied=True),
-)
-MORE = (
-    Field("size", "Size", _ALL, hint="such as 640x360"),
-    Field("seed", "Seed", _ALL, 0, implied=True),
-    Field("prompt", "Prompt", _ALL, hint="for a diffusion model"),
-    Field("lossless", "Lossless", _ALL, False, implied=True),
-)
+    replace(_QUALITY, jobs=_ON_CLIPS),
+    Field("suffix", "Format", _ALL, "auto", choices=("auto", *media.SUFFIXES), implied=True),
+]
+MORE = [
+    *_build_fields({name: (option, None) for name, option in INPUT_OPTIONS.items()}, _ALL),
+    *_OTHERS,
+    *_build_fields(SaveOptions.list_options(), _ALL),
+]
 FIELDS = OWN + COMMON + MORE
+
+
+def label_style(job: str | None) -> OptionStyle:
+    """Return a style that names options by their labels on the page, where the job has them."""
+    labels = {field.name: field.label for field in FIELDS if job in field.jobs}
+
+    def style(keyword: str, value: object) -> str:
+        if keyword not in labels:
+            return f"the command line's {flag_style(keyword, value)}"
+        label = f'"{labels[keyword]}"'
+        return label if value is None or value is True else f"{label} {value}"
+
+    return style
 
 
 def chosen(job: str, values: tuple[Value | None, ...]) -> dict[str, Value]:
@@ -74,3 +88,48 @@ def chosen(job: str, values: tuple[Value | None, ...]) -> dict[str, Value]:
         if job in field.jobs and value is not None and not unsaid:
             options[field.name] = value
     return options
+
+
+# What the user asked for, as a call to the library and as a command.
+
+
+@dataclass(frozen=True)
+class Upload:
+    path: Path  # our copy
+    name: str  # of the user's own file
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    job: str
+    uploads: tuple[Upload, ...]
+    options: Mapping[str, Any]  # by the names of the form's fields
+
+    def clip(self) -> Clip:
+        keywords = {
+            k: v for k, v in self.options.items() if k not in ("suffix", "lossless", "size")
+        }
+        paths = [upload.path for upload in self.uploads]
+        return start_job(JOBS[self.job], paths, keywords, self.options.get("size"))
+
+    def output(self, clip: Clip, folder: Path) -> Path:
+        """A path in `folder`, named for the user's file and the job."""
+        original = folder / self.uploads[0].name if self.uploads else None
+        path = default_path(clip, original, SaveOptions(lossless="lossless" in self.options))
+        return folder / path.with_suffix(self.options.get("suffix", path.suffix)).name
+
+    def command(self, output: Path) -> str:
+        """For a POSIX shell, in the folder that holds the user's files."""
+        words = ["anytween", self.job, *(_operand(upload.name) for upload in self.uploads)]
+        for name, value in self.options.items():
+            option = f"--{name.replace('_', '-')}"
+            if value is True:
+                words.append(option)
+            elif name != "suffix":
+                text = str(value)
+                words += [f"{option}={text}"] if text.startswith("-") else [option, text]
+        return shlex.join([*words, "-o", _operand(output.name)])
+
+
+def _operand(name: str) -> str:
+    return f"./{name}" if name.startswith("-") else name

@@ -5,14 +5,20 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import gradio as gr
 from gradio.components import Component
+from markupsafe import Markup
 
-from anytween.studio import form, markup, work
-from anytween.studio.order import Order, Upload
-from anytween.studio.task import State
-from anytween.studio.visit import Visit
+from anytween.api.registry import JOBS
+from anytween.studio import form, worker
+from anytween.studio.form import JobRequest, Upload
+from anytween.studio.preview import Preview
+from anytween.studio.server import FILES
+from anytween.studio.worker import ClipInfo, Session, WorkerState
+
+# The page: its controls, and what each one does.
 
 CLIPS, RESULT = ("Original", "Second clip"), "Result"
 _DROP = "A video, a GIF, a still, or a TIFF or .npy stack"
@@ -28,7 +34,7 @@ _EVENT: dict[str, Any] = {"show_progress": "hidden", "concurrency_limit": None}
 
 class Page:
     def __init__(self, scratch: Path):
-        self.visits: dict[str | None, Visit] = defaultdict(lambda: Visit(scratch))
+        self.visits: dict[str | None, Session] = defaultdict(lambda: Session(scratch))
         with gr.Blocks(title="anytween studio", analytics_enabled=False, fill_width=True) as blocks:
             gr.HTML(_HEADING, elem_id="heading")
             with gr.Row():
@@ -40,9 +46,9 @@ class Page:
         self.blocks = blocks
 
     def _lay_out_controls(self) -> None:
-        first = next(iter(form.JOBS))
-        summary = form.JOBS[first].summary
-        self.job = gr.Radio(list(form.JOBS), value=first, label="Job", info=summary, elem_id="job")
+        first = next(iter(JOBS))
+        summary = JOBS[first].summary
+        self.job = gr.Radio(list(JOBS), value=first, label="Job", info=summary, elem_id="job")
         self.drops = [
             gr.File(label=place, visible=not n, elem_id=f"drop{n}", elem_classes="drop")
             for n, place in enumerate(CLIPS)
@@ -61,10 +67,10 @@ class Page:
         panel = partial(gr.HTML, js_on_load=_IN_STEP, apply_default_css=False)
         with gr.Row(elem_id="stage"):
             self.clips = [
-                panel(markup.empty(place, _DROP), visible=not n, elem_id=f"clip{n}")
+                panel(empty(place, _DROP), visible=not n, elem_id=f"clip{n}")
                 for n, place in enumerate(CLIPS)
             ]
-            self.result = panel(markup.empty(RESULT, "Pick a job, and run it"), elem_id="result")
+            self.result = panel(empty(RESULT, "Pick a job, and run it"), elem_id="result")
         self.command = gr.Textbox(
             label="The same from a terminal",
             buttons=["copy"],
@@ -89,8 +95,8 @@ class Page:
         blocks.unload(self._leave)
 
     def _pick(self, name: str) -> list[dict[str, Any]]:
-        job = form.JOBS[name]
-        shown = [n < job.clips for n in range(len(CLIPS))] * 2
+        job = JOBS[name]
+        shown = [n < job.inputs for n in range(len(CLIPS))] * 2
         shown += [name in field.jobs for field in form.FIELDS]
         return [gr.update(info=job.summary), *(gr.update(visible=one) for one in shown)]
 
@@ -99,24 +105,24 @@ class Page:
         if file is None:
             visit.uploads.pop(place, None)
             visit.clear(place)
-            yield markup.empty(place, _DROP)
+            yield empty(place, _DROP)
             return
         path = Path(file["path"])
         name = Path(file["orig_name"] or "").name
         visit.uploads[place] = upload = Upload(path, name if name.strip(".") else path.name)
-        for state in visit.start(place, partial(work.look, upload)):
-            yield markup.panel(place, state)
+        for state in visit.start(place, partial(worker.probe_upload, upload)):
+            yield panel(place, state)
         yield gr.skip()  # Gradio repeats the last value, which may by now be another clip's place
 
     def _make(self, request: gr.Request, job: str, *values: form.Value | None) -> Iterator[Any]:
-        visit, places = self.visits[request.session_hash], CLIPS[: form.JOBS[job].clips]
+        visit, places = self.visits[request.session_hash], CLIPS[: JOBS[job].inputs]
         if any(place not in visit.uploads for place in places):
             lack = "drop in a clip first" if len(places) == 1 else "drop in two clips first"
-            yield _showing(State(running=False, error=lack))
+            yield _showing(WorkerState(running=False, error=lack))
             return
         uploads = tuple(visit.uploads[place] for place in places)
-        order = Order(job, uploads, form.chosen(job, values))
-        yield from map(_showing, visit.start(RESULT, partial(work.make, order)))
+        order = JobRequest(job, uploads, form.chosen(job, values))
+        yield from map(_showing, visit.start(RESULT, partial(worker.run_job, order)))
 
     def _cancel(self, request: gr.Request) -> None:
         self.visits[request.session_hash].cancel(RESULT)
@@ -125,10 +131,10 @@ class Page:
         self.visits[request.session_hash].cancel(*CLIPS, RESULT)
 
 
-def _showing(state: State) -> tuple[Any, ...]:
+def _showing(state: WorkerState) -> tuple[Any, ...]:
     command = state.card.command if state.card else ""
     return (
-        markup.panel(RESULT, state),
+        panel(RESULT, state),
         gr.update(value=command, visible=bool(command)),
         gr.update(interactive=not state.running),
         gr.update(interactive=state.running),
@@ -146,3 +152,64 @@ def _control(field: form.Field, job: str) -> Component:
     if isinstance(field.value, int):
         return gr.Number(precision=0, **given)
     return gr.Textbox(placeholder=field.hint, max_lines=1, **given)
+
+
+# The page's own HTML. `Markup.format` escapes its arguments, so that names and notes stay text.
+
+_NOTHING = Markup()
+_PANEL = Markup(
+    '<figure><div class="screen">{screen}</div>'
+    "<figcaption><h2>{role} <span>{name}</span></h2>{below}</figcaption></figure>"
+)
+
+
+def empty(role: str, advice: str) -> str:
+    return str(_PANEL.format(screen=_line("advice", advice), role=role, name="", below=""))
+
+
+def panel(role: str, state: WorkerState) -> str:
+    """A clip's picture and what is known of it. Until it has a picture, the status stands there."""
+    card, status = state.card or ClipInfo(""), _status(state)
+    below = [
+        Markup('<ul class="facts">{}</ul>').format(_each("<li>{}</li>", card.facts)),
+        _each('<p class="note">{}</p>', (*state.warnings, *card.notes)),
+        _line("remark", card.preview.remark) if card.preview else _NOTHING,
+        status if card.preview else _NOTHING,
+    ]
+    if card.download:
+        link = Markup('<a class="download" href="{}" download="{}">Download</a>')
+        below.append(link.format(_url(card.download), card.name))
+    screen = _player(card.preview, role) if card.preview else status
+    name = card.name if state.running or card.preview or card.download else ""
+    return str(_PANEL.format(screen=screen, role=role, name=name, below=_NOTHING.join(below)))
+
+
+def _status(state: WorkerState) -> Markup:
+    if state.error:
+        return Markup('<p class="error" role="alert">{}</p>').format(state.error)
+    if not state.running:
+        return _line("advice", "Cancelled." if state.cancelled else "")
+    if not state.total:
+        return Markup('<p class="busy">{}<progress></progress></p>').format(state.stage)
+    bar = Markup(
+        '<p class="busy">{0}: {1:,} of {2:,}<progress value="{1}" max="{2}"></progress></p>'
+    )
+    return bar.format(state.stage, state.done, state.total)
+
+
+def _player(preview: Preview, role: str) -> Markup:
+    image = '<img src="{}" alt="{}">'
+    video = '<video src="{}" aria-label="{}" autoplay loop muted playsinline controls></video>'
+    return Markup(image if preview.is_image else video).format(_url(preview.path), role)
+
+
+def _line(kind: str, text: str) -> Markup:
+    return Markup('<p class="{}">{}</p>').format(kind, text) if text else _NOTHING
+
+
+def _each(template: str, texts: tuple[str, ...]) -> Markup:
+    return _NOTHING.join(map(Markup(template).format, texts))
+
+
+def _url(path: Path) -> str:
+    return FILES + quote(path.as_posix())

@@ -5,11 +5,10 @@ from functools import cache
 
 import torch
 
-from anytween.engines.diffusion.backbone import Traits
-from anytween.engines.diffusion.levels import ddpm_levels
+from anytween.engines.diffusion.backbone import BackboneConfig, ddpm_levels
+from anytween.engines.diffusion.denoiser import Denoiser, EvaluationCount, Gap
 from anytween.engines.diffusion.samplers import SAMPLERS
-from anytween.engines.diffusion.sampling import Denoiser, Gap, Tally
-from anytween.engines.ordering import resequence
+from anytween.engines.tensors import reorder
 
 PROCESSES = ((9, 30, 0.05), (1, 12, 0.25), (0.25, 8, 0.12))  # variance, length, rotation
 
@@ -31,7 +30,7 @@ class Gaussian:
 
     def __init__(self, uniform=False, per_frame=False, room=4):
         self.uniform, self.room = uniform, room
-        self.traits = Traits((2, 1), per_frame=per_frame)
+        self.config = BackboneConfig((2, 1), per_frame=per_frame)
         self.batches = []
 
     def levels(self, positions):
@@ -62,7 +61,9 @@ def videos(frames, samples, seed=0):
 
 
 def denoiser(backbone, seed=1):
-    return Denoiser(backbone, torch.Generator().manual_seed(seed), lambda *_: None, Tally())
+    return Denoiser(
+        backbone, torch.Generator().manual_seed(seed), lambda *_: None, EvaluationCount()
+    )
 
 
 def gap_in(truth, before, after):
@@ -74,7 +75,7 @@ def gap_in(truth, before, after):
 def fill(sampler, backbone, truth, before, after):
     """The videos with their middles sampled again, and the evaluations that it took."""
     gap, model = gap_in(truth, before, after), denoiser(backbone)
-    whole = torch.stack([*gap.before, *resequence(SAMPLERS[sampler](model, gap)), *gap.after])
+    whole = torch.stack([*gap.before, *reorder(SAMPLERS[sampler](model, gap)), *gap.after])
     return torch.view_as_complex(whole.double()).transpose(0, 1), model.tally.evaluations
 
 

@@ -7,15 +7,16 @@ import pytest
 import torch
 
 from anytween import ModelError, OptionError
-from anytween.engines.diffusion.backbone import Traits
-from anytween.engines.diffusion.engine import DiffusionEngine, Direction
-from anytween.engines.diffusion.levels import ddpm_levels
-from anytween.engines.tensors import Scale
+from anytween.engines.diffusion.backbone import BackboneConfig, ddpm_levels
+from anytween.engines.diffusion.engine import DiffusionEngine
+from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
 from anytween.jobs.extend import extend
 from anytween.jobs.loop import loop
 from anytween.jobs.repair import repair
-from anytween.jobs.requests import Maker
+from anytween.jobs.runner import EngineRunner
+from anytween.options import EngineOptions
+from anytween.progress import Reporter
 from tests.jobs.fakes import made, ramp, reel_of
 
 PICTURE = np.random.default_rng(0).uniform(0.2, 0.8, (8, 12, 3)).astype(np.float32)
@@ -28,8 +29,10 @@ class Causal:
     device = torch.device("cpu")
 
     def __init__(self, channels=3):
-        self.traits = Traits((12, 8), multiple=4, channels=channels, window=4, stride=4)
-        self.traits = replace(self.traits, scale=Scale([0] * channels, [1000] * channels))
+        self.config = BackboneConfig(
+            (12, 8), multiple=4, channels=channels, window=4, temporal_compression=4
+        )
+        self.config = replace(self.config, scale=ValueScale([0] * channels, [1000] * channels))
         self.encoded, self.expected = [], torch.zeros(1)
 
     def levels(self, positions):
@@ -39,7 +42,7 @@ class Causal:
         return self.expected.expand_as(noisy)
 
     def shape(self, size):
-        return self.traits.channels, size[1], size[0]
+        return self.config.channels, size[1], size[0]
 
     def batch(self, values):
         return 8
@@ -55,8 +58,8 @@ class Causal:
             yield from [0.9 * latent + 0.1] * (4 if number else 1)
 
 
-def synthesize(times, at, frame=STILL, backbone=None, **direction):
-    engine = DiffusionEngine(backbone or Causal(), Direction(**direction))
+def synthesize(times, at, frame=STILL, backbone=None, reporter=None, **options):
+    engine = DiffusionEngine(backbone or Causal(), EngineOptions(**options), reporter or Reporter())
     return list(engine.synthesize([frame] * len(times), times, at, 0))
 
 
@@ -117,7 +120,7 @@ def test_refusals(times, at, options, message):
 
 def test_an_unknown_sampler_lists_the_known():
     with pytest.raises(OptionError, match=r"'ddim'.*cpag"):
-        Direction(sampler="ddim")
+        EngineOptions(sampler="ddim")
 
 
 @pytest.mark.parametrize(("sampler", "said"), [("fifo", "ignores the far end"), ("trf", "flips")])
@@ -129,7 +132,13 @@ def test_baselines_say_what_they_cannot_do(sampler, said):
 
 def test_jobs_keep_to_the_blocks_and_lift_their_limits():
     notes = []
-    maker = Maker(DiffusionEngine(Causal(1)), "causal", 0, notes.append, lambda *_: None)
+    maker = EngineRunner(
+        DiffusionEngine(Causal(1), EngineOptions(), Reporter()),
+        "causal",
+        0,
+        notes.append,
+        lambda *_: None,
+    )
     clip, still = reel_of(ramp(range(40))), reel_of(ramp([0]))
     assert made(repair(clip, maker, [range(3, 6), range(10, 30)]).frames()) == [*range(10, 30)]
     assert notes[0] == "Did not rebuild frames 3-5: the model makes frames in blocks of 4."

@@ -5,9 +5,9 @@ from functools import cache
 import pytest
 import torch
 
+from anytween.engines.diffusion.denoiser import Denoiser
 from anytween.engines.diffusion.samplers import SAMPLERS
-from anytween.engines.diffusion.sampling import Denoiser
-from anytween.engines.ordering import resequence
+from anytween.engines.tensors import reorder
 from tests.engines.diffusion import gaussian
 from tests.engines.diffusion.gaussian import Gaussian, denoiser, direction, fill, gap_in, videos
 
@@ -84,7 +84,7 @@ def test_batching_changes_nothing(sampler):
 def test_a_loop_has_less_of_the_context_gradient():
     gap = gap_in(videos(66, 100), 16, 16)
     looped = type(gap)(gap.before, gap.length, gap.after, looped=True)
-    runs = (resequence(SAMPLERS["cpag"](denoiser(Gaussian()), each)) for each in (gap, looped))
+    runs = (reorder(SAMPLERS["cpag"](denoiser(Gaussian()), each)) for each in (gap, looped))
     bounded, loop = (torch.stack([*run]).diff(dim=0).abs().mean() for run in runs)
     assert loop > 1.05 * bounded
 

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anytween.engines.diffusion.levels import ddpm_levels, noised, renoised, step
+from anytween.engines.diffusion.backbone import add_noise, ddpm_levels, renoised, step
 from anytween.engines.diffusion.schedule import Diagonal
 from tests.jobs.fakes import quick
 
@@ -54,6 +54,6 @@ def test_steps_down_and_up_keep_each_levels_share_of_noise(eta):
     clean = torch.full_like(first, 3)
     for k in range(1, 9):
         now, then = ladder[k], ladder[k - 1]
-        lower = step(noised(clean, now, first), clean, clean, now, then, second, eta)
+        lower = step(add_noise(clean, now, first), clean, clean, now, then, second, eta)
         for z, level in ((lower, then), (renoised(lower, then, now, third), now)):
             assert abs(z.mean() - 3 * level.a) < 0.02 and abs(z.std() - level.b) < 0.02

@@ -9,10 +9,9 @@ from PIL import Image
 
 import anytween
 from anytween.cli import main
-from anytween.data.sparks import SparkShot
-from anytween.engines.diffusion.engine import Direction
-from anytween.engines.models import load_engine
+from anytween.data.synthetic import SparkShot
 from anytween.frame import Frame
+from tests.engines.helpers import engine_for
 
 CLIP = SparkShot((2, 0))[:40]
 
@@ -95,7 +94,7 @@ def test_the_seed_decides_the_frames():
 @cache
 def looped(sampler, seeds):
     """Loops of the paper's length, closed with their first frame, and the evaluations of each."""
-    engine, loops = load_engine("sparks", "cpu", Direction(sampler=sampler)), []
+    engine, loops = engine_for("sparks", "cpu", sampler=sampler), []
     for seed in range(seeds):
         clip = SparkShot((2, seed))[:16]
         context, times = [*map(Frame.from_array, clip)] * 2, [*range(16), *range(50, 66)]

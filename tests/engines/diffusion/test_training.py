@@ -3,11 +3,11 @@ import pytest
 import torch
 
 import anytween
-from anytween.data.sparks import SparkShot
-from anytween.engines.diffusion.levels import ddpm_levels, noised
-from anytween.engines.diffusion.wiener import Wiener
-from anytween.engines.folder import read_model
-from anytween.engines.models import find_model
+from anytween.data.synthetic import SparkShot
+from anytween.engines.diffusion.backbone import add_noise, ddpm_levels
+from anytween.engines.diffusion.pixel_model import Wiener
+from anytween.engines.loading import find_model
+from anytween.engines.model_files import read_model
 
 GREY = SparkShot((2, 1))[:100][:, 4:20, 4:28, 1].astype(np.uint16) * 8 + 20_000
 
@@ -24,7 +24,7 @@ def test_a_model_of_any_footage_generates_in_that_footages_range(tmp_path):
 
 def test_fine_tuning_on_the_generated_scene_starts_from_the_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("anytween.training.verdict.WINDOWS", 1)
+    monkeypatch.setattr("anytween.training.validate.WINDOWS", 1)
     trained = anytween.train("sparks", "m", start="sparks", budget="0.3s")
     (config, weights), (old_config, old) = (
         read_model(trained.path),
@@ -36,7 +36,7 @@ def test_fine_tuning_on_the_generated_scene_starts_from_the_model(tmp_path, monk
 
 def test_the_generated_scene_implies_this_engine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("anytween.training.verdict.WINDOWS", 1)
+    monkeypatch.setattr("anytween.training.validate.WINDOWS", 1)
     assert read_model(anytween.train("sparks", "m", budget="1ms").path)[0]["engine"] == "diffusion"
 
 
@@ -66,7 +66,7 @@ def test_the_first_estimate_keeps_finished_frames_and_carries_them_to_their_neig
     clean = torch.from_numpy(SparkShot((2, 0))[:8] / 255).float().movedim(-1, 1)[None]
     levels = ddpm_levels(torch.ones(1)).from_finished()[torch.tensor([[0, 0, 0, 1, 0, 0, 0, 1]])]
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
-    estimate, variance = Wiener()(noised(clean, levels, noise), levels)
+    estimate, variance = Wiener()(add_noise(clean, levels, noise), levels)
     errors = (estimate - clean).abs().mean((2, 3, 4))[0]
     assert errors[:3].max() < 1e-3 and errors[3] < 0.01
     assert variance[0, 0] < 1e-6 < variance[0, 3] < variance[0, 7]

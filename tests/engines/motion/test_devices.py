@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import anytween
-from anytween.data.meadow import meadow
-from anytween.engines.models import load_engine, open_model
+from anytween.data.synthetic import meadow
+from anytween.engines.loading import open_model
 from anytween.engines.motion import fields
 from anytween.engines.motion.context import Context
 from anytween.engines.motion.effort import EFFORTS
@@ -16,6 +16,7 @@ from anytween.engines.motion.render import render
 from anytween.engines.motion.sightings import Sightings
 from anytween.frame import Frame
 from tests.analysis.footage import shot
+from tests.engines.helpers import engine_for
 from tests.engines.motion.test_engine import psnr
 from tests.engines.test_devices import ACCELERATORS
 
@@ -69,7 +70,7 @@ def test_an_accelerator_agrees_with_the_cpu(device, quality, dtype, scale):
 @pytest.mark.parametrize("device", ACCELERATORS)
 def test_an_accelerator_makes_a_clip_in_full_batches_of_half_precision(device, tmp_path):
     np.save(tmp_path / "in.npy", shot(33))
-    network, batches = load_engine("default", device).planner.network, []
+    network, batches = engine_for("default", device).planner.network, []
     with network.register_forward_pre_hook(lambda _, given: batches.append(len(given[1]))):
         anytween.open(tmp_path / "in.npy").retime("2x", device=device).save(tmp_path / "out.npy")
     assert batches == [8] * 4 and next(network.parameters()).itemsize == 2

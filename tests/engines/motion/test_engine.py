@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import anytween
-from anytween.data.meadow import meadow
-from anytween.engines.models import load_engine
-from anytween.frame import Format, Frame
+from anytween.data.synthetic import meadow
+from anytween.frame import Frame, PixelFormat
 from tests.analysis.footage import shot
+from tests.engines.helpers import engine_for
 
 
 def psnr(made, truth, margin=0):
@@ -102,9 +102,11 @@ def test_the_colour_under_clear_pixels_does_not_show():
     def frame(left):
         alpha = np.zeros((64, 96), np.uint8)
         alpha[20:44, left : left + 24] = 255
-        return Frame((alpha, 255 - alpha, 0 * alpha, alpha), Format("rgb", alpha.dtype, 8, True))
+        return Frame(
+            (alpha, 255 - alpha, 0 * alpha, alpha), PixelFormat("rgb", alpha.dtype, 8, True)
+        )
 
-    (made,) = load_engine("default", "cpu").synthesize([frame(30), frame(37)], [0, 1], [0.5], 0)
+    (made,) = engine_for("default", "cpu").synthesize([frame(30), frame(37)], [0, 1], [0.5], 0)
     red, green, _, alpha = made.planes
     assert np.nonzero(alpha > 100)[1].mean() == pytest.approx(45, abs=0.6)
     assert green[alpha > 60].max() < 30 and red[alpha > 60].min() > 225
@@ -112,7 +114,7 @@ def test_the_colour_under_clear_pixels_does_not_show():
 
 def test_the_engine_lets_go_of_frames():
     frames = [Frame.from_array(picture) for picture in shot(4)]
-    made = list(load_engine("default", "cpu").synthesize(frames, range(4), [1.5, 4], 0))
+    made = list(engine_for("default", "cpu").synthesize(frames, range(4), [1.5, 4], 0))
     alive = weakref.WeakSet(frames)
     del frames
     gc.collect()

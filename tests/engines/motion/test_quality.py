@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import anytween
-from anytween.data.meadow import meadow
+from anytween.data.synthetic import meadow
 from anytween.engines.motion import fields
 from anytween.engines.motion.effort import EFFORTS
 from anytween.engines.motion.network import Plan

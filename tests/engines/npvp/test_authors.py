@@ -10,16 +10,14 @@ import torch
 from safetensors.torch import load_file
 
 import anytween
-from anytween.engines.npvp import authors, engine
-from anytween.engines.npvp.dimensions import Dimensions
-from anytween.engines.npvp.network import Network
-from anytween.engines.npvp.presets import PAPER
-from anytween.engines.npvp.settings import Settings
-from anytween.engines.tensors import Scale
+from anytween.engines.npvp import convert_checkpoint, engine
+from anytween.engines.npvp.config import PAPER_PRESETS, NpvpArchitecture, NpvpConfig
+from anytween.engines.npvp.model import NpvpModel
+from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
 
 FIXTURES = Path(__file__).parents[4] / "shared" / "fixtures"
-TINY = Dimensions(
+TINY = NpvpArchitecture(
     channels=1,
     length=7,
     base=4,
@@ -57,8 +55,8 @@ def case():
 
 
 def network_of(stored, dimensions=TINY):
-    network = Network(dimensions).eval()
-    network.load_state_dict(authors.translate(stored, dimensions))
+    network = NpvpModel(dimensions).eval()
+    network.load_state_dict(convert_checkpoint.translate(stored, dimensions))
     return network
 
 
@@ -88,9 +86,11 @@ def test_one_context_frame(stored, case):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.04)])
 def test_the_engine_rolls_out_block_by_block(stored, case, monkeypatch, dtype, tolerance):
-    monkeypatch.setattr(engine, "precision", lambda _: dtype)
-    config = Settings(TINY, Scale([0], [1]), (64, 64), 2, 3).config()
-    made = engine.NpvpEngine(config, authors.translate(stored, TINY), torch.device("cpu"))
+    monkeypatch.setattr(engine, "compute_dtype", lambda _: dtype)
+    config = NpvpConfig(TINY, ValueScale([0], [1]), (64, 64), 2, 3).config()
+    made = engine.NpvpEngine(
+        config, convert_checkpoint.translate(stored, TINY), torch.device("cpu")
+    )
     noises = iter([case("in.eps_prior")[:1], case("in.eps_block2")[:1]])
     made.network.noise = lambda *_: next(noises)
     context = [Frame.from_array(frame.numpy()) for frame in case("in.context")[0]]
@@ -119,10 +119,12 @@ def test_a_whole_checkpoint_of_theirs_runs(tmp_path):
     shapes = {r["key"]: [int(n) for n in r["shape"].split("x") if n != "scalar"] for r in rows}
     stored = {key: torch.full((), 0.001).expand(shape) for key, shape in shapes.items()}
     torch.save({"state_dict": stored}, path := tmp_path / "Predictor-epoch=449.ckpt")
-    settings = Settings.read(authors.read_checkpoint(path)[0])
-    assert settings.dimensions == replace(PAPER["kth"].dimensions, variant="authors", output="tanh")
+    settings = NpvpConfig.read(convert_checkpoint.read_checkpoint(path)[0])
+    assert settings.dimensions == replace(
+        PAPER_PRESETS["kth"].dimensions, variant="authors", output="tanh"
+    )
     made = anytween.synthesize(np.zeros((1, 64, 64), np.uint8), [0], [1], model=path)
     assert made.shape == (1, 64, 64) and abs(made.mean() - 255 * 0.604) < 3  # near KTH's mean
     torch.save({"state_dict": {k: v for k, v in stored.items() if "VPTR" in k}}, path)
     with pytest.raises(anytween.ModelError, match="holds no NPVP predictor"):
-        authors.read_checkpoint(path)
+        convert_checkpoint.read_checkpoint(path)

@@ -9,10 +9,10 @@ import torch
 
 import anytween
 from anytween import ModelError
-from anytween.engines.models import load_engine
 from anytween.engines.npvp.autoencoder import Autoencoder
-from anytween.engines.npvp.tiles import in_tiles
+from anytween.engines.npvp.model import in_tiles
 from tests.analysis.footage import shot
+from tests.engines.helpers import engine_for
 from tests.engines.npvp.tiny import model
 
 GREY = shot(4, size=(40, 24))[..., :1]
@@ -58,7 +58,7 @@ def test_masks_are_black_and_white(tmp_path):
 
 
 def test_the_past_waits_on_disk_and_comes_back_in_order(tmp_path, monkeypatch):
-    engine, blocks, alive = load_engine(model(tmp_path), "cpu"), [], []
+    engine, blocks, alive = engine_for(model(tmp_path), "cpu"), [], []
 
     def run(step, shown, generator):
         alive.append(sum(block() is not None for block in blocks))
@@ -72,7 +72,7 @@ def test_the_past_waits_on_disk_and_comes_back_in_order(tmp_path, monkeypatch):
 
 
 def test_very_many_targets_are_made_in_parts_with_one_event(tmp_path, monkeypatch):
-    monkeypatch.setattr("anytween.engines.npvp.network.AT_ONCE", 2)
+    monkeypatch.setattr("anytween.engines.npvp.model.AT_ONCE", 2)
     encode = create_autospec(Autoencoder.encode, side_effect=Autoencoder.encode)
     monkeypatch.setattr(Autoencoder, "encode", encode)
     frames, at = GREY[:, :16, :16], [0.2, 0.4, 0.6, 0.8]

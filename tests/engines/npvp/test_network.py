@@ -4,17 +4,17 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from anytween.engines.npvp import presets
-from anytween.engines.npvp.network import Network
+from anytween.engines.npvp import config
+from anytween.engines.npvp.model import NpvpModel
 from anytween.engines.npvp.predictor import Event
 from tests.engines.npvp.tiny import network
 
 
 @pytest.mark.parametrize(("stochastic", "count"), [(False, 102_266_880), (True, 103_913_472)])
-@pytest.mark.parametrize("name", presets.PAPER)
+@pytest.mark.parametrize("name", config.PAPER_PRESETS)
 def test_the_papers_sizes(name, stochastic, count):
     with torch.device("meta"):
-        made = Network(replace(presets.PAPER[name].dimensions, stochastic=stochastic))
+        made = NpvpModel(replace(config.PAPER_PRESETS[name].dimensions, stochastic=stochastic))
     assert sum(weight.numel() for weight in made.predictor.parameters()) == count
 
 
@@ -39,7 +39,7 @@ def test_the_divergence_is_from_the_event_that_it_is_called_on():
 
 
 def test_each_row_of_table_9_adds_one_thing():
-    rows = [presets.choose("kth", None, row) for row in (*presets.ABLATIONS, None)]
+    rows = [config.choose_preset("kth", None, row) for row in (*config.ABLATIONS, None)]
     found = [(r.dimensions, r.pixel_loss) for r in rows]
     assert [(d.fourier, pixels, d.decoders, d.encoders, d.stochastic) for d, pixels in found] == [
         (0, False, 6, 0, False),

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.engines.npvp import contexts
-from anytween.engines.npvp.schedule import Step, schedule
+from anytween.engines.npvp import config
+from anytween.engines.npvp.engine import PredictionBlock, schedule
 
 moments = st.lists(
     st.integers(-400, 400).map(lambda n: n / 10), min_size=1, max_size=12, unique=True
@@ -26,17 +26,17 @@ def test_every_target_is_made_from_what_is_known_within_the_span(times, at, span
 def test_kth_10_to_20_is_two_blocks_of_ten():
     tens = [list(range(n, n + 10)) for n in (0, 10, 20)]
     steps = list(schedule(tens[0], tens[1] + tens[2], 19, 10))
-    assert steps == [Step(tens[0], tens[1]), Step(tens[1], tens[2])]
+    assert steps == [PredictionBlock(tens[0], tens[1]), PredictionBlock(tens[1], tens[2])]
 
 
 def test_a_request_that_fits_is_one_step():
-    assert list(schedule([1, 4], [6, 0, 2.5], 9, 2)) == [Step([1, 4], [0, 2.5, 6])]
+    assert list(schedule([1, 4], [6, 0, 2.5], 9, 2)) == [PredictionBlock([1, 4], [0, 2.5, 6])]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.integers(0, 10**6), st.integers(3, 20), st.sampled_from([(2, 8), (5, 10), (4, 16)]))
 def test_training_contexts_fit_their_clip(seed, length, counts):
-    for choose in (contexts.scattered, contexts.varied):
+    for choose in (config.scattered, config.varied):
         choice = choose(np.random.default_rng(seed), length, counts)
         assert choice.context and choice.targets and choice.frames <= length
         assert choice.step < 1 or sorted(choice.context + choice.targets) == [*range(length)]

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import torch
 
-from anytween.engines.folder import write_model
-from anytween.engines.npvp.network import Network
-from anytween.engines.npvp.presets import SMALL
-from anytween.engines.npvp.settings import Settings
-from anytween.engines.tensors import Scale
+from anytween.engines.model_files import write_model
+from anytween.engines.npvp.config import SMALL, NpvpConfig
+from anytween.engines.npvp.model import NpvpModel
+from anytween.engines.tensors import ValueScale
 
 TINY = replace(
     SMALL.dimensions, side=16, base=12, window=2, encoders=1, decoders=1, conv_hidden=8, fourier=8
@@ -18,7 +17,7 @@ TINY = replace(
 def network(**changes):
     """With every weight random, so that no part is idle."""
     torch.manual_seed(0)
-    made = Network(replace(TINY, **changes)).eval().requires_grad_(False)
+    made = NpvpModel(replace(TINY, **changes)).eval().requires_grad_(False)
     for weight in made.parameters():
         weight += 0.1 * torch.randn_like(weight)
     return made
@@ -28,7 +27,7 @@ def model(folder, channels=1, size=None, low=0.0, span=1.0, **changes):
     made = network(channels=channels, **changes)
     made.autoencoder.leave.weight *= 0.1
     made.autoencoder.leave.bias.fill_(0.5)
-    scale = Scale([low] * channels, [span] * channels)
+    scale = ValueScale([low] * channels, [span] * channels)
     folder.mkdir(exist_ok=True)
-    write_model(folder, Settings(made.dimensions, scale, size, 3, 4).config(), made.state_dict())
+    write_model(folder, NpvpConfig(made.dimensions, scale, size, 3, 4).config(), made.state_dict())
     return folder

@@ -9,20 +9,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim import AdamW, Muon, Optimizer
 
-from anytween.engines.diffusion.levels import ddpm_levels, noised
-from anytween.engines.diffusion.network import FLOOR, LEAST, WINDOW, Network
-from anytween.engines.diffusion.settings import Settings
-from anytween.engines.recipe import Batch, DrawClip, Stage, picture
+from anytween.engines.diffusion.backbone import add_noise, ddpm_levels
+from anytween.engines.diffusion.pixel_model import (
+    FLOOR,
+    LEAST,
+    WINDOW,
+    PixelDenoiser,
+    PixelModelConfig,
+)
+from anytween.engines.recipe import DrawClip, TrainingBatch, TrainingStage, tile_frames
 
 CLIPS = 6  # in a batch
 FINISHED = -1.0  # stands for level 0 among positions on the schedule
 
 
 class DiffusionRecipe:
-    def __init__(self, draw: DrawClip, settings: Settings):
+    def __init__(self, draw: DrawClip, settings: PixelModelConfig):
         self.draw, self.settings = draw, settings
-        self.network = Network(settings.dimensions)
-        self.stages: Sequence[Stage] = [Stage("denoiser")]
+        self.network = PixelDenoiser(settings.dimensions)
+        self.stages: Sequence[TrainingStage] = [TrainingStage("denoiser")]
 
     def config(self) -> dict[str, Any]:
         return self.settings.config()
@@ -40,7 +45,7 @@ class DiffusionRecipe:
     def begin(self, stage: str) -> None:
         pass
 
-    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> Batch:
+    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
         frames = WINDOW if rng.random() < 0.85 else int(rng.integers(2, WINDOW))  # beside stills
         clips = np.stack([self.draw(rng, frames, self.settings.size) for _ in range(CLIPS)])
         clean = torch.from_numpy(clips).movedim(-1, 2)
@@ -51,12 +56,12 @@ class DiffusionRecipe:
             "positions": torch.from_numpy(np.stack([_positions(rng, frames) for _ in clips])),
         }
 
-    def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
+    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         positions, clean = batch["positions"], batch["clean"].nan_to_num(0, 0, 0)
         table = ddpm_levels(positions.clamp(min=0).flatten(), FLOOR).from_finished()
         places = torch.arange(1, positions.numel() + 1, device=clean.device).view_as(positions)
         levels = table[places * (positions != FINISHED)]
-        noisy = noised(clean, levels, batch["noise"])
+        noisy = add_noise(clean, levels, batch["noise"])
         first, variance = self.network.wiener(noisy, levels)
         made = self.network.correct(first.detach(), variance.detach(), noisy, levels)
         # Errors count against what the first estimate expects, so every level counts alike.
@@ -67,7 +72,7 @@ class DiffusionRecipe:
             for x in (first, made)
         )
         rows = (frames[0].movedim(1, -1) + 0.5 for frames in (clean, noisy, made))
-        return {"loss": error + 0.1 * linear, "left": error / linear, "picture": picture(*rows)}
+        return {"loss": error + 0.1 * linear, "left": error / linear, "picture": tile_frames(*rows)}
 
 
 def _positions(rng: np.random.Generator, frames: int) -> NDArray[np.float32]:

@@ -37,7 +37,7 @@ ONWARD, CLOSER = 0.1, 0.97
 
 
 @dataclass(frozen=True)
-class Side:
+class CrossingSide:
     image: Tensor  # (1, 1, H, W), at the working size
     momentum: Momentum  # into the gap
     steps: float  # the gap's length, in this side's steps
@@ -55,12 +55,12 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Crossing:
-    sides: Sequence[Side]
+    sides: Sequence[CrossingSide]
     nudge: Tensor  # from the first side to the second, where they meet
     order: Tensor  # from 0 to 1, as the edge reaches each cell
 
     @classmethod
-    def needed(cls, sides: Sequence[Side], ahead: Tensor, back: Tensor) -> Self | None:
+    def needed(cls, sides: Sequence[CrossingSide], ahead: Tensor, back: Tensor) -> Self | None:
         """None if the gap can be interpolated along the flows `ahead` and `back` across it."""
         first, second = (side.image for side in sides)
         apart = _difference(first, second)
@@ -110,7 +110,7 @@ def _inside_bars(image: Tensor) -> Tensor:
     return halve(halve(inside.float())).floor()
 
 
-def _halfway(sides: Sequence[Side]) -> tuple[Tensor, Tensor]:
+def _halfway(sides: Sequence[CrossingSide]) -> tuple[Tensor, Tensor]:
     first, second = (render_forecast(s.image, forecast(s.momentum, s.steps / 2)) for s in sides)
     return first, second
 

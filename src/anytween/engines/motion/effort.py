@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anytween.engines.contract import Quality
 from anytween.engines.motion.flow import CELL, SMALLEST
+from anytween.options import Quality
 
 LONGEST = 4096  # working pixels on a side, so that OpenCV can warp a stack of rival paths
 

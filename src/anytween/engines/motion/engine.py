@@ -2,17 +2,19 @@
 
 import math
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import groupby, islice
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from anytween.engines.contract import Needs, Quality
+from anytween.engines.base import EngineSpec
 from anytween.engines.motion.context import Context
-from anytween.engines.motion.crossing import Crossing, Side, Sweep, render_crossing
+from anytween.engines.motion.crossing import Crossing, CrossingSide, Sweep, render_crossing
 from anytween.engines.motion.effort import EFFORTS, Look
 from anytween.engines.motion.fields import halve, warp
 from anytween.engines.motion.flow import CELL
@@ -24,6 +26,8 @@ from anytween.engines.motion.render import WHOLE, moving_region, render
 from anytween.engines.motion.sightings import Evidence, Sightings
 from anytween.engines.motion.workers import Once, Workers
 from anytween.frame import Frame
+from anytween.options import EngineOptions, Quality
+from anytween.progress import Reporter
 
 # Working pixels in a batch: what fits a core's cache, or what it takes to fill a GPU.
 CPU_BATCH, GPU_BATCH = 512 * 288, 8 * 640 * 360
@@ -33,14 +37,26 @@ Plans = list[tuple[Plan, Tensor]]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class GapRenderer:
     """How to make the frames in one gap, or beyond one end, at a time counted in gaps or steps."""
 
     make: Callable[[float, Plans], Frame]
     evidence: Sequence[Evidence] = ()  # for each of which `make` needs the network's plan
 
 
-Target = tuple[Callable[[], Stretch], float]
+GapTarget = tuple[Callable[[], GapRenderer], float]
+
+
+def load_model(
+    config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
+) -> Planner:
+    """Build the network that a model's folder describes, on `device`."""
+    return Planner(config, weights, device)
+
+
+def create_engine(model: Planner, options: EngineOptions, reporter: Reporter) -> "MotionEngine":
+    """Wrap the network for one job, at its quality."""
+    return MotionEngine(model, options.quality)
 
 
 class MotionEngine:
@@ -50,7 +66,7 @@ class MotionEngine:
         self.sightings = {look: Sightings(look) for look in looks}
         counts = (1, 1) if self.device.type == "mps" else WORKERS  # Metal takes one caller
         self.light, self.heavy = (Workers(self._frames, most) for most in counts)
-        self.needs = Needs(context=2, history=3, ahead=self._ahead)
+        self.spec = EngineSpec(context=2, history=3, prefetch=self._ahead)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
@@ -65,7 +81,7 @@ class MotionEngine:
     def _ahead(self, size: tuple[int, int]) -> int:
         return self._workers({*self.effort.usual}).busy_with(self._batch(size, self.effort.usual))
 
-    def _workers(self, looks: set[Look]) -> Workers[Target]:
+    def _workers(self, looks: set[Look]) -> Workers[GapTarget]:
         return self.light if len(looks) == 1 and looks <= {*self.effort.usual} else self.heavy
 
     def _batch(self, size: tuple[int, int], looks: Iterable[Look]) -> int:
@@ -82,7 +98,7 @@ class MotionEngine:
             return self.effort.lone
         return self.effort.long if known.is_long(place) else self.effort.usual
 
-    def _targets(self, known: Context, at: Sequence[float]) -> Iterator[Target]:
+    def _targets(self, known: Context, at: Sequence[float]) -> Iterator[GapTarget]:
         for place, times in groupby(at, partial(bisect, known.times)):
             if 0 < place < len(known.times):
                 start, end = known.times[place - 1 : place + 1]
@@ -91,30 +107,32 @@ class MotionEngine:
                 run, sign = (known[-3:], 1) if place else (known[:3].reversed(), -1)
                 prepare, start = partial(self._after, run), sign * run.times[-1]
                 step = sign * (run.times[-1] - run.times[-2]) if len(run.times) > 1 else sign
-            stretch = partial(Once[Stretch]().get, prepare)
+            stretch = partial(Once[GapRenderer]().get, prepare)
             yield from ((stretch, (time - start) / step) for time in times)
 
-    def _frames(self, targets: list[Target]) -> list[Frame]:
+    def _frames(self, targets: list[GapTarget]) -> list[Frame]:
         ready = [(stretch(), time) for stretch, time in targets]
         plans = iter(self.planner.plans([(e, time) for s, time in ready for e in s.evidence]))
         return [s.make(time, list(islice(plans, len(s.evidence)))) for s, time in ready]
 
-    def _between(self, known: Context, place: int) -> Stretch:
+    def _between(self, known: Context, place: int) -> GapRenderer:
         """The gap before frame `place`."""
         anchors, long = known.frames[place - 1 : place + 1], known.is_long(place)
         if not long and all(map(np.array_equal, anchors[0].planes, anchors[1].planes)):
-            return Stretch(lambda *_: anchors[0])
+            return GapRenderer(lambda *_: anchors[0])
         looks, palette = self._looks(known, place), Palette(anchors, self.device)
         seen = self.sightings[looks[0]].evidence(known, place)
         if long and (crossing := self._crossing(known, place, seen)):
-            return Stretch(lambda part, _: _crossed(palette, crossing.sweep(part)))
+            return GapRenderer(lambda part, _: _crossed(palette, crossing.sweep(part)))
 
         def make(_: float, plans: Plans) -> Frame:
             pairs = zip(plans, looks, strict=True)
             upright = [(plan.flipped() if look.mirrored else plan, t) for (plan, t), look in pairs]
             return self._rendered(palette, upright)
 
-        return Stretch(make, [seen, *(self.sightings[o].evidence(known, place) for o in looks[1:])])
+        return GapRenderer(
+            make, [seen, *(self.sightings[o].evidence(known, place) for o in looks[1:])]
+        )
 
     def _rendered(self, palette: Palette, plans: Plans) -> Frame:
         """The mean of what the plans make."""
@@ -130,17 +148,17 @@ class MotionEngine:
 
         return palette.mixed(mix)
 
-    def _after(self, known: Context) -> Stretch:
+    def _after(self, known: Context) -> GapRenderer:
         """What follows the last known frame."""
         if len(known.frames) == 1:  # there is no motion to go on
-            return Stretch(lambda *_: known.frames[0])
+            return GapRenderer(lambda *_: known.frames[0])
         momentum, palette = self._momentum(known), Palette(known.frames[-1:], self.device)
 
         def make(steps: float, _: Plans) -> Frame:
             plan = forecast(momentum, steps)
             return palette.mixed(lambda p, _: render_forecast(p[0], plan))
 
-        return Stretch(make)
+        return GapRenderer(make)
 
     def _momentum(self, known: Context) -> Momentum:
         """The network's motion has sharp edges; its mean with the plain flow has less noise."""
@@ -155,7 +173,7 @@ class MotionEngine:
         gap = self.planner.gap(seen)
         runs = known[place - 2 : place], known[place : place + 2].reversed()
         first, second = (
-            Side(anchor.images[1].cpu(), self._momentum(run), 1 / float(reach))
+            CrossingSide(anchor.images[1].cpu(), self._momentum(run), 1 / float(reach))
             for anchor, run, reach in zip(gap, runs, seen.steps, strict=True)
         )
         return Crossing.needed((first, second), gap[0].travel.cpu(), -gap[1].travel.cpu())

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from anytween.engines.motion.flow import CELL, match
-from anytween.engines.recipe import Batch, DrawTake
+from anytween.engines.recipe import DrawSyntheticClip, TrainingBatch
 
 SCENE, CROP = 192, 128  # matching sees the larger picture, as it does in use
 BATCH = 8  # also how often a scene is used, since each batch adds one
@@ -31,17 +31,17 @@ class Example:
 class Pool:
     """Matching costs as much as learning, so each example serves several batches."""
 
-    def __init__(self, draw: DrawTake):
+    def __init__(self, draw: DrawSyntheticClip):
         self.draw, self.examples = draw, deque[Example](maxlen=POOL)
 
-    def batch(self, rng: np.random.Generator) -> Batch:
+    def batch(self, rng: np.random.Generator) -> TrainingBatch:
         pool = self.examples
         pool.extend(_example(self.draw, rng) for _ in range(1 if pool else 4 * BATCH))
         varied = [_vary(pool[i], rng) for i in rng.integers(len(pool), size=BATCH)]
         return default_collate(varied)  # type: ignore[no-any-return]
 
 
-def _example(draw: DrawTake, rng: np.random.Generator) -> Example:
+def _example(draw: DrawSyntheticClip, rng: np.random.Generator) -> Example:
     gap = int(rng.choice(list(GAPS), p=list(GAPS.values())))
     step = 1 if rng.random() < (0.8 if gap > 4 else 0.12) else gap
     take = draw(rng, gap + 2 * step + 1, SCENE)
@@ -66,7 +66,7 @@ def _example(draw: DrawTake, rng: np.random.Generator) -> Example:
     )
 
 
-def _vary(example: Example, rng: np.random.Generator) -> Batch:
+def _vary(example: Example, rng: np.random.Generator) -> TrainingBatch:
     """One target of the example: cropped, mirrored, perhaps reversed, with less context."""
     target = int(rng.integers(len(example.times)))
     spare, cells = (SCENE - CROP) // CELL, CROP // CELL

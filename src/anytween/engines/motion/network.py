@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anytween.engines.folder import check_counts
+from anytween.engines.devices import compute_dtype
+from anytween.engines.model_files import check_counts
 from anytween.engines.motion import clues
 from anytween.engines.motion.fields import interleaved, length, planar, resize
 from anytween.engines.motion.gap import Gap, guess
-from anytween.engines.precision import precision
 
 Offsets = tuple[tuple[int, int], ...]
 GUESSES = 6
@@ -20,7 +20,7 @@ FINE = 2  # working pixels across a cell of the last stage's plan
 
 
 @dataclass(frozen=True)
-class Dimensions:
+class MotionConfig:
     """The widths of each stage's U-Net, finest level first."""
 
     choose: Sequence[int] = (48, 64, 96, 96)
@@ -118,7 +118,7 @@ class Stage(nn.Module):
             if self.coarse:
                 seen, bends = clues.motion_clues(gap, plan.path, t)
                 shown.append(seen)
-            dtype = precision(t.device) if self.training else self.head.bias.dtype
+            dtype = compute_dtype(t.device) if self.training else self.head.bias.dtype
             x = interleaved(torch.cat([part.to(dtype) for part in shown], 1))
             del paths, errors, seen, shown  # before the U-Net takes its share of memory
         hint = None
@@ -138,8 +138,8 @@ class Stage(nn.Module):
         return Plan(path + torch.cat([travel, bend], 1), plan.finish + finish), memory
 
 
-class Network(nn.Module):
-    def __init__(self, dimensions: Dimensions):
+class MotionNet(nn.Module):
+    def __init__(self, dimensions: MotionConfig):
         super().__init__()
         self.dimensions = dimensions
         self.stages = nn.ModuleList(

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from anytween.frame import Frame, Plane, resized
+from anytween.frame import Frame, Plane, resize_plane
 
 Stack = NDArray[Any]  # (C, H, W)
 # From each source's planes (1, C, H, W) and the range of their values, makes weighted means of
@@ -100,6 +100,6 @@ def _weights(source: Frame, stack: Stack, group: list[int]) -> Stack:
     """How much each sample counts: not at all if it is missing, and little if it is clear."""
     weights = np.isfinite(stack).astype(np.float32)
     if source.format.alpha:
-        opacity = resized(source.planes[-1], stack.shape[:0:-1]) / source.format.peak
+        opacity = resize_plane(source.planes[-1], stack.shape[:0:-1]) / source.format.peak
         weights[np.less(group, len(source.planes) - 1)] *= opacity.clip(FAINT, 1)
     return weights

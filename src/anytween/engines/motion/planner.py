@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from anytween.engines.devices import inference_dtype
 from anytween.engines.motion.gap import Gap, gap_of
-from anytween.engines.motion.network import Dimensions, Network, Plan
+from anytween.engines.motion.network import MotionConfig, MotionNet, Plan
 from anytween.engines.motion.sightings import Evidence
-from anytween.engines.precision import running_precision
 
 Query = tuple[Evidence, float]  # a gap, and the part of it that has gone by
 
@@ -20,9 +20,9 @@ class Planner:
         self, config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
     ):
         self.device = device
-        self.network = Network(Dimensions(**config["dimensions"]))
+        self.network = MotionNet(MotionConfig(**config["dimensions"]))
         self.network.load_state_dict(weights)
-        self.network.to(device, running_precision(device)).eval().requires_grad_(False)
+        self.network.to(device, inference_dtype(device)).eval().requires_grad_(False)
 
     def gap(self, *evidence: Evidence) -> Gap:
         parts = zip(*evidence, strict=True)

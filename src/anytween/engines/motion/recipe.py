@@ -12,19 +12,21 @@ from torch.optim import AdamW, Muon, Optimizer
 from anytween.engines.motion import examples
 from anytween.engines.motion.fields import halve, resize, soften, warp
 from anytween.engines.motion.gap import flows, gap_of
-from anytween.engines.motion.network import Dimensions, Network
+from anytween.engines.motion.network import MotionConfig, MotionNet
 from anytween.engines.motion.render import render, share, softening
-from anytween.engines.recipe import Batch, DrawTake, Stage, picture
+from anytween.engines.recipe import DrawSyntheticClip, TrainingBatch, TrainingStage, tile_frames
 
 DETAIL = 0.96  # the least share of the truth's edge strength to aim for
 FINE_TUNING = 0.3  # of the learning rates, for a model that has been trained before
 
 
 class MotionRecipe:
-    def __init__(self, draw: DrawTake, dimensions: Dimensions, fresh: bool):
-        self.stages: Sequence[Stage] = (Stage("motion", rate=1 if fresh else FINE_TUNING),)
+    def __init__(self, draw: DrawSyntheticClip, dimensions: MotionConfig, fresh: bool):
+        self.stages: Sequence[TrainingStage] = (
+            TrainingStage("motion", rate=1 if fresh else FINE_TUNING),
+        )
         self.pool, self.dimensions = examples.Pool(draw), dimensions
-        self.network: nn.Module = Network(self.dimensions)
+        self.network: nn.Module = MotionNet(self.dimensions)
 
     def config(self) -> dict[str, Any]:
         return {"engine": "motion", "dimensions": asdict(self.dimensions)}
@@ -37,13 +39,13 @@ class MotionRecipe:
             AdamW(named.values(), 1e-3, betas=(0.9, 0.99), weight_decay=0),
         ]
 
-    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> Batch:
+    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
         return self.pool.batch(rng)
 
     def begin(self, stage: str) -> None:
         """The one stage starts from the weights as they are."""
 
-    def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
+    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         first, second, truth = batch["images"].split(1, 1)
         gap, t = gap_of(batch["images"], batch["matches"], batch["steps"]), batch["t"]
         *drafts, plan = self.network(gap, t)
@@ -73,7 +75,9 @@ class MotionRecipe:
             "loss": loss.mean(),
             "psnr": -10 * squared.log10().mean(),
             "detail": detail.mean(),
-            "picture": picture(truth.movedim(1, 3), made.movedim(1, 3)).abs(),  # some are negated
+            "picture": tile_frames(
+                truth.movedim(1, 3), made.movedim(1, 3)
+            ).abs(),  # some are negated
         }
 
 

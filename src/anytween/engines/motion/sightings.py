@@ -10,7 +10,7 @@ from anytween.engines.motion.context import NEAR, Context
 from anytween.engines.motion.effort import Look
 from anytween.engines.motion.flow import Field, half_size, match
 from anytween.engines.motion.workers import Once
-from anytween.frame import Frame, levels
+from anytween.frame import Frame, estimate_range
 
 
 class Evidence(NamedTuple):
@@ -49,7 +49,7 @@ class Sightings:
     def _pictures(self, *frames: Frame) -> Field:
         """The frames' brightness at the working size, stretched alike to run from 0 to 1."""
         pictures = np.stack([self._brightness(frame) for frame in frames])
-        low, span = levels(list(pictures))
+        low, span = estimate_range(list(pictures))
         pictures -= low
         pictures /= span
         return pictures.clip(-0.1, 1.1, out=pictures).astype(np.float32, copy=False)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anytween.engines.npvp.dimensions import Dimensions
+from anytween.engines.npvp.config import NpvpArchitecture
 
 
 class Normed(nn.Module):
@@ -48,7 +48,7 @@ class Residual(nn.Module):
 
 
 class Autoencoder(nn.Module):
-    def __init__(self, dimensions: Dimensions):
+    def __init__(self, dimensions: NpvpArchitecture):
         super().__init__()
         self.dimensions = d = dimensions
         inputs, kernel = d.channels * d.patch**2, 7 if d.patch == 1 else 3

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Muon, Optimizer
 
-from anytween.engines.npvp import contexts
-from anytween.engines.npvp.losses import fading, forgiven, haze
-from anytween.engines.npvp.network import Network
-from anytween.engines.npvp.presets import Preset
-from anytween.engines.npvp.settings import Settings
-from anytween.engines.precision import mixed_precision
-from anytween.engines.recipe import Batch, DrawClip, Stage, picture
+from anytween.engines.devices import mixed_precision
+from anytween.engines.npvp import config
+from anytween.engines.npvp.config import NpvpConfig, Preset
+from anytween.engines.npvp.model import NpvpModel
+from anytween.engines.recipe import DrawClip, TrainingBatch, TrainingStage, tile_frames
+
+# How NPVP learns: the autoencoder, then the deterministic predictor, then the stochastic one.
 
 AUTOENCODER, DETERMINISTIC, STOCHASTIC = "autoencoder", "deterministic", "stochastic"
 GAMMA = 0.01  # the weight of the features' error, in Eq. 2
@@ -29,21 +29,21 @@ class NpvpRecipe:
     def __init__(
         self,
         draw: DrawClip,
-        settings: Settings,
+        settings: NpvpConfig,
         preset: Preset,
         length: int,
         budget: float,
         fresh: bool,
     ):
         self.draw, self.settings, self.preset, self.length = draw, settings, preset, length
-        self.network, self.fresh = Network(settings.dimensions), fresh
+        self.network, self.fresh = NpvpModel(settings.dimensions), fresh
         self.quick = settings.dimensions.variant == "quick"
         first = min(0.15, AUTOENCODER_SECONDS / budget) if self.quick else 0.25
         last = 0.2 * settings.dimensions.stochastic
-        self.stages: Sequence[Stage] = [
-            Stage(AUTOENCODER, first, 1 if fresh else 0.1),
-            Stage(DETERMINISTIC, 1 - first - last, 1 if fresh else 0.5),
-            *([Stage(STOCHASTIC, last, 0.35 if self.quick else 1)] if last else []),
+        self.stages: Sequence[TrainingStage] = [
+            TrainingStage(AUTOENCODER, first, 1 if fresh else 0.1),
+            TrainingStage(DETERMINISTIC, 1 - first - last, 1 if fresh else 0.5),
+            *([TrainingStage(STOCHASTIC, last, 0.35 if self.quick else 1)] if last else []),
         ]
 
     def config(self) -> dict[str, Any]:
@@ -61,19 +61,19 @@ class NpvpRecipe:
             AdamW(others, 3e-3, betas=(0.9, 0.99), weight_decay=0, fused=True),
         ]
 
-    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> Batch:
+    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
         if stage == AUTOENCODER:
             return {"frames": self._clips(rng, 32, 1)}
         length, (fewest, most) = self.length, self.preset.counts
         if self.preset.task:
-            choice = contexts.for_task(self.preset.task)
+            choice = config.for_task(self.preset.task)
         elif self.quick:  # near targets are learned first, and cost less
             if stage == DETERMINISTIC and self.fresh and progress < GROWTH:
                 length = min(length, round(4 + (length - 4) * progress / GROWTH))
             fewest, most = (max(2, count * length // self.length) for count in (fewest, most))
-            choice = contexts.varied(rng, length, (fewest, most))
+            choice = config.varied(rng, length, (fewest, most))
         else:
-            choice = contexts.scattered(rng, length, (fewest, most))
+            choice = config.scattered(rng, length, (fewest, most))
         frames = self._clips(rng, self.preset.batch * self.length // length, choice.frames)
         return {
             "context": frames[:, choice.context],
@@ -95,7 +95,7 @@ class NpvpRecipe:
                     if not name.startswith("layers"):
                         weight.data.zero_()
 
-    def losses(self, batch: Batch, stage: str) -> dict[str, Tensor]:
+    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         truth, learning = batch["frames"], stage == AUTOENCODER
         self.network.autoencoder.train(learning).requires_grad_(learning)
         with mixed_precision(truth.device):
@@ -110,7 +110,7 @@ class NpvpRecipe:
             loss = loss * self.preset.pixel_loss + GAMMA * figures["features"]  # Eq. 2
             loss = loss + self.preset.beta * figures.get("kl", 0)  # Eq. 7
         rows = (frames.flatten(0, 1)[:12] for frames in (truth, made))
-        return figures | {"loss": loss, "picture": picture(*rows)}
+        return figures | {"loss": loss, "picture": tile_frames(*rows)}
 
     def _clips(self, rng: np.random.Generator, count: int, frames: int) -> Tensor:
         side, clips = self.settings.dimensions.side, []
@@ -129,7 +129,7 @@ class NpvpRecipe:
             grids = grids + NOISE * spread * torch.randn_like(grids)
         return self.network.autoencoder.decode(grids), {"spread": spread}
 
-    def _predict(self, batch: Batch, stage: str) -> tuple[Tensor, dict[str, Tensor]]:
+    def _predict(self, batch: TrainingBatch, stage: str) -> tuple[Tensor, dict[str, Tensor]]:
         predictor, times, at = self.network.predictor, batch["times"], batch["at"]
         context, truth = self._encode(batch["context"]), self._encode(batch["frames"])
         memory = predictor.remember(context, times)
@@ -142,3 +142,32 @@ class NpvpRecipe:
         grids = predictor.predict(context, times, memory, event, at)
         figures["features"] = (grids - truth).float().abs().mean()
         return self.network.autoencoder.decode(grids), figures
+
+
+# How far made frames are from the truth. Both are (B, T, H, W, C).
+
+
+def forgiven(made: Tensor, truth: Tensor, clipped: bool) -> tuple[Tensor, Tensor]:
+    """The two, made equal where a value is missing, or overshoots a limit and will be clipped."""
+    free = ~truth.isfinite()
+    if clipped:
+        free |= ((truth == 0) & (made < 0)) | ((truth == 1) & (made > 1))
+    truth = truth.nan_to_num(0, 0, 0)
+    return torch.where(free, truth, made), truth
+
+
+def fading(made: Tensor, truth: Tensor) -> Tensor:
+    """The squared error, and that of each frame's mean. Under L1 alone, what is uncertain fades."""
+    error = made - truth
+    return error.square().mean() + 0.8 * error.mean((2, 3)).abs().mean()
+
+
+def haze(made: Tensor, truth: Tensor) -> Tensor:
+    """One less SSIM. Without it, what is uncertain spreads thinly over the background."""
+    pixels = torch.arange(made.shape[2], device=made.device)
+    blur = (-((pixels[:, None] - pixels) ** 2) / 4.5).softmax(1)
+    x, y = made.movedim(4, 2), truth.movedim(4, 2)
+    mean_x, mean_y, squares, product = (blur @ m @ blur.T for m in (x, y, x * x + y * y, x * y))
+    joint, apart = 2 * mean_x * mean_y, mean_x.square() + mean_y.square()
+    structure = (2 * product - joint + 9e-4) / (squares - apart + 9e-4)
+    return 1 - ((joint + 1e-4) / (apart + 1e-4) * structure).mean()

@@ -13,9 +13,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import anytween
-from anytween import extras
+from anytween import hub
 from anytween.cli import main
-from anytween.engines.diffusion.pretrained import cost, is_pretrained, load_backbone, placement
+from anytween.engines.diffusion import latent_model, pretrained
+from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
 from tests.analysis.footage import shot
 
 CPU = torch.device("cpu")
@@ -67,8 +68,8 @@ def test_half_precision_with_offload_gives_nearly_the_same(saved, tmp_path, monk
         return clean, backbone.unet if name == "videocrafter" else backbone.experts[0]
 
     full, _ = estimate(saved(name))
-    monkeypatch.setattr(placement, "weight_type", lambda device, half: half)
-    monkeypatch.setattr(placement, "fits", lambda *_: False)
+    monkeypatch.setattr(latent_model, "weight_type", lambda device, half: half)
+    monkeypatch.setattr(latent_model, "fits", lambda *_: False)
     half, network = estimate(shutil.copytree(saved(name), tmp_path / "copy"))
     assert all(weight.is_meta for weight in network.parameters())
     assert half.dtype == torch.float32 and 0 < (half - full).norm() < 0.03 * full.norm()
@@ -90,7 +91,7 @@ def test_costs_are_told_before_any_weights_are_fetched(run, tmp_path, monkeypatc
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
-    monkeypatch.setattr(cost, "_speed", lambda: 1e11)
+    monkeypatch.setattr(pretrained, "_speed", lambda: 1e11)
     assert run("some/wan") == (1, "", "anytween: Hugging Face did not serve some/wan\n")
     assert "Downloading 28.0 GB of some/wan" in told[0] and "65.9 to 453 hours" in told[0]
 
@@ -99,7 +100,7 @@ def test_the_estimate_of_operations_agrees_with_a_count():
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = diffusers.WanTransformer3DModel(**(config := WAN | {"num_layers": 4}))
         network(torch.empty(1, 16, 16, 60, 104), torch.empty(1), torch.empty(1, 512, 4096))
-    estimate = cost.transformer_operations(config, 16 * 30 * 52)
+    estimate = pretrained.transformer_operations(config, 16 * 30 * 52)
     assert estimate == pytest.approx(counter.get_total_flops(), rel=0.01)
 
 
@@ -130,7 +131,7 @@ def test_a_bad_model_gets_one_line(run, saved, file, content, words):
 
 def test_diffusers_is_needed_only_to_load(run, saved, monkeypatch):
     assert is_pretrained(saved("videocrafter") / "model.ckpt") and not is_pretrained(Path())
-    monkeypatch.setattr(extras, "find_spec", lambda _: None)
+    monkeypatch.setattr(hub, "find_spec", lambda _: None)
     with pytest.raises(anytween.AnytweenError, match=r'pip install "\.\[diffusion\]"'):
         load_backbone(saved("wan2.1"), "", CPU, print)
     check = "import sys, anytween.engines.models; sys.exit('diffusers' in sys.modules)"

@@ -8,8 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from anytween.engines.diffusion.levels import step
-from anytween.engines.diffusion.pretrained import checkpoint, load_backbone, videocrafter
+from anytween.engines.diffusion import videocrafter
+from anytween.engines.diffusion.backbone import step
+from anytween.engines.diffusion.pretrained import load_backbone
 from tests.engines.diffusion.pretrained import tiny
 from tests.test_corpus import SHARED
 
@@ -71,8 +72,8 @@ def test_videocrafter_samples_as_the_pipeline_of_its_unet_does(saved, monkeypatc
 
 def test_videocrafter_reads_prompts_as_open_clip_does(saved):
     backbone, tower = load_backbone(saved("videocrafter"), "", CPU, print), tiny.OpenClip()
-    weights = checkpoint.read_checkpoint(saved("videocrafter") / "model.ckpt")
-    tower.load_state_dict({key: weights[checkpoint.TEXT + key] for key in tower.state_dict()})
+    weights = videocrafter.read_checkpoint(saved("videocrafter") / "model.ckpt")
+    tower.load_state_dict({key: weights[videocrafter.TEXT + key] for key in tower.state_dict()})
     tokens = torch.tensor([53, 1, 4, 54] + [0] * 73)
     assert backbone.embed("AB")[0].allclose(tower(tokens), atol=1e-5)
     assert backbone.embed("far too long " * 50).shape == (1, 77, 16)
@@ -97,7 +98,7 @@ def test_videocrafter_matches_its_reference_code():
     stored = load_file(FIXTURES / "videocrafter2_tiny.safetensors")
     stored = {key: tensor.float() for key, tensor in stored.items()}
     unet, (noisy, text) = (
-        checkpoint.unet_of(stored),
+        videocrafter.unet_of(stored),
         (stored["test.sample"], stored["test.context"]),
     )
     for times, output in ("timesteps", "output"), ("uniform_timestep", "uniform_output"):
@@ -109,7 +110,7 @@ def test_videocrafter_matches_its_reference_code():
 def test_every_tensor_of_the_real_videocrafter_has_its_place():
     with (FIXTURES / "videocrafter2_keys.tsv").open() as file:
         rows = list(csv.reader(file, delimiter="\t"))[1:]
-    assert [checkpoint.unet_key(row[0]) for row in rows] == [row[2] for row in rows]
+    assert [videocrafter.unet_key(row[0]) for row in rows] == [row[2] for row in rows]
     empty = {row[0]: torch.empty(*map(int, row[1].split(",")), device="meta") for row in rows}
-    tensors = checkpoint.unet_of(empty).state_dict().values()
+    tensors = videocrafter.unet_of(empty).state_dict().values()
     assert (len(tensors), sum(tensor.numel() for tensor in tensors)) == (1484, 1_413_284_420)

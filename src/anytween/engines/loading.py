@@ -1,0 +1,142 @@
+"""The registry of engines, and loading a model by its name. Importing this needs no torch."""
+
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from anytween import hub
+from anytween.engines.base import Engine
+from anytween.errors import ModelError, OptionError, format_option
+from anytween.options import EngineOptions
+from anytween.progress import Reporter
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class EngineEntry:
+    """One engine in the registry. Its module is imported when one of its models is first used.
+
+    The module defines two functions. `load_model(config, weights, device)` builds the network, which
+    is cached between jobs. `create_engine(model, options, reporter)` wraps it for one job.
+    """
+
+    module: str
+    bundled: tuple[str, ...]  # the names of its models in `BUNDLED_FOLDER`
+
+
+ENGINES = {  # by the name that a model's config.json gives as "engine"
+    "motion": EngineEntry("anytween.engines.motion.engine", bundled=("default",)),
+    "npvp": EngineEntry("anytween.engines.npvp.engine", bundled=("digits",)),
+    "diffusion": EngineEntry("anytween.engines.diffusion.engine", bundled=("sparks",)),
+}
+BUNDLED = tuple(name for entry in ENGINES.values() for name in entry.bundled)
+BUNDLED_FOLDER = Path(__file__).parent.parent / "models"
+
+
+def load_engine(options: EngineOptions, reporter: Reporter) -> Engine:
+    """Load the model that `options` names, on its device, and return an engine that runs it."""
+    from anytween.engines.devices import choose_device
+    from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
+
+    device = choose_device(options.device, reporter.note)
+    if options.model not in BUNDLED and is_pretrained(options.model):
+        name = "diffusion"
+        _refuse_foreign_options(options, name)  # before a download of gigabytes
+        model: object = load_backbone(options.model, options.prompt or "", device, reporter.warn)
+    else:
+        path = find_model(options.model)
+        files = [path, *path.glob("*.json"), *path.glob("*.safetensors")]
+        name, model = _load_model(path, device, tuple(file.stat().st_mtime_ns for file in files))
+        _refuse_foreign_options(options, name)
+    engine: Engine = import_module(ENGINES[name].module).create_engine(model, options, reporter)
+    return engine
+
+
+def _refuse_foreign_options(options: EngineOptions, engine: str) -> None:
+    """Raise OptionError if an option that belongs to another engine has been set."""
+    for keyword, (option, default) in options.list_options().items():
+        if option.engine not in ("", engine) and getattr(options, keyword) not in (default, ""):
+            example = format_option("model", ENGINES[option.engine].bundled[0])
+            raise OptionError(
+                f"{format_option(keyword)} needs a {option.engine} model, such as {example}"
+            )
+
+
+def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, "torch.Tensor"]]:
+    """Read a model's configuration and weights. A single file is a checkpoint of NPVP's authors."""
+    from anytween.engines.model_files import read_model
+
+    path = find_model(model)
+    if not path.is_file():
+        return read_model(path)
+    from anytween.engines.npvp.convert_checkpoint import read_checkpoint
+
+    return read_checkpoint(path)
+
+
+@lru_cache(maxsize=2)
+def _load_model(path: Path, device: "torch.device", mtimes: tuple[int, ...]) -> tuple[str, object]:
+    """Build a model's network, and return its engine's name with it.
+
+    `mtimes` is only part of the cache's key, so that a model which has been rewritten is read again.
+    """
+    import torch
+
+    from anytween.engines.devices import describe_device_error
+
+    with torch.random.fork_rng(devices=[]):  # building a network draws from the host's generator
+        config, weights = open_model(path)
+        name = str(config.get("engine"))
+        if name not in ENGINES:
+            known = ", ".join(ENGINES)
+            raise ModelError(f"{path} needs the engine {name!r}; this release has {known}")
+        try:
+            return name, import_module(ENGINES[name].module).load_model(config, weights, device)
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError, RuntimeError) as error:
+            if device.type == "cpu":
+                message = f"the model in {path} is damaged: its two files do not fit"
+                raise ModelError(message) from error
+            _load_model(path, torch.device("cpu"), mtimes)  # raises if the files are at fault
+            raise ModelError(
+                f"the {device} device failed to load the model: {describe_device_error(error)};"
+                f" use {format_option('device', 'cpu')}"
+            ) from error
+
+
+def find_model(model: str | Path) -> Path:
+    """Return the path of a bundled name, a folder, a file, or a Hugging Face id, downloaded."""
+    if model in BUNDLED:
+        return BUNDLED_FOLDER / model
+    if Path(model).exists():
+        return Path(model).absolute()
+    if hub.is_id(model):
+        return _download(str(model))
+    names = ", ".join(BUNDLED)
+    raise ModelError(f"model not found: {model}; give a folder, a Hugging Face id or: {names}")
+
+
+def resolve_model(options: EngineOptions) -> EngineOptions:
+    """Make a model's path absolute, so that a later change of directory cannot swap the model.
+
+    Reports name the model by that path too, which no spreadsheet takes for a formula.
+    """
+    if options.model in BUNDLED or not Path(options.model).exists():
+        return options
+    return replace(options, model=Path(options.model).absolute())
+
+
+@cache
+def _download(repository: str) -> Path:
+    """Fetch a model's two files from Hugging Face, and return their folder."""
+    from anytween.engines.model_files import CONFIG, WEIGHTS
+
+    try:
+        return hub.snapshot(repository, [CONFIG, WEIGHTS])
+    except ModelError as error:
+        raise ModelError(
+            f"model not found: {repository} is not a folder, and Hugging Face did not serve it"
+        ) from error

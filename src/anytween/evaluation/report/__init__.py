@@ -1,1 +1,0 @@
-"""An evaluation as a page: its tables, curves and animations."""

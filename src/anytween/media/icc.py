@@ -1,0 +1,192 @@
+"""ICC profiles: making them from colour tags, and converting frames between them.
+
+A profile is its bytes, and None stands for sRGB.
+"""
+
+import io
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageCms
+
+from anytween.conversion import HDR_TRANSFERS, convert, is_measured, is_numbers
+from anytween.frame import Frame, PixelFormat
+from anytween.timeline import VideoInfo
+
+# Chromaticities are the x and y of white, red, green and blue, in the order of PNG's cHRM chunk.
+SRGB_CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
+_P3 = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
+_WIDE_GAMUTS = {  # by H.273 primaries: BT.2020, DCI-P3 and Display P3
+    9: (0.3127, 0.329, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
+    11: (0.314, 0.351, *_P3),
+    12: (0.3127, 0.329, *_P3),
+}
+_GAMMAS = {8: 1.0, 17: 2.6}  # by H.273 transfer; the other SDR ones are shown much like sRGB
+_D50_XYZ = np.array([0.9642, 1, 0.8249])
+_BRADFORD = np.array(
+    [[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]]
+)
+# The 8-bit levels at which a conversion is tabulated, closer together where curves are steep.
+_LUT_LEVELS = np.array([*range(15), *range(15, 256, 4)], np.uint8)
+
+
+def colour_space(profile: bytes) -> str:
+    """The kind of samples that a profile describes, such as "RGB", "GRAY" or "CMYK"."""
+    return profile[16:20].decode("latin-1").strip()
+
+
+def is_usable(profile: bytes, form: PixelFormat) -> bool:
+    """Whether a profile is sound and describes frames of this format."""
+    if is_measured(form) or form.transfer in HDR_TRANSFERS:
+        return False
+    if colour_space(profile) != ("GRAY" if form.colour == "grey" else "RGB"):
+        return False
+    try:
+        _transform(profile, None)
+    except (OSError, ImageCms.PyCMSError):
+        return False
+    return True
+
+
+def effective_profile(video: VideoInfo) -> bytes | None:
+    """The video's own profile, or one for its colour tags if those are far from sRGB."""
+    form = video.format
+    if video.display.icc_profile or is_numbers(form) or form.transfer in HDR_TRANSFERS:
+        return video.display.icc_profile
+    if form.colour == "grey" or not (form.primaries in _WIDE_GAMUTS or form.transfer in _GAMMAS):
+        return None
+    chromaticities = _WIDE_GAMUTS.get(form.primaries, SRGB_CHROMATICITIES)
+    return build_profile(chromaticities, _GAMMAS.get(form.transfer))
+
+
+def gamut_volume(profile: bytes | None) -> float:
+    """The volume in XYZ that an RGB profile spans; 0 if it lists no primaries."""
+    opened = _open(profile).profile
+    colorants = [opened.red_colorant, opened.green_colorant, opened.blue_colorant]
+    primaries = [colorant[0] for colorant in colorants if colorant]
+    return abs(float(np.linalg.det(primaries))) if len(primaries) == 3 else 0.0
+
+
+@lru_cache(16)
+def are_equivalent(one: bytes | None, other: bytes | None) -> bool:
+    """Whether two profiles show every colour alike, as the many versions of sRGB do."""
+    if one == other:
+        return True
+    difference = _lut(one, None) - _lut(other, None)
+    return bool(np.abs(difference).mean() < 0.5 and np.abs(difference).max() <= 8)
+
+
+def convert_profile(frame: Frame, source: bytes | None, target: bytes | None) -> Frame:
+    """The same colours in the target profile and in the frame's own format. Alpha is kept."""
+    if are_equivalent(source, target):
+        return frame
+    form = frame.format
+    rgb = replace(form, colour="rgb", subsampling=(1, 1), full_range=True)
+    if form.depth > 8:
+        rgb = replace(rgb, dtype=np.dtype(np.float32), depth=32)
+    planes = convert(frame, rgb).planes
+    pixels = np.stack(planes[:3], axis=-1)
+    if form.depth > 8:  # Pillow converts only 8-bit images
+        pixels = _interpolate(_lut(source, target), pixels * 255) / 255
+    else:
+        pixels = _apply(pixels, source, target)
+    return convert(Frame((*np.moveaxis(pixels, 2, 0), *planes[3:]), rgb), form)
+
+
+def cmyk_to_srgb(image: Image.Image, profile: bytes) -> Frame:
+    """A CMYK image as its profile says that it prints."""
+    transform = ImageCms.buildTransform(_open(profile), _open(None), "CMYK", "RGB")
+    return Frame.from_array(np.asarray(transform.apply(image)))
+
+
+def build_profile(chromaticities: Sequence[float] | None, gamma: float | None) -> bytes:
+    """An ICC version 2 display profile: grey without chromaticities, sRGB's curve without gamma."""
+
+    def xyz(values: NDArray[np.float64]) -> bytes:
+        return b"XYZ " + bytes(4) + np.rint(values * 65536).astype(">i4").tobytes()
+
+    levels = np.linspace(0, 1, 1024)
+    srgb = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+    entries = np.rint(srgb * 65535 if gamma is None else [gamma * 256]).astype(">u2")
+    curve = b"curv" + struct.pack(">4xI", len(entries)) + entries.tobytes()
+    tags = {
+        b"desc": b"desc" + struct.pack(">4xI12s78x", 12, b"Colour tags"),
+        b"cprt": b"text" + bytes(4) + b"No copyright\0",
+        b"wtpt": xyz(_D50_XYZ),
+    }
+    if chromaticities is None:
+        tags[b"kTRC"] = curve
+    else:
+        for channel, colorant in zip((b"r", b"g", b"b"), _colorants(chromaticities), strict=True):
+            tags |= {channel + b"XYZ": xyz(colorant), channel + b"TRC": curve}
+    start, table, body = 132 + 12 * len(tags), b"", b""
+    for name, value in tags.items():
+        table += struct.pack(">4s2I", name, start + len(body), len(value))
+        body += value + bytes(-len(value) % 4)
+    space = b"GRAY" if chromaticities is None else b"RGB "
+    header = struct.pack(">I4xI", start + len(body), 0x02100000) + b"mntr" + space + b"XYZ "
+    header += struct.pack(">3H6x4s28x", 2000, 1, 1, b"acsp") + xyz(_D50_XYZ)[8:]
+    return header.ljust(128, b"\0") + len(tags).to_bytes(4) + table + body
+
+
+def _colorants(chromaticities: Sequence[float]) -> NDArray[np.float64]:
+    """The XYZ of full red, green and blue as rows, adapted to ICC's D50 white."""
+    x, y = np.reshape(chromaticities, (4, 2)).T
+    points = np.stack([x, y, 1 - x - y])
+    white, primaries = points[:, 0] / y[0], points[:, 1:]
+    to_xyz = primaries * np.linalg.solve(primaries, white)
+    gains = np.diag((_BRADFORD @ _D50_XYZ) / (_BRADFORD @ white))
+    return np.asarray(np.linalg.inv(_BRADFORD) @ gains @ _BRADFORD @ to_xyz).T
+
+
+def _open(profile: bytes | None) -> ImageCms.ImageCmsProfile:
+    return ImageCms.ImageCmsProfile(
+        io.BytesIO(profile) if profile else ImageCms.createProfile("sRGB")
+    )
+
+
+@lru_cache(16)
+def _transform(source: bytes | None, target: bytes | None) -> ImageCms.ImageCmsTransform:
+    modes = ("L" if one and colour_space(one) == "GRAY" else "RGB" for one in (source, target))
+    source_mode, target_mode = modes
+    # LittleCMS's shortcut for grey input is several levels out in the shadows.
+    flags = ImageCms.Flags.NOOPTIMIZE if source_mode == "L" else ImageCms.Flags.NONE
+    return ImageCms.buildTransform(
+        _open(source), _open(target), source_mode, target_mode, flags=flags | ImageCms.Flags.NOCACHE
+    )
+
+
+def _apply(
+    pixels: NDArray[np.uint8], source: bytes | None, target: bytes | None
+) -> NDArray[np.uint8]:
+    """Convert (H, W, 3) pixels."""
+    transform = _transform(source, target)
+    image = Image.fromarray(pixels).convert(transform.input_mode)
+    return np.asarray(transform.apply(image).convert("RGB"))
+
+
+@lru_cache(4)
+def _lut(source: bytes | None, target: bytes | None) -> NDArray[np.float32]:
+    """A 3D lookup table, with a row for each red and green and a column for each blue."""
+    grid = np.stack(np.meshgrid(*[_LUT_LEVELS] * 3, indexing="ij"), axis=-1)
+    return _apply(grid.reshape(-1, len(_LUT_LEVELS), 3), source, target).astype(np.float32)
+
+
+def _interpolate(lut: NDArray[np.float32], pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Look up (H, W, 3) pixels from 0 to 255 trilinearly, so that gradients stay smooth."""
+    count = len(_LUT_LEVELS)
+    red, green, blue = (
+        np.interp(np.nan_to_num(channel), _LUT_LEVELS, np.arange(count)).astype(np.float32)
+        for channel in np.moveaxis(pixels, 2, 0)
+    )
+    below = np.minimum(np.floor(red), count - 2)
+    lower, upper = (
+        cv2.remap(lut, blue, plane * count + green, cv2.INTER_LINEAR)
+        for plane in (below, below + 1)
+    )
+    return np.asarray(lower + (upper - lower) * (red - below)[..., None], np.float32)

@@ -1,1 +1,0 @@
-"""Each kind of input, opened as a source."""

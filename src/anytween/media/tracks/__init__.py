@@ -1,1 +1,0 @@
-"""Sound, subtitles and chapters, carried through an edit list."""

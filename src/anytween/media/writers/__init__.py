@@ -1,1 +1,0 @@
-"""Each kind of output, written as a stream."""

@@ -1,0 +1,188 @@
+"""The options of engines and of saving, each declared once for every front end.
+
+`EngineOptions` and `SaveOptions` are built and checked in the public function that the user calls,
+and travel unchanged to the engine or the writer. The `Option` beside each field tells the command
+line and the studio how to present it.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, TypedDict, get_args
+
+from anytween.errors import OptionError, format_option
+from anytween.limits import MAX_SEED, check_integer
+
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "str | torch.device"
+Quality = Literal["fast", "balanced", "best"]
+SAMPLER_NAMES = (
+    *("clean", "fast", "cpag", "fifo", "fifo-reversed", "trf", "vibid"),
+    *("cpag-unmixed", "naive"),  # the paper's ablations
+)
+_DEVICE_PATTERN = r"auto|(cpu|mps|cuda)(:(0|[1-9][0-9]{0,2}))?"
+
+
+@dataclass(frozen=True)
+class Option:
+    """How the command line and the studio present one keyword argument."""
+
+    help: str  # its sentence in --help
+    metavar: str | None = None  # the value's placeholder in --help; None for an on/off flag
+    type: Any = str  # what the command line parses the value as; a Literal lists the choices
+    label: str = ""  # its control's label in the studio, which offers only options that have one
+    hint: str = ""  # the placeholder in that control, while it is empty
+    prefill: str = ""  # that control's first value, for an option with no default
+    engine: str = ""  # the only engine that takes it; the others refuse any value but the default
+
+
+@dataclass(frozen=True)
+class OptionGroup:
+    """A frozen set of options, whose fields are annotated with an `Option` each."""
+
+    @classmethod
+    def list_options(cls) -> dict[str, tuple[Option, Any]]:
+        """Map each keyword that users can pass to its `Option` and its default."""
+        return {
+            field.name: (option, field.default)
+            for field in fields(cls)
+            for option in getattr(field.type, "__metadata__", ())
+        }
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Build the options from a caller's keywords. Raise OptionError for an unknown one."""
+        known = cls.list_options()
+        for keyword in keywords:
+            if keyword in ("size", "times"):
+                raise OptionError(f"`{keyword}` describes the input; give it to anytween.open")
+            if keyword not in known:
+                guesses = get_close_matches(keyword, known, n=1)
+                advice = f"; did you mean `{guesses[0]}`?" if guesses else ""
+                raise OptionError(f"there is no option `{keyword}` here{advice}")
+        return cls(**keywords)
+
+
+@dataclass(frozen=True)
+class EngineOptions(OptionGroup):
+    """Which model makes the frames, where it runs, and with what settings."""
+
+    model: Annotated[
+        str | Path, Option("A bundled name, a folder or a Hugging Face id.", "MODEL", label="Model")
+    ] = "default"
+    quality: Annotated[
+        Quality,
+        Option(
+            "fast, balanced or best: a motion model's speed against its picture.",
+            "LEVEL",
+            Quality,
+            label="Quality",
+            engine="motion",
+        ),
+    ] = "balanced"
+    device: Annotated[Device, Option("auto, cpu, cuda, cuda:N or mps.", "NAME")] = "auto"
+    seed: Annotated[int, Option("For whatever is random.", "N", int, label="Seed")] = 0
+    prompt: Annotated[
+        str | None,
+        Option(
+            "What a diffusion model is to show.",
+            "TEXT",
+            label="Prompt",
+            hint="for a diffusion model",
+            engine="diffusion",
+        ),
+    ] = None
+    sampler: Annotated[
+        str | None,
+        Option(
+            f"For diffusion: {', '.join(SAMPLER_NAMES)}. The last two are ablations. By default,"
+            " the best that the model supports.",
+            "NAME",
+            engine="diffusion",
+        ),
+    ] = None
+    size: tuple[int, int] | None = None  # of frames made with no context; `generate` sets it
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, str | PathLike):
+            raise OptionError(f"{format_option('model')} takes a name or a path")
+        if self.quality not in get_args(Quality):
+            choices = ", ".join(get_args(Quality))
+            raise OptionError(f"unknown quality {self.quality!r}; use {choices}")
+        if not re.fullmatch(_DEVICE_PATTERN, str(self.device)):
+            raise OptionError(f"unknown device {self.device!r}; use auto, cpu, cuda, cuda:N or mps")
+        check_integer(self.seed, "seed", 0, MAX_SEED)
+        if not isinstance(self.prompt, str | None):
+            raise OptionError(f"{format_option('prompt')} takes text")
+        if self.sampler not in (None, *SAMPLER_NAMES):
+            choices = ", ".join(SAMPLER_NAMES)
+            raise OptionError(f"unknown sampler {self.sampler!r}; use one of: {choices}")
+
+
+class EngineKeywords(TypedDict, total=False):
+    """The fields of `EngineOptions` as keyword arguments, for type checkers."""
+
+    model: str | Path
+    quality: Quality
+    device: Device
+    seed: int
+    prompt: str | None
+    sampler: str | None
+
+
+@dataclass(frozen=True)
+class SaveOptions(OptionGroup):
+    """How an output is written. By default it plays everywhere and looks lossless."""
+
+    lossless: Annotated[bool, Option("Store every value exactly.", label="Lossless")] = False
+    codec: Annotated[
+        str | None, Option("Such as h264, hevc, av1, vp9, prores or ffv1.", "NAME")
+    ] = None
+    crf: Annotated[float | None, Option("Lower is better and larger; 18 for h264.", "N", float)] = (
+        None
+    )
+    overwrite: Annotated[bool, Option("Replace an existing output.")] = False
+    report: Annotated[
+        str | Path | None,
+        Option("List each output frame as real, made or held, in CSV or JSON.", "FILE", Path),
+    ] = None
+
+    def __post_init__(self) -> None:
+        lossless, crf = format_option("lossless"), format_option("crf")
+        if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= self.crf < 1000):
+            raise OptionError(f"{crf} must be from 0 to the codec's largest, such as 51 for h264")
+        if self.lossless and self.crf is not None:
+            raise OptionError(f"{lossless} and {crf} contradict each other; give one of them")
+        if not isinstance(self.codec, str | None):
+            raise OptionError(f"{format_option('codec')} takes a name, such as h264")
+        if not isinstance(self.report, str | PathLike | None):
+            raise OptionError(f"{format_option('report')} takes the path of a file")
+
+
+class SaveKeywords(TypedDict, total=False):
+    """The fields of `SaveOptions` as keyword arguments, for type checkers."""
+
+    lossless: bool
+    codec: str | None
+    crf: float | None
+    overwrite: bool
+    report: str | Path | None
+
+
+# The options of `anytween.open`.
+INPUT_OPTIONS = {
+    "size": Option(
+        "Resize the input first: 640x360, or to keep its shape 640 (the width), -1x360 (the height)"
+        " or 360p (the shorter side).",
+        "SIZE",
+        label="Size",
+        hint="such as 640x360",
+    ),
+    "times": Option("Each input frame's time: numbers or dates, one a line.", "FILE", Path),
+}
