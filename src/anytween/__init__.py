@@ -1,4 +1,11 @@
-"""Give it some frames of a video, and it makes the frames at any other times."""
+"""Give it some frames of a video, and it makes the frames at any other times.
+
+`open` gives a `Clip`, on which jobs are chained and then saved, and `synthesize` works on arrays.
+`batch` runs a job on many files, and `train` and `evaluate` make and score models.
+
+Example:
+    >>> anytween.open("in.mp4").repair().retime(fps=60).save("out.mp4")
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -24,7 +31,7 @@ if TYPE_CHECKING:
 
     __version__: str
 else:
-    _HOMES = {
+    _MODULES = {
         "synthesize": "api.synthesize",
         **dict.fromkeys(("Outcome", "batch"), "api.batch"),
         **dict.fromkeys(("Clip", "bridge", "generate", "open"), "api.clip"),
@@ -39,9 +46,9 @@ else:
         """Import on first use, so that the command can look after Ctrl-C before anything slow."""
         if name == "__version__":
             return import_module("importlib.metadata").version("anytween")
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'anytween' has no attribute {name!r}")
-        return getattr(import_module(f"anytween.{_HOMES[name]}"), name)
+        return getattr(import_module(f"anytween.{_MODULES[name]}"), name)
 
     def __dir__():
         return sorted({*globals(), *__all__, "__version__"})

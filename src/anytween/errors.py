@@ -15,7 +15,16 @@ _NO_MEMORY = re.compile(
 
 
 class AnytweenError(Exception):
-    """Anything that the user can put right."""
+    """The base of every error that the user can put right. Its message is one line.
+
+    It is raised itself when an optional dependency is not installed.
+
+    Example:
+        >>> try:
+        ...     anytween.open("in.mp4").retime(fps=60).save()
+        ... except anytween.AnytweenError as error:
+        ...     print(error)
+    """
 
 
 class InputError(AnytweenError):
@@ -82,11 +91,11 @@ def as_memory_error() -> Iterator[None]:
         raise
     except Exception as error:
         cause = error.__cause__ if isinstance(error, AnytweenError) else error
-        said = "" if isinstance(cause, OSError) else f"{type(cause).__name__}: {cause}"
-        if not (isinstance(cause, MemoryError) or _NO_MEMORY.search(said)):
+        text = "" if isinstance(cause, OSError) else f"{type(cause).__name__}: {cause}"
+        if not (isinstance(cause, MemoryError) or _NO_MEMORY.search(text)):
             raise
         way_out = f"make the frames smaller with {format_option('size')}"
-        if re.search("OutOfMemoryError|CUDA|CUBLAS|CUDNN|HIP|MPS", said):
+        if re.search("OutOfMemoryError|CUDA|CUBLAS|CUDNN|HIP|MPS", text):
             raise OutOfMemoryError(
                 f"out of memory on the GPU; {way_out}, close other programs, or use"
                 f" {format_option('device', 'cpu')}"

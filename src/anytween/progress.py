@@ -55,19 +55,19 @@ def pass_progress_errors(function: Callable[P, R]) -> Callable[P, R]:
         if (progress := bound.arguments.get("progress")) is None:
             return function(*args, **kwargs)
 
-        class Carrier(BaseException):
+        class ProgressCallbackError(BaseException):
             """One class for each call, so that a nested call lets an outer one's pass."""
 
         def report(stage: str, done: int, total: int) -> None:
             try:
                 progress(stage, done, total)
             except Exception as error:
-                raise Carrier(error) from None
+                raise ProgressCallbackError(error) from None
 
         bound.arguments["progress"] = report
         try:
             return function(*bound.args, **bound.kwargs)
-        except Carrier as carrier:
+        except ProgressCallbackError as carrier:
             (original,) = carrier.args
         raise original  # outside the handler, so that its context stays its own
 

@@ -13,7 +13,9 @@ from anytween.engines import loading
 from tests.jobs.fakes import Blender
 
 COMMAND = [sys.executable, "-m", "tests.cli.faked"]
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
+ROOT = Path(__file__).parents[2]
+PATH = os.pathsep.join([str(ROOT / "src"), str(ROOT)])
+ENVIRONMENT = {**os.environ, "PYTHONPATH": PATH, "OMP_NUM_THREADS": "1"}
 
 
 class Stalling(Blender):

@@ -162,7 +162,7 @@ def test_a_stop_midway_is_one_line_and_leaves_nothing(run, engine, error, status
         raise error
 
     engine.synthesize = fail
-    code, _, errors = run("repair in.npy -o out.mp4 --report report.csv")
+    code, _, errors = run("repair in.npy --frames 4 -o out.mp4 --report report.csv")
     assert code == status and re.fullmatch(f"anytween: {words}.*\n", errors)
     assert [path.name for path in Path().iterdir()] == ["in.npy"]
 

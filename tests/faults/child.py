@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 from anytween.cli import main
-from anytween.engines import loading
 
 point = os.environ["STALL"]
 
@@ -35,6 +34,7 @@ class Finaliser:
 
 
 def stalling_engine() -> None:
+    from anytween.engines import loading
     from tests.jobs.fakes import Blender
 
     blend = Blender._frame

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.footage import shot
-
-ROOT = Path(__file__).parents[2]
+from tests.cli.faked import PATH
 
 
 class Desk:
@@ -28,7 +27,7 @@ class Desk:
         """The command, once it has stalled."""
         if os.name != "posix":
             pytest.skip("needs POSIX signals and limits")
-        variables |= {"STALL": stall, "TMPDIR": str(self.folder / "temp"), "PYTHONPATH": str(ROOT)}
+        variables |= {"STALL": stall, "TMPDIR": str(self.folder / "temp"), "PYTHONPATH": PATH}
         usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # SIG_IGN is inherited
         child = subprocess.Popen(
             [sys.executable, "-B", "-m", "tests.faults.child", *line.split()],

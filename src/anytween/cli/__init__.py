@@ -1,4 +1,4 @@
-"""The command line: a thin layer over the library."""
+"""The command line: a client of the library, which parses arguments and prints results."""
 
 import sys
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Whatever the user can put right ends in one line, with no traceback."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for standard error
-    with handle_signals(for_good=args is None) as stopped:
+    with handle_signals(persist=args is None) as stopped:
         # These take a while, so they wait until Ctrl-C is looked after.
         from typer import TyperException
 

@@ -1,4 +1,4 @@
-"""The command that serves the studio."""
+"""The Typer application: every command, in the order that --help lists them, and its layout."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -13,21 +13,7 @@ from anytween.cli.jobs import build_command, demo, inspect
 from anytween.cli.train_eval import evaluate, train
 from anytween.studio.server import serve
 
-# The command that serves the studio.
-
-
-def studio(
-    port: Annotated[
-        int, Option(metavar="N", min=0, max=65535, help="0 takes any free one.")
-    ] = 7860,
-) -> None:
-    """Do the same jobs in a browser, on this machine only."""
-    serve(port, lambda address: display.say(f"The studio is at {address} (Ctrl-C stops it)"))
-
-
-# Every command, in the order that --help lists them, and how that help reads.
-
-_GUESSES = {  # other names for a job, which a search for like spellings would miss or mistake
+_SYNONYMS = {  # other names for a job, which a search for like spellings would miss or mistake
     "retime": ("interpolate", "interp", "slowmo", "slomo", "slow", "slow-motion", "smooth", "fps"),
     "inspect": ("info", "probe"),
     "repair": ("fix",),
@@ -37,14 +23,16 @@ _GUESSES = {  # other names for a job, which a search for like spellings would m
 }
 
 
-class _Group(TyperGroup):
+class _CommandGroup(TyperGroup):
+    """The top-level command. It takes `help NAME`, and answers a synonym with the real name."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         wants_help = args[:1] in ([], ["help"])
         return super().parse_args(ctx, [*args[1:2], "--help"] if wants_help else args)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        for name, guesses in _GUESSES.items():
-            if args[0] in guesses:
+        for name, synonyms in _SYNONYMS.items():
+            if args[0] in synonyms:
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {name!r}?")
         return super().resolve_command(ctx, args)
 
@@ -53,7 +41,9 @@ class _Group(TyperGroup):
         super().format_help(ctx, formatter)
 
 
-class _Command(TyperCommand):
+class _PlainHelpCommand(TyperCommand):
+    """A command whose help puts the arguments first, and shows no Python types."""
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (param for param in self.params if isinstance(param, TyperArgument))
         return [
@@ -67,7 +57,7 @@ class _Command(TyperCommand):
 
 
 def _hide_types(command: TyperCommand | TyperGroup, ctx: Any) -> None:
-    """Typer's tables give the Python type of each flag and argument, so arguments become text."""
+    """Keep Python types out of Typer's tables, by moving the arguments into the help text."""
     for param in command.get_params(ctx):
         if isinstance(param, TyperOption) and param.is_flag:
             param.metavar = ""
@@ -77,7 +67,7 @@ def _hide_types(command: TyperCommand | TyperGroup, ctx: Any) -> None:
 
 
 app = Typer(
-    cls=_Group,
+    cls=_CommandGroup,
     help="Give it some frames of a video, and it makes the frames at any other times.",
     epilog="For a command's options and examples: anytween help retime",
     add_completion=False,
@@ -98,18 +88,28 @@ def _before_any_command(
         bool, Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the options that come before a command's name."""
 
 
-def _add(name: str, command: Callable[..., None], *examples: str) -> None:
+def studio(
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="0 takes any free one.")
+    ] = 7860,
+) -> None:
+    """Do the same jobs in a browser, on this machine only."""
+    serve(port, lambda address: display.say(f"The studio is at {address} (Ctrl-C stops it)"))
+
+
+def _add_command(name: str, command: Callable[..., None], *examples: str) -> None:
+    """Add a command to the application, with examples at the end of its help."""
     lines = "".join(f"\nanytween {name} {example}" for example in examples)
-    app.command(name, cls=_Command, epilog=lines and f"For example:{lines}")(command)
+    app.command(name, cls=_PlainHelpCommand, epilog=lines and f"For example:{lines}")(command)
 
 
-_add("demo", demo)
+_add_command("demo", demo)
 for _name, _job in JOBS.items():
-    _add(_name, build_command(_job), *_job.examples)
-_add("inspect", inspect, "in.mp4", "a.mp4 b.mov --json")
-_add("train", train, "clips/ --from default --budget 20m -o tuned")
-_add("eval", evaluate, "in.mp4", "clips/ --model tuned -o report")
-_add("studio", studio)
+    _add_command(_name, build_command(_job), *_job.examples)
+_add_command("inspect", inspect, "in.mp4", "a.mp4 b.mov --json")
+_add_command("train", train, "clips/ --from default --budget 20m -o tuned")
+_add_command("eval", evaluate, "in.mp4", "clips/ --model tuned -o report")
+_add_command("studio", studio)

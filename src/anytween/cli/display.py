@@ -1,4 +1,4 @@
-"""What the command line shows. Results go to standard output, and all else to standard error."""
+"""What the command line prints. Results go to standard output, and all else to standard error."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ from anytween.timeline import format_ranges
 
 
 def say(text: str, stderr: bool = False) -> None:
-    """One line, as plain text whatever a file's name holds."""
+    """Print one line, with control characters (as in a file's name) escaped."""
     line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     # In one write, so that processes do not mix their lines. A progress bar puts it above itself.
     if file := sys.stderr if stderr else sys.stdout:  # either may have been closed
@@ -28,6 +28,7 @@ def say(text: str, stderr: bool = False) -> None:
 
 
 def complain(message: str) -> None:
+    """Print an error's line."""
     say(f"anytween: {message}", stderr=True)
 
 
@@ -37,7 +38,7 @@ def show_notes(notes: Iterable[str]) -> None:
 
 
 def is_idle_rank() -> bool:
-    """Whether this is one of torchrun's processes that a single piece of work has no use for."""
+    """Whether this is one of torchrun's extra processes, for which a single job has no work."""
     cluster = Cluster.of_torchrun()
     if cluster.size > 1 and cluster.rank == 0:
         show_notes(["Only batches and eval are divided, so one process does this."])
@@ -46,17 +47,21 @@ def is_idle_rank() -> bool:
 
 @contextmanager
 def rank_zero_only() -> Iterator[bool]:
-    """Around work that torchrun's processes share, errors included. Only the first speaks."""
-    speaks = Cluster.of_torchrun().rank == 0
+    """Wrap work that torchrun's processes share, so that only rank 0 reports its errors.
+
+    It yields whether this process is rank 0.
+    """
+    is_main = Cluster.of_torchrun().rank == 0
     try:
-        yield speaks
+        yield is_main
     except AnytweenError:
-        if speaks:
+        if is_main:
             raise
 
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
+    """Show a progress bar on a terminal, and yield the callback that moves it."""
     console = Console(stderr=True, soft_wrap=True)
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
@@ -85,26 +90,28 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def closing_line(result: Result, subject: str = "") -> None:
+    """Print a result's notes, each after `subject`, and then a line on what was written."""
     piped = result.path == PIPE
-    pace = f" at {_rate(result.rate)}, {result.duration:.2f} s" if result.clocked else ""
+    timing = f" at {_format_rate(result.rate)}, {result.duration:.2f} s" if result.clocked else ""
     show_notes(subject + note for note in result.notes)
     say(
         f"Wrote {'standard output' if piped else result.path}: {result.frames:,} frames,"
-        f" {result.made:,} of them new, {result.size[0]}x{result.size[1]}{pace}.",
+        f" {result.made:,} of them new, {result.size[0]}x{result.size[1]}{timing}.",
         stderr=piped,
     )
 
 
 def closing_lines(samples: Iterable[Result], named: bool = False) -> None:
-    """A note that several samples share is shown once."""
-    said: set[str] = set()
+    """Print each sample's closing line. A note that several share is printed once."""
+    printed: set[str] = set()
     for result in samples:
-        notes = [note for note in result.notes if note not in said]
-        closing_line(replace(result, notes=notes), f"{result.path}: " * named)
-        said.update(notes)
+        notes = [note for note in result.notes if note not in printed]
+        closing_line(replace(result, notes=notes), f"{result.path}: " if named else "")
+        printed.update(notes)
 
 
 def outcome(outcome: Outcome) -> None:
+    """Print what came of one input of a batch."""
     if outcome.error:
         failure(outcome.source, outcome.error)
     elif outcome.skipped:
@@ -114,57 +121,64 @@ def outcome(outcome: Outcome) -> None:
 
 
 def failure(source: Path, error: AnytweenError) -> None:
+    """Print an input's error, with the input's name unless the message starts with it."""
     complain(str(error) if str(error).startswith(f"{source} ") else f"{source}: {error}")
 
 
 def closing_count(outcomes: Sequence[Outcome]) -> None:
+    """Print how many of a batch's inputs were done, skipped and failed."""
     skipped = sum(each.skipped is not None for each in outcomes)
     failed = sum(each.error is not None for each in outcomes)
     say(f"{len(outcomes) - skipped - failed:,} done, {skipped:,} skipped, {failed:,} failed.")
 
 
 def inspection(facts: Mapping[str, Any], headed: bool) -> None:
-    pace = "no clock"
+    """Print what `Clip.inspect` found, as labelled rows. `headed` adds the file's name."""
+    timing = "no clock"
     if facts["rate"]:
-        pace = f"{facts['duration']:.2f} s, {_rate(Fraction(facts['rate']))}"
-        pace += "" if facts["steady"] else ", varying"
+        timing = f"{facts['duration']:.2f} s, {_format_rate(Fraction(facts['rate']))}"
+        timing += "" if facts["steady"] else ", varying"
     colour = [facts["colour"], facts["chroma"], f"{facts['depth']}-bit", facts["alpha"] and "alpha"]
     colour += [facts["matrix"], facts["transfer"] != facts["matrix"] and facts["transfer"]]
-    turns = [facts["rotation"] and f"shown rotated {facts['rotation']} degrees clockwise"]
-    turns += [facts["mirrored"] and "mirrored"]
+    orientation = [facts["rotation"] and f"shown rotated {facts['rotation']} degrees clockwise"]
+    orientation += [facts["mirrored"] and "mirrored"]
     kinds = sorted({entry["kind"] for entry in facts["damaged"]})
     damaged = {kind: [e["frame"] for e in facts["damaged"] if e["kind"] == kind] for kind in kinds}
+    picture = [f"{facts['width']}x{facts['height']}", *colour, *orientation]
     rows = {"File": facts["path"]} if headed else {}
     rows |= {
-        "Format": ", ".join(filter(None, (_container(facts), facts.get("codec")))),
-        "Picture": f"{facts['width']}x{facts['height']}, {', '.join(filter(None, colour + turns))}",
-        "Length": f"{facts['frames']:,} frames, {pace}",
+        "Format": ", ".join(filter(None, (_name_container(facts), facts.get("codec")))),
+        "Picture": ", ".join(filter(None, picture)),
+        "Length": f"{facts['frames']:,} frames, {timing}",
         "Tracks": ", ".join(
             track["kind"] + (f" ({track['codec']})" if track["codec"] else "")
             for track in facts["tracks"]
         ),
         "Cuts": ",".join(map(str, facts["cuts"])),
-        "Stalls": _ranges(facts["stalls"]),
+        "Stalls": _join_ranges(facts["stalls"]),
         "Dropped": ", ".join(
             f"{gap['count']} after frame {gap['after']}" for gap in facts["dropped"]
         ),
-        "Damaged": "; ".join(f"{_ranges(frames)} ({kind})" for kind, frames in damaged.items()),
+        "Damaged": "; ".join(
+            f"{_join_ranges(frames)} ({kind})" for kind, frames in damaged.items()
+        ),
     }
     for name, text in rows.items():
         say(f"{name + ':':9}{text or 'none'}")
     show_notes(facts["notes"])
 
 
-def _container(facts: Mapping[str, Any]) -> str | None:
-    """FFmpeg has one name for each family of containers, whose members go by their suffixes."""
+def _name_container(facts: Mapping[str, Any]) -> str | None:
+    """Name the container. FFmpeg has one name for a family, such as mov, so the suffix decides."""
     family, suffix = facts.get("container"), Path(facts["path"]).suffix.lower()[1:]
     members = {"mov": ("mp4", "m4v", "3gp", "avif"), "matroska": ("webm",)}
     return suffix if suffix in members.get(family or "", ()) else family
 
 
-def _ranges(frames: Iterable[int]) -> str:
+def _join_ranges(frames: Iterable[int]) -> str:
     return ",".join(format_ranges(frames))
 
 
-def _rate(rate: Fraction) -> str:
+def _format_rate(rate: Fraction) -> str:
+    """Write a frame rate for people, such as "29.97 fps" or "one frame in 300 s"."""
     return f"{float(rate):.5g} fps" if rate >= 1 else f"one frame in {float(1 / rate):.7g} s"

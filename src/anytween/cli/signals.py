@@ -1,4 +1,8 @@
-"""Ctrl-C and its kin: the first unwinds the command, so that it tidies up and says one line."""
+"""Handling Ctrl-C, SIGTERM and SIGHUP for the command line.
+
+The first signal raises KeyboardInterrupt, so that the command removes its unfinished files and
+prints one line. A further signal, after a grace period, ends the process at once.
+"""
 
 import atexit
 import os
@@ -12,66 +16,73 @@ from types import FrameType
 from typing import Any
 
 INTERRUPTED = 128 + signal.SIGINT  # the status that shells and typer give Ctrl-C
-GRACE = 2  # seconds for tidying up; after them, another signal ends the process at once
-_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
+GRACE_SECONDS = 2  # for tidying up; after that, another signal ends the process at once
+_SIGNAL_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
 _SHOW_CURSOR = b"\x1b[?25h"
 
 
-class _Listener:
+class _SignalHandler:
+    """The signal handler, which remembers the first signal."""
+
     def __init__(self) -> None:
-        self.heard: tuple[int, float] | None = None  # the first signal, and when it came
+        self.received: tuple[int, float] | None = None  # the first signal, and when it came
         self.done = False
-        self.usual_hook = sys.unraisablehook
+        self.previous_hook = sys.unraisablehook
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self.heard is None:
-            self.heard = number, time.monotonic()
+        if self.received is None:
+            self.received = number, time.monotonic()
             if not self.done:
                 raise KeyboardInterrupt
-        elif time.monotonic() - self.heard[1] > GRACE:
+        elif time.monotonic() - self.received[1] > GRACE_SECONDS:
             with suppress(OSError):
-                os.write(2, _SHOW_CURSOR * os.isatty(2) + _line(number).encode())
+                os.write(
+                    2, (_SHOW_CURSOR if os.isatty(2) else b"") + _format_message(number).encode()
+                )
             os._exit(128 + number)
 
     def unraisable(self, event: Any) -> None:
         """Python drops what a finaliser raises, so a signal that lands in one is sent again."""
-        if self.heard is None:
-            self.usual_hook(event)
+        if self.received is None:
+            self.previous_hook(event)
         elif issubclass(event.exc_type, KeyboardInterrupt):
-            number, self.heard = self.heard[0], None
+            number, self.received = self.received[0], None
             threading.Timer(0.01, signal.raise_signal, [number]).start()
 
 
 @contextmanager
-def handle_signals(for_good: bool) -> Iterator[Callable[[], bool]]:
-    """Yield what tells whether a signal came. The exit status is then 128 plus its number.
+def handle_signals(persist: bool) -> Iterator[Callable[[], bool]]:
+    """Install the handlers, and yield a function that tells whether a signal has come.
 
-    `for_good` keeps the handlers while Python shuts down.
+    After a signal the process exits with 128 plus its number. `persist` keeps the handlers while
+    Python shuts down; otherwise the previous ones are restored.
     """
-    listener, on_main = _Listener(), threading.current_thread() is threading.main_thread()
-    known = [getattr(signal, name, None) for name in _NAMES if on_main]
-    usual = {n: signal.getsignal(n) for n in known if n and signal.getsignal(n) != signal.SIG_IGN}
+    handler, on_main = _SignalHandler(), threading.current_thread() is threading.main_thread()
+    known = [getattr(signal, name, None) for name in _SIGNAL_NAMES if on_main]
+    previous = {
+        n: signal.getsignal(n) for n in known if n and signal.getsignal(n) != signal.SIG_IGN
+    }
     try:
-        sys.unraisablehook = listener.unraisable
-        for number in usual:
-            signal.signal(number, listener)
-            if for_good:  # Python's last act is to restore the default, which would set the status
+        sys.unraisablehook = handler.unraisable
+        for number in previous:
+            signal.signal(number, handler)
+            if persist:  # Python's last act is to restore the default, which would set the status
                 atexit.register(signal.signal, number, signal.SIG_IGN)
-        yield lambda: listener.heard is not None
+        yield lambda: handler.received is not None
     except BaseException as error:  # an import or a library may have turned it into another
-        if not (listener.heard or isinstance(error, KeyboardInterrupt)):
+        if not (handler.received or isinstance(error, KeyboardInterrupt)):
             raise
-        number = listener.heard[0] if listener.heard else signal.SIGINT
+        number = handler.received[0] if handler.received else signal.SIGINT
         with suppress(OSError):  # the terminal may be gone
-            print(_line(number), end="", file=sys.stderr)
+            print(_format_message(number), end="", file=sys.stderr)
         sys.exit(128 + number)
     finally:
-        listener.done = True
-        if not for_good:
-            sys.unraisablehook = listener.usual_hook
-            for number, handler in usual.items():
-                signal.signal(number, handler)
+        handler.done = True
+        if not persist:
+            sys.unraisablehook = handler.previous_hook
+            for number, restored in previous.items():
+                signal.signal(number, restored)
 
 
-def _line(number: int) -> str:
+def _format_message(number: int) -> str:
     return f"anytween: {'interrupted' if number == signal.SIGINT else 'terminated'}\n"

@@ -1,4 +1,4 @@
-"""The command that trains a model."""
+"""The commands `train` and `eval`, which pass their options to the library and print its result."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +12,14 @@ from anytween.cli.options import ENGINE, INPUT, SAVE, add_parameters
 from anytween.data.datasets import DATASETS
 from anytween.evaluation.results import AGAINST_TRUTH, BOUNDED
 
-# The command that trains a model.
-
-_NPVP = "NPVP"
+_NPVP_PANEL = "NPVP"
+_TASKS_HELP = (
+    "Frames shown:hidden. 5+5:5 between, 5:10 future, 0+5:10 past, 5r:10 at random,"
+    " 2:8@2x at twice the rate, 1-5:10 for each count. With no footage: loop, two-bound, or"
+    " loop:84 for 84 new frames."
+)
+_METRICS_HELP = f"{', '.join(AGAINST_TRUTH)}. With no footage: {', '.join(BOUNDED)}."
+_NO_FOOTAGE_PANEL = "With no footage"
 
 
 @add_parameters(INPUT["size"], SAVE["overwrite"], ENGINE["device"], ENGINE["seed"])
@@ -43,7 +48,7 @@ def train(
         Option(
             metavar="NAME",
             help="small (the default), or a dataset for the paper's.",
-            rich_help_panel=_NPVP,
+            rich_help_panel=_NPVP_PANEL,
         ),
     ] = None,
     task: Annotated[
@@ -51,7 +56,7 @@ def train(
         Option(
             metavar="TASK",
             help="Learn only this task, such as 5+5:5 or 5:10.",
-            rich_help_panel=_NPVP,
+            rich_help_panel=_NPVP_PANEL,
         ),
     ] = None,
     ablation: Annotated[
@@ -59,7 +64,7 @@ def train(
         Option(
             metavar="ROW",
             help="A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.",
-            rich_help_panel=_NPVP,
+            rich_help_panel=_NPVP_PANEL,
         ),
     ] = None,
     **keywords: Any,
@@ -80,7 +85,7 @@ def train(
             progress=progress,
             **keywords,
         )
-    if not trained.verdict:  # one of many processes speaks for all
+    if not trained.verdict:  # only the main process of several has one
         return
     display.show_notes(trained.notes)
     display.say(
@@ -93,17 +98,6 @@ def train(
             f" a held frame {psnr['hold']:.2f}."
         )
     display.say(trained.verdict)
-
-
-# The command that scores a model.
-
-_TASKS = (
-    "Frames shown:hidden. 5+5:5 between, 5:10 future, 0+5:10 past, 5r:10 at random,"
-    " 2:8@2x at twice the rate, 1-5:10 for each count. With no footage: loop, two-bound, or"
-    " loop:84 for 84 new frames."
-)
-_METRICS = f"{', '.join(AGAINST_TRUTH)}. With no footage: {', '.join(BOUNDED)}."
-_OWN = "With no footage"
 
 
 @add_parameters(
@@ -120,8 +114,8 @@ def evaluate(
         str | None, Option(metavar="NAME", help=f"The folder is one of: {', '.join(DATASETS)}.")
     ] = None,
     split: Annotated[HeldOut, Option(metavar="NAME", help="Of the dataset: test or val.")] = "test",
-    tasks: Annotated[str | None, Option(metavar="LIST", help=_TASKS)] = None,
-    metrics: Annotated[str | None, Option(metavar="LIST", help=_METRICS)] = None,
+    tasks: Annotated[str | None, Option(metavar="LIST", help=_TASKS_HELP)] = None,
+    metrics: Annotated[str | None, Option(metavar="LIST", help=_METRICS_HELP)] = None,
     windows: Annotated[
         int | None,
         Option(metavar="N", help="Stretches or videos for each task: 16, or 256 of a dataset."),
@@ -136,19 +130,21 @@ def evaluate(
             metavar="LIST",
             help="By default cpag, the model's own default, fifo, trf, vibid, and the ablations"
             " cpag-unmixed and naive.",
-            rich_help_panel=_OWN,
+            rich_help_panel=_NO_FOOTAGE_PANEL,
         ),
     ] = None,
     prompts: Annotated[
         Path | None,
-        Option(metavar="FILE", help="One a line, in place of ours.", rich_help_panel=_OWN),
+        Option(
+            metavar="FILE", help="One a line, in place of ours.", rich_help_panel=_NO_FOOTAGE_PANEL
+        ),
     ] = None,
     pairs: Annotated[
         int | None,
         Option(
             metavar="N",
             help="Pairs of frames in a gap that image networks see: all, or 2 on a CPU.",
-            rich_help_panel=_OWN,
+            rich_help_panel=_NO_FOOTAGE_PANEL,
         ),
     ] = None,
     json: Annotated[
@@ -170,7 +166,7 @@ def evaluate(
 
     With no footage, compare a diffusion model's samplers on loops and bridges of its own videos.
     """
-    with display.rank_zero_only() as speaks:
+    with display.rank_zero_only() as is_main:
         with display.progress_bar() as progress:
             evaluation = anytween.evaluate(
                 footage or (),
@@ -189,18 +185,19 @@ def evaluate(
                 progress=progress,
                 **keywords,
             )
-        if speaks:
-            _show(evaluation)
+        if is_main:
+            _print_table(evaluation)
             for path in filter(None, (json, output and output / PAGE)):
                 display.say(f"Wrote {path}.")
 
 
-def _show(evaluation: anytween.Evaluation) -> None:
+def _print_table(evaluation: anytween.Evaluation) -> None:
+    """Print an evaluation's scores in aligned columns, and then its footnotes and notes."""
     rows = evaluation.table()
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = "<><" + ">" * (len(widths) - 3)
+    alignments = "<><" + ">" * (len(widths) - 3)
     for row in rows:
-        cells = zip(row, sides, widths, strict=True)
+        cells = zip(row, alignments, widths, strict=True)
         display.say("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells))
     for footnote in evaluation.footnotes():
         display.say(footnote)
