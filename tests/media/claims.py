@@ -10,14 +10,14 @@ import tifffile
 from PIL import Image
 
 
-def _saved(kind: str, frames: int = 1, **options) -> bytearray:
+def _encode(kind: str, frames: int = 1, **options) -> bytearray:
     first, *rest = (Image.new("RGB", (16, 16), (90 * n, 0, 0)) for n in range(frames))
     more = {"save_all": True, "append_images": rest} if rest else {}
     first.save(stored := io.BytesIO(), kind, **more, **options)
     return bytearray(stored.getvalue())
 
 
-def _chunk(data: bytearray, name: bytes, start: int, new: bytes) -> None:
+def _patch_chunk(data: bytearray, name: bytes, start: int, new: bytes) -> None:
     at = data.index(name)
     end = at + 4 + int.from_bytes(data[at - 4 : at])
     data[at + 4 + start : at + 4 + start + len(new)] = new
@@ -25,9 +25,9 @@ def _chunk(data: bytearray, name: bytes, start: int, new: bytes) -> None:
 
 
 def png(side: int, frames: int = 1) -> bytes:
-    _chunk(data := _saved("png", frames), b"IHDR", 0, struct.pack(">2I", side, side))
+    _patch_chunk(data := _encode("png", frames), b"IHDR", 0, struct.pack(">2I", side, side))
     if frames > 1:
-        _chunk(data, b"fcTL", 4, struct.pack(">2I", side, side))
+        _patch_chunk(data, b"fcTL", 4, struct.pack(">2I", side, side))
     return data
 
 
@@ -36,25 +36,25 @@ def apng(side: int) -> bytes:
 
 
 def gif(side: int) -> bytes:
-    data = _saved("gif", 2)
+    data = _encode("gif", 2)
     data[6:10] = struct.pack("<2H", side, side)
     return data
 
 
 def webp(side: int) -> bytes:
-    data = _saved("webp", 2)
+    data = _encode("webp", 2)
     data[24:30] = 2 * (side - 1).to_bytes(3, "little")
     return data
 
 
 def jpg(side: int) -> bytes:
-    at = (data := _saved("jpeg")).index(b"\xff\xc0")
+    at = (data := _encode("jpeg")).index(b"\xff\xc0")
     data[at + 5 : at + 9] = struct.pack(">2H", side, side)
     return data
 
 
 def tga(side: int) -> bytes:
-    data = _saved("tga", compression="tga_rle")
+    data = _encode("tga", compression="tga_rle")
     data[12:16] = struct.pack("<2H", side, side)
     return data
 

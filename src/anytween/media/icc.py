@@ -1,6 +1,7 @@
-"""ICC profiles: making them from colour tags, and converting frames between them.
+"""ICC profiles: building them from colour tags, and converting frames between them.
 
-A profile is its bytes, and None stands for sRGB.
+A profile is passed as its bytes, and None stands for sRGB. LittleCMS does the conversions, through
+Pillow. That takes only 8-bit images, so deeper frames go through a 3D lookup table made with it.
 """
 
 import io
@@ -20,11 +21,11 @@ from anytween.timeline import VideoInfo
 
 # Chromaticities are the x and y of white, red, green and blue, in the order of PNG's cHRM chunk.
 SRGB_CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
-_P3 = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
+_P3_PRIMARIES = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
 _WIDE_GAMUTS = {  # by H.273 primaries: BT.2020, DCI-P3 and Display P3
     9: (0.3127, 0.329, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
-    11: (0.314, 0.351, *_P3),
-    12: (0.3127, 0.329, *_P3),
+    11: (0.314, 0.351, *_P3_PRIMARIES),
+    12: (0.3127, 0.329, *_P3_PRIMARIES),
 }
 _GAMMAS = {8: 1.0, 17: 2.6}  # by H.273 transfer; the other SDR ones are shown much like sRGB
 _D50_XYZ = np.array([0.9642, 1, 0.8249])
@@ -36,78 +37,85 @@ _LUT_LEVELS = np.array([*range(15), *range(15, 256, 4)], np.uint8)
 
 
 def colour_space(profile: bytes) -> str:
-    """The kind of samples that a profile describes, such as "RGB", "GRAY" or "CMYK"."""
+    """Return the kind of samples that a profile describes, such as "RGB", "GRAY" or "CMYK"."""
     return profile[16:20].decode("latin-1").strip()
 
 
-def is_usable(profile: bytes, form: PixelFormat) -> bool:
-    """Whether a profile is sound and describes frames of this format."""
-    if is_measured(form) or form.transfer in HDR_TRANSFERS:
+def is_usable(profile: bytes, fmt: PixelFormat) -> bool:
+    """Tell whether a profile is undamaged and can describe frames of this format."""
+    if is_measured(fmt) or fmt.transfer in HDR_TRANSFERS:
         return False
-    if colour_space(profile) != ("GRAY" if form.colour == "grey" else "RGB"):
+    if colour_space(profile) != ("GRAY" if fmt.colour == "grey" else "RGB"):
         return False
     try:
-        _transform(profile, None)
+        _build_transform(profile, None)
     except (OSError, ImageCms.PyCMSError):
         return False
     return True
 
 
-def effective_profile(video: VideoInfo) -> bytes | None:
-    """The video's own profile, or one for its colour tags if those are far from sRGB."""
-    form = video.format
-    if video.display.icc_profile or is_numbers(form) or form.transfer in HDR_TRANSFERS:
-        return video.display.icc_profile
-    if form.colour == "grey" or not (form.primaries in _WIDE_GAMUTS or form.transfer in _GAMMAS):
+def effective_profile(info: VideoInfo) -> bytes | None:
+    """Return the video's own profile, or one built from its colour tags if far from sRGB.
+
+    None means that it can be shown as sRGB, or that it is HDR or data, which no profile describes.
+    """
+    fmt = info.format
+    if info.display.icc_profile or is_numbers(fmt) or fmt.transfer in HDR_TRANSFERS:
+        return info.display.icc_profile
+    if fmt.colour == "grey" or not (fmt.primaries in _WIDE_GAMUTS or fmt.transfer in _GAMMAS):
         return None
-    chromaticities = _WIDE_GAMUTS.get(form.primaries, SRGB_CHROMATICITIES)
-    return build_profile(chromaticities, _GAMMAS.get(form.transfer))
+    chromaticities = _WIDE_GAMUTS.get(fmt.primaries, SRGB_CHROMATICITIES)
+    return build_profile(chromaticities, _GAMMAS.get(fmt.transfer))
 
 
-def gamut_volume(profile: bytes | None) -> float:
-    """The volume in XYZ that an RGB profile spans; 0 if it lists no primaries."""
-    opened = _open(profile).profile
-    colorants = [opened.red_colorant, opened.green_colorant, opened.blue_colorant]
+def measure_gamut(profile: bytes | None) -> float:
+    """Return the volume in XYZ that an RGB profile spans, or 0 if it lists no primaries."""
+    tags = _load(profile).profile
+    colorants = [tags.red_colorant, tags.green_colorant, tags.blue_colorant]
     primaries = [colorant[0] for colorant in colorants if colorant]
     return abs(float(np.linalg.det(primaries))) if len(primaries) == 3 else 0.0
 
 
 @lru_cache(16)
 def are_equivalent(one: bytes | None, other: bytes | None) -> bool:
-    """Whether two profiles show every colour alike, as the many versions of sRGB do."""
+    """Tell whether two profiles show every colour alike, as the many versions of sRGB do."""
     if one == other:
         return True
-    difference = _lut(one, None) - _lut(other, None)
+    difference = _build_lut(one, None) - _build_lut(other, None)
     return bool(np.abs(difference).mean() < 0.5 and np.abs(difference).max() <= 8)
 
 
 def convert_profile(frame: Frame, source: bytes | None, target: bytes | None) -> Frame:
-    """The same colours in the target profile and in the frame's own format. Alpha is kept."""
+    """Convert a frame's colours from one profile to another. Its format and alpha are kept."""
     if are_equivalent(source, target):
         return frame
-    form = frame.format
-    rgb = replace(form, colour="rgb", subsampling=(1, 1), full_range=True)
-    if form.depth > 8:
+    fmt = frame.format
+    rgb = replace(fmt, colour="rgb", subsampling=(1, 1), full_range=True)
+    if fmt.depth > 8:
         rgb = replace(rgb, dtype=np.dtype(np.float32), depth=32)
     planes = convert(frame, rgb).planes
     pixels = np.stack(planes[:3], axis=-1)
-    if form.depth > 8:  # Pillow converts only 8-bit images
-        pixels = _interpolate(_lut(source, target), pixels * 255) / 255
+    if fmt.depth > 8:  # Pillow converts only 8-bit images
+        pixels = _apply_lut(_build_lut(source, target), pixels * 255) / 255
     else:
-        pixels = _apply(pixels, source, target)
-    return convert(Frame((*np.moveaxis(pixels, 2, 0), *planes[3:]), rgb), form)
+        pixels = _convert_pixels(pixels, source, target)
+    return convert(Frame((*np.moveaxis(pixels, 2, 0), *planes[3:]), rgb), fmt)
 
 
 def cmyk_to_srgb(image: Image.Image, profile: bytes) -> Frame:
-    """A CMYK image as its profile says that it prints."""
-    transform = ImageCms.buildTransform(_open(profile), _open(None), "CMYK", "RGB")
+    """Convert a CMYK image to an sRGB frame by its profile."""
+    transform = ImageCms.buildTransform(_load(profile), _load(None), "CMYK", "RGB")
     return Frame.from_array(np.asarray(transform.apply(image)))
 
 
 def build_profile(chromaticities: Sequence[float] | None, gamma: float | None) -> bytes:
-    """An ICC version 2 display profile: grey without chromaticities, sRGB's curve without gamma."""
+    """Build an ICC version 2 display profile.
 
-    def xyz(values: NDArray[np.float64]) -> bytes:
+    `chromaticities` are in the order of `SRGB_CHROMATICITIES`, or None for a grey profile. With no
+    `gamma` it has sRGB's transfer curve.
+    """
+
+    def pack_xyz(values: NDArray[np.float64]) -> bytes:
         return b"XYZ " + bytes(4) + np.rint(values * 65536).astype(">i4").tobytes()
 
     levels = np.linspace(0, 1, 1024)
@@ -117,25 +125,27 @@ def build_profile(chromaticities: Sequence[float] | None, gamma: float | None) -
     tags = {
         b"desc": b"desc" + struct.pack(">4xI12s78x", 12, b"Colour tags"),
         b"cprt": b"text" + bytes(4) + b"No copyright\0",
-        b"wtpt": xyz(_D50_XYZ),
+        b"wtpt": pack_xyz(_D50_XYZ),
     }
     if chromaticities is None:
         tags[b"kTRC"] = curve
     else:
-        for channel, colorant in zip((b"r", b"g", b"b"), _colorants(chromaticities), strict=True):
-            tags |= {channel + b"XYZ": xyz(colorant), channel + b"TRC": curve}
-    start, table, body = 132 + 12 * len(tags), b"", b""
+        for channel, colorant in zip(
+            (b"r", b"g", b"b"), _compute_colorants(chromaticities), strict=True
+        ):
+            tags |= {channel + b"XYZ": pack_xyz(colorant), channel + b"TRC": curve}
+    start, table, body = 132 + 12 * len(tags), b"", b""  # the body follows the header and table
     for name, value in tags.items():
         table += struct.pack(">4s2I", name, start + len(body), len(value))
         body += value + bytes(-len(value) % 4)
     space = b"GRAY" if chromaticities is None else b"RGB "
     header = struct.pack(">I4xI", start + len(body), 0x02100000) + b"mntr" + space + b"XYZ "
-    header += struct.pack(">3H6x4s28x", 2000, 1, 1, b"acsp") + xyz(_D50_XYZ)[8:]
+    header += struct.pack(">3H6x4s28x", 2000, 1, 1, b"acsp") + pack_xyz(_D50_XYZ)[8:]
     return header.ljust(128, b"\0") + len(tags).to_bytes(4) + table + body
 
 
-def _colorants(chromaticities: Sequence[float]) -> NDArray[np.float64]:
-    """The XYZ of full red, green and blue as rows, adapted to ICC's D50 white."""
+def _compute_colorants(chromaticities: Sequence[float]) -> NDArray[np.float64]:
+    """Return the XYZ of full red, green and blue as rows, adapted to D50 by Bradford's method."""
     x, y = np.reshape(chromaticities, (4, 2)).T
     points = np.stack([x, y, 1 - x - y])
     white, primaries = points[:, 0] / y[0], points[:, 1:]
@@ -144,40 +154,44 @@ def _colorants(chromaticities: Sequence[float]) -> NDArray[np.float64]:
     return np.asarray(np.linalg.inv(_BRADFORD) @ gains @ _BRADFORD @ to_xyz).T
 
 
-def _open(profile: bytes | None) -> ImageCms.ImageCmsProfile:
+def _load(profile: bytes | None) -> ImageCms.ImageCmsProfile:
     return ImageCms.ImageCmsProfile(
         io.BytesIO(profile) if profile else ImageCms.createProfile("sRGB")
     )
 
 
 @lru_cache(16)
-def _transform(source: bytes | None, target: bytes | None) -> ImageCms.ImageCmsTransform:
-    modes = ("L" if one and colour_space(one) == "GRAY" else "RGB" for one in (source, target))
-    source_mode, target_mode = modes
+def _build_transform(source: bytes | None, target: bytes | None) -> ImageCms.ImageCmsTransform:
+    """Build LittleCMS's 8-bit transform between two profiles, each either RGB or grey."""
+    source_mode, target_mode = (
+        "L" if profile and colour_space(profile) == "GRAY" else "RGB"
+        for profile in (source, target)
+    )
     # LittleCMS's shortcut for grey input is several levels out in the shadows.
     flags = ImageCms.Flags.NOOPTIMIZE if source_mode == "L" else ImageCms.Flags.NONE
+    flags |= ImageCms.Flags.NOCACHE
     return ImageCms.buildTransform(
-        _open(source), _open(target), source_mode, target_mode, flags=flags | ImageCms.Flags.NOCACHE
+        _load(source), _load(target), source_mode, target_mode, flags=flags
     )
 
 
-def _apply(
+def _convert_pixels(
     pixels: NDArray[np.uint8], source: bytes | None, target: bytes | None
 ) -> NDArray[np.uint8]:
-    """Convert (H, W, 3) pixels."""
-    transform = _transform(source, target)
+    """Convert (H, W, 3) 8-bit pixels from one profile to another."""
+    transform = _build_transform(source, target)
     image = Image.fromarray(pixels).convert(transform.input_mode)
     return np.asarray(transform.apply(image).convert("RGB"))
 
 
 @lru_cache(4)
-def _lut(source: bytes | None, target: bytes | None) -> NDArray[np.float32]:
-    """A 3D lookup table, with a row for each red and green and a column for each blue."""
+def _build_lut(source: bytes | None, target: bytes | None) -> NDArray[np.float32]:
+    """Tabulate a conversion at N `_LUT_LEVELS`, as (N * N, N, 3): by red and green, then blue."""
     grid = np.stack(np.meshgrid(*[_LUT_LEVELS] * 3, indexing="ij"), axis=-1)
-    return _apply(grid.reshape(-1, len(_LUT_LEVELS), 3), source, target).astype(np.float32)
+    return _convert_pixels(grid.reshape(-1, len(_LUT_LEVELS), 3), source, target).astype(np.float32)
 
 
-def _interpolate(lut: NDArray[np.float32], pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+def _apply_lut(lut: NDArray[np.float32], pixels: NDArray[np.float32]) -> NDArray[np.float32]:
     """Look up (H, W, 3) pixels from 0 to 255 trilinearly, so that gradients stay smooth."""
     count = len(_LUT_LEVELS)
     red, green, blue = (

@@ -1,4 +1,8 @@
-"""One image file as a frame."""
+"""Reading still images, folders of images and animated WebP.
+
+Stills are decoded by FFmpeg, which keeps 16 bits, floats and JPEG's own YUV, and TIFFs by
+`stack_reader`. Pillow reads the headers, and decodes animated WebP, which FFmpeg cannot.
+"""
 
 import io
 import warnings
@@ -11,96 +15,49 @@ from fractions import Fraction
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
-from PIL import Image, ImageCms, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
 
 from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Frame, PixelFormat
 from anytween.limits import DECODER_LIMIT, check_frame
-from anytween.media.display_metadata import check_profile, read_image_display
-from anytween.media.file_numbering import frame_steps, sort_frames
-from anytween.media.icc import (
-    are_equivalent,
-    cmyk_to_srgb,
-    colour_space,
-    convert_profile,
-    gamut_volume,
-    is_usable,
-)
+from anytween.media import icc, stack_reader
+from anytween.media.display_metadata import drop_unusable_profile, read_image_display
+from anytween.media.file_numbering import find_frame_steps, sort_frames
 from anytween.media.pixels import from_av
 from anytween.media.side_data import Orientation
 from anytween.media.source import NOMINAL_RATE, Source, check_header_size
-from anytween.media.stack_reader import TIFF_HEADS, tiff_calibration, tiff_display, tiff_frames
 from anytween.media.timestamps import Clock
 from anytween.progress import Note
 from anytween.timeline import DisplayMetadata, TimedFrame, VideoInfo
 
-# One image file as a frame.
-
-# FFmpeg's decoders, since they keep 16 bits, floats and JPEG's own YUV.
-_BY_HEAD = {b"\x89PNG": "png", b"\xff\xd8\xff": "mjpeg", b"v/1\x01": "exr", b"RIFF": "webp"}
-_BY_SUFFIX = {".jp2": "jpeg2000", ".tga": "targa", ".jpg": "mjpeg", ".jpeg": "mjpeg"}
-
-
-def read_still(path: Path) -> Frame:
-    """Decode an image, upright."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    suffix = path.suffix.lower()
-    if data.startswith(TIFF_HEADS):
-        return next(tiff_frames(path, still=True))
-    name = next((name for head, name in _BY_HEAD.items() if data.startswith(head)), None)
-    try:
-        decoder = av.Codec(name or _BY_SUFFIX.get(suffix, suffix[1:]), "r").create("video")
-        decoder.options = {"err_detect": "explode", **DECODER_LIMIT}
-        decoder.thread_count = 1
-        picture = (decoder.decode(av.Packet(data)) or decoder.decode(None))[0]
-    except (av.FFmpegError, ValueError, IndexError) as error:
-        check_header_size(path, None)
-        raise broken_image(path) from error
-    check_frame((picture.width, picture.height), path)
-    frame = from_av(picture)
-    if name == "mjpeg" and frame.format.alpha:  # CMYK comes with an alpha plane that means nothing
-        frame = _read_profiled_cmyk(data) or convert(frame, replace(frame.format, alpha=False))
-    return Orientation.of(picture).upright(frame)
+_CODEC_BY_SIGNATURE = {
+    b"\x89PNG": "png",
+    b"\xff\xd8\xff": "mjpeg",
+    b"v/1\x01": "exr",
+    b"RIFF": "webp",
+}
+# Any other suffix is taken for the name of FFmpeg's decoder.
+_CODEC_BY_SUFFIX = {".jp2": "jpeg2000", ".tga": "targa", ".jpg": "mjpeg", ".jpeg": "mjpeg"}
+_PREFETCH_IMAGES = 3  # decoded while the caller works
+_DEFAULT_WEBP_DELAY_MS = 100  # how long browsers show a frame whose delay is 0
 
 
-def read_still_display(path: Path) -> DisplayMetadata:
-    """An image's profile and other metadata, from its header alone."""
-    try:
-        with path.open("rb") as file:
-            is_tiff = file.read(4) in TIFF_HEADS
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    return tiff_display(path) if is_tiff else read_image_display(path)
+class _ImageHeader(NamedTuple):
+    """What Pillow tells of an image without decoding it."""
 
-
-def _read_profiled_cmyk(jpeg: bytes) -> Frame | None:
-    """A CMYK JPEG in sRGB, or None if it has no sound profile to convert it by."""
-    with suppress(OSError, ImageCms.PyCMSError), Image.open(io.BytesIO(jpeg)) as image:
-        if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-            return cmyk_to_srgb(image, profile)
-    return None
-
-
-def broken_image(path: Path) -> InputError:
-    """The error for an image that cannot be decoded."""
-    return InputError(f"{path} is truncated, damaged or not an image")
-
-
-# A folder of images as a clip.
-
-_AHEAD = 3  # images decoded while the caller works
+    size: tuple[int, int]  # upright
+    has_colour: bool
+    has_alpha: bool
 
 
 def open_folder(path: Path) -> Source:
-    """The folder's images in natural order, after a look at each one's header."""
+    """Open a folder's images as frames, in the order of the numbers in their names."""
     files = sort_frames([f for f in path.iterdir() if is_image_name(f) and f.is_file()])
     if not files:
         raise InputError(f"{path} holds no images")
@@ -108,100 +65,45 @@ def open_folder(path: Path) -> Source:
 
 
 def open_images(path: Path, files: Sequence[Path]) -> Source:
-    """Images that are the frames of the footage at `path`."""
-    headers = {file: header for file in files if (header := _header(file))}
+    """Open images, in this order, as the frames of a source that is named `path`.
+
+    Every header is checked first, so that a damaged image or one of another size is refused before
+    any work. A number that the names skip makes the frame before it last longer.
+    """
+    headers = {file: header for file in files if (header := _read_header(file))}
+    sizes = Counter(header.size for header in headers.values())
+    usual_size = max(sizes, key=sizes.__getitem__, default=(0, 0))
+    for file, header in headers.items():
+        _check_size(file, header.size, usual_size)
     # An encoder may have saved some frames as grey or opaque, so the fullest sets the format.
-    model = max(headers, key=lambda file: headers[file][1], default=files[0])
-    sizes = Counter(size for size, _ in headers.values())
-    for file, (size, _) in headers.items():
-        if size != (usual := sizes.most_common(1)[0][0]):
-            raise _other_size(file, size, usual)
-    frame = read_still(model)
-    clock = Clock(NOMINAL_RATE, 1 / NOMINAL_RATE, np.cumsum([0, *frame_steps(files), 1]))
-    video = VideoInfo(
+    channels = {file: (header.has_colour, header.has_alpha) for file, header in headers.items()}
+    fullest = max(channels, key=channels.__getitem__, default=files[0])
+    frame = _read_still(fullest)
+    clock = Clock(NOMINAL_RATE, 1 / NOMINAL_RATE, np.cumsum([0, *find_frame_steps(files), 1]))
+    profiles, display = _merge_displays(files, frame.format)
+    info = VideoInfo(
         frame.size,
         frame.format,
         clock.rate,
         len(files),
-        clock.steady,
+        constant_rate=clock.constant_rate,
         has_timestamps=False,
+        calibration=stack_reader.read_tiff_calibration(fullest) if _is_tiff(fullest) else None,
         measured=True,
+        display=display,
     )
-    profiles, display = _survey_displays(files, frame.format)
-    video = replace(video, display=display)
-    with model.open("rb") as opened:
-        if opened.read(4) in TIFF_HEADS:
-            video = replace(video, calibration=tiff_calibration(model))
-    facts = {"container": "folder" if path.is_dir() else "image", "codec": model.suffix.lower()[1:]}
-    return Source(path, video, partial(_frames, files, profiles, video, clock), facts)
+    container = "folder" if path.is_dir() else "image"
+    facts = {"container": container, "codec": fullest.suffix.lower()[1:]}
+    return Source(path, info, partial(_read_frames, files, profiles, info, clock), facts)
 
 
-def _survey_displays(
-    files: Sequence[Path], form: PixelFormat
-) -> tuple[list[bytes | None], DisplayMetadata]:
-    """Each image's profile, and the display of the clip, which has the widest of them."""
-    distinct: dict[DisplayMetadata, DisplayMetadata] = {}  # so that equal profiles are held once
-    displays = [distinct.setdefault(one, one) for one in map(read_still_display, files)]
-    checked = [
-        replace(display, icc_profile=None)  # a grey image's, among colour images
-        if form.colour != "grey" and colour_space(display.icc_profile or b"") == "GRAY"
-        else check_profile(display, form)
-        for display in distinct
-    ]
-    profiles = [display.icc_profile for display in checked]
-    # Of equal gamuts, a stated profile wins over none.
-    widest = max(profiles, key=lambda one: (round(gamut_volume(one), 2), one is not None))
-    dropped = frozenset().union(*(display.dropped for display in checked))
-    clip = replace(checked[0], icc_profile=widest, dropped=dropped)
-    return [display.icc_profile for display in displays], clip
+def broken_image(path: Path) -> InputError:
+    """Return the error to raise for an image that cannot be decoded."""
+    return InputError(f"{path} is truncated, damaged or not an image")
 
 
-def _frames(
-    files: Sequence[Path],
-    profiles: Sequence[bytes | None],
-    video: VideoInfo,
-    clock: Clock,
-    note: Note,
-) -> Iterator[TimedFrame]:
-    if not clock.steady:
-        after = files[int(np.argmax(np.diff(clock.edges) > 1))].name
-        missing = clock.edges[-1] - clock.count
-        note(f"The numbering has gaps, the first after {after}; frames missing: {missing}.")
-    with ThreadPoolExecutor(2) as pool:
-        jobs = (
-            pool.submit(_conformed, file, profile, video, note)
-            for file, profile in zip(files, profiles, strict=True)
-        )
-        ahead = deque(islice(jobs, _AHEAD))
-        for index in range(len(files)):
-            ahead.extend(islice(jobs, 1))
-            yield TimedFrame(ahead.popleft().result(), *clock.slot(index))
-
-
-def _conformed(file: Path, profile: bytes | None, video: VideoInfo, note: Note) -> Frame:
-    frame = read_still(file)
-    if frame.size != video.size:
-        raise _other_size(file, frame.size, video.size)
-    if (
-        frame.format.depth > video.format.depth
-        or frame.format.dtype.kind != video.format.dtype.kind
-    ):
-        raise InputError(f"{file} holds {frame.format.dtype}, but the others {video.format.dtype}")
-    if profile and not is_usable(profile, frame.format):
-        profile = None
-    frame = convert(frame, video.format)
-    if are_equivalent(profile, video.display.icc_profile):
-        return frame
-    note("The images have different ICC profiles; all are converted to the widest.")
-    return convert_profile(frame, profile, video.display.icc_profile)
-
-
-def _other_size(file: Path, size: tuple[int, int], usual: tuple[int, int]) -> InputError:
-    return InputError("{} is {}x{}, but the other images are {}x{}".format(file, *size, *usual))
-
-
-def _header(file: Path) -> tuple[tuple[int, int], tuple[bool, bool]] | None:
-    """Upright size, and whether it has colour and alpha; None if only decoding can tell."""
+def _read_header(file: Path) -> _ImageHeader | None:
+    """Read and verify an image's header, or return None if only decoding can tell its size."""
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg", ".bmp", ".webp"):
         return None
     try:
@@ -209,48 +111,159 @@ def _header(file: Path) -> tuple[tuple[int, int], tuple[bool, bool]] | None:
             exif = Image.Exif()
             exif.load(image.info.get("exif", b""))
             width, height = image.size
-            size = (height, width) if exif.get(0x0112, 1) > 4 else (width, height)
-            fullness = Image.getmodebase(image.mode) != "L", image.has_transparency_data
+            size = (height, width) if exif.get(ExifTags.Base.Orientation, 1) > 4 else image.size
+            has_colour = Image.getmodebase(image.mode) != "L"
+            header = _ImageHeader(size, has_colour, image.has_transparency_data)
             image.verify()
     except (UnidentifiedImageError, Image.DecompressionBombError):
-        read_still(file)
+        _read_still(file)  # which raises the precise error, unless FFmpeg can read the image
         return None
     except (OSError, SyntaxError, ValueError) as error:
         raise broken_image(file) from error
-    return size, fullness
+    return header
 
 
-# Animated WebP, which FFmpeg cannot decode.
+def _check_size(file: Path, size: tuple[int, int], expected: tuple[int, int]) -> None:
+    """Raise InputError if an image's size is not that of the others."""
+    if size != expected:
+        found, others = (f"{width}x{height}" for width, height in (size, expected))
+        raise InputError(f"{file} is {found}, but the other images are {others}")
 
-_UNSET_DELAY = 100  # milliseconds that browsers show a frame whose delay is 0
+
+def _merge_displays(
+    files: Sequence[Path], fmt: PixelFormat
+) -> tuple[list[bytes | None], DisplayMetadata]:
+    """Return each image's ICC profile, and display metadata for all, with the widest profile."""
+    distinct: dict[DisplayMetadata, DisplayMetadata] = {}  # so that equal profiles are held once
+    profiles = []
+    for file in files:
+        display = (
+            stack_reader.read_tiff_display(file) if _is_tiff(file) else read_image_display(file)
+        )
+        profiles.append(distinct.setdefault(display, display).icc_profile)
+    usable = [
+        replace(display, icc_profile=None)  # a grey image's, among colour images
+        if fmt.colour != "grey" and icc.colour_space(display.icc_profile or b"") == "GRAY"
+        else drop_unusable_profile(display, fmt)
+        for display in distinct
+    ]
+    widest = max(  # of equal gamuts, a stated profile wins over none
+        (display.icc_profile for display in usable),
+        key=lambda profile: (round(icc.measure_gamut(profile), 2), profile is not None),
+    )
+    dropped = frozenset().union(*(display.dropped for display in usable))
+    return profiles, replace(usable[0], icc_profile=widest, dropped=dropped)
+
+
+def _read_frames(
+    files: Sequence[Path],
+    profiles: Sequence[bytes | None],
+    info: VideoInfo,
+    clock: Clock,
+    note: Note,
+) -> Iterator[TimedFrame]:
+    """Yield the images as frames, decoding a few ahead on other threads."""
+    if not clock.constant_rate:
+        after = files[int(np.argmax(np.diff(clock.edges) > 1))].name
+        missing = clock.edges[-1] - clock.count
+        note(f"The numbering has gaps, the first after {after}; frames missing: {missing}.")
+    with ThreadPoolExecutor(2) as pool:
+        futures = (
+            pool.submit(_read_frame, file, profile, info, note)
+            for file, profile in zip(files, profiles, strict=True)
+        )
+        pending = deque(islice(futures, _PREFETCH_IMAGES))
+        for number in range(len(files)):
+            pending.extend(islice(futures, 1))
+            yield TimedFrame(pending.popleft().result(), *clock.get_timing(number))
+
+
+def _read_frame(file: Path, profile: bytes | None, info: VideoInfo, note: Note) -> Frame:
+    """Decode an image that has this ICC profile, in the pixel format and profile of `info`."""
+    frame = _read_still(file)
+    _check_size(file, frame.size, info.size)
+    fmt = frame.format
+    if fmt.depth > info.format.depth or fmt.dtype.kind != info.format.dtype.kind:
+        raise InputError(f"{file} holds {fmt.dtype}, but the others {info.format.dtype}")
+    if profile and not icc.is_usable(profile, fmt):
+        profile = None
+    frame = convert(frame, info.format)
+    if icc.are_equivalent(profile, info.display.icc_profile):
+        return frame
+    note("The images have different ICC profiles; all are converted to the widest.")
+    return icc.convert_profile(frame, profile, info.display.icc_profile)
+
+
+def _read_still(path: Path) -> Frame:
+    """Decode one image, upright and in its own pixel format."""
+    if _is_tiff(path):
+        return next(stack_reader.read_tiff_frames(path, is_still=True))
+    data, suffix = _read_bytes(path), path.suffix.lower()
+    codec = next((name for sign, name in _CODEC_BY_SIGNATURE.items() if data.startswith(sign)), "")
+    try:
+        decoder = av.Codec(codec or _CODEC_BY_SUFFIX.get(suffix, suffix[1:]), "r").create("video")
+        decoder.options = {"err_detect": "explode", **DECODER_LIMIT}
+        decoder.thread_count = 1
+        av_frame = (decoder.decode(av.Packet(data)) or decoder.decode(None))[0]
+    except (av.FFmpegError, ValueError, IndexError) as error:
+        check_header_size(path, None)
+        raise broken_image(path) from error
+    check_frame((av_frame.width, av_frame.height), path)
+    frame = from_av(av_frame)
+    if codec == "mjpeg" and frame.format.alpha:  # CMYK comes with an alpha plane that means nothing
+        frame = _decode_cmyk(data) or convert(frame, replace(frame.format, alpha=False))
+    return Orientation.from_av(av_frame).apply(frame)
+
+
+def _decode_cmyk(jpeg: bytes) -> Frame | None:
+    """Decode a CMYK JPEG to sRGB, or return None if it has no valid profile to convert it by."""
+    with suppress(OSError, ImageCms.PyCMSError), Image.open(io.BytesIO(jpeg)) as image:
+        if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+            return icc.cmyk_to_srgb(image, profile)
+    return None
+
+
+def _is_tiff(path: Path) -> bool:
+    return _read_bytes(path, 4) in stack_reader.TIFF_SIGNATURES
+
+
+def _read_bytes(path: Path, count: int = -1) -> bytes:
+    """Read the start of a file, or by default all of it. Raises InputError if that fails."""
+    try:
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def open_animated_webp(path: Path) -> Source:
-    """Decode once for the delays, and to see whether anything is transparent."""
+    """Open an animated WebP, decoding it once for its delays and to see whether it uses alpha."""
     check_header_size(path, ("WEBP",))
-    delays, alpha = [], False
-    for pixels, delay in _decoded(path):
-        delays.append(delay)
-        alpha = alpha or bool(pixels[..., 3].min() < 255)
-    clock = Clock.fit(np.cumsum([0, *delays[:-1]]), delays[-1], Fraction(1, 1000))
-    last = Frame.from_array(pixels[..., :3])
-    form = replace(last.format, alpha=alpha)
+    delays_ms, has_alpha = [], False
+    for rgba, delay_ms in _decode_webp(path):
+        delays_ms.append(delay_ms)
+        has_alpha = has_alpha or bool(rgba[..., 3].min() < 255)
+    clock = Clock.fit(np.cumsum([0, *delays_ms[:-1]]), delays_ms[-1], Fraction(1, 1000))
+    last = Frame.from_array(rgba[..., :3])
+    fmt = replace(last.format, alpha=has_alpha)
 
-    def frames(note: Note) -> Iterator[TimedFrame]:
-        for index, (pixels, _) in enumerate(_decoded(path)):
-            planes = Frame.from_array(pixels).planes[: 3 + alpha]
-            yield TimedFrame(Frame(planes, form), *clock.slot(index))
+    def read_frames(note: Note) -> Iterator[TimedFrame]:
+        for number, (rgba, _) in enumerate(_decode_webp(path)):
+            planes = Frame.from_array(rgba).planes[: 4 if has_alpha else 3]
+            yield TimedFrame(Frame(planes, fmt), *clock.get_timing(number))
 
-    video = VideoInfo(last.size, form, clock.rate, clock.count, clock.steady, jitter=clock.jitter)
-    video = replace(video, display=check_profile(read_image_display(path), form))
-    facts = {"container": "webp", "codec": "webp", "duration": float(clock.time(clock.count))}
-    return Source(path, video, frames, facts)
+    info = VideoInfo(last.size, fmt, clock.rate, clock.count, clock.constant_rate)
+    display = drop_unusable_profile(read_image_display(path), fmt)
+    facts = {"container": "webp", "codec": "webp", "duration": float(clock.duration)}
+    return Source(path, replace(info, jitter=clock.jitter, display=display), read_frames, facts)
 
 
-def _decoded(path: Path) -> Iterator[tuple[np.typing.NDArray[np.uint8], int]]:
+def _decode_webp(path: Path) -> Iterator[tuple[np.typing.NDArray[np.uint8], int]]:
+    """Yield each frame as (H, W, 4) RGBA, with its delay in milliseconds."""
     try:
         with Image.open(path) as animation:
             for image in ImageSequence.Iterator(animation):
-                yield np.asarray(image.convert("RGBA")), image.info["duration"] or _UNSET_DELAY
+                rgba = np.asarray(image.convert("RGBA"))  # loading it sets its duration
+                yield rgba, image.info["duration"] or _DEFAULT_WEBP_DELAY_MS
     except (OSError, EOFError) as error:
         raise InputError(f"{path} is truncated or damaged") from error

@@ -1,19 +1,24 @@
-"""Telling what kind of footage a path is, by its content before its name."""
+"""Opening any input: the reader is chosen by the file's first bytes, and then by its suffix."""
 
-import struct
 from pathlib import Path
 
 from anytween.errors import InputError
 from anytween.files import is_image_name
+from anytween.media.display_metadata import has_png_chunk
 from anytween.media.image_reader import open_animated_webp, open_folder, open_images
 from anytween.media.source import Source
-from anytween.media.stack_reader import TIFF_HEADS, open_npy, open_tiff
-from anytween.media.video_reader import open_movie
+from anytween.media.stack_reader import TIFF_SIGNATURES, open_npy, open_tiff
+from anytween.media.video_reader import open_video
 from anytween.media.y4m import PIPE, open_pipe
+
+_WEBP_ANIMATION_FLAG = 2  # in the first byte of the VP8X chunk
 
 
 def open_source(path: Path) -> Source:
-    """Open a video, an animation, a folder of images, a stack, a still or standard input."""
+    """Open a video, an animation, a folder of images, a stack, a still or standard input.
+
+    Raises InputError if it is missing, unreadable or none of these.
+    """
     try:
         if path == PIPE:
             return open_pipe()
@@ -25,6 +30,7 @@ def open_source(path: Path) -> Source:
 
 
 def _open_file(path: Path) -> Source:
+    """Open one file with the reader for its format. FFmpeg gets whatever no other claims."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not an ordinary file; save the video to one first")
     with path.open("rb") as file:
@@ -33,23 +39,12 @@ def _open_file(path: Path) -> Source:
         raise InputError(f"{path} is empty")
     if head.startswith(b"\x93NUMPY"):
         return open_npy(path)
-    if head.startswith(TIFF_HEADS):
+    if head.startswith(TIFF_SIGNATURES):
         return open_tiff(path)
-    if head[8:16] == b"WEBPVP8X" and int.from_bytes(head[20:21]) & 2:
+    if head[8:16] == b"WEBPVP8X" and int.from_bytes(head[20:21]) & _WEBP_ANIMATION_FLAG:
         return open_animated_webp(path)
     if head.startswith(b"\x89PNG"):
-        still = not _is_animated_png(path)
+        is_still = not has_png_chunk(path, b"acTL")  # the animation control chunk
     else:
-        still = is_image_name(path) and not head.startswith(b"GIF8")
-    return open_images(path, [path]) if still else open_movie(path)
-
-
-def _is_animated_png(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(8)
-        while len(header := file.read(8)) == 8:
-            length, name = struct.unpack(">I4s", header)
-            if name in (b"acTL", b"IDAT"):
-                return bool(name == b"acTL")
-            file.seek(length + 4, 1)
-    return False
+        is_still = is_image_name(path) and not head.startswith(b"GIF8")
+    return open_images(path, [path]) if is_still else open_video(path)

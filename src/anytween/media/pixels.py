@@ -1,11 +1,10 @@
-"""FFmpeg's frames and pixel formats as ours, and back."""
+"""Converting between PyAV's frames and pixel formats and ours, and running FFmpeg's filters."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from itertools import chain
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 import av
 import numpy as np
@@ -16,151 +15,159 @@ from numpy.typing import NDArray
 
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat, Plane
 
-# FFmpeg's frames and pixel formats as ours, and back.
+Filter = tuple[str, str]  # an FFmpeg filter's name and its arguments
 
+# By the horizontal and vertical subsampling.
 CHROMA = {(1, 1): "444", (2, 1): "422", (2, 2): "420", (1, 2): "440", (4, 1): "411", (4, 4): "410"}
-_PLANAR = re.compile(r"(yuv[aj]?4\d\dp|gbra?p|gray|ya)(f?\d+)?([lb]e)?")
-_ACCURATE = (
+# The formats whose planes can be viewed as arrays without conversion.
+_PLANAR_NAME = re.compile(r"(yuv[aj]?4\d\dp|gbra?p|gray|ya)(f?\d+)?([lb]e)?")
+_SWSCALE_FLAGS = (
     Interpolation.BICUBIC
     | Interpolation.ACCURATE_RND
     | Interpolation.FULL_CHR_H_INT
     | Interpolation.FULL_CHR_H_INP
 )
-_RESERVED = (0, 3)  # H.273 codes that encoders refuse
+_RESERVED_COLOUR_CODES = (0, 3)  # of H.273, which encoders refuse
+_PALETTE_SHIFTS = (16, 8, 0, 24)  # of red, green, blue and alpha in a palette's entry
+
+
+def from_av(av_frame: av.VideoFrame) -> Frame:
+    """Return a decoded frame with its own depth, subsampling and colour tags.
+
+    A planar frame is not copied. A packed one is made planar, and a paletted one RGB.
+    """
+    name = av_frame.format.name
+    fmt = layout_of(name)
+    if fmt.colour != "rgb" and av_frame.color_range != ColorRange.UNSPECIFIED:
+        fmt = replace(fmt, full_range=av_frame.color_range == ColorRange.JPEG)
+    fmt = replace(
+        fmt,
+        full_range=fmt.full_range or name.startswith("yuvj"),
+        matrix=_drop_reserved(av_frame.colorspace) if fmt.colour == "yuv" else UNSPECIFIED,
+        primaries=_drop_reserved(av_frame.color_primaries),
+        transfer=_drop_reserved(av_frame.color_trc),
+    )
+    if av_frame.format.has_palette:
+        palette = _view_plane(av_frame.planes[1], "u4")[0]
+        fmt = replace(fmt, alpha=bool(palette.min() >> 24 < 255))
+        colours = palette[_view_plane(av_frame.planes[0], "u1")]
+        shifts = _PALETTE_SHIFTS if fmt.alpha else _PALETTE_SHIFTS[:3]
+        return Frame(tuple((colours >> shift).astype(np.uint8) for shift in shifts), fmt)
+    if not _PLANAR_NAME.fullmatch(name):
+        av_frame = _reformat(av_frame, planar_name(fmt))
+    planes = _view_components(av_frame)
+    return Frame(tuple(plane.astype(fmt.dtype, copy=False) for plane in planes), fmt)
+
+
+def to_av(frame: Frame, name: str) -> av.VideoFrame:
+    """Copy a frame, with its colour tags, into FFmpeg's pixel format `name`.
+
+    That format must have the frame's components, depth and subsampling, but may be packed.
+    """
+    fmt = frame.format
+    av_frame = av.VideoFrame(
+        *frame.size, name if _PLANAR_NAME.fullmatch(name) else planar_name(fmt)
+    )
+    for target, plane in zip(_view_components(av_frame), frame.planes, strict=True):
+        target[:] = plane
+    av_frame = _reformat(av_frame, name)
+    tag(av_frame, fmt)
+    return av_frame
 
 
 def layout_of(name: str) -> PixelFormat:
-    """The untagged planar format that holds the pixel format `name` without loss."""
-    pixels = av.VideoFormat(name, 16, 16)
-    parts = pixels.components
-    alpha = len(parts) in (2, 4)
-    colour: Literal["grey", "rgb", "yuv"] = "yuv" if len(parts) > 2 else "grey"
-    if pixels.is_rgb or pixels.has_palette or name.startswith("xyz"):
+    """Return the planar format, with no colour tags, that holds FFmpeg's `name` without loss."""
+    av_format = av.VideoFormat(name, 16, 16)
+    components = av_format.components
+    alpha = len(components) in (2, 4)
+    colour: Literal["grey", "rgb", "yuv"] = "yuv" if len(components) > 2 else "grey"
+    if av_format.is_rgb or av_format.has_palette or name.startswith("xyz"):
         colour = "rgb"
     if re.search(r"f(16|32)", name):
         return PixelFormat(colour, np.dtype(np.float32), 32, alpha)
-    bits = pixels.bits_per_pixel if pixels.is_bayer else max(part.bits for part in parts)
+    bits = av_format.bits_per_pixel if av_format.is_bayer else max(c.bits for c in components)
     depth = min(max(bits, 8), 16)
-    subsampling = (16 // pixels.chroma_width(), 16 // pixels.chroma_height())
+    subsampling = (16 // av_format.chroma_width(), 16 // av_format.chroma_height())
     return PixelFormat(
         colour, dtype_for(depth), depth, alpha, subsampling, full_range=colour != "yuv"
     )
 
 
 def dtype_for(depth: int) -> np.dtype[Any]:
-    """The smallest unsigned type with `depth` bits."""
+    """Return the smallest unsigned type that holds `depth` bits, up to 16."""
     return np.dtype(np.uint8 if depth <= 8 else np.uint16)
 
 
-def planar_name(form: PixelFormat) -> str:
-    """FFmpeg's name for an integer format. Grey with alpha exists only interleaved."""
-    bits = f"{form.depth}le" if form.depth > 8 else ""
-    alpha = "a" if form.alpha else ""
-    if form.colour == "yuv":
-        return f"yuv{alpha}{CHROMA[form.subsampling]}p{bits}"
-    if form.colour == "rgb":
+def planar_name(fmt: PixelFormat) -> str:
+    """Return FFmpeg's name for an integer format. Its grey with alpha is always interleaved."""
+    bits = f"{fmt.depth}le" if fmt.depth > 8 else ""
+    alpha = "a" if fmt.alpha else ""
+    if fmt.colour == "yuv":
+        return f"yuv{alpha}{CHROMA[fmt.subsampling]}p{bits}"
+    if fmt.colour == "rgb":
         return f"gbr{alpha}p{bits}"
-    return f"ya{bits or 8}" if form.alpha else f"gray{bits}"
+    return f"ya{bits or 8}" if fmt.alpha else f"gray{bits}"
 
 
-def from_av(picture: av.VideoFrame) -> Frame:
-    """A decoded picture as it is stored. Planar ones are not copied."""
-    name = picture.format.name
-    form = layout_of(name)
-    if form.colour != "rgb" and picture.color_range != ColorRange.UNSPECIFIED:
-        form = replace(form, full_range=picture.color_range == ColorRange.JPEG)
-    form = replace(
-        form,
-        full_range=form.full_range or name.startswith("yuvj"),
-        matrix=_known(picture.colorspace) if form.colour == "yuv" else UNSPECIFIED,
-        primaries=_known(picture.color_primaries),
-        transfer=_known(picture.color_trc),
-    )
-    if picture.format.has_palette:
-        palette = _rows(picture.planes[1], "u4")[0]
-        form = replace(form, alpha=bool(palette.min() >> 24 < 255))
-        colours, bits = palette[_rows(picture.planes[0], "u1")], (16, 8, 0, 24)[: 3 + form.alpha]
-        return Frame(tuple((colours >> bit).astype(np.uint8) for bit in bits), form)
-    if not _PLANAR.fullmatch(name):
-        picture = picture.reformat(format=planar_name(form), interpolation=_ACCURATE, threads=1)
-    return Frame(tuple(plane.astype(form.dtype, copy=False) for plane in _planes(picture)), form)
+def tag(target: av.VideoFrame | av.VideoCodecContext, fmt: PixelFormat) -> None:
+    """Set the matrix, range, primaries and transfer of a frame or an encoder to a format's."""
+    target.colorspace = 0 if fmt.colour == "rgb" else fmt.matrix
+    target.color_range = ColorRange.JPEG if fmt.full_range else ColorRange.MPEG
+    target.color_primaries = fmt.primaries
+    target.color_trc = fmt.transfer
 
 
-def to_av(frame: Frame, name: str) -> av.VideoFrame:
-    """A tagged picture in the pixel format `name`, whose layout must be the frame's."""
-    form = frame.format
-    picture = av.VideoFrame(*frame.size, name if _PLANAR.fullmatch(name) else planar_name(form))
-    for target, plane in zip(_planes(picture), frame.planes, strict=True):
-        target[:] = plane
-    picture = picture.reformat(format=name, interpolation=_ACCURATE, threads=1)
-    tag(picture, form)
-    return picture
-
-
-def tag(target: av.VideoFrame | av.VideoCodecContext, form: PixelFormat) -> None:
-    """Declare a format's colours on a picture or an encoder."""
-    target.colorspace = 0 if form.colour == "rgb" else form.matrix
-    target.color_range = ColorRange.JPEG if form.full_range else ColorRange.MPEG
-    target.color_primaries = form.primaries
-    target.color_trc = form.transfer
-
-
-def _known(code: int) -> int:
-    return UNSPECIFIED if code in _RESERVED else int(code)
-
-
-def _planes(picture: av.VideoFrame) -> list[Plane]:
-    """Views of a planar picture's samples, in our order."""
-    pixels = picture.format
-    order = ">" if pixels.is_big_endian else "<"
-    kind = "f" if "f" in pixels.name else "u"
-    dtype = f"{order}{kind}{(pixels.components[0].bits + 7) // 8}"
-    if pixels.name.startswith("ya"):
-        both = _rows(picture.planes[0], dtype, 2)
-        return [both[:, 0::2], both[:, 1::2]]
-    return [_rows(picture.planes[part.plane], dtype) for part in pixels.components]
-
-
-def _rows(plane: VideoPlane, dtype: str, samples: int = 1) -> NDArray[Any]:
-    shape = (plane.height, plane.width * samples)
-    offset = max(0, -plane.line_size) * (plane.height - 1)  # bottom-up pictures step backwards
-    memory = cast(bytes, plane)
-    return np.ndarray(shape, dtype, memory, offset, (plane.line_size, np.dtype(dtype).itemsize))
-
-
-# Running FFmpeg's filters over a stream of frames of one format.
-
-AnyFrame = TypeVar("AnyFrame", av.VideoFrame, av.AudioFrame)
-
-
-def run(frames: Iterator[AnyFrame], filters: Sequence[tuple[str, str]]) -> Iterator[AnyFrame]:
-    """Pass frames through a chain of filters, each a name and its arguments."""
-    first = next(frames, None)
+def run(av_frames: Iterator[av.VideoFrame], filters: Sequence[Filter]) -> Iterator[av.VideoFrame]:
+    """Pass frames of one size and format through a chain of filters. Their PTS is overwritten."""
+    first = next(av_frames, None)
     if first is None:
         return
-    graph = Graph()
-    if isinstance(first, av.VideoFrame):
-        source = graph.add(
-            "buffer",
-            f"video_size={first.width}x{first.height}:pix_fmt={first.format.name}:time_base=1/25"
-            f":colorspace={first.colorspace}:range={first.color_range}",
-        )
-        sink = graph.add("buffersink")
-    else:
-        source = graph.add_abuffer(
-            sample_rate=first.sample_rate,
-            format=first.format,
-            layout=first.layout,
-            time_base=Fraction(1, first.sample_rate),
-        )
-        sink = graph.add("abuffersink")
-    graph.link_nodes(source, *(graph.add(*one) for one in filters), sink).configure()
-    for index, frame in enumerate(chain([first], frames, [None])):
-        if frame is not None:
-            frame.pts = index  # the filters need an order; the callers keep the times
-        graph.push(frame)
+    colour_tags = f":colorspace={first.colorspace}:range={first.color_range}"
+    graph = build_filter_graph(first, filters, colour_tags)
+    for index, av_frame in enumerate(chain([first], av_frames, [None])):  # None flushes
+        if av_frame is not None:
+            av_frame.pts = index  # the filters need only an order
+        graph.push(av_frame)
         while True:
             try:
-                yield cast("AnyFrame", graph.pull())
+                yield cast(av.VideoFrame, graph.pull())
             except (av.BlockingIOError, av.EOFError):
                 break
+
+
+def build_filter_graph(like: av.VideoFrame, filters: Sequence[Filter], extra: str = "") -> Graph:
+    """Return a chain of filters for frames like this one. `extra` adds to its source's options."""
+    options = f"video_size={like.width}x{like.height}:pix_fmt={like.format.name}:time_base=1/25"
+    graph = Graph()
+    steps = [("buffer", options + extra), *filters, ("buffersink", None)]
+    graph.link_nodes(*(graph.add(name, arguments) for name, arguments in steps)).configure()
+    return graph
+
+
+def _reformat(av_frame: av.VideoFrame, name: str) -> av.VideoFrame:
+    return av_frame.reformat(format=name, interpolation=_SWSCALE_FLAGS, threads=1)
+
+
+def _drop_reserved(code: int) -> int:
+    """Return an H.273 colour code, or UNSPECIFIED in place of a reserved one."""
+    return UNSPECIFIED if code in _RESERVED_COLOUR_CODES else int(code)
+
+
+def _view_components(av_frame: av.VideoFrame) -> list[Plane]:
+    """Return writable views of a planar frame's components: YUV, RGB or grey, then alpha."""
+    av_format = av_frame.format
+    byte_order = ">" if av_format.is_big_endian else "<"
+    kind = "f" if "f" in av_format.name else "u"
+    dtype = f"{byte_order}{kind}{(av_format.components[0].bits + 7) // 8}"
+    if av_format.name.startswith("ya"):
+        interleaved = _view_plane(av_frame.planes[0], dtype, samples_per_pixel=2)
+        return [interleaved[:, 0::2], interleaved[:, 1::2]]
+    return [_view_plane(av_frame.planes[c.plane], dtype) for c in av_format.components]
+
+
+def _view_plane(plane: VideoPlane, dtype: str, samples_per_pixel: int = 1) -> NDArray[Any]:
+    """Return a (H, W * samples_per_pixel) view of a plane, without the padding of its lines."""
+    shape = (plane.height, plane.width * samples_per_pixel)
+    offset = max(0, -plane.line_size) * (plane.height - 1)  # a bottom-up frame steps backwards
+    strides = (plane.line_size, np.dtype(dtype).itemsize)
+    return np.ndarray(shape, dtype, cast(bytes, plane), offset, strides)

@@ -1,4 +1,4 @@
-"""What a reader gives."""
+"""`Source`, the opened input that every reader returns, and what the readers share."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -15,49 +15,61 @@ from anytween.media.pixels import CHROMA
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
-# What a reader gives.
+NOMINAL_RATE = Fraction(25)  # frames a second, for images and stacks, which have no timestamps
 
-NOMINAL_RATE = Fraction(25)  # of images and stacks, which have no clock
+_PROJECTION_NAMES = {b"equi": "equirectangular", b"cbmp": "cubemap", b"mshp": "mesh"}
+# FFmpeg's names for the colour codes of H.273.
+_COMMON_NAMES = {1: "bt709", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m"}
+_MATRIX_NAMES = _COMMON_NAMES | {4: "fcc", 8: "ycgco", 9: "bt2020nc", 10: "bt2020c", 14: "ictcp"}
+_PRIMARIES_NAMES = _COMMON_NAMES | {4: "bt470m", 8: "film", 9: "bt2020"}
+_PRIMARIES_NAMES |= {11: "smpte431", 12: "smpte432"}
+_TRANSFER_NAMES = _COMMON_NAMES | {4: "bt470m", 8: "linear", 13: "iec61966-2-1", 14: "bt2020-10"}
+_TRANSFER_NAMES |= {15: "bt2020-12", 16: "smpte2084", 18: "arib-std-b67"}
 
 
 @dataclass(frozen=True)
 class Source:
-    """Footage that can be read any number of times. It holds no file open between readings.
+    """An opened input: its properties, and a function that decodes its frames.
 
-    A pipe can be read only once, and has `spooled`, which gives a source that can be read again.
+    It holds no file open, and can be read any number of times unless it is a pipe.
+
+    Attributes:
+        frames: Decodes from the start, and passes notes on damage and the like to its argument.
+        facts: The entries of `describe` that only the reader knows, such as codec and tracks.
+        spool: Only for a pipe. Stores what it delivers, and returns a source that can be reread.
     """
 
     path: Path
     info: VideoInfo
     frames: Callable[[Note], Iterator[TimedFrame]]
-    facts: Mapping[str, object]  # what only the reader knows: container, codec, tracks
+    facts: Mapping[str, object]
     spooled: Callable[[], "Source"] | None = None
 
     def describe(self) -> dict[str, object]:
-        """Facts about the footage, ready for JSON. Colour tags are H.273 codes' usual names."""
-        video, form = self.info, self.info.format
-        projection = video.display.projection
+        """Return the input's properties, ready for JSON. Colour tags have FFmpeg's names."""
+        info, fmt = self.info, self.info.format
+        projection = info.display.projection
         return {
             "path": str(self.path),
-            "width": video.size[0],
-            "height": video.size[1],
-            "frames": video.count,
-            "rate": str(video.rate) if video.has_timestamps else None,
-            "steady": video.constant_rate,
-            "pixel_aspect": str(video.pixel_aspect),
-            "colour": form.colour,
-            "chroma": CHROMA.get(form.subsampling) if form.colour == "yuv" else None,
-            "dtype": form.dtype.name,
-            "depth": form.depth,
-            "alpha": form.alpha,
-            "range": "full" if form.full_range else "limited",
-            "matrix": _MATRICES.get(form.matrix),
-            "primaries": _PRIMARIES.get(form.primaries),
-            "transfer": _TRANSFERS.get(form.transfer),
-            "hdr": [name.lower() for name, _ in video.hdr],
-            "icc_profile": video.display.icc_profile is not None,
-            "projection": _PROJECTIONS[projection.kind] if projection else None,
-            "stereo": video.display.stereo,
+            "width": info.size[0],
+            "height": info.size[1],
+            "frames": info.count,
+            "rate": str(info.rate) if info.has_timestamps else None,
+            "steady": info.constant_rate,
+            "pixel_aspect": str(info.pixel_aspect),
+            "colour": fmt.colour,
+            "chroma": CHROMA.get(fmt.subsampling) if fmt.colour == "yuv" else None,
+            "dtype": fmt.dtype.name,
+            "depth": fmt.depth,
+            "alpha": fmt.alpha,
+            "range": "full" if fmt.full_range else "limited",
+            "matrix": _MATRIX_NAMES.get(fmt.matrix),
+            "primaries": _PRIMARIES_NAMES.get(fmt.primaries),
+            "transfer": _TRANSFER_NAMES.get(fmt.transfer),
+            "hdr": [name.lower() for name, _ in info.hdr],
+            "icc_profile": info.display.icc_profile is not None,
+            "projection": _PROJECTION_NAMES[projection.kind] if projection else None,
+            "stereo": info.display.stereo,
             "duration": None,
             "rotation": 0,
             "mirrored": False,
@@ -68,25 +80,15 @@ class Source:
         }
 
 
-_PROJECTIONS = {b"equi": "equirectangular", b"cbmp": "cubemap", b"mshp": "mesh"}
-_SHARED = {1: "bt709", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m"}
-_MATRICES = _SHARED | {4: "fcc", 8: "ycgco", 9: "bt2020nc", 10: "bt2020c", 14: "ictcp"}
-_PRIMARIES = _SHARED | {4: "bt470m", 8: "film", 9: "bt2020", 11: "smpte431", 12: "smpte432"}
-_TRANSFERS = _SHARED | {4: "bt470m", 8: "linear", 13: "iec61966-2-1", 14: "bt2020-10"}
-_TRANSFERS |= {15: "bt2020-12", 16: "smpte2084", 18: "arib-std-b67"}
+def check_header_size(path: Path, formats: tuple[str, ...] | None) -> None:
+    """Raise InputError if an image's header gives too large a size, before a decoder allocates it.
 
-
-# The size that a picture's header claims, checked before a decoder sets memory aside for it.
-
-
-def check_header_size(path: Path, kinds: tuple[str, ...] | None) -> None:
-    """Refuse too large a picture of one of these kinds, or with None of any that Pillow knows.
-
-    Every other fault is left to the decoder.
+    `formats` are Pillow's names for those to try, or None for all. Any other fault of the file is
+    left for the decoder to find.
     """
     try:
         quiet = warnings.catch_warnings(action="ignore")
-        with suppress(OSError, ValueError), quiet, Image.open(path, formats=kinds) as image:
+        with suppress(OSError, ValueError), quiet, Image.open(path, formats=formats) as image:
             check_frame(image.size, path)
     except Image.DecompressionBombError as error:  # Pillow's limit lies just above ours
         raise InputError(f"{path} has too large a frame; the limit is {FRAME_LIMIT}") from error

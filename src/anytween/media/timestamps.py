@@ -1,324 +1,351 @@
-"""Exact frame times from a container's rounded timestamps."""
+"""Recovering a video's frame rate and exact frame times from its container's rounded timestamps.
+
+`index_packets` reads every timestamp without decoding, and `Clock.fit` sorts them into four cases:
+
+- On a grid: only rounding keeps them off the multiples of 1 / rate, so they are snapped to those.
+- Jittered: they scatter around one grid. They are kept, and the rate is the grid's.
+- Mostly regular: a few odd steps shift the grid. They are kept, and the rate is the usual step's.
+- Variable: they are kept, and the rate is nominal.
+
+A step is the time from one frame to the next, and a tick is one unit of the stream's time base.
+"""
 
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import av
 import numpy as np
 from av.container import InputContainer
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from anytween.media.demux import (
+    Packet,
     get_path,
+    get_timestamps,
     has_presentation_times,
     open_container,
     packets,
     read_video_packets,
 )
-from anytween.media.discontinuities import UNSET
+from anytween.media.discontinuities import NO_TIMESTAMP
 from anytween.media.source import NOMINAL_RATE
 
-# Exact frame times from a container's rounded timestamps.
-
 Ticks = NDArray[np.int64]
-JITTER = Fraction(1, 10)  # of a step: frames this near a grid, on either side, were meant for it
-# Of a step: how far a frame may move once uneven steps have shifted the grid. It is over a quarter,
-# so that every frame has a place at twice the rate.
-SHIFTED_JITTER = Fraction(1, 3)
-_USUAL_TOLERANCE = 0.15  # of the median step: a step this near to it can be a usual one
-_USUAL_SHARE = 0.6  # of the steps, which must be usual for a clip to be mostly regular
-_STRETCH = 30  # frames that share a grid, even if the clock wanders over minutes
+Floats = NDArray[np.float64]
+
+_JITTER_STEPS = Fraction(1, 10)  # frames this near a grid, on either side, were meant for it
+# How far a frame may move once odd steps have shifted the grid. It is over a quarter, so that every
+# frame has a place at twice the rate.
+_SHIFTED_JITTER_STEPS = Fraction(1, 3)
+_USUAL_TOLERANCE_STEPS = 0.15  # a step this near to the median can be a usual one
+_MIN_USUAL_FRACTION = 0.6  # of the steps, which must be usual for a clip to be mostly regular
+_LOCAL_GRID_FRAMES = 30  # this many share a grid, even if the camera's clock drifts over minutes
+_AVFMT_NOTIMESTAMPS = 0x80
 
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """When each frame starts. Frames beyond the last known one follow at the usual rate."""
+    """A video's frame rate, and when each frame starts, in seconds from the first."""
 
     rate: Fraction
-    unit: Fraction  # seconds
-    edges: Ticks  # in units: each frame's start, then the last one's end
-    jitter: Fraction = Fraction(0)  # as in `Video`
+    time_base: Fraction  # seconds in a unit of `edges`
+    edges: Ticks  # each frame's start, then the last one's end
+    jitter: Fraction = Fraction(0)  # in steps, as in `VideoInfo`
 
     @classmethod
-    def regular(cls, rate: Fraction, count: int) -> "Clock":
-        """`count` frames at a constant rate."""
+    def from_rate(cls, rate: Fraction, count: int) -> Self:
+        """Return the clock of `count` frames at a constant rate."""
         return cls(rate, 1 / rate, np.arange(count + 1))
 
     @classmethod
     def fit(
-        cls, stamps: Ticks, last: int, tick: Fraction, declared: Sequence[Fraction] = ()
-    ) -> "Clock":
-        """From increasing timestamps and the last frame's length (0 if unknown), in ticks.
+        cls, pts: Ticks, last_duration: int, time_base: Fraction, declared: Sequence[Fraction] = ()
+    ) -> Self:
+        """Return the clock that best explains some increasing timestamps.
 
-        Times go on the grid of a frame rate if rounding is all that keeps them off it. Times that
-        jitter around a grid stay as they are, and the rate is that grid's. So do the times of a
-        mostly regular clip, whose rate is that of its usual step.
+        `last_duration` is the last frame's, in ticks, or 0 if it is unknown. `declared` has the
+        frame rates that the file states, the most trusted first.
         """
-        ticks = stamps - stamps[0]
-        steps = np.diff(ticks) if len(ticks) > 1 else np.array([last or 1])
-        usual = int(np.sort(steps)[(len(steps) - 1) // 2])
-        near = steps[np.abs(steps - usual) <= usual / 3]
-        measured = len(near) / (int(near.sum()) * tick)
-        for rate in _candidates(declared, measured, tick):
-            position = ticks * float(tick * rate)
-            slots = np.rint(position).astype(np.int64)
-            slack = min(float(max(tick, Fraction(1, 1000)) * rate), 0.25)
-            on_grid = np.ptp(position - slots) <= slack * 1.001 and (np.diff(slots) > 0).all()
-            held = last * tick * rate  # muxers are careless about it, unless it is a real pause
-            on_grid &= held < 1.5 or abs(held - round(held)) <= slack
-            if on_grid and round(usual * tick * rate) == 1:
-                edges = np.append(slots, slots[-1] + max(1, round(held)))
-                return cls(rate, 1 / rate, edges, JITTER if _is_slightly_off(rate) else Fraction(0))
-        close = (rate for rate in map(_standard, declared) if abs(rate / measured - 1) < 0.03)
-        rate, jitter = _fit_uneven(ticks * float(tick), tick, measured, declared) or (
-            next(close, 1 / (usual * tick)),
-            Fraction(0),
-        )
-        return cls(rate, tick, np.append(ticks, ticks[-1] + (last or usual)), jitter)
+        ticks = pts - pts[0]
+        steps = np.diff(ticks) if len(ticks) > 1 else np.array([last_duration or 1])
+        usual_step = int(np.quantile(steps, 0.5, method="lower"))
+        near_usual = steps[np.abs(steps - usual_step) <= usual_step / 3]
+        measured = len(near_usual) / (int(near_usual.sum()) * time_base)
+        for rate in _propose_rates(declared, measured, time_base):
+            edges = _snap_to_grid(ticks, last_duration, time_base, rate)
+            if edges is not None and round(usual_step * time_base * rate) == 1:
+                jitter = _JITTER_STEPS if _is_near_standard(rate) else Fraction(0)
+                return cls(rate, 1 / rate, edges, jitter)
+        edges = np.append(ticks, ticks[-1] + (last_duration or usual_step))
+        if fit := _fit_off_grid(ticks * float(time_base), time_base, measured, declared):
+            rate, jitter = fit
+            return cls(rate, time_base, edges, jitter)
+        close = (r for r in map(_snap_to_standard, declared) if abs(r / measured - 1) < 0.03)
+        return cls(next(close, 1 / (usual_step * time_base)), time_base, edges)
 
     @property
     def count(self) -> int:
-        """How many frames there are."""
+        """The number of frames."""
         return len(self.edges) - 1
 
     @property
-    def steady(self) -> bool:
+    def constant_rate(self) -> bool:
         """Whether every frame lasts 1 / rate."""
-        return self.unit * self.rate == 1 and int(self.edges[-1]) == self.count
+        return self.time_base * self.rate == 1 and int(self.edges[-1]) == self.count
 
-    def time(self, index: int) -> Fraction:
-        """When a frame starts."""
+    @property
+    def duration(self) -> Fraction:
+        """When the last frame ends."""
+        return self.get_time(self.count)
+
+    def get_time(self, index: int) -> Fraction:
+        """Return when a frame starts. Those beyond the last known one follow at `rate`."""
         known = min(index, self.count)
-        return int(self.edges[known]) * self.unit + (index - known) / self.rate
+        return int(self.edges[known]) * self.time_base + (index - known) / self.rate
 
-    def slot(self, index: int) -> tuple[Fraction, Fraction]:
-        """A frame's start and duration."""
-        start = self.time(index)
-        return start, self.time(index + 1) - start
+    def get_timing(self, index: int) -> tuple[Fraction, Fraction]:
+        """Return a frame's start and its duration."""
+        start = self.get_time(index)
+        return start, self.get_time(index + 1) - start
 
 
-def _candidates(
-    declared: Sequence[Fraction], measured: Fraction, tick: Fraction
+@dataclass(frozen=True, eq=False)
+class PacketIndex:
+    """What a video's packets tell without decoding: its frames, their times and any truncation."""
+
+    clock: Clock
+    pts: Ticks | None  # of each frame, sorted; None if decoded frames can only be counted
+    truncated: bool
+
+    def find_frame_number(self, av_frame: av.VideoFrame, earliest: int) -> int:
+        """Return a decoded frame's number by its PTS, or `earliest` if that shows no later one."""
+        if self.pts is None or av_frame.pts is None:
+            return earliest
+        number = int(np.searchsorted(self.pts, av_frame.pts))
+        is_known = number < len(self.pts) and self.pts[number] == av_frame.pts
+        return max(number, earliest) if is_known else earliest
+
+
+def index_packets(
+    container: InputContainer, stream: av.VideoStream, first_frames: list[av.VideoFrame]
+) -> PacketIndex:
+    """Read every packet's timestamps. `first_frames` are the first two decoded, or the only one."""
+    table, ends_corrupt = array("q"), False
+    for packet in read_video_packets(get_path(container)):
+        ends_corrupt = packet.is_corrupt
+        if not packet.is_discard and not _is_hidden(packet):
+            table.extend(get_timestamps(packet))
+    pts, dts, durations = np.array(table, np.int64).reshape(-1, 3).T
+    rates = (stream.guessed_rate, stream.average_rate, stream.base_rate)
+    declared = [Fraction(rate.numerator, rate.denominator) for rate in rates if rate]
+    time_base, first = Fraction(stream.time_base or 1), first_frames[0]
+    has_pts = has_presentation_times(container) and first.pts is not None
+    ticks = pts if has_pts else dts
+    if not _are_usable(ticks, dts, container):
+        rate = declared[0] if declared else NOMINAL_RATE
+        if container.format.name == "mpeg" and not first.interlaced_frame:
+            rate = _correct_guessed_rate(rate, dts, time_base)
+        return PacketIndex(Clock.from_rate(rate, max(1, len(ticks))), None, ends_corrupt)
+    # MP4 gives durations in decoding order, whichever frames they go with.
+    last = -1 if container.format.name.startswith("mov") else ticks.argmax()
+    ticks = np.sort(ticks)
+    if has_pts:
+        ticks = ticks[ticks >= min(first.pts or 0, ticks[-1])]  # it may start within a GOP
+        if first.interlaced_frame and len(ticks) > 2 and first_frames[-1].pts == ticks[2]:
+            ticks = ticks[::2]  # each field has a packet of its own
+    clock = Clock.fit(_spread_repeats(ticks), int(durations[last]), time_base, declared)
+    end = int(ticks[0]) * time_base + clock.duration
+    truncated = ends_corrupt or _is_truncated(container, stream, end, clock.rate)
+    return PacketIndex(clock, ticks if has_pts else None, truncated)
+
+
+def _is_hidden(packet: Packet) -> bool:
+    """Tell whether a packet is a VP8 reference frame that is never shown."""
+    return packet.stream.codec_context.name == "vp8" and not memoryview(packet)[0] & 0x10
+
+
+def _are_usable(ticks: Ticks, dts: Ticks, container: InputContainer) -> bool:
+    """Tell whether every frame has a real timestamp, most are distinct, and they never restart."""
+    if container.format.flags & _AVFMT_NOTIMESTAMPS or (ticks == NO_TIMESTAMP).any():
+        return False
+    # A chained Ogg file starts its clock again. MPEG's discontinuities are closed already.
+    is_chained = container.format.name == "ogg" and (np.diff(dts[dts != NO_TIMESTAMP]) < 0).any()
+    return not is_chained and 2 * len(np.unique(ticks)) > len(ticks)
+
+
+def _correct_guessed_rate(guessed: Fraction, dts: Ticks, time_base: Fraction) -> Fraction:
+    """Return FFmpeg's guess, unless a discontinuity misled it and the DTS shows another rate."""
+    timed = np.flatnonzero(dts != NO_TIMESTAMP)
+    steps = np.diff(dts[timed]) / np.diff(timed)
+    if not len(steps) or np.median(steps) < 1:
+        return guessed
+    measured = 1 / (round(float(np.median(steps))) * time_base)
+    return guessed if 2 / 3 < guessed / measured < 3 / 2 else measured
+
+
+def _spread_repeats(ticks: Ticks) -> Ticks:
+    """Make sorted timestamps strictly increasing, by spreading equal ones up to the next value."""
+    values, firsts = np.unique(ticks, return_index=True)
+    numbers = np.arange(len(ticks))
+    spread = values[0] + np.rint(np.interp(numbers, firsts, values - values[0])).astype(np.int64)
+    return np.asarray(np.maximum.accumulate(spread - numbers) + numbers)
+
+
+def _is_truncated(
+    container: InputContainer, stream: av.VideoStream, end: Fraction, rate: Fraction
+) -> bool:
+    """Tell whether the file says that it goes on beyond `end`, the second when its packets stop."""
+    demuxer, file_bytes = container.format.name, container.size or 0
+    tolerance = max(2 / rate, Fraction(1, 10))
+    if demuxer.startswith("mov"):
+        entries = stream.index_entries
+        return bool(len(entries)) and entries[len(entries) - 1].pos >= file_bytes > 0
+    if demuxer == "gif":
+        with Path(container.name).open("rb") as file:
+            file.seek(max(0, file_bytes - 256))
+            return b"\0;" not in file.read()  # its trailer
+    if demuxer == "avi":
+        return stream.frames * Fraction(stream.time_base or 0) > end + tolerance
+    declared_end = Fraction(container.duration or 0, av.time_base) - tolerance
+    if demuxer.startswith(("matroska", "flv")) and declared_end > end:
+        # The header has only the longest track's duration, and that need not be the video.
+        with open_container(Path(container.name)) as reopened:
+            return not any(
+                ((packet.pts or 0) + (packet.duration or 0)) * packet.time_base >= declared_end
+                for packet in packets(reopened, *reopened.streams)
+            )
+    return False
+
+
+def _propose_rates(
+    declared: Sequence[Fraction], measured: Fraction, time_base: Fraction
 ) -> Iterator[Fraction]:
-    """Rates to try, the most trusted first."""
+    """Yield the frame rates whose grids are worth trying, the most trusted first."""
     for rate in declared:
-        if (1 / (rate * tick)).denominator != 1:  # whole ticks cannot be a rounded rate
-            if _is_slightly_off(rate) and round(rate, 2) != rate:  # an average of rounded times
-                yield from sorted(_whole_and_ntsc(rate), key=lambda one: abs(one - rate))
-            yield _standard(rate)
+        if (1 / (rate * time_base)).denominator != 1:  # a step of whole ticks was not rounded
+            if _is_near_standard(rate) and round(rate, 2) != rate:  # an average of rounded times
+                yield from sorted(_list_standard_rates(rate), key=lambda one: abs(one - rate))
+            yield _snap_to_standard(rate)
         yield rate
-    if (1 / (measured * tick)).denominator == 1:
+    if (1 / (measured * time_base)).denominator == 1:
         yield measured
-    yield from (*_whole_and_ntsc(measured), measured.limit_denominator(1001))
+    yield from _list_standard_rates(measured)
+    yield measured.limit_denominator(1001)
 
 
-def _fit_uneven(
-    times: NDArray[np.float64], tick: Fraction, measured: Fraction, declared: Sequence[Fraction]
+def _snap_to_grid(
+    ticks: Ticks, last_duration: int, time_base: Fraction, rate: Fraction
+) -> Ticks | None:
+    """Return `Clock.edges` in steps of 1 / rate, or None if rounding cannot explain the ticks."""
+    positions = ticks * float(time_base * rate)
+    grid = np.rint(positions).astype(np.int64)
+    tolerance = min(float(max(time_base, Fraction(1, 1000)) * rate), 0.25)
+    is_on_grid = np.ptp(positions - grid) <= tolerance * 1.001 and (np.diff(grid) > 0).all()
+    last_steps = last_duration * time_base * rate  # muxers are careless unless it is a real pause
+    ends_on_grid = last_steps < 1.5 or abs(last_steps - round(last_steps)) <= tolerance
+    if not (is_on_grid and ends_on_grid):
+        return None
+    return np.append(grid, grid[-1] + max(1, round(last_steps)))
+
+
+def _fit_off_grid(
+    seconds: Floats, time_base: Fraction, measured: Fraction, declared: Sequence[Fraction]
 ) -> tuple[Fraction, Fraction] | None:
-    """Return the rate and jitter of times that are off any exact grid, or None if it varies."""
-    on_one_grid = _jittered(times, measured, declared)
-    usual = _measure_usual_rate(times, tick)
+    """Return the rate and jitter of jittered or mostly regular times, or None for variable ones."""
+    jittered = _fit_jittered(seconds, measured, declared)
+    usual = _fit_usual_steps(seconds, time_base)
     if usual is None:
-        return on_one_grid
+        return jittered
     rate, margin, has_odd_steps = usual
-    if on_one_grid and (not has_odd_steps or abs(on_one_grid[0] - rate) <= margin):
-        return on_one_grid
-    standards = _whole_and_ntsc(rate)
-    plausible = [one for one in standards if abs(one - rate) <= margin]
-    if plausible:
-        return next((one for one in plausible if one in declared), plausible[0]), SHIFTED_JITTER
-    if _is_slightly_off(rate):
-        return min(standards, key=lambda one: abs(one - rate)), SHIFTED_JITTER
-    return rate.limit_denominator(1001), SHIFTED_JITTER
+    if jittered and (not has_odd_steps or abs(jittered[0] - rate) <= margin):
+        return jittered
+    standards = _list_standard_rates(rate)
+    if plausible := [one for one in standards if abs(one - rate) <= margin]:
+        best = next((one for one in plausible if one in declared), plausible[0])
+    elif _is_near_standard(rate):
+        best = min(standards, key=lambda one: abs(one - rate))
+    else:
+        best = rate.limit_denominator(1001)
+    return best, _SHIFTED_JITTER_STEPS
 
 
-def _measure_usual_rate(
-    times: NDArray[np.float64], tick: Fraction
-) -> tuple[Fraction, float, bool] | None:
-    """Fit a rate to the runs of usual steps, each with a phase of its own.
+def _fit_usual_steps(seconds: Floats, time_base: Fraction) -> tuple[Fraction, float, bool] | None:
+    """Fit one rate by least squares to the runs of usual steps, each with a phase of its own.
 
-    Returns the rate, its margin of error and whether any step is unusual, or None if too many are.
+    Returns the rate, its margin of error and whether any step is odd, or None if too many are.
     """
-    steps = np.diff(times)
+    steps = np.diff(seconds)
     if len(steps) < 3:
         return None
-    median = np.sort(steps)[(len(steps) - 1) // 2]
-    deviations, rounding = np.abs(steps - median), 1.001 * min(float(tick), 0.002)
-    widest = max(_USUAL_TOLERANCE * median, rounding)
-    if np.mean(deviations <= widest) < _USUAL_SHARE:
+    median = np.quantile(steps, 0.5, method="lower")
+    deviations, rounding = np.abs(steps - median), 1.001 * min(float(time_base), 0.002)
+    tolerance = max(_USUAL_TOLERANCE_STEPS * median, rounding)
+    if np.mean(deviations <= tolerance) < _MIN_USUAL_FRACTION:
         return None
-    # Where the clock is precise, a step that is only slightly long is no usual one either.
-    jitter = 4 * np.median(deviations[deviations <= widest])
-    is_usual = deviations <= max(min(jitter, 2 * widest), rounding)
-    runs = np.append(0, np.cumsum(~is_usual))
+    # Where the times are precise, a step that is only slightly long is odd too.
+    scatter = 4 * np.median(deviations[deviations <= tolerance])
+    is_usual = deviations <= max(min(scatter, 2 * tolerance), rounding)
+    runs = np.append(0, np.cumsum(~is_usual))  # the run that each frame is in
 
-    def centre(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def subtract_run_means(values: Floats) -> Floats:
         return np.asarray(values - (np.bincount(runs, values) / np.bincount(runs))[runs])
 
-    numbers, offsets = centre(np.arange(len(times), dtype=np.float64)), centre(times)
+    numbers = subtract_run_means(np.arange(len(seconds), dtype=np.float64))
+    offsets = subtract_run_means(seconds)
     step = numbers @ offsets / (numbers @ numbers)
     variance = np.sum((offsets - step * numbers) ** 2) / max(1, is_usual.sum() - 1)
     step_error = np.sqrt(max(variance, rounding**2 / 12) / (numbers @ numbers))
     return Fraction(1 / float(step)), float(4 * step_error / step**2), not is_usual.all()
 
 
-def _jittered(
-    times: NDArray[np.float64], measured: Fraction, declared: Sequence[Fraction]
+def _fit_jittered(
+    seconds: Floats, measured: Fraction, declared: Sequence[Fraction]
 ) -> tuple[Fraction, Fraction] | None:
-    """The rate that fits the times best and their jitter, or None if the rate really varies."""
-    steps = np.rint(np.diff(times) * float(measured))
+    """Return the rate of one grid that all times lie near and their jitter, or None if none is."""
+    steps = np.rint(np.diff(seconds) * float(measured))
     if len(steps) < 2 or steps.min() < 1:
         return None
-    slots, spread = np.append(0, np.cumsum(steps)), 2.001 * float(JITTER)
-    fitted = Fraction(float(np.var(slots) / np.cov(slots, times, bias=True)[0, 1]))
+    grid, max_spread = np.append(0, np.cumsum(steps)), 2.001 * float(_JITTER_STEPS)
+    regression = Fraction(float(np.var(grid) / np.cov(grid, seconds, bias=True)[0, 1]))
 
-    def errors(rate: Fraction) -> NDArray[np.float64]:
-        return np.asarray(times * float(rate) - slots)
+    def measure_errors(rate: Fraction) -> Floats:
+        return np.asarray(seconds * float(rate) - grid)
 
-    def misfit(rate: Fraction) -> float:
-        """A few frames cannot tell 30 from 29.97, so there the file's own word counts."""
-        return float(np.ptp(errors(rate))) * (1 if rate in declared else 1 + 2 / len(times))
+    def measure_misfit(rate: Fraction) -> float:
+        # A few frames cannot tell 30 from 29.97, so there a declared rate is preferred.
+        penalty = 1 if rate in declared else 1 + 2 / len(seconds)
+        return float(np.ptp(measure_errors(rate))) * penalty
 
-    standard = min(_whole_and_ntsc(fitted), key=misfit)
-    for rate in (standard, *(round(fitted, digits) for digits in range(1, 6))):
-        if np.ptp(errors(rate)) <= spread:
-            farthest = Fraction(float(np.abs(errors(rate)).max()))  # from the first frame's grid
-            return rate, max(JITTER, round(farthest, 2) + Fraction(1, 100))
-    stretches = np.lib.stride_tricks.sliding_window_view(errors(fitted), min(_STRETCH, len(times)))
-    wanders = _is_slightly_off(fitted) and np.ptp(stretches, axis=1).max() <= spread
-    return (standard, JITTER) if wanders else None
+    standard = min(_list_standard_rates(regression), key=measure_misfit)
+    for rate in (standard, *(round(regression, digits) for digits in range(1, 6))):
+        errors = measure_errors(rate)
+        if np.ptp(errors) <= max_spread:
+            farthest = Fraction(float(np.abs(errors).max()))  # from the first frame's grid
+            return rate, max(_JITTER_STEPS, round(farthest, 2) + Fraction(1, 100))
+    windows = sliding_window_view(measure_errors(regression), min(_LOCAL_GRID_FRAMES, len(seconds)))
+    is_drifting = _is_near_standard(regression) and np.ptp(windows, axis=1).max() <= max_spread
+    return (standard, _JITTER_STEPS) if is_drifting else None
 
 
-def _whole_and_ntsc(rate: Fraction) -> tuple[Fraction, Fraction]:
+def _list_standard_rates(rate: Fraction) -> tuple[Fraction, Fraction]:
+    """Return the nearest whole frame rate and its NTSC variant, such as 30 and 30000/1001."""
     whole = max(1, round(rate))
     return Fraction(whole), Fraction(whole * 1000, 1001)
 
 
-def _is_slightly_off(rate: Fraction) -> bool:
-    """Whether it is a camera's attempt at a standard rate, such as 30.02."""
-    return 0 < min(abs(rate / standard - 1) for standard in _whole_and_ntsc(rate)) < 0.005
+def _is_near_standard(rate: Fraction) -> bool:
+    """Tell whether a rate is just off a standard one, as a camera's 30.02 is."""
+    return 0 < min(abs(rate / standard - 1) for standard in _list_standard_rates(rate)) < 0.005
 
 
-def _standard(rate: Fraction) -> Fraction:
-    """The whole or NTSC rate that `rate` approximates, if there is one."""
+def _snap_to_standard(rate: Fraction) -> Fraction:
+    """Return the whole or NTSC rate that `rate` is a rounding of, or else `rate` itself."""
     for standard in (Fraction(round(rate)), Fraction(round(rate * 1.001) * 1000, 1001)):
         if abs(standard / rate - 1) < 1e-4:
             return standard
     return rate
-
-
-# Which frames a video file holds and when, found without decoding them.
-
-_NO_TIMESTAMPS = 0x80  # FFmpeg's AVFMT_NOTIMESTAMPS
-
-
-@dataclass(frozen=True, eq=False)
-class PacketIndex:
-    """A video's clock, and how to find a decoded picture's place on it."""
-
-    clock: Clock
-    stamps: Ticks | None  # each frame's timestamp; None if pictures can only be counted
-    truncated: bool
-
-    def place(self, picture: av.VideoFrame, earliest: int) -> int:
-        """The number of a picture that comes no sooner than frame `earliest`."""
-        if self.stamps is None or picture.pts is None:
-            return earliest
-        index = int(np.searchsorted(self.stamps, picture.pts))
-        known = index < len(self.stamps) and self.stamps[index] == picture.pts
-        return max(index, earliest) if known else earliest
-
-
-def index_packets(
-    container: InputContainer, stream: av.VideoStream, first: list[av.VideoFrame]
-) -> PacketIndex:
-    """Read every packet's timestamps. `first` is the video's first picture or two."""
-    table, cut_short = array("q"), False
-    for packet in read_video_packets(get_path(container)):
-        cut_short = packet.is_corrupt
-        if not packet.is_discard and not _is_hidden(packet):
-            table.extend(UNSET if t is None else t for t in (packet.pts, packet.dts))
-            table.append(packet.duration or 0)
-    shown, decoded, lengths = np.array(table, np.int64).reshape(-1, 3).T
-    rates = (stream.guessed_rate, stream.average_rate, stream.base_rate)
-    declared = [Fraction(rate.numerator, rate.denominator) for rate in rates if rate]
-    tick = Fraction(stream.time_base or 1)
-    timed = has_presentation_times(container) and first[0].pts is not None
-    stamps = shown if timed else decoded
-    if container.format.flags & _NO_TIMESTAMPS or not _usable(stamps, decoded, container):
-        rate = declared[0] if declared else NOMINAL_RATE
-        if container.format.name == "mpeg" and not first[0].interlaced_frame:
-            rate = _check_rate(rate, decoded, tick)
-        return PacketIndex(Clock.regular(rate, max(1, len(stamps))), None, cut_short)
-    # MP4 gives lengths in decoding order, whichever frames they go with.
-    last = int(lengths[-1 if container.format.name.startswith("mov") else stamps.argmax()])
-    stamps = np.sort(stamps)
-    if timed:
-        stamps = stamps[stamps >= min(first[0].pts or 0, stamps[-1])]  # it may start mid-group
-        if first[0].interlaced_frame and len(stamps) > 2 and first[-1].pts == stamps[2]:
-            stamps = stamps[::2]  # each field has a packet of its own
-    clock = Clock.fit(_spread(stamps), last, tick, declared)
-    end = int(stamps[0]) * tick + clock.time(clock.count)
-    truncated = cut_short or _promises_more(container, stream, end, clock.rate)
-    return PacketIndex(clock, stamps if timed else None, truncated)
-
-
-def _check_rate(guessed: Fraction, decoded: Ticks, tick: Fraction) -> Fraction:
-    """Return FFmpeg's guess, unless a discontinuity misled it and the DTS shows another rate."""
-    timed = np.flatnonzero(decoded != UNSET)
-    steps = np.diff(decoded[timed]) / np.diff(timed)
-    if not len(steps) or np.median(steps) < 1:
-        return guessed
-    measured = 1 / (round(float(np.median(steps))) * tick)
-    return guessed if 2 / 3 < guessed / measured < 3 / 2 else measured
-
-
-def _is_hidden(packet: "av.Packet[Any]") -> bool:
-    """VP8 keeps reference pictures that are never shown in packets of their own."""
-    return packet.stream.codec_context.name == "vp8" and not memoryview(packet)[0] & 0x10
-
-
-def _usable(stamps: Ticks, decoded: Ticks, container: InputContainer) -> bool:
-    if not len(stamps) or (stamps == UNSET).any() or 2 * len(np.unique(stamps)) <= len(stamps):
-        return False
-    # A chained Ogg file starts its clock again. MPEG's discontinuities are closed already.
-    chained = container.format.name == "ogg" and (np.diff(decoded[decoded != UNSET]) < 0).any()
-    return not chained
-
-
-def _spread(stamps: Ticks) -> Ticks:
-    """Sorted timestamps, with repeated ones moved on so that each has a time of its own."""
-    values, firsts = np.unique(stamps, return_index=True)
-    order = np.arange(len(stamps))
-    even = values[0] + np.rint(np.interp(order, firsts, values - values[0])).astype(np.int64)
-    return np.asarray(np.maximum.accumulate(even - order) + order)
-
-
-def _promises_more(
-    container: InputContainer, stream: av.VideoStream, end: Fraction, rate: Fraction
-) -> bool:
-    """Whether the file says that it goes on beyond `end`, where the packets stop."""
-    name, slack = container.format.name, max(2 / rate, Fraction(1, 10))
-    if name.startswith("mov"):
-        entries = stream.index_entries
-        size = container.size or 0
-        return bool(len(entries)) and entries[len(entries) - 1].pos >= size > 0
-    if name == "gif":
-        with Path(container.name).open("rb") as file:
-            file.seek(max(0, (container.size or 0) - 256))
-            return b"\0;" not in file.read()  # its closing bytes
-    if name == "avi":
-        return stream.frames * Fraction(stream.time_base or 0) > end + slack
-    promised = Fraction(container.duration or 0, av.time_base) - slack
-    if name.startswith(("matroska", "flv")) and promised > end:
-        # The header has only the longest track's length, and that need not be the picture.
-        with open_container(Path(container.name)) as again:
-            return not any(
-                ((packet.pts or 0) + (packet.duration or 0)) * packet.time_base >= promised
-                for packet in packets(again, *again.streams)
-            )
-    return False

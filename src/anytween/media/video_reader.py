@@ -1,4 +1,8 @@
-"""Video files, GIFs and animated PNGs, read through FFmpeg."""
+"""Reading video files, GIFs and animated PNGs through FFmpeg, as a player would show them.
+
+Frames come deinterlaced, cropped and upright, all in the size and pixel format of the first. A
+frame that cannot be decoded keeps its place in time, as a repeat that is marked `broken`.
+"""
 
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -17,15 +21,14 @@ from anytween.conversion import assume_matrix, convert, crop
 from anytween.errors import InputError
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
 from anytween.limits import DECODER_LIMIT
-from anytween.media import pixels
-from anytween.media.demux import extras, open_container, packets, pictures, video_stream
+from anytween.media.demux import decode_video, extras, open_container, packets, video_stream
 from anytween.media.display_metadata import (
-    read_movie_display,
+    check_dolby_vision,
     read_track_header,
-    refuse_dolby_vision,
+    read_video_display,
 )
 from anytween.media.input_codec import identify_codec
-from anytween.media.pixels import from_av
+from anytween.media.pixels import from_av, run
 from anytween.media.side_data import (
     AMBIENT_VIEWING,
     CONTENT_LIGHT_LEVEL,
@@ -38,157 +41,159 @@ from anytween.media.timestamps import PacketIndex, index_packets
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
-# Video files, GIFs and animated PNGs, read through FFmpeg.
+NumberedFrames = Iterator[tuple[int, av.VideoFrame]]
 
-_HDR = (MASTERING_DISPLAY, CONTENT_LIGHT_LEVEL, AMBIENT_VIEWING)
-Numbered = tuple[int, av.VideoFrame]
+_STATIC_HDR_TYPES = (MASTERING_DISPLAY, CONTENT_LIGHT_LEVEL, AMBIENT_VIEWING)
+_MIN_DEINTERLACED_PIXELS = 8  # on each side
 
 
 @dataclass(frozen=True)
-class _Geometry:
-    """How a decoded picture becomes the frame that players show."""
+class _DisplayTransform:
+    """The crop and rotation that turn a decoded frame into the one that players show."""
 
-    stored_size: tuple[int, int]  # of the first picture, which the crop is for
+    stored_size: tuple[int, int]  # of the first frame; the crop applies to no other size
     crop: tuple[int, int, int, int] | None
-    turn: Orientation
+    orientation: Orientation
 
     def apply(self, frame: Frame) -> Frame:
-        """Settle the matrix by the stored size, then crop, then turn upright."""
+        """Crop a frame and turn it upright. A crop that does not fit is ignored."""
+        # Players guess a missing matrix from the stored size, so that comes first.
         frame = Frame(frame.planes, assume_matrix(frame.format, frame.size))
         if self.crop and frame.size == self.stored_size:
             left, top, width, height = self.crop
-            fits_across = 0 <= left < left + width <= frame.size[0]
-            if fits_across and 0 <= top < top + height <= frame.size[1]:
+            fits_width = 0 <= left < left + width <= frame.size[0]
+            if fits_width and 0 <= top < top + height <= frame.size[1]:
                 frame = crop(frame, *self.crop)
-        return self.turn.upright(frame)
+        return self.orientation.apply(frame)
 
 
-def open_movie(path: Path) -> Source:
-    """Decode the start for the format, and scan the rest for the times."""
+def open_video(path: Path) -> Source:
+    """Open a video: decode two frames for its format, and scan all its packets for its times."""
     check_header_size(path, ("GIF", "PNG"))
-    with open_container(path) as container, closing(pictures(path)) as attempts:
+    with open_container(path) as container, closing(decode_video(path)) as attempts:
         stream = video_stream(container, path)
         decoded = filter(None, attempts)
-        start = list(islice(decoded, 2))
-        if not start:
+        first_frames = list(islice(decoded, 2))
+        if not first_frames:
             raise InputError(f"{path} is truncated or damaged: no frame can be decoded")
-        first, turn = start[0], Orientation.of(start[0])
         if stream.disposition & Disposition.dependent and "mov" in container.format.name:
             raise InputError(f"{path} is stored in tiles, which cannot be read; save it as PNG")
-        side_data = read_side_data(start[-1]) | read_side_data(first)
-        stored = from_av(first)
+        first = first_frames[0]
+        stored, orientation = from_av(first), Orientation.from_av(first)
+        side_data = read_side_data(first_frames[-1]) | read_side_data(first)
         header = read_track_header(path, stream, stored.size)
-        refuse_dolby_vision(path, header, side_data)
-        geometry = _Geometry(stored.size, header.crop, turn)
-        frame = geometry.apply(stored)
-        alpha_stream = find_alpha_stream(stream) if header.alpha else None
-        form = frame.format if alpha_stream is None else replace(frame.format, alpha=True)
-        display = read_movie_display(path, stream, header, first, side_data, form)
-        if header.alpha and not form.alpha:
+        check_dolby_vision(path, header, side_data)
+        transform = _DisplayTransform(stored.size, header.crop, orientation)
+        frame = transform.apply(stored)
+        alpha_stream = _find_alpha_stream(stream) if header.alpha else None
+        fmt = frame.format if alpha_stream is None else replace(frame.format, alpha=True)
+        display = read_video_display(path, stream, header, first, side_data, fmt)
+        if header.alpha and not fmt.alpha:
             display = replace(display, dropped=display.dropped | {"the image's alpha"})
         # Animations and palettes come with alpha whether or not they use it.
-        if form.alpha and (container.format.name in ("gif", "apng") or first.format.has_palette):
-            form = replace(form, alpha=any(map(_is_transparent, chain(start, decoded))))
-        aspect = Fraction(stream.sample_aspect_ratio or 1)
-        facts = _facts(container, stream) | {
+        if fmt.alpha and (container.format.name in ("gif", "apng") or first.format.has_palette):
+            fmt = replace(fmt, alpha=any(map(_has_transparency, chain(first_frames, decoded))))
+        pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+        facts = _describe_container(container, stream) | {
             "pixel_format": first.format.name,
-            "rotation": turn.degrees,
-            "mirrored": turn.mirrored,
+            "rotation": orientation.rotation_degrees,
+            "mirrored": orientation.is_mirrored,
             "interlaced": bool(first.interlaced_frame),
         }
         if stored.format.matrix == UNSPECIFIED:
-            facts["matrix"] = None
+            facts["matrix"] = None  # and not the one that was assumed
         codec = identify_codec(stream, path)
-        schedule = index_packets(container, stream, start)
-    clock = schedule.clock
-    video = VideoInfo(
+        index = index_packets(container, stream, first_frames)
+    info = VideoInfo(
         frame.size,
-        form,
-        clock.rate,
-        clock.count,
-        constant_rate=clock.steady,
-        pixel_aspect=1 / aspect if turn.transpose else aspect,
-        hdr=tuple((name, side_data[name]) for name in _HDR if name in side_data),
-        jitter=clock.jitter,
+        fmt,
+        index.clock.rate,
+        index.clock.count,
+        constant_rate=index.clock.constant_rate,
+        pixel_aspect=1 / pixel_aspect if orientation.transpose else pixel_aspect,
+        hdr=tuple((name, side_data[name]) for name in _STATIC_HDR_TYPES if name in side_data),
+        jitter=index.clock.jitter,
         codec=codec,
-        display=replace(display, stereo=turn.upright_stereo(display.stereo)),
+        display=replace(display, stereo=orientation.apply_to_stereo(display.stereo)),
     )
-    facts |= {"duration": float(clock.time(clock.count)), "truncated": schedule.truncated}
-    return Source(
-        path, video, partial(_frames, path, video, schedule, geometry, alpha_stream), facts
-    )
+    facts |= {"duration": float(index.clock.duration), "truncated": index.truncated}
+    read = partial(_read_frames, path, info, index, transform, alpha_stream)
+    return Source(path, info, read, facts)
 
 
-def _is_transparent(picture: av.VideoFrame) -> bool:
-    frame = from_av(picture)
+def _has_transparency(av_frame: av.VideoFrame) -> bool:
+    frame = from_av(av_frame)
     return frame.format.alpha and bool(frame.planes[-1].min() < frame.format.peak)
 
 
-def _frames(
+def _read_frames(
     path: Path,
-    video: VideoInfo,
-    schedule: PacketIndex,
-    geometry: _Geometry,
+    info: VideoInfo,
+    index: PacketIndex,
+    transform: _DisplayTransform,
     alpha_stream: int | None,
     note: Note,
 ) -> Iterator[TimedFrame]:
-    clock, count, broken, resized = schedule.clock, 0, 0, False
+    """Decode the whole video, and note any damage, truncation or change of size."""
+    clock, count, broken_count, has_resized = index.clock, 0, 0, False
     frame = None
-    with closing(pictures(path)) as decoded, closing(decode_alpha(path, alpha_stream)) as alphas:
-        for index, picture in _progressive(_numbered(decoded, schedule), note):
-            stored = from_av(picture)
+    alphas = _decode_alpha(path, alpha_stream)
+    with closing(decode_video(path)) as decoded, closing(alphas):
+        for number, av_frame in _deinterlace(_number_frames(decoded, index), note):
+            stored, lost_count = from_av(av_frame), number - count
             if alpha_stream is not None:
-                stored = attach_alpha(stored, next(islice(alphas, index - count, None), None), path)
-            previous, frame = frame, geometry.apply(stored)
-            if frame.size != video.size and not resized:
-                resized = True
-                new, old = ("{}x{}".format(*size) for size in (frame.size, video.size))
-                note(f"The size changes to {new} at frame {index}; every frame is made {old}.")
-            frame = convert(frame, video.format, video.size)
-            for lost in range(count, index):
-                yield TimedFrame(previous or frame, *clock.slot(lost), broken=True)
-            yield TimedFrame(frame, *clock.slot(index), broken=picture.is_corrupt)
-            broken += index - count + picture.is_corrupt
-            count = index + 1
-    if broken:
-        note(f"{path.name} is damaged: {broken} of its frames could not be decoded properly.")
-    if schedule.truncated or (schedule.stamps is not None and count < clock.count):
+                stored = _attach_alpha(stored, next(islice(alphas, lost_count, None), None), path)
+            previous, frame = frame, transform.apply(stored)
+            if frame.size != info.size and not has_resized:
+                has_resized = True
+                new, old = (f"{width}x{height}" for width, height in (frame.size, info.size))
+                note(f"The size changes to {new} at frame {number}; every frame is made {old}.")
+            frame = convert(frame, info.format, info.size)
+            for lost in range(count, number):
+                yield TimedFrame(previous or frame, *clock.get_timing(lost), broken=True)
+            yield TimedFrame(frame, *clock.get_timing(number), broken=av_frame.is_corrupt)
+            broken_count += lost_count + av_frame.is_corrupt
+            count = number + 1
+    if broken_count:
+        note(f"{path.name} is damaged: {broken_count} of its frames could not be decoded properly.")
+    if index.truncated or (index.pts is not None and count < clock.count):
         note(f"{path.name} is truncated or damaged at its end; only {count} frames could be read.")
 
 
-def _numbered(decoded: Iterator[av.VideoFrame | None], schedule: PacketIndex) -> Iterator[Numbered]:
-    """Pictures with their frame numbers, which skip those that were lost."""
+def _number_frames(decoded: Iterator[av.VideoFrame | None], index: PacketIndex) -> NumberedFrames:
+    """Pair decoded frames with their numbers, which skip the frames that were lost."""
     earliest = 0
-    for picture in decoded:
-        if picture is not None:
-            index = schedule.place(picture, earliest)
-            yield index, picture
-            earliest = index + 1
-        elif earliest and schedule.stamps is None:
+    for av_frame in decoded:
+        if av_frame is not None:
+            number = index.find_frame_number(av_frame, earliest)
+            yield number, av_frame
+            earliest = number + 1
+        elif earliest and index.pts is None:  # without timestamps, a failure counts as one frame
             earliest += 1
 
 
-def _progressive(numbered: Iterator[Numbered], note: Note) -> Iterator[Numbered]:
-    """Deinterlace from the first interlaced picture on, keeping one picture for each."""
-    for index, first in numbered:
-        if first.interlaced_frame and min(first.width, first.height) >= 8:
+def _deinterlace(numbered: NumberedFrames, note: Note) -> NumberedFrames:
+    """Deinterlace with bwdif from the first interlaced frame on, keeping the frame rate."""
+    for first_number, first in numbered:
+        if first.interlaced_frame and min(first.width, first.height) >= _MIN_DEINTERLACED_PIXELS:
             break
-        yield index, first
+        yield first_number, first
     else:
         return
     note("The video is interlaced, so it is deinterlaced first.")
-    waiting: deque[int] = deque()
+    pending: deque[int] = deque()  # the numbers of the frames inside the filter
 
-    def fed() -> Iterator[av.VideoFrame]:
-        for number, picture in chain([(index, first)], numbered):
-            waiting.append(number)
-            yield picture.reformat(first.width, first.height, first.format.name)
+    def feed() -> Iterator[av.VideoFrame]:
+        for number, av_frame in chain([(first_number, first)], numbered):
+            pending.append(number)
+            yield av_frame.reformat(first.width, first.height, first.format.name)
 
-    for picture in pixels.run(fed(), [("bwdif", "mode=send_frame:deint=interlaced")]):
-        yield waiting.popleft(), picture
+    for av_frame in run(feed(), [("bwdif", "mode=send_frame:deint=interlaced")]):
+        yield pending.popleft(), av_frame
 
 
-def _facts(container: InputContainer, video: av.VideoStream) -> dict[str, object]:
+def _describe_container(container: InputContainer, video: av.VideoStream) -> dict[str, object]:
+    """Return the entries of `Source.facts` on the container, its other tracks and its chapters."""
     tracks: list[dict[str, object]] = []
     for stream in container.streams:
         if stream.type not in ("audio", "subtitle", "attachment"):
@@ -202,10 +207,8 @@ def _facts(container: InputContainer, video: av.VideoStream) -> dict[str, object
         if isinstance(stream, av.AudioStream) and stream.codec_context:
             track |= {"channels": stream.channels, "sample_rate": stream.sample_rate}
         tracks.append(track)
-    tracks += [
-        {"kind": kind, "codec": codec, "language": None, "title": None}
-        for kind, codec in extras(container, video)
-    ]
+    for kind, codec in extras(container, video):
+        tracks.append({"kind": kind, "codec": codec, "language": None, "title": None})
     chapters = [
         {
             "title": chapter["metadata"].get("title"),
@@ -223,40 +226,36 @@ def _facts(container: InputContainer, video: av.VideoStream) -> dict[str, object
     }
 
 
-# An AVIF's alpha, which FFmpeg gives as a grey stream beside the colours.
-
-
-def find_alpha_stream(colours: av.VideoStream) -> int | None:
-    """The index of the grey stream that follows `colours` and has the same size and length."""
-    for stream in colours.container.streams.video:
-        if stream.index <= colours.index or not stream.codec_context or not stream.format:
+def _find_alpha_stream(main: av.VideoStream) -> int | None:
+    """Return the index of an AVIF's alpha: a grey stream after `main`, of its size and length."""
+    for stream in main.container.streams.video:
+        if stream.index <= main.index or not stream.codec_context or not stream.format:
             continue
-        shapes = {(one.width, one.height, one.frames) for one in (stream, colours)}
+        shapes = {(one.width, one.height, one.frames) for one in (stream, main)}
         if len(shapes) == 1 and stream.format.name.startswith("gray"):
             return stream.index
     return None
 
 
-def decode_alpha(path: Path, index: int | None) -> Generator[Frame, None, None]:
-    """The frames of the alpha stream, if there is one."""
-    if index is None:
+def _decode_alpha(path: Path, stream_index: int | None) -> Generator[Frame, None, None]:
+    """Yield the grey frames of an AVIF's alpha stream, or nothing if it has none."""
+    if stream_index is None:
         return
     with open_container(path) as container:
-        stream = next(one for one in container.streams.video if one.index == index)
+        stream = next(one for one in container.streams.video if one.index == stream_index)
         decoder = stream.codec_context
         decoder.options = dict(DECODER_LIMIT)
         try:
-            for packet in packets(container, stream):
+            for packet in chain(packets(container, stream), [None]):  # None flushes
                 yield from map(from_av, decoder.decode(packet))
-            yield from map(from_av, decoder.decode(None))
         except av.FFmpegError as error:
             raise InputError(f"{path} is damaged: its alpha cannot be decoded") from error
 
 
-def attach_alpha(frame: Frame, alpha: Frame | None, path: Path) -> Frame:
-    """The frame, with a frame of the alpha stream as its last plane."""
+def _attach_alpha(frame: Frame, alpha: Frame | None, path: Path) -> Frame:
+    """Return the frame with a frame of the alpha stream as its last plane."""
     if alpha is None:
         raise InputError(f"{path} is truncated or damaged: its alpha ends before its colours")
-    form = frame.format
-    plane = convert(alpha, PixelFormat("grey", form.dtype, form.depth), frame.size).planes[0]
-    return Frame((*frame.planes, plane), replace(form, alpha=True))
+    fmt = frame.format
+    plane = convert(alpha, PixelFormat("grey", fmt.dtype, fmt.depth), frame.size).planes[0]
+    return Frame((*frame.planes, plane), replace(fmt, alpha=True))

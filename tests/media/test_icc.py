@@ -49,7 +49,7 @@ def write_animation(path: Path, colour=RED_IN_ADOBE, profile=ADOBE_RGB, **option
     return path
 
 
-def seen(path: Path) -> np.ndarray:
+def read_displayed_colours(path: Path) -> np.ndarray:
     """The colour near the top left of each frame, as a colour-managed viewer shows it."""
     values = colours(read(path)[1])[:, 4:5, 4].astype(np.uint8)
     if path.suffix in ("", ".png", ".webp", ".tif"):
@@ -61,7 +61,9 @@ def seen(path: Path) -> np.ndarray:
 
 
 def assert_shows(path: Path, colour, within=3):
-    assert np.abs(seen(path) - colour).max() <= within, seen(path)
+    assert np.abs(read_displayed_colours(path) - colour).max() <= within, read_displayed_colours(
+        path
+    )
 
 
 def test_side_data_of_a_png_with_a_profile_can_be_read_again_and_again(tmp_path):
@@ -69,10 +71,10 @@ def test_side_data_of_a_png_with_a_profile_can_be_read_again_and_again(tmp_path)
     exif[0x0112] = 6
     Image.new("P", (9, 7)).save(tmp_path / "a.png", icc_profile=ADOBE_RGB, exif=exif)
     with av.open(str(tmp_path / "a.png")) as container:
-        picture = next(container.decode(video=0))
+        av_frame = next(container.decode(video=0))
     for _ in range(20):
-        assert "DISPLAYMATRIX" in read_side_data(picture)
-        assert read_icc_profile(picture) == ADOBE_RGB
+        assert "DISPLAYMATRIX" in read_side_data(av_frame)
+        assert read_icc_profile(av_frame) == ADOBE_RGB
 
 
 def test_side_data_is_read_in_one_place():
@@ -87,8 +89,8 @@ def test_side_data_is_read_in_one_place():
 
 @pytest.mark.parametrize("name", ["bayer_rggb8", "yaf32le", "gray32le", "monob", "xyz12le"])
 def test_unusual_pixel_formats_have_no_side_data(name):
-    picture = av.VideoFrame(16, 16, name)
-    assert (read_side_data(picture), read_icc_profile(picture)) == ({}, None)
+    av_frame = av.VideoFrame(16, 16, name)
+    assert (read_side_data(av_frame), read_icc_profile(av_frame)) == ({}, None)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif"])
@@ -187,13 +189,13 @@ def test_a_cmyk_jpeg_is_converted_by_its_profile(tmp_path):
 
 def test_deep_frames_keep_their_levels_and_alpha():
     ramp = np.linspace(20000, 30000, 2000).astype(np.uint16)[None]
-    form = replace(RGB, dtype=ramp.dtype, depth=16, alpha=True)
-    result = convert_profile(Frame((ramp,) * 4, form), build_profile(None, 1.0), None)
+    fmt = replace(RGB, dtype=ramp.dtype, depth=16, alpha=True)
+    result = convert_profile(Frame((ramp,) * 4, fmt), build_profile(None, 1.0), None)
     expected = 65535 * (1.055 * (ramp / 65535) ** (1 / 2.4) - 0.055)
     assert np.abs(result.planes[0] - expected).max() < 257
     assert len(np.unique(result.planes[0])) > 250  # 8 bits would give 31
     assert np.array_equal(result.planes[3], ramp)
-    deep = convert(as_frames(flat(RED_IN_ADOBE))[0], replace(form, alpha=False))
+    deep = convert(as_frames(flat(RED_IN_ADOBE))[0], replace(fmt, alpha=False))
     red = convert_profile(deep, ADOBE_RGB, None).to_array()[0, 0] / 257
     assert np.abs(red - RED_IN_SRGB).max() < 1.5
 
@@ -299,9 +301,9 @@ def test_sd_that_is_turned_upright_stays_bt601(tmp_path):
 def test_hd_in_a_pipe_is_bt709(tmp_path):
     save(tmp_path / "out.y4m", as_frames(flat(GREEN, (1280, 720), 1)))
     with (tmp_path / "out.y4m").open("rb") as file:
-        (shown,) = open_stream(file).frames(print)
-    assert [plane[0, 0] for plane in shown.frame.planes] == [147, 75, 60]
-    assert np.abs(colours([shown])[0, 0, 0] - GREEN).max() <= 1
+        (timed,) = open_stream(file).frames(print)
+    assert [plane[0, 0] for plane in timed.frame.planes] == [147, 75, 60]
+    assert np.abs(colours([timed])[0, 0, 0] - GREEN).max() <= 1
 
 
 def test_a_bridge_from_sd_to_hd_keeps_both_colours(tmp_path):

@@ -1,3 +1,5 @@
+"""Joined MPEG recordings, whose video, audio and subtitles must stay in sync."""
+
 from fractions import Fraction
 
 import av
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anytween.media import open_source
-from anytween.media.discontinuities import PACKET, Follower, find_splices
+from anytween.media.discontinuities import PACKET_DTYPE, Follower, find_splices
 from anytween.timeline import Edit
 from tests.media.footage import X264, as_frames, copy, ffmpeg, pan, read, save, sound, tone
 
@@ -16,12 +18,12 @@ MPEG2 = "-c:v mpeg2video -q:v 2 -pix_fmt yuv420p -bf 2 -g 12"
 AAC = f"{X264} -bf 2 -c:a aac"
 
 
-def join(path, *halves):
+def join(path, *recordings):
     """Append recordings of one second, each with a flash and a beep from 0.6 to 0.8 s."""
     frames = pan(25) // 2
     frames[15:20] = 255
     with path.open("wb") as file:
-        for number, (start, args) in enumerate(halves):
+        for number, (start, args) in enumerate(recordings):
             args = f"{tone(1, during='0.6,0.8')} {args} -output_ts_offset {start}"
             file.write(ffmpeg(path.with_stem(str(number)), args, frames).read_bytes())
     return path
@@ -29,8 +31,8 @@ def join(path, *halves):
 
 def find_flashes(path):
     frames = read(path)[1]
-    white = [False] + [shown.frame.planes[0].mean() > 200 for shown in frames]
-    return [float(shown.time) for n, shown in enumerate(frames) if white[n + 1] > white[n]]
+    white = [False] + [timed.frame.planes[0].mean() > 200 for timed in frames]
+    return [float(timed.time) for n, timed in enumerate(frames) if white[n + 1] > white[n]]
 
 
 def find_beeps(path):
@@ -68,14 +70,14 @@ JOINS = {
 
 @pytest.mark.parametrize("kind", JOINS)
 def test_every_track_closes_a_discontinuity_together(tmp_path, kind):
-    suffix, *halves = JOINS[kind]
+    suffix, *recordings = JOINS[kind]
     output = tmp_path / "a.mp4"
-    notes = copy(join(tmp_path / f"in.{suffix}", *halves), output)
-    expected = [0.6 + number for number in range(len(halves))]
+    notes = copy(join(tmp_path / f"in.{suffix}", *recordings), output)
+    expected = [0.6 + number for number in range(len(recordings))]
     assert find_flashes(output) == pytest.approx(expected)
     assert find_beeps(output) == pytest.approx(expected, abs=0.005)
-    assert open_source(output).info.count == 25 * len(halves)
-    assert len(sound(output)) / 48000 == pytest.approx(len(halves), abs=0.03)
+    assert open_source(output).info.count == 25 * len(recordings)
+    assert len(sound(output)) / 48000 == pytest.approx(len(recordings), abs=0.03)
     assert len(notes) == 1 and "discontinuity" in notes[0] and "1.00 s" in notes[0]
     with av.open(str(output)) as container:
         (track,) = container.streams.audio
@@ -96,8 +98,8 @@ def test_sound_stays_with_the_picture_across_a_short_gap(tmp_path, start, expect
 
 
 def test_a_recording_without_sound_is_silent(tmp_path):
-    halves = (0, f"{X264} -an"), (0, AAC), (0, f"{X264} -an"), (0, AAC)
-    copy(join(tmp_path / "in.ts", *halves), tmp_path / "a.mkv")
+    recordings = (0, f"{X264} -an"), (0, AAC), (0, f"{X264} -an"), (0, AAC)
+    copy(join(tmp_path / "in.ts", *recordings), tmp_path / "a.mkv")
     assert find_beeps(tmp_path / "a.mkv") == pytest.approx([1.6, 3.6], abs=0.005)
 
 
@@ -136,11 +138,11 @@ def test_pictures_alone_get_the_note_too(tmp_path):
     assert "discontinuity" in note and len(np.load(tmp_path / "a.npy")) == 50
 
 
-STEP, SOUND_STEP = 3600, 1800
+STEP, AUDIO_STEP = 3600, 1800
 
 
-def table(rows):
-    return np.array([(place, pts, dts, STEP, key) for place, pts, dts, key in rows], PACKET)
+def make_table(rows):
+    return np.array([(place, pts, dts, STEP, key) for place, pts, dts, key in rows], PACKET_DTYPE)
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -159,20 +161,20 @@ def test_sound_follows_its_picture_however_it_is_interleaved(start, parts, lag_f
     for count, leap in parts:
         clock += range(start, start + count * STEP, STEP)
         start += count * STEP + leap
-    pictures = table((100 * (n + 10), time, time, True) for n, time in enumerate(clock))
-    sounds = table(
-        (100 * (n + 10 + lag_frames) + 1 + half, time + half * SOUND_STEP + wrap, 0, True)
+    video = make_table((100 * (n + 10), time, time, True) for n, time in enumerate(clock))
+    audio = make_table(
+        (100 * (n + 10 + lag_frames) + 1 + half, time + half * AUDIO_STEP + wrap, 0, True)
         for n, time in enumerate(clock)
         for half in (0, 1)
     )
     whole = range(100 * (len(clock) + 30))
-    splices = find_splices(pictures, sounds, [whole])
-    shown = [time + splices.get_picture_shift(n) - clock[0] for n, time in enumerate(clock)]
-    assert shown == [n * STEP for n in range(len(clock))]
+    splices = find_splices(video, audio, [whole])
+    video_pts = [time + splices.get_video_shift(n) - clock[0] for n, time in enumerate(clock)]
+    assert video_pts == [n * STEP for n in range(len(clock))]
     assert len(splices.leaps) == len(parts) - 1
-    follower = Follower(splices, whole)
-    heard = [follower.place(int(one["position"]), int(one["pts"]), SOUND_STEP) for one in sounds]
-    assert [time - clock[0] for _, time in heard] == [n * SOUND_STEP for n in range(len(sounds))]
+    tracker = Follower(splices, whole)
+    placed = [tracker.place(int(one["position"]), int(one["pts"]), AUDIO_STEP) for one in audio]
+    assert [time - clock[0] for _, time in placed] == [n * AUDIO_STEP for n in range(len(audio))]
 
 
 @pytest.mark.parametrize("leaping", [range(5, 10), range(4, 5)])
@@ -180,10 +182,10 @@ def test_a_leap_within_a_group_of_pictures_keeps_their_order(leaping):
     order = [0, 3, 1, 2, 6, 4, 5, 9, 7, 8]
     leaps = [10**7 * (n in leaping) for n in range(10)]
     rows = [(n, order[n] * STEP + leaps[n], (n - 1) * STEP + leaps[n], n == 0) for n in range(10)]
-    splices = find_splices(table(rows), table([]), [range(10)])
-    assert [(row[1] + splices.get_picture_shift(n)) / STEP for n, row in enumerate(rows)] == order
+    splices = find_splices(make_table(rows), make_table([]), [range(10)])
+    assert [(row[1] + splices.get_video_shift(n)) / STEP for n, row in enumerate(rows)] == order
 
 
 def test_a_time_lapse_has_no_discontinuities():
     rows = [(n, n * 1_800_000, n * 1_800_000, True) for n in range(5)]
-    assert len(find_splices(table(rows), table([]), [range(5)]).segments) == 1
+    assert len(find_splices(make_table(rows), make_table([]), [range(5)]).segments) == 1

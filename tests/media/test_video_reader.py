@@ -1,3 +1,5 @@
+"""Reading video files: pixel formats, times, rotation, interlacing, damage and refusals."""
+
 import json
 import os
 import shutil
@@ -35,10 +37,10 @@ from tests.media.footage import X264, error, ffmpeg, pan, read, tone, with_alpha
 )
 def test_formats_come_in_their_own_layout(tmp_path, name, args, colour, depth, subsampling):
     source, frames, notes = read(ffmpeg(tmp_path / name, args, pan(8)))
-    form = source.info.format
-    assert (form.colour, form.depth, form.subsampling) == (colour, depth, subsampling)
+    fmt = source.info.format
+    assert (fmt.colour, fmt.depth, fmt.subsampling) == (colour, depth, subsampling)
     assert (source.info.rate, source.info.count, source.info.constant_rate) == (25, 8, True)
-    assert [shown.time * 25 for shown in frames] == list(range(8))
+    assert [timed.time * 25 for timed in frames] == list(range(8))
     assert error(frames, pan(8)) < 4 and not notes
     assert default_suffix(source) == (".mov" if name == "a.mov" or "bgr24" in args else ".mkv")
 
@@ -46,7 +48,7 @@ def test_formats_come_in_their_own_layout(tmp_path, name, args, colour, depth, s
 def test_milliseconds_give_an_exact_rate_every_time(tmp_path):
     source = open_source(ffmpeg(tmp_path / "a.mkv", X264, pan(12), rate="24000/1001"))
     for _ in range(2):
-        times = [shown.time for shown in source.frames(pytest.fail)]
+        times = [timed.time for timed in source.frames(pytest.fail)]
         assert times == [Fraction(1001 * n, 24000) for n in range(12)]
 
 
@@ -54,7 +56,7 @@ def test_dropped_frames_are_long_durations(tmp_path):
     args = f"-vf 'select=not(between(n\\,3\\,4))' -vsync passthrough {X264} -bf 2"
     source, frames, _ = read(ffmpeg(tmp_path / "a.mp4", args, pan(8)))
     assert (source.info.rate, source.info.constant_rate) == (25, False)
-    assert [shown.duration * 25 for shown in frames] == [1, 1, 3, 1, 1, 1]
+    assert [timed.duration * 25 for timed in frames] == [1, 1, 3, 1, 1, 1]
 
 
 def test_joined_broadcast_streams_play_one_after_the_other(tmp_path):
@@ -62,7 +64,7 @@ def test_joined_broadcast_streams_play_one_after_the_other(tmp_path):
     second = ffmpeg(tmp_path / "b.ts", f"{X264} -s 128x96", pan())
     first.write_bytes(first.read_bytes() + second.read_bytes())
     _, frames, notes = read(first)
-    assert [shown.time * 25 for shown in frames] == list(range(12))
+    assert [timed.time * 25 for timed in frames] == list(range(12))
     assert error(frames, np.concatenate([pan(), pan()])) < 4
     assert notes == ["The size changes to 128x96 at frame 6; every frame is made 64x48."]
 
@@ -110,7 +112,7 @@ def test_a_damaged_frame_keeps_its_place(tmp_path, name, args, bad):
     ruined = packet[:16] + bytes(8) + packet[24:] if "png" in args else b"\xff" * len(packet)
     path.write_bytes(path.read_bytes().replace(packet, ruined))
     _, frames, notes = read(path)
-    assert [shown.broken for shown in frames] == [n == bad for n in range(8)]
+    assert [timed.broken for timed in frames] == [n == bad for n in range(8)]
     assert error(frames[bad + 1 :], pan(8)[bad + 1 :]) < 3 and frames[7].time == Fraction(7, 25)
     assert len(notes) == 1 and "damaged" in notes[0]
 
@@ -147,7 +149,7 @@ def test_animations_keep_their_delays_and_only_real_alpha(tmp_path, suffix, clea
     first.save(path, save_all=True, append_images=rest, duration=[40, 40, 200, 500], **extra)
     source, frames, _ = read(path)
     assert source.info.format.alpha == clear and len(frames[0].frame.planes) == 3 + clear
-    assert [shown.duration * 1000 for shown in frames] == [40, 40, 200, 500]
+    assert [timed.duration * 1000 for timed in frames] == [40, 40, 200, 500]
 
 
 def test_a_description_is_json(tmp_path):

@@ -1,6 +1,8 @@
 """Projection, stereo layout, crop, HDR metadata and alpha, and the notes on what is lost."""
 
+import io
 import struct
+import zlib
 from pathlib import Path
 
 import av
@@ -12,7 +14,7 @@ from PIL import Image
 import anytween
 from anytween.errors import InputError
 from anytween.media import matroska_elements, open_source
-from anytween.media.display_metadata import refuse_dolby_vision
+from anytween.media.display_metadata import check_dolby_vision
 from anytween.media.side_data import LightLevels, Orientation, TrackHeader, read_side_data
 from anytween.timeline import Projection
 from tests.media.footage import (
@@ -139,9 +141,9 @@ def test_a_layout_that_only_matroska_holds(tmp_path):
 
 
 def test_turning_a_picture_moves_its_eyes():
-    assert Orientation.from_exif(3).upright_stereo("left_right") == "right_left"
-    assert Orientation.from_exif(6).upright_stereo("left_right") == "top_bottom"
-    assert Orientation.from_exif(6).upright_stereo("top_bottom") == "right_left"
+    assert Orientation.from_exif(3).apply_to_stereo("left_right") == "right_left"
+    assert Orientation.from_exif(6).apply_to_stereo("left_right") == "top_bottom"
+    assert Orientation.from_exif(6).apply_to_stereo("top_bottom") == "right_left"
 
 
 @pytest.mark.parametrize("name", ["out.gif", "out", "out.y4m", "out.npy"])
@@ -171,7 +173,7 @@ def test_static_hdr_metadata_is_kept_in_any_codec(tmp_path, name, codec):
     boxes += box(b"clli", struct.pack(">2H", 900, 300))
     boxes += box(b"amve", struct.pack(">I2H", 3_140_000, 15635, 16450))
     notes = copy(write_mp4(tmp_path / "in.mov", boxes), tmp_path / name, codec=codec)
-    levels = LightLevels.of(open_source(tmp_path / name).info)
+    levels = LightLevels.from_info(open_source(tmp_path / name).info)
     expected = 0.68, 0.32, 0.265, 0.69, 0.15, 0.06, 0.3127, 0.329
     assert levels.chromaticities == pytest.approx(expected)
     assert levels.luminance_nits == pytest.approx((0.005, 1000))
@@ -205,14 +207,41 @@ def test_matroska_stays_valid(tmp_path):
     assert len(read(tmp_path / "copy.mkv")[1]) == 6
 
 
-@pytest.mark.parametrize(("name", "codec"), [("out.mkv", "ffv1"), ("out.webm", None)])
-def test_matroska_holds_a_projection_beside_a_pixel_aspect(tmp_path, name, codec):
-    boxes = box(b"st3d", bytes(4) + b"\2") + sv3d()
-    source = write_mp4(tmp_path / "in.mp4", boxes, args=f"-vf setsar=2 {X264}")
-    copy(source, tmp_path / name, codec=codec)
-    video = open_source(tmp_path / name).info
-    assert (video.display.projection, video.display.stereo) == (Projection(), "left_right")
-    assert video.size[0] * video.pixel_aspect == 128
+@pytest.mark.parametrize("name", ["out.mkv", "out.webm"])
+@pytest.mark.parametrize("stereo", [None, "left_right"])
+def test_matroska_holds_a_projection_beside_a_pixel_aspect(tmp_path, name, stereo):
+    """The track entry is rewritten twice, and the audio's entry and the checksum must survive."""
+    boxes = sv3d(yaw=90) + box(b"clli", struct.pack(">2H", 900, 300))
+    if stereo:
+        boxes += box(b"st3d", bytes(4) + b"\2")
+    # Lossless VP9 is kept as it is, and has no pixel aspect of its own.
+    args = f"{tone(0.24)} -vf setsar=2 -c:v libvpx-vp9 -lossless 1 -pix_fmt yuv420p"
+    source, output = write_mp4(tmp_path / "in.mp4", boxes, args=args), tmp_path / name
+    copy(source, output)
+    result, frames, _ = read(output)
+    info = result.info
+    assert info.display.projection == Projection(pose_degrees=(90, 0, 0))
+    assert info.display.stereo == stereo
+    assert (info.size, info.pixel_aspect) == ((64, 48), 2)
+    assert LightLevels.from_info(info).content_nits == (900, 300)
+    assert side_data(output)["SPHERICAL"] == side_data(source)["SPHERICAL"]
+    assert error(frames, pan()) < 4
+    assert np.abs(sound(output)).max() > 0.4
+    file = io.BytesIO(output.read_bytes())
+    tracks = file.read(matroska_elements._seek_tracks(file))
+    if name == "out.mkv":  # WebM has no checksums
+        assert tracks[:6] == b"\xbf\x84" + zlib.crc32(tracks[6:]).to_bytes(4, "little")
+
+
+@pytest.mark.parametrize("body_bytes", [0, 126, 127, 16382, 16383])
+@pytest.mark.parametrize("spare_bytes", [0, 1, 2, 3, 9, 10, 200])
+def test_a_padded_matroska_element_fills_its_room_exactly(body_bytes, spare_bytes):
+    track_entry, void, body = 0xAE, 0xEC, b"x" * body_bytes
+    room = len(matroska_elements._pack(track_entry, body)) + spare_bytes
+    packed = matroska_elements._pack_padded(track_entry, body, room)
+    element, *padding = matroska_elements._parse(packed)
+    assert (len(packed), element.id, element.body) == (room, track_entry, body)
+    assert [one.id for one in padding] == ([void] if spare_bytes > 1 else [])
 
 
 LAYERED_HEVC = box(b"lhvC", bytes.fromhex("01f000fccf01 a70001 0003 4e0980"))  # of one empty SEI
@@ -235,9 +264,9 @@ def test_dolby_vision_5_is_known_by_its_frames_too():
         header = struct.pack("BH8B", 2, 18, rpu_profile, 0, 0, 0, 23, 1, full_range, 10)
         return {"DOVI_METADATA": struct.pack("N", 48).ljust(48, b"\0") + header}
 
-    refuse_dolby_vision(Path("a.ts"), TrackHeader(), metadata(1, 0))
+    check_dolby_vision(Path("a.ts"), TrackHeader(), metadata(1, 0))
     with pytest.raises(InputError, match="profile 5"):
-        refuse_dolby_vision(Path("a.ts"), TrackHeader(), metadata(0, 1))
+        check_dolby_vision(Path("a.ts"), TrackHeader(), metadata(0, 1))
 
 
 @pytest.mark.parametrize(
@@ -295,10 +324,10 @@ def test_a_stack_s_lost_metadata_is_named(tmp_path):
 
 @pytest.mark.parametrize("count", [1, 4])
 def test_an_avif_keeps_its_alpha(tmp_path, count):
-    pictures = with_alpha(pan(count))
-    first, *rest = map(Image.fromarray, pictures)
+    arrays = with_alpha(pan(count))
+    first, *rest = map(Image.fromarray, arrays)
     first.save(tmp_path / "in.avif", save_all=True, append_images=rest, duration=40, quality=100)
     assert copy(tmp_path / "in.avif", tmp_path / "out.png") == []
     result = colours(read(tmp_path / "out.png")[1], RGBA)
-    assert np.array_equal(result[..., 3], pictures[..., 3])
-    assert np.abs(result - pictures)[:, :, :32].mean() < 3
+    assert np.array_equal(result[..., 3], arrays[..., 3])
+    assert np.abs(result - arrays)[:, :, :32].mean() < 3

@@ -1,3 +1,5 @@
+"""Frame rates and exact times, fitted to rounded, jittered and irregular timestamps."""
+
 from fractions import Fraction
 
 import numpy as np
@@ -12,10 +14,10 @@ MS = Fraction(1, 1000)
 
 @pytest.mark.parametrize("rate", ["24", "24000/1001", "30000/1001", "60", "60000/1001", "25/2"])
 def test_a_rate_is_recovered_from_milliseconds(rate):
-    stamps = np.rint(1400.3 + np.arange(5000) * 1000 / float(Fraction(rate))).astype(np.int64)
-    clock = Clock.fit(stamps, 0, MS)
-    assert (clock.rate, clock.steady) == (Fraction(rate), True)
-    assert clock.slot(4999) == (4999 / clock.rate, 1 / clock.rate)
+    pts = np.rint(1400.3 + np.arange(5000) * 1000 / float(Fraction(rate))).astype(np.int64)
+    clock = Clock.fit(pts, 0, MS)
+    assert (clock.rate, clock.constant_rate) == (Fraction(rate), True)
+    assert clock.get_timing(4999) == (4999 / clock.rate, 1 / clock.rate)
 
 
 def test_an_approximate_declared_rate_becomes_the_standard_one():
@@ -25,17 +27,17 @@ def test_an_approximate_declared_rate_becomes_the_standard_one():
 
 def test_a_drop_is_a_long_frame_on_the_exact_grid():
     clock = Clock.fit(np.array([0, 42, 83, 208, 250]), 41, MS, [Fraction(24)])
-    assert not clock.steady
-    assert [clock.slot(n)[1] * 24 for n in range(5)] == [1, 1, 3, 1, 1]
+    assert not clock.constant_rate
+    assert [clock.get_timing(n)[1] * 24 for n in range(5)] == [1, 1, 3, 1, 1]
 
 
 def test_jitter_keeps_its_true_times():
     clock = Clock.fit(np.array([10, 44, 80, 111, 144]), 30, MS, [Fraction(30)])
-    assert (clock.rate, clock.steady) == (30, False)
-    assert [clock.time(n) / MS for n in range(6)] == [0, 34, 70, 101, 134, 164]
+    assert (clock.rate, clock.constant_rate) == (30, False)
+    assert [clock.get_time(n) / MS for n in range(6)] == [0, 34, 70, 101, 134, 164]
 
 
-def jittered(rate, count, ticks, seed=0):
+def make_jittered_pts(rate, count, ticks, seed=0):
     """Timestamps that are up to 2 ms out, the first one too."""
     times = (
         np.arange(count) / float(rate) + np.random.default_rng(seed).uniform(-2, 2, count) / 1000
@@ -49,11 +51,11 @@ def jittered(rate, count, ticks, seed=0):
     [("30", 90, "30000/1001"), ("30000/1001", 90, "30"), ("30.02", 20_000, "30")],
 )
 def test_the_rate_is_the_one_that_jitter_lies_around(rate, count, declared, ticks):
-    stamps = jittered(Fraction(rate), count, ticks)
-    clock = Clock.fit(stamps, 0, Fraction(1, ticks), [Fraction(declared)])
+    pts = make_jittered_pts(Fraction(rate), count, ticks)
+    clock = Clock.fit(pts, 0, Fraction(1, ticks), [Fraction(declared)])
     assert clock.rate == Fraction(rate)
-    assert max(abs(clock.time(n) * clock.rate - n) for n in range(count)) <= clock.jitter < 0.14
-    assert [clock.time(n) * ticks for n in range(count)] == list(stamps - stamps[0])
+    assert max(abs(clock.get_time(n) * clock.rate - n) for n in range(count)) <= clock.jitter < 0.14
+    assert [clock.get_time(n) * ticks for n in range(count)] == list(pts - pts[0])
 
 
 def test_a_tick_either_side_of_30_is_30_whatever_the_file_says():
@@ -61,13 +63,15 @@ def test_a_tick_either_side_of_30_is_30_whatever_the_file_says():
         "-0+".index(sign) - 1
         for sign in "0--0+--00000-+-+--0+000-00000000+----+000-+000+++000000++00"
     ]
-    stamps = 20 * np.arange(len(late)) + late
-    assert Clock.fit(stamps, 0, Fraction(1, 600), [Fraction(30000, 1001)]).rate == 30
+    pts = 20 * np.arange(len(late)) + late
+    assert Clock.fit(pts, 0, Fraction(1, 600), [Fraction(30000, 1001)]).rate == 30
 
 
 def test_a_clock_that_wanders_over_minutes_has_a_standard_rate():
-    stamps = jittered(30, 9000, 90_000) + np.rint(9000 * np.sin(np.arange(9000) / 1500)).astype(int)
-    clock = Clock.fit(stamps, 0, Fraction(1, 90_000))
+    pts = make_jittered_pts(30, 9000, 90_000) + np.rint(
+        9000 * np.sin(np.arange(9000) / 1500)
+    ).astype(int)
+    clock = Clock.fit(pts, 0, Fraction(1, 90_000))
     assert (clock.rate, clock.jitter) == (30, Fraction(1, 10))
 
 
@@ -88,7 +92,7 @@ MOSTLY_REGULAR = {
 }
 
 
-def mostly_regular(rate, odd_steps, ticks, jitter_seconds=0.0, seed=0):
+def make_mostly_regular_pts(rate, odd_steps, ticks, jitter_seconds=0.0, seed=0):
     """The timestamps of 58 frames, with some steps of other lengths."""
     times = np.cumsum([0, *(odd_steps.get(n, 1) for n in range(57))]) / float(rate)
     times += np.random.default_rng(seed).uniform(-1, 1, 58) * jitter_seconds
@@ -102,13 +106,13 @@ def mostly_regular(rate, odd_steps, ticks, jitter_seconds=0.0, seed=0):
 def test_a_mostly_regular_clip_has_the_rate_of_its_usual_step(
     kind, ticks, jitter_seconds, last_steps
 ):
-    stamps = mostly_regular(30, MOSTLY_REGULAR[kind], ticks, jitter_seconds)
+    pts = make_mostly_regular_pts(30, MOSTLY_REGULAR[kind], ticks, jitter_seconds)
     last = round(last_steps * ticks / 30)
-    average = Fraction(58 * ticks, int(stamps[-1] - stamps[0]) + last)
-    clock = Clock.fit(stamps, last, Fraction(1, ticks), [average])
+    average = Fraction(58 * ticks, int(pts[-1] - pts[0]) + last)
+    clock = Clock.fit(pts, last, Fraction(1, ticks), [average])
     assert clock.rate == 30
-    times = [float(clock.time(n)) for n in range(58)]
-    assert times == pytest.approx((stamps - stamps[0]) / ticks, abs=0.002)
+    times = [float(clock.get_time(n)) for n in range(58)]
+    assert times == pytest.approx((pts - pts[0]) / ticks, abs=0.002)
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -117,6 +121,6 @@ def test_a_mostly_regular_clip_has_the_rate_of_its_usual_step(
     st.dictionaries(st.integers(0, 56), st.floats(0.4, 0.9) | st.floats(1.1, 8), max_size=12),
 )
 def test_a_few_odd_steps_never_change_the_rate(rate, odd_steps):
-    stamps = mostly_regular(rate, odd_steps, 90_000)
-    average = Fraction(57 * 90_000, int(stamps[-1]))
-    assert Clock.fit(stamps, 0, Fraction(1, 90_000), [average]).rate == rate
+    pts = make_mostly_regular_pts(rate, odd_steps, 90_000)
+    average = Fraction(57 * 90_000, int(pts[-1]))
+    assert Clock.fit(pts, 0, Fraction(1, 90_000), [average]).rate == rate

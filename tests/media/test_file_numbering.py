@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anytween.media.file_numbering import frame_steps, sort_frames
+from anytween.media.file_numbering import find_frame_steps, sort_frames
 from tests.jobs.fakes import quick
 
 
@@ -47,7 +47,7 @@ def name_files(stems):
 def test_order_without_gaps(stems):
     files = name_files(stems)
     assert sort_frames(files[::-1]) == files
-    assert set(frame_steps(files)) == {1}
+    assert set(find_frame_steps(files)) == {1}
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_order_without_gaps(stems):
 )
 def test_a_skipped_number_is_a_gap(stems):
     files = name_files(stems)
-    assert sort_frames(files[::-1]) == files and frame_steps(files) == [1, 2]
+    assert sort_frames(files[::-1]) == files and find_frame_steps(files) == [1, 2]
 
 
 @quick
@@ -65,6 +65,6 @@ def test_a_skipped_number_is_a_gap(stems):
     st.sampled_from(["{:g}", "{!r}", "{:.7f}", "{:.4e}"]),
     st.permutations(range(12)),
 )
-def test_printed_floats_sort_by_value(first, step, form, order):
-    files = [Path(f"t_{form.format((first + n) * step)}.png") for n in range(12)]
+def test_printed_floats_sort_by_value(first, step, template, order):
+    files = [Path(f"t_{template.format((first + n) * step)}.png") for n in range(12)]
     assert sort_frames([files[n] for n in order]) == files
