@@ -1,4 +1,8 @@
-"""Running a chain of jobs into a file."""
+"""Running a chain of jobs into a file, and reporting what was written.
+
+`save` makes measured data watchable where the output is for watching, streams the frames to
+`media.write`, and on the way fills in the `Result` and the optional CSV or JSON report.
+"""
 
 import csv
 import json
@@ -25,220 +29,252 @@ from anytween.errors import OutputError
 from anytween.files import atomic_write, check_free, refuse_input
 from anytween.jobs.runner import HOLD
 from anytween.jobs.stream import VideoStream, slow_edits
-from anytween.media import Timed
+from anytween.media import WrittenFrame
 from anytween.options import SaveOptions
 from anytween.progress import Note, Reporter
 from anytween.timeline import TimedFrame, VideoInfo, format_frames
 
-# Running a chain of jobs into a file.
-
-PLAYBACK = Fraction(10)  # frames a second for measured data whose own rate is not playable
-PLAYABLE = 1, 1000  # frames a second
-CLOCKLESS = ("", ".npy", ".tif", ".tiff")
+MIN_PLAYABLE_FPS, MAX_PLAYABLE_FPS = 1, 1000
+FALLBACK_FPS = Fraction(10)  # for measured data whose own rate is not playable
 TIME_TOLERANCE_SECONDS = Fraction(1, 1000)  # rounding that leaves a frame rate as it is
-ROUNDS_DELAYS = (".gif", ".webp")
-SMALL_PART = 1 / 4  # of a type's levels: data that spans no more is too dark or flat to watch
+MAX_STRETCHED_FRACTION = 1 / 4  # of a type's levels: data that spans no more is too dark or flat
+REPORT_COLUMNS = ("frame", "time", "kind", "model")
 
 
 @dataclass
 class Result:
-    """What was written."""
+    """What `Clip.save` wrote.
+
+    Attributes:
+        path: The output file or folder, or "-" for standard output.
+        size: Its width and height in pixels.
+        rate: Its frames a second. If a GIF or WebP drops frames or rounds their delays, this is
+            the average.
+        frames: How many frames it has.
+        made: How many of those are new. Held copies of a real frame are not.
+        duration: Its length in seconds.
+        notes: Sentences about what was rebuilt, left out or guessed.
+        clocked: False for a stack or folder made from input with no timestamps, whose `rate` and
+            `duration` are nominal.
+
+    Example:
+        >>> result = anytween.open("in.mp4").retime(fps=60).save("out.mp4")
+        >>> print(f"{result.made} of {result.frames} frames are new", *result.notes)
+    """
 
     path: Path
     size: tuple[int, int]
     rate: Fraction
     frames: int = 0
-    made: int = 0  # how many of the frames are new; held copies are not
-    duration: float = 0.0  # seconds
-    notes: list[str] = field(default_factory=list)  # what the user should know
-    clocked: bool = True  # false if neither input nor output has a clock, so the rate is nominal
+    made: int = 0
+    duration: float = 0.0
+    notes: list[str] = field(default_factory=list)
+    clocked: bool = True
 
 
 @dataclass(frozen=True)
 class Output:
+    """Where and how one sample of a clip is saved."""
+
     path: Path
     report: Path | None
     encoding: SaveOptions
-    seal: Callable[[Path, Result], None] | None = None  # sees it complete, before it has its name
+    # Called with the complete output's temporary path. If it raises, no output appears.
+    seal: Callable[[Path, Result], None] | None = None
 
     def of_sample(self, sample: int, samples: int) -> Self:
-        """Where one of several samples goes: out.mp4 becomes out-sample1.mp4."""
+        """Return the output for one of several samples: out.mp4 becomes out-sample1.mp4 for 0."""
         if samples == 1:
             return self
         if self.path == media.PIPE:
             raise OutputError("standard output takes one sample; name a file as the output")
 
-        def numbered(path: Path) -> Path:
+        def add_number(path: Path) -> Path:
             return beside(path, f"sample{sample + 1:0{len(str(samples))}}", path.suffix)
 
-        return replace(self, path=numbered(self.path), report=self.report and numbered(self.report))
+        report = add_number(self.report) if self.report else None
+        return replace(self, path=add_number(self.path), report=report)
 
     def check(self, inputs: Sequence[Path]) -> None:
-        """Refuse, before any work, what could not be written or would harm an input."""
-        target, report = self.path, self.report
+        """Raise OutputError if the output or its report cannot be written, or is an input."""
+        report = self.report
         if report == media.PIPE:
             raise OutputError("the report must be a file, not standard output")
-        if target == media.PIPE:
+        if self.path == media.PIPE:
             media.check_pipe()
-        for output in (path for path in (target, report) if path and path != media.PIPE):
-            refuse_input(output, inputs)
-            check_free(output, self.encoding.overwrite)
-        if report and target.resolve() in (report.resolve(), *report.resolve().parents):
-            raise OutputError(f"the report {report} must lie outside the output {target}")
+        for path in (self.path, report):
+            if path and path != media.PIPE:
+                refuse_input(path, inputs)
+                check_free(path, self.encoding.overwrite)
+        if report and report.resolve().is_relative_to(self.path.resolve()):
+            raise OutputError(f"the report {report} must lie outside the output {self.path}")
         if report and report.is_dir():
             raise OutputError(f"the report {report} is a folder; name a file")
 
 
-def beside(path: Path, words: str, suffix: str) -> Path:
-    """A name in the same folder as `path`, with `words` added. Its only suffix is `suffix`."""
-    return folder_of(path) / named(stem_of(path), words, suffix)
-
-
-def named(stem: str, words: str, suffix: str) -> str:
-    return f"{stem}-{words}{suffix}"
-
-
-def stem_of(path: Path) -> str:
-    folder = os.path.isdir(path)  # noqa: PTH112 (Path's raises where it may not look)
-    return _spelled(path).name.replace(".", "_") if folder else path.stem
-
-
-def folder_of(path: Path) -> Path:
-    return _spelled(path).parent
-
-
-def _spelled(path: Path) -> Path:
-    return path if path.name not in ("", "..") else path.resolve()
-
-
 def save(
-    reel: VideoStream,
+    stream: VideoStream,
     sources: Sequence[media.Source],
     times: TimeFile | None,
     output: Output,
     reporter: Reporter,
 ) -> Result:
-    target, encoding, suffix = output.path, output.encoding, media.suffix_of(output.path)
-    label = None
+    """Make the frames of `stream`, and write them and any report.
+
+    `sources` and `times` are the inputs that the stream was built from.
+    """
+    path, options, note = output.path, output.encoding, reporter.note
+    fmt = media.find_output_format(path, stream.info)
+    label_time = None
     if times:
-        if not PLAYABLE[0] <= reel.info.rate <= PLAYABLE[1] and suffix not in CLOCKLESS:
-            edits = slow_edits(reel.edits, reel.info.rate / PLAYBACK)
-            reel = replace(reel.with_rate(PLAYBACK), edits=edits)
-            reporter.note(
-                f"The frames cannot be watched at their true pace, so play at {PLAYBACK} fps."
-            )
-        label = times.labels(reel.edits)
-        edits = [replace(s, source=None) if s.source == times.path else s for s in reel.edits]
-        reel = replace(reel, edits=edits)
-    if _is_deep_data(reel, sources) and media.is_for_viewing(reel.info, suffix, encoding):
-        reel = _visible(reel, sources, reporter)
-    video, frames = reel.info, reel.iter_with_progress("Making frames", reporter.progress)
-    frames = media.cap_frame_rate(frames, suffix, video, encoding, reporter.note)
-    timed = media.add_written_times(frames, suffix, video, encoding)
-    size = media.written_size(video, suffix, encoding)
-    result = Result(
-        target, size, video.rate, clocked=video.has_timestamps or suffix not in CLOCKLESS
-    )
+        if fmt.has_rate and not MIN_PLAYABLE_FPS <= stream.info.rate <= MAX_PLAYABLE_FPS:
+            edits = slow_edits(stream.edits, stream.info.rate / FALLBACK_FPS)
+            stream = replace(stream.with_rate(FALLBACK_FPS), edits=edits)
+            note(f"The frames cannot be watched at their true pace, so play at {FALLBACK_FPS} fps.")
+        label_time = times.labels(stream.edits)
+        # These edits served to label the times. A time file has no audio to copy.
+        edits = [replace(e, source=None) if e.source == times.path else e for e in stream.edits]
+        stream = replace(stream, edits=edits)
+    if _is_deep_data(stream.info, sources) and media.is_for_viewing(stream.info, fmt, options):
+        stream = _stretch_narrow_range(stream, sources, reporter)
+    info, frames = stream.info, stream.iter_with_progress("Making frames", reporter.progress)
+    size = media.find_written_size(info, fmt, options)
+    result = Result(path, size, info.rate, clocked=info.has_timestamps or fmt.has_rate)
     inputs = [file.path for file in (*sources, times) if file and file.path != media.PIPE]
     with ExitStack() as stack:
+        report = None
         if output.report:
-            listing = stack.enter_context(
-                atomic_write(output.report, encoding.overwrite, inputs=inputs)
+            report = stack.enter_context(
+                atomic_write(output.report, options.overwrite, inputs=inputs)
             )
-            timed = stack.enter_context(closing(write_report(timed, listing, label)))
-        frames = _tallied(timed, video, result, reporter.note)
-        seal = (lambda complete: sealed(complete, result)) if (sealed := output.seal) else None
-        media.write(target, video, frames, reel.edits, encoding, reporter.note, seal, inputs)
+
+        def observe(written: Iterator[WrittenFrame]) -> Iterator[WrittenFrame]:
+            if report:
+                written = stack.enter_context(closing(_write_report(written, report, label_time)))
+            return _fill_result(written, result, info, bool(fmt.delay_unit_ms), note)
+
+        def finish(temporary: Path) -> None:
+            if output.seal:
+                output.seal(temporary, result)
+
+        media.write(path, info, frames, stream.edits, options, note, finish, inputs, observe)
     result.notes += reporter.notes
     return result
 
 
-def _is_deep_data(reel: VideoStream, sources: Sequence[media.Source]) -> bool:
-    """Whether it comes from stacks or images, in levels of over 8 bits."""
-    form = reel.info.format
-    if form.depth <= 8 or is_numbers(form) or form.colour == "yuv":
+def _is_deep_data(info: VideoInfo, sources: Sequence[media.Source]) -> bool:
+    """Whether frames come from stacks or images, and not video, in levels of over 8 bits."""
+    if info.format.depth <= 8 or is_numbers(info.format) or info.format.colour == "yuv":
         return False
-    filmed = any(source.info.has_timestamps or source.path == media.PIPE for source in sources)
-    return bool(sources) and not filmed and form.transfer not in HDR_TRANSFERS
+    has_video = any(source.info.has_timestamps or source.path == media.PIPE for source in sources)
+    return bool(sources) and not has_video and info.format.transfer not in HDR_TRANSFERS
 
 
-def _visible(reel: VideoStream, sources: Sequence[media.Source], reporter: Reporter) -> VideoStream:
-    """Stretched, if the inputs use a small part of their type. No frame is made to find out."""
-    form = reel.info.format
-    inputs = (
-        VideoStream(source.info, partial(source.frames, reporter.note), []) for source in sources
-    )
-    shown = (
-        one
+def _stretch_narrow_range(
+    stream: VideoStream, sources: Sequence[media.Source], reporter: Reporter
+) -> VideoStream:
+    """Stretch the contrast if the inputs use a small part of their type, such as 12 bits of 16.
+
+    The range is found from the inputs, so no frame is made twice.
+    """
+    pixel_format = stream.info.format
+    inputs = (VideoStream(each.info, partial(each.frames, reporter.note), []) for each in sources)
+    frames = (
+        convert(timed.frame, pixel_format)
         for each in inputs
-        for one in each.iter_with_progress("Finding the range", reporter.progress)
+        for timed in each.iter_with_progress("Finding the range", reporter.progress)
     )
-    most = SMALL_PART * form.peak
-    black, white = find_value_range((convert(one.frame, form) for one in shown), most)
-    if not 0 < white - black <= most:
-        return reel
+    max_range = MAX_STRETCHED_FRACTION * pixel_format.peak
+    black, white = find_value_range(frames, max_range)
+    if not 0 < white - black <= max_range:
+        return stream
     reporter.note(
         f"Values from {black:.0f} to {white:.0f} are stretched from black to white;"
         " .tif keeps them as they are."
     )
-    return reel.map_frames(reel.info, lambda frame: stretch_contrast(frame, black, white, form))
+    return stream.map_frames(
+        stream.info, lambda frame: stretch_contrast(frame, black, white, pixel_format)
+    )
 
 
-def _tallied(
-    frames: Iterable[media.Timed], video: VideoInfo, result: Result, note: Note
-) -> Iterator[TimedFrame]:
+def _fill_result(
+    frames: Iterable[WrittenFrame], result: Result, info: VideoInfo, rounds_delays: bool, note: Note
+) -> Iterator[WrittenFrame]:
     """Pass the frames on, and fill `result` in with what the file will hold.
 
-    Where a GIF or WebP drops frames or rounds their times, its rate is the average one.
+    Where a GIF or WebP drops frames or rounds their times, its rate becomes the average one.
     """
-    missing, end, same_times, reaches_rate = [], Fraction(0), True, False
-    for shown, start, duration in frames:
-        if known_damage(shown) == "missing":
+    missing, end, keeps_times, reaches_rate = [], Fraction(0), True, False
+    for written in frames:
+        timed, end = written.timed, written.start + written.duration
+        if known_damage(timed) == "missing":
             missing.append(result.frames)
         result.frames += 1
-        result.made += kind_of(shown) == "made"
-        end = start + duration
-        due = result.frames / video.rate if video.constant_rate else shown.time + shown.duration
-        same_times &= abs(end - due) < TIME_TOLERANCE_SECONDS
-        reaches_rate |= duration < 1 / video.rate + TIME_TOLERANCE_SECONDS
-        yield shown
+        result.made += _classify_frame(timed) == "made"
+        true_end = result.frames / info.rate if info.constant_rate else timed.time + timed.duration
+        keeps_times &= abs(end - true_end) < TIME_TOLERANCE_SECONDS
+        reaches_rate |= written.duration < 1 / info.rate + TIME_TOLERANCE_SECONDS
+        yield written
     result.duration = float(end)
-    if media.suffix_of(result.path) in ROUNDS_DELAYS and not (same_times and reaches_rate) and end:
+    if rounds_delays and not (keeps_times and reaches_rate):
         result.rate = result.frames / end
     if missing:
         note(f"The output has no values at {format_frames(missing)}; repair fills short gaps.")
 
 
-# The list of every output frame as real, made or held.
+def _write_report(
+    frames: Iterable[WrittenFrame], path: Path, label_time: Callable[[Fraction], str | float] | None
+) -> Generator[WrittenFrame, None, None]:
+    """Pass the frames on, writing a row for each: JSON if `path` ends in .json, else CSV.
 
-COLUMNS = ("frame", "time", "kind", "model")
-
-
-def kind_of(shown: TimedFrame) -> str:
-    """Whether a frame is "real", "made" by a model, or "held": a copy of its neighbour."""
-    if shown.made_by is None:
-        return "real"
-    return "held" if shown.made_by == HOLD else "made"
-
-
-def write_report(
-    frames: Iterable[Timed], path: Path, label: Callable[[Fraction], str | float] | None
-) -> Generator[Timed, None, None]:
-    """Pass the frames on, writing a row for each: JSON if `path` ends in .json, else CSV."""
-    as_json = path.suffix.lower() == ".json"
+    Times are seconds in the output, unless `label_time` gives them in a time file's own terms.
+    """
+    is_json = path.suffix.lower() == ".json"
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
-        if not as_json:
-            table.writerow(COLUMNS)
-        for number, (shown, start, duration) in enumerate(frames):
-            time = label(shown.time) if label else round(float(start), 6)
-            row = number, time, kind_of(shown), shown.made_by
-            if as_json:
-                file.write(
-                    (",\n" if number else "[\n") + json.dumps(dict(zip(COLUMNS, row, strict=True)))
-                )
+        if not is_json:
+            table.writerow(REPORT_COLUMNS)
+        for index, written in enumerate(frames):
+            timed = written.timed
+            time = label_time(timed.time) if label_time else round(float(written.start), 6)
+            row = index, time, _classify_frame(timed), timed.made_by
+            if is_json:
+                file.write(",\n" if index else "[\n")
+                json.dump(dict(zip(REPORT_COLUMNS, row, strict=True)), file)
             else:
                 table.writerow(row)
-            yield shown, start, duration
-        if as_json:
+            yield written
+        if is_json:
             file.write("\n]\n")
+
+
+def _classify_frame(timed: TimedFrame) -> str:
+    """Return "real", "made" for a model's frame, or "held" for a copy of a neighbour."""
+    if timed.made_by is None:
+        return "real"
+    return "held" if timed.made_by == HOLD else "made"
+
+
+def beside(path: Path, label: str, suffix: str) -> Path:
+    """Return a path in the same folder as `path`, named "STEM-label" with `suffix`."""
+    return folder_of(path) / named(stem_of(path), label, suffix)
+
+
+def named(stem: str, label: str, suffix: str) -> str:
+    """Return the name of an output, such as "in-60fps.mp4"."""
+    return f"{stem}-{label}{suffix}"
+
+
+def stem_of(path: Path) -> str:
+    """Return a file's stem, or a folder's whole name with "_" for what would pass for a suffix."""
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's raises where it may not look)
+    return _resolve_dots(path).name.replace(".", "_") if is_folder else path.stem
+
+
+def folder_of(path: Path) -> Path:
+    """Return the folder that holds `path`, even if that is "." or ends in ".."."""
+    return _resolve_dots(path).parent
+
+
+def _resolve_dots(path: Path) -> Path:
+    return path.resolve() if path.name in ("", "..") else path

@@ -1,15 +1,16 @@
-"""GIF, animated PNG and animated WebP, which all loop for ever.
+"""Writing GIF, animated PNG and animated WebP, which all loop for ever.
 
-They are assembled here from stills, since their libraries keep every frame in memory.
+Each frame is encoded as a whole still image, and the stills are muxed here. Pillow's animation
+writers keep every frame in memory, and FFmpeg's for GIF and APNG take twice the time or more.
 """
 
 import io
 import math
 import struct
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image
@@ -17,128 +18,144 @@ from PIL.GifImagePlugin import getdata
 
 from anytween.errors import OutputError
 from anytween.frame import Frame
-from anytween.media.conform import (
-    as_image,
-    conform_frames,
-    fit_display,
-    inexact,
-    refuse_measured,
-    with_square_pixels,
-)
-from anytween.media.image_writer import as_png, png_chunk
-from anytween.options import SaveOptions
-from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo
+from anytween.media.conform import WriteRequest, conform_to_images, make_lossless_error
+from anytween.media.image_writer import encode_png, pack_png_chunk
+from anytween.timeline import TimedFrame
 
-# GIF, animated PNG and animated WebP, which all loop for ever.
-#
-# They are assembled here from stills, since their libraries keep every frame in memory.
-
-# Frames a second. Players slow down a GIF's delays under 20 ms, and a WebP's of 10 ms or less.
-_FASTEST = {".gif": 50, ".webp": 90}
-_WEBP_SIDE = 16383
+_GIF_COLOURS = 255  # also the palette index that is kept for transparency
+_PALETTE_SAMPLE_PIXELS = 16_000
+# Ordered dither, from -2 to 3 levels. Error diffusion shimmers from frame to frame.
+_BAYER = np.array([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]], np.int16) // 3 - 2
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_RIFF_HEADER_BYTES = 12
+_WEBP_MAX_SIDE_PIXELS = 16383
 
 
-def cap_frame_rate(
-    frames: Iterable[TimedFrame], suffix: str, video: VideoInfo, options: SaveOptions, note: Note
-) -> Iterator[TimedFrame]:
-    """The frames that an output will have: not those that come too soon for its players."""
-    if suffix not in _FASTEST:
-        yield from frames
-        return
-    (tick, shortest), held, skipped = _grid(suffix, video, options), None, False
-    for shown in frames:
-        if held and shown.time // tick - held.time // tick < shortest:
-            held, skipped = replace(held, duration=held.duration + shown.duration), True
+@dataclass(frozen=True)
+class DelayGrid:
+    """How the frames of a GIF or WebP are rounded to whole ticks."""
+
+    tick_ms: int
+    min_ticks: int  # the shortest delay that players honour
+    max_delay_ms: int
+
+    @classmethod
+    def from_request(cls, request: WriteRequest) -> Self:
+        """Return the grid for a format that has a `delay_unit_ms`."""
+        fmt = request.fmt
+        shortest_ms = Fraction(1000, fmt.max_player_fps)
+        if request.options.lossless:  # no frame may be dropped
+            return cls(fmt.delay_unit_ms, 1, fmt.max_delay_ms)
+        if request.info.rate > fmt.max_player_fps and shortest_ms % fmt.delay_unit_ms == 0:
+            return cls(int(shortest_ms), 1, fmt.max_delay_ms)  # so that the steps stay even
+        return cls(fmt.delay_unit_ms, shortest_ms // fmt.delay_unit_ms, fmt.max_delay_ms)
+
+    def count_ticks(self, start: Fraction, end: Fraction) -> int:
+        """Return the ticks between two times in seconds. Rounding errors do not accumulate."""
+        return 1000 * end // self.tick_ms - 1000 * start // self.tick_ms
+
+    def round_delay_ms(self, timed: TimedFrame) -> int:
+        """Return the delay that is written for a frame."""
+        ticks = self.count_ticks(timed.time, timed.time + timed.duration)
+        return min(self.tick_ms * max(self.min_ticks, ticks), self.max_delay_ms)
+
+
+def drop_fast_frames(request: WriteRequest) -> Iterator[TimedFrame]:
+    """Yield the frames without those that come too soon for players. The one before lasts on."""
+    grid, last, has_dropped = DelayGrid.from_request(request), None, False
+    for timed in request.frames:
+        if last and grid.count_ticks(last.time, timed.time) < grid.min_ticks:
+            last, has_dropped = replace(last, duration=last.duration + timed.duration), True
             continue
-        yield from [held] if held else []
-        held = shown
-    yield from [held] if held else []
-    if skipped:
-        note(
-            f"Players show at most {_FASTEST[suffix]} frames a second of {suffix}, so some are left"
-            " out to keep the speed; .mp4 holds them all."
+        if last:
+            yield last
+        last = timed
+    if last:
+        yield last
+    if has_dropped:
+        request.note(
+            f"Players show at most {request.fmt.max_player_fps} frames a second of"
+            f" {request.fmt.name}, so some are left out to keep the speed; .mp4 holds them all."
         )
 
 
-def write_gif(
-    path: Path, video: VideoInfo, frames: Iterable[TimedFrame], options: SaveOptions, note: Note
-) -> None:
-    """Every frame is whole, and has its own palette."""
-    if options.lossless:
-        raise inexact(video.format, ".gif")
-    target, frames = _fitted(video, frames, ".gif", 8, options, note)
-    if video.format.alpha:
-        note("Each pixel of a GIF is either clear or opaque; .webp and .png keep soft edges.")
-    clear = {"transparency": CLEAR, "disposal": 2} if video.format.alpha else {"disposal": 1}
-    with path.open("wb") as file:
-        file.write(b"GIF89a" + struct.pack("<2H3B", *target.size, 0x70, 0, 0))
-        file.write(b"!\xff\x0bNETSCAPE2.0\x03\x01\0\0\0")
-        for frame, delay in _delays(frames, ".gif", video, options, note):
-            image, duration = paletted(frame), min(delay, 655_350)
-            blocks = getdata(image, (0, 0), duration=duration, include_color_table=True, **clear)
+def write_gif(request: WriteRequest) -> None:
+    """Write a GIF in which each frame has its own palette."""
+    if request.options.lossless:
+        raise make_lossless_error(request.info.format, request.fmt.name)
+    target, frames = conform_to_images(request)
+    grid, control = DelayGrid.from_request(request), {"disposal": 1}
+    if target.format.alpha:
+        request.note(
+            "Each pixel of a GIF is either clear or opaque; .webp and .png keep soft edges."
+        )
+        control = {"disposal": 2, "transparency": _GIF_COLOURS}  # 2 clears the frame before
+    with request.path.open("wb") as file:
+        file.write(b"GIF89a" + struct.pack("<2H3B", *target.size, 0x70, 0, 0))  # no global palette
+        file.write(b"!\xff\x0bNETSCAPE2.0\x03\x01\0\0\0")  # loop for ever
+        for timed in frames:
+            image, delay_ms = _quantise(timed.frame), grid.round_delay_ms(timed)
+            blocks = getdata(image, (0, 0), duration=delay_ms, include_color_table=True, **control)
             file.writelines(blocks)
             blocks.clear()  # Pillow leaves the list to the cycle collector
         file.write(b";")
 
 
-def write_apng(
-    path: Path, video: VideoInfo, frames: Iterable[TimedFrame], options: SaveOptions, note: Note
-) -> None:
-    """Every frame is whole, so none depends on another."""
-    target, frames = _fitted(video, frames, ".png", 16, options, note, grey=True)
-    with path.open("wb") as file:
-
-        def put(name: bytes, data: bytes) -> None:
-            file.write(png_chunk(name, data))
-
-        file.write(b"\x89PNG\r\n\x1a\n")
-        count = sequence = count_at = 0
-        for shown in frames:
-            profile = None if count else target.display.icc_profile
-            chunks = list(_chunks(as_png(shown.frame, profile)[8:], png=True))
+def write_apng(request: WriteRequest) -> None:
+    """Write an animated PNG. Its delays are 16-bit fractions, so common rates are exact."""
+    target, frames = conform_to_images(request)
+    count = sequence = count_offset = 0  # fcTL and fdAT chunks share one sequence of numbers
+    with request.path.open("wb") as file:
+        file.write(_PNG_SIGNATURE)
+        for timed in frames:
+            png = encode_png(timed.frame, None if count else target.display.icc_profile)
+            chunks = list(_split_png(png))
             if not count:
                 for name, data in chunks:
                     if name not in (b"IDAT", b"IEND"):
-                        put(name, data)
-                count_at = file.tell()
-                put(b"acTL", bytes(8))
-            delay = shown.duration.limit_denominator(max(1, int(65535 / (shown.duration + 1))))
-            timing = min(delay.numerator, 65535), delay.denominator
-            put(b"fcTL", struct.pack(">5I2H2B", sequence, *target.size, 0, 0, *timing, 0, 0))
+                        file.write(pack_png_chunk(name, data))
+                count_offset = file.tell()
+                file.write(pack_png_chunk(b"acTL", bytes(8)))
+            delay = timed.duration.limit_denominator(max(1, int(65535 / (timed.duration + 1))))
+            control = struct.pack(">5I", sequence, *target.size, 0, 0)  # at the top left
+            control += struct.pack(">2H2B", min(delay.numerator, 65535), delay.denominator, 0, 0)
+            file.write(pack_png_chunk(b"fcTL", control))
             pixels = b"".join(data for name, data in chunks if name == b"IDAT")
-            put(*((b"fdAT", (sequence + 1).to_bytes(4) + pixels) if count else (b"IDAT", pixels)))
-            sequence += 2 if count else 1
-            count += 1
-        put(b"IEND", b"")
-        file.seek(count_at)
-        put(b"acTL", struct.pack(">2I", count, 0))
+            if count:
+                sequence += 1
+                file.write(pack_png_chunk(b"fdAT", sequence.to_bytes(4) + pixels))
+            else:
+                file.write(pack_png_chunk(b"IDAT", pixels))
+            count, sequence = count + 1, sequence + 1
+        file.write(pack_png_chunk(b"IEND", b""))
+        file.seek(count_offset)
+        file.write(pack_png_chunk(b"acTL", struct.pack(">2I", count, 0)))  # 0 loops for ever
 
 
-def write_webp(
-    path: Path, video: VideoInfo, frames: Iterable[TimedFrame], options: SaveOptions, note: Note
-) -> None:
-    """Every frame is whole, and replaces the one before without blending."""
-    target, frames = _fitted(video, frames, ".webp", 8, options, note)
-    if max(target.size) > _WEBP_SIDE:
-        raise OutputError(f".webp cannot be over {_WEBP_SIDE} pixels a side; .png can")
+def write_webp(request: WriteRequest) -> None:
+    """Write an animated WebP in which each frame replaces the one before, without blending."""
+    target, frames = conform_to_images(request)
+    if max(target.size) > _WEBP_MAX_SIDE_PIXELS:
+        raise OutputError(f".webp cannot be over {_WEBP_MAX_SIDE_PIXELS} pixels a side; .png can")
+    grid, lossless = DelayGrid.from_request(request), request.options.lossless
     size = b"".join((side - 1).to_bytes(3, "little") for side in target.size)
     profile = target.display.icc_profile
-    flags = 0x02 | 0x10 * target.format.alpha | 0x20 * bool(profile)  # animation, alpha, ICC
-    with path.open("wb") as file:
+    flags = 0x02 | (0x10 if target.format.alpha else 0) | (0x20 if profile else 0)  # 0x02: animated
+    with request.path.open("wb") as file:
         file.write(b"RIFF\0\0\0\0WEBP")
-        file.write(_riff(b"VP8X", struct.pack("<I", flags) + size))
+        file.write(_pack_riff_chunk(b"VP8X", struct.pack("<I", flags) + size))
         if profile:
-            file.write(_riff(b"ICCP", profile))
-        file.write(_riff(b"ANIM", bytes(6)))
-        for frame, delay in _delays(frames, ".webp", video, options, note):
+            file.write(_pack_riff_chunk(b"ICCP", profile))
+        file.write(_pack_riff_chunk(b"ANIM", bytes(6)))  # no background, and loop for ever
+        for timed in frames:
             still = io.BytesIO()
-            image = Image.fromarray(frame.to_array())
-            image.save(still, "webp", lossless=options.lossless, exact=options.lossless, quality=92)
-            chunks = _chunks(still.getvalue()[12:], png=False)
-            pixels = b"".join(_riff(name, data) for name, data in chunks if name != b"VP8X")
-            timing = min(delay, 2**24 - 1).to_bytes(3, "little")
-            file.write(_riff(b"ANMF", bytes(6) + size + timing + b"\x02" + pixels))
+            image = Image.fromarray(timed.frame.to_array())
+            image.save(still, "webp", lossless=lossless, exact=lossless, quality=92)
+            pixels = still.getvalue()[_RIFF_HEADER_BYTES:]
+            if pixels.startswith(b"VP8X"):  # the still's own header, which has a fixed length
+                pixels = pixels[18:]
+            delay = grid.round_delay_ms(timed).to_bytes(3, "little")
+            file.write(_pack_riff_chunk(b"ANMF", bytes(6) + size + delay + b"\x02" + pixels))
         length = file.tell() - 8
         if length >= 2**32:
             raise OutputError(".webp cannot be over 4 GB; .mp4 can")
@@ -146,108 +163,34 @@ def write_webp(
         file.write(struct.pack("<I", length))
 
 
-def _fitted(
-    video: VideoInfo,
-    frames: Iterable[TimedFrame],
-    holder: str,
-    depth: int,
-    options: SaveOptions,
-    note: Note,
-    grey: bool = False,
-) -> tuple[VideoInfo, Iterator[TimedFrame]]:
-    refuse_measured(video.format, holder)
-    video, frames = fit_display(video, frames, holder, options.lossless, note)
-    form = as_image(video.format, depth)
-    target = with_square_pixels(video, resize=not options.lossless)
-    target = replace(target, format=form if grey else replace(form, colour="rgb"))
-    return target, conform_frames(frames, video, target, holder, options.lossless, note)
-
-
-def _grid(holder: str, video: VideoInfo, options: SaveOptions) -> tuple[Fraction, int]:
-    """The unit of a delay in seconds, and the fewest that players honour."""
-    if holder == ".webp":
-        return Fraction(1, 1000), 1 if options.lossless else 1000 // _FASTEST[holder]
-    # The coarser unit keeps the steps even.
-    return (Fraction(1, 50), 1) if video.rate > _FASTEST[holder] else (Fraction(1, 100), 2)
-
-
-def _delays(
-    frames: Iterable[TimedFrame], holder: str, video: VideoInfo, options: SaveOptions, note: Note
-) -> Iterator[tuple[Frame, int]]:
-    """The frames to write, with their delays in milliseconds."""
-    tick, shortest = _grid(holder, video, options)
-    for shown in cap_frame_rate(frames, holder, video, options, note):
-        ticks = (shown.time + shown.duration) // tick - shown.time // tick
-        yield shown.frame, int(1000 * tick * max(shortest, ticks))
-
-
-def _chunks(data: bytes, png: bool) -> Iterator[tuple[bytes, bytes]]:
-    """The name and content of each chunk of a PNG or a RIFF file, after its signature."""
-    at = 0
-    while at < len(data):
-        if png:
-            length, name = struct.unpack_from(">I4s", data, at)
-        else:
-            name, length = struct.unpack_from("<4sI", data, at)
-        yield name, data[at + 8 : at + 8 + length]
-        at += 8 + length + (4 if png else length % 2)
-
-
-def _riff(name: bytes, data: bytes) -> bytes:
-    return name + struct.pack("<I", len(data)) + data + bytes(len(data) % 2)
-
-
-# Reducing a picture to the colours that a GIF frame can have.
-
-CLEAR = 255  # the index kept for transparency, and so the number of colours
-_SAMPLES = 16_000  # pixels that choose the colours
-# Ordered, since diffused error shimmers from frame to frame.
-_DITHER = (
-    np.array([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]], np.int16) // 3 - 2
-)
-
-
-def paletted(frame: Frame) -> Image.Image:
-    """An 8-bit RGB frame with a palette of its own, which is exact if it has few colours."""
+def _quantise(frame: Frame) -> Image.Image:
+    """Return an 8-bit RGB frame as a palette image, which is exact if it has few colours."""
     pixels = np.stack(frame.planes[:3], axis=-1)
     image = Image.fromarray(pixels)
-    if image.getcolors(CLEAR):
-        image = image.quantize(CLEAR)
+    if image.getcolors(_GIF_COLOURS):
+        image = image.quantize(_GIF_COLOURS)
     else:
         width, height = frame.size
-        step = math.ceil(math.sqrt(width * height / _SAMPLES))
-        palette = Image.fromarray(pixels[::step, ::step]).quantize(CLEAR)
-        dither = np.tile(_DITHER, (height // 4 + 1, width // 4 + 1))[:height, :width, None]
+        step = math.ceil(math.sqrt(width * height / _PALETTE_SAMPLE_PIXELS))
+        palette = Image.fromarray(pixels[::step, ::step]).quantize(_GIF_COLOURS)
+        dither = np.tile(_BAYER, (height // 4 + 1, width // 4 + 1))[:height, :width, None]
         image = Image.fromarray((pixels + dither).clip(0, 255).astype(np.uint8))
         image = image.quantize(palette=palette, dither=Image.Dither.NONE)
     colours = image.getpalette() or []
     image.putpalette(colours + [0] * (3 * 256 - len(colours)))
     if frame.format.alpha:
-        image.paste(CLEAR, mask=Image.fromarray(frame.planes[3] < 128))
+        image.paste(_GIF_COLOURS, mask=Image.fromarray(frame.planes[3] < 128))
     return image
 
 
-# When an output shows each frame, which is not always when it was asked to.
+def _split_png(png: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the name and data of each chunk of a PNG file."""
+    offset = len(_PNG_SIGNATURE)
+    while offset < len(png):
+        length, name = struct.unpack_from(">I4s", png, offset)
+        yield name, png[offset + 8 : offset + 8 + length]
+        offset += 8 + length + 4  # and the checksum
 
-Timed = tuple[TimedFrame, Fraction, Fraction]  # a frame, and its start and duration in the output
-_LONGEST_DELAY_MS = {".gif": 655_350, ".webp": 2**24 - 1}
 
-
-def add_written_times(
-    frames: Iterable[TimedFrame], suffix: str, video: VideoInfo, options: SaveOptions
-) -> Iterator[Timed]:
-    """Pair each frame that will be written with its start and duration in the file, in seconds.
-
-    GIF and WebP round their delays, and y4m has one rate and no timestamps.
-    """
-    end = Fraction(0)
-    for shown in frames:
-        if suffix in _LONGEST_DELAY_MS:
-            ((_, delay_ms),) = _delays([shown], suffix, video, options, lambda sentence: None)
-            start, duration = end, Fraction(min(delay_ms, _LONGEST_DELAY_MS[suffix]), 1000)
-        elif suffix == ".y4m":
-            start, duration = end, 1 / video.rate
-        else:
-            start, duration = shown.time, shown.duration
-        end = start + duration
-        yield shown, start, duration
+def _pack_riff_chunk(name: bytes, data: bytes) -> bytes:
+    return name + struct.pack("<I", len(data)) + data + bytes(len(data) % 2)

@@ -1,41 +1,221 @@
-"""Fitting frames to what an output can hold, and saying what that costs."""
+"""What an output format can hold, and fitting frames and metadata to it with a note on each loss.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+Every writer takes a `WriteRequest` and passes it through `conform_display`, for the ICC profile and
+other display metadata, and then through `conform_frames`, for the pixel format and size.
+`conform_to_images` does both for the formats that hold RGB or grey images.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from anytween.conversion import convert, is_measured, is_numbers
+from anytween.conversion import convert, is_numbers
 from anytween.errors import OutputError, format_option
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
 from anytween.media.icc import are_equivalent, colour_space, convert_profile, effective_profile
-from anytween.media.matroska_elements import WEBM_STEREO_MODES
-from anytween.media.mp4_boxes import STEREO_MODES
-from anytween.media.pixels import CHROMA, dtype_for
+from anytween.media.pixels import CHROMA, dtype_for, layout_of, planar_name
 from anytween.media.side_data import AMBIENT_VIEWING
+from anytween.options import SaveOptions
 from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo
-
-# Fitting frames to what an output can hold, and saying what that costs.
+from anytween.timeline import Edit, TimedFrame, VideoInfo
 
 
-def as_image(form: PixelFormat, depth: int = 16) -> PixelFormat:
-    """The nearest grey or RGB format of 8 or 16 bits, and of no more than `depth`."""
-    depth = 8 if form.depth <= 8 else depth
-    return replace(
-        form,
-        colour="grey" if form.colour == "grey" else "rgb",
-        dtype=dtype_for(depth),
-        depth=depth,
-        subsampling=(1, 1),
-        full_range=True,
-        matrix=UNSPECIFIED,
+@dataclass(frozen=True)
+class OutputFormat:
+    """One kind of output: its writer, and what it can hold. See `output_formats.OUTPUT_FORMATS`."""
+
+    name: str  # as messages call it
+    writer: Callable[["WriteRequest"], None]
+    # When an input with this suffix gives it to its output. A still's would pass for another still.
+    inherited: Literal["always", "unless still", "never"] = "always"
+
+    # Video containers, which alone have other tracks. Encoders are in order of preference.
+    muxer: str = ""  # FFmpeg's name
+    encoders: tuple[str, ...] = ()
+    lossless_encoders: tuple[str, ...] = ()
+    fallback_encoders: tuple[str, ...] = ()  # for an FFmpeg that lacks the usual ones
+    is_mp4_family: bool = False  # made of MP4's boxes, and not of Matroska's elements
+
+    # Time
+    has_rate: bool = True
+    has_timestamps: bool = True  # each frame has its own time or delay
+    max_fps: int = 0  # a higher rate is refused; 0 if there is no limit
+    delay_unit_ms: int = 0  # what delays are rounded to; if it is not 0, the next two apply
+    max_player_fps: int = 0  # players slow a higher rate down, so frames are dropped
+    max_delay_ms: int = 0
+
+    # Pixels and metadata
+    is_rgb24: bool = False  # holds only 8-bit RGB, with or without alpha
+    holds_numbers: bool = False  # signed and wide integers, floats and bands
+    holds_aspect: bool = False  # non-square pixels, whatever the codec
+    holds_calibration: bool = False  # a TIFF's resolution and ImageJ's units
+    holds_colour_tags: bool = False  # or leaves them to the user; others get them as a profile
+    # What becomes of an ICC profile: stored, applied by converting to sRGB, or left out.
+    icc: Literal["embed", "embed if lossless", "apply", "drop"] = "apply"
+    stereo_modes: Collection[str] | None = ()  # None for all of them
+
+
+@dataclass(frozen=True)
+class WriteRequest:
+    """Everything that a writer is given."""
+
+    path: Path
+    fmt: OutputFormat
+    info: VideoInfo
+    frames: Iterable[TimedFrame]
+    edits: Sequence[Edit]  # where the audio, subtitles and chapters come from
+    options: SaveOptions
+    note: Note
+
+
+def conform_to_images(request: WriteRequest) -> tuple[VideoInfo, Iterator[TimedFrame]]:
+    """Return the frames as an image format holds them, after a description of them.
+
+    That is full-range RGB or grey of 8 or 16 bits with square pixels, or else untouched numbers.
+    """
+    fmt, lossless = request.fmt, request.options.lossless
+    request = conform_display(request, lossless)
+    old = new = request.info.format
+    if not (fmt.holds_numbers and is_numbers(old)):
+        depth = 8 if fmt.is_rgb24 or old.depth <= 8 else 16
+        new = replace(
+            old,
+            colour="grey" if old.colour == "grey" and not fmt.is_rgb24 else "rgb",
+            dtype=dtype_for(depth),
+            depth=depth,
+            subsampling=(1, 1),
+            full_range=True,
+            matrix=UNSPECIFIED,
+        )
+    target = replace(make_pixels_square(request.info, lossless), format=new)
+    return target, conform_frames(request, target)
+
+
+def conform_display(request: WriteRequest, keep_values: bool) -> WriteRequest:
+    """Return the request with only the display metadata that its format records.
+
+    Where an ICC profile cannot be embedded the frames are converted to sRGB, unless `keep_values`.
+    """
+    fmt, info, note = request.fmt, request.info, request.note
+    display = info.display
+    if display.dropped:
+        note(f"Left out of the output: {'; '.join(sorted(display.dropped, key=str.lower))}.")
+    if display.projection and not fmt.muxer:
+        note(f"The 360-degree projection is not recorded in {fmt.name}; it is in .mp4 and .mkv.")
+        display = replace(display, projection=None)
+    if display.stereo and fmt.stereo_modes is not None and display.stereo not in fmt.stereo_modes:
+        note(f"The stereo layout ({display.stereo}) is not recorded in {fmt.name}; it is in .mkv.")
+        display = replace(display, stereo=None)
+    if AMBIENT_VIEWING in dict(info.hdr) and not fmt.is_mp4_family:
+        note(f"The HDR ambient viewing data is not recorded in {fmt.name}; it is in .mp4 and .mov.")
+
+    profile = display.icc_profile if fmt.holds_colour_tags else effective_profile(info)
+    embed = fmt.icc == "embed" or (fmt.icc == "embed if lossless" and keep_values)
+    if profile and fmt.is_rgb24 and colour_space(profile) == "GRAY":
+        embed = False
+    info = replace(info, display=replace(display, icc_profile=profile if embed else None))
+    if profile is None or embed or are_equivalent(profile, None):
+        return replace(request, info=info)
+    if keep_values or fmt.icc == "drop":
+        note(
+            f"The ICC profile is not recorded in {fmt.name} and the values are unchanged, so"
+            " colours will look different; .png and .tif keep it."
+        )
+        return replace(request, info=info)
+    origin = "the ICC profile" if display.icc_profile else "their colour space"
+    note(
+        f"Colours are converted from {origin} to sRGB in {fmt.name};"
+        " .png and .tif keep them as they are."
     )
+    srgb = replace(info.format, primaries=UNSPECIFIED, transfer=UNSPECIFIED)
+    frames = (
+        replace(timed, frame=Frame(convert_profile(timed.frame, profile, None).planes, srgb))
+        for timed in request.frames
+    )
+    return replace(request, info=replace(info, format=srgb), frames=frames)
+
+
+def conform_frames(request: WriteRequest, target: VideoInfo) -> Iterator[TimedFrame]:
+    """Return the frames in the target's pixel format and size.
+
+    Losses are noted, or refused if the output must be lossless, before any frame is read.
+    """
+    info, frames, name, note = request.info, request.frames, request.fmt.name, request.note
+    old, new = info.format, target.format
+    if request.options.lossless and not is_exact(old, new):
+        raise make_lossless_error(old, name)
+    if old.alpha and not new.alpha:
+        note(f"Transparency (alpha) becomes black in {name}; .mov and .webm keep it.")
+    if old.dtype.kind == "f" and new.dtype.kind != "f":
+        note(f"Floats from 0 to 1 become {new.depth}-bit levels in {name}; .tif keeps them.")
+        frames = _note_clipping(frames, name, note)
+    elif new.depth < old.depth:
+        better = f".mkv with {format_option('lossless', True)}" if old.colour == "yuv" else ".tif"
+        note(f"The depth falls from {old.depth} to {new.depth} bits in {name}; {better} keeps it.")
+    if target.size != info.size:
+        width, height = target.size
+        note(f"Pixels are made square, at {width}x{height}, in {name}; .mp4 keeps their aspect.")
+    elif target.pixel_aspect != info.pixel_aspect:
+        note(f"The pixel aspect of {info.pixel_aspect} is not recorded in {name}; it is in .mp4.")
+    return (replace(timed, frame=convert(timed.frame, new, target.size)) for timed in frames)
+
+
+def _note_clipping(frames: Iterable[TimedFrame], name: str, note: Note) -> Iterator[TimedFrame]:
+    """Pass float frames on, and note the first clipped value. Raise if most of frame 0 would be."""
+    is_noted = False
+    for index, timed in enumerate(frames):
+        if not is_noted:
+            values = timed.frame.to_array()
+            share_outside = np.mean((values < -0.002) | (values > 1.002))
+            if share_outside > 0.5 and index == 0:
+                raise OutputError(
+                    f"{name} would clip most values, which are outside 0 to 1; use .tif or .npy"
+                )
+            if share_outside or np.isnan(values).any():
+                is_noted = True
+                note("Values outside 0 to 1 are clipped, and NaN is black; .tif keeps them.")
+        yield timed
+
+
+def make_pixels_square(info: VideoInfo, lossless: bool) -> VideoInfo:
+    """Return `info` stretched to look the same with square pixels, or if `lossless` relabelled."""
+    width, height = info.size
+    if not lossless and info.pixel_aspect != 1:
+        width = max(2, 2 * round(width * info.pixel_aspect / 2))
+    return replace(info, size=(width, height), pixel_aspect=Fraction(1))
+
+
+def choose_pix_fmt(wanted: PixelFormat, pix_fmts: Iterable[str]) -> str:
+    """Return the one of FFmpeg's pixel formats that loses least of `wanted`, and wastes least."""
+
+    def cost(pix_fmt: str) -> tuple[int, ...]:
+        offered = layout_of(pix_fmt)
+        steps = list(zip(wanted.subsampling, offered.subsampling, strict=True))
+        return (
+            # What is lost, the gravest first.
+            offered.colour == "grey" and wanted.colour != "grey",
+            offered.alpha < wanted.alpha,
+            max(0, wanted.depth - offered.depth),
+            offered.colour != wanted.colour,
+            offered.colour != "rgb" and wanted.colour == "grey",
+            sum(new > old for old, new in steps),
+            # What is wasted, or unusual.
+            offered.alpha > wanted.alpha,
+            offered.depth,
+            offered.subsampling not in (wanted.subsampling, (1, 1), (2, 1)),
+            sum(old // new for old, new in steps),
+            pix_fmt != planar_name(offered),
+        )
+
+    return min(pix_fmts, key=cost)
 
 
 def is_exact(old: PixelFormat, new: PixelFormat) -> bool:
-    """Whether the old samples can be had back from the new ones."""
+    """Whether samples in the old pixel format can be recovered from the new one."""
     if is_numbers(old):
         return old == new
     return (
@@ -46,142 +226,12 @@ def is_exact(old: PixelFormat, new: PixelFormat) -> bool:
     )
 
 
-def refuse_measured(form: PixelFormat, holder: str) -> None:
-    """Raise if showing the values as a picture would need a scale that nobody chose."""
-    if is_measured(form):
-        kind = "bands of measurements" if form.colour == "bands" else f"{form.dtype} values"
-        raise OutputError(f"{holder} cannot hold {kind}; .tif and .npy can")
-
-
-def inexact(form: PixelFormat, holder: str) -> OutputError:
-    """The refusal of `--lossless`."""
-    colour = "grey" if form.colour == "grey" else form.colour.upper()
-    kind = f"{form.depth}-bit {colour}{' with alpha' if form.alpha else ''}"
-    keeper = ".tif" if is_numbers(form) or (form.colour == "grey" and form.alpha) else ".mkv"
-    if form.subsampling not in CHROMA:  # 4:1:1 on its side
-        keeper = "no format"
-    return OutputError(f"{holder} cannot hold these frames ({kind}) exactly; {keeper} can")
-
-
-def conform_frames(
-    frames: Iterable[TimedFrame],
-    video: VideoInfo,
-    target: VideoInfo,
-    holder: str,
-    lossless: bool,
-    note: Note,
-) -> Iterator[TimedFrame]:
-    """Frames in the target's format and size. Losses are reported before any frame is read."""
-    old, new = video.format, target.format
-    if lossless and not is_exact(old, new):
-        raise inexact(old, holder)
-    if old.alpha and not new.alpha:
-        note(f"Transparency (alpha) becomes black in {holder}; .mov and .webm keep it.")
-    quantised = old.dtype.kind == "f" and new.dtype.kind != "f"
-    if quantised:
-        note(f"Floats from 0 to 1 become {new.depth}-bit levels in {holder}; .tif keeps them.")
-    elif new.depth < old.depth:
-        keeper = f".mkv with {format_option('lossless', True)}" if old.colour == "yuv" else ".tif"
-        note(
-            f"The depth falls from {old.depth} to {new.depth} bits in {holder}; {keeper} keeps it."
-        )
-    if target.size != video.size:
-        width, height = target.size
-        note(f"Pixels are made square, at {width}x{height}, in {holder}; .mp4 keeps their aspect.")
-    elif target.pixel_aspect != video.pixel_aspect:
-        note(
-            f"The pixel aspect of {video.pixel_aspect} is not recorded in {holder}; it is in .mp4."
-        )
-    if quantised:
-        frames = _watched(frames, holder, note)
-    return (replace(one, frame=convert(one.frame, new, target.size)) for one in frames)
-
-
-def with_square_pixels(video: VideoInfo, resize: bool) -> VideoInfo:
-    """For outputs with no pixel aspect: stretched to look the same, or else just relabelled."""
-    width, height = video.size
-    if resize and video.pixel_aspect != 1:
-        width = max(2, 2 * round(width * video.pixel_aspect / 2))
-    return replace(video, size=(width, height), pixel_aspect=Fraction(1))
-
-
-def _watched(frames: Iterable[TimedFrame], holder: str, note: Note) -> Iterator[TimedFrame]:
-    """Float frames, with a note at the first value that will be clipped."""
-    clipped = False
-    for index, shown in enumerate(frames):
-        if not clipped:
-            values = shown.frame.to_array()
-            outside = np.mean((values < -0.002) | (values > 1.002))
-            if outside > 0.5 and index == 0:
-                raise OutputError(
-                    f"{holder} would clip most values, which are outside 0 to 1; use .tif or .npy"
-                )
-            if outside or np.isnan(values).any():
-                clipped = True
-                note("Values outside 0 to 1 are clipped, and NaN is black; .tif keeps them.")
-        yield shown
-
-
-# Keeping or applying what tells a player how to show the picture, and naming what is lost.
-
-FOLDER = "a folder of images"
-_MP4 = ".mp4", ".m4v", ".mov"
-_MOVIES = (*_MP4, ".mkv", ".webm")
-_WITH_COLOUR_TAGS = (*_MOVIES, ".png", "y4m")  # y4m's are passed on by the user
-_WITH_PROFILES = FOLDER, ".png", ".tif", ".webp"
-
-
-def fit_display(
-    video: VideoInfo, frames: Iterable[TimedFrame], holder: str, lossless: bool, note: Note
-) -> tuple[VideoInfo, Iterable[TimedFrame]]:
-    """The video with only the display metadata that `holder` records, and frames to match."""
-    display = video.display
-    if display.dropped:
-        note(f"Left out of the output: {'; '.join(sorted(display.dropped, key=str.lower))}.")
-    if display.projection and holder not in _MOVIES:
-        note(f"The 360-degree projection is not recorded in {holder}; it is in .mp4 and .mkv.")
-        display = replace(display, projection=None)
-    if display.stereo and not _holds_stereo(holder, display.stereo):
-        note(f"The stereo layout ({display.stereo}) is not recorded in {holder}; it is in .mkv.")
-        display = replace(display, stereo=None)
-    if AMBIENT_VIEWING in dict(video.hdr) and holder not in _MP4:
-        note(f"The HDR ambient viewing data is not recorded in {holder}; it is in .mp4 and .mov.")
-    return _fit_profile(replace(video, display=display), frames, holder, lossless, note)
-
-
-def _holds_stereo(holder: str, mode: str) -> bool:
-    if holder in _MP4:
-        return mode in STEREO_MODES
-    return holder == ".mkv" or (holder == ".webm" and mode in WEBM_STEREO_MODES)
-
-
-def _fit_profile(
-    video: VideoInfo, frames: Iterable[TimedFrame], holder: str, lossless: bool, note: Note
-) -> tuple[VideoInfo, Iterable[TimedFrame]]:
-    """Embed the profile where viewers honour it, and elsewhere convert the colours to sRGB."""
-    own = video.display.icc_profile
-    profile = own if holder in (*_WITH_COLOUR_TAGS, ".npy") else effective_profile(video)
-    if profile is None:
-        return video, frames
-    embedded = holder in _WITH_PROFILES or (lossless and holder in _MP4)
-    if embedded and not (holder == ".webp" and colour_space(profile) == "GRAY"):
-        return replace(video, display=replace(video.display, icc_profile=profile)), frames
-    video = replace(video, display=replace(video.display, icc_profile=None))
-    if are_equivalent(profile, None):
-        return video, frames
-    if lossless or holder == ".npy":
-        note(
-            f"The ICC profile is not recorded in {holder} and the values are unchanged, so colours"
-            " will look different; .png and .tif keep it."
-        )
-        return video, frames
-    note(
-        f"Colours are converted from {'the ICC profile' if own else 'their colour space'} to sRGB"
-        f" in {holder}; .png and .tif keep them as they are."
-    )
-    form = replace(video.format, primaries=UNSPECIFIED, transfer=UNSPECIFIED)
-
-    def to_srgb(shown: TimedFrame) -> TimedFrame:
-        return replace(shown, frame=Frame(convert_profile(shown.frame, profile, None).planes, form))
-
-    return replace(video, format=form), map(to_srgb, frames)
+def make_lossless_error(pixel_format: PixelFormat, name: str) -> OutputError:
+    """Return the error which says that the output called `name` cannot be lossless."""
+    is_grey = pixel_format.colour == "grey"
+    colour = "grey" if is_grey else pixel_format.colour.upper()
+    kind = f"{pixel_format.depth}-bit {colour}{' with alpha' if pixel_format.alpha else ''}"
+    better = ".tif" if is_numbers(pixel_format) or (is_grey and pixel_format.alpha) else ".mkv"
+    if pixel_format.subsampling not in CHROMA:  # 4:1:1 that was rotated
+        better = "no format"
+    return OutputError(f"{name} cannot hold these frames ({kind}) exactly; {better} can")

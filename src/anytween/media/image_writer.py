@@ -1,14 +1,17 @@
-"""Folders of images, TIFF stacks and NumPy arrays: outputs with no clock."""
+"""Writing folders of images, TIFF stacks and NumPy arrays.
 
+These outputs have no frame rate. They alone hold measurements, whose values are left untouched, and
+a TIFF stack also keeps the calibration of a TIFF input.
+"""
+
+import os
 import struct
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import av
@@ -20,185 +23,166 @@ from anytween.conversion import is_numbers
 from anytween.errors import OptionError, format_option
 from anytween.files import FRAME_PREFIX
 from anytween.frame import UNSPECIFIED, Frame
-from anytween.media.conform import FOLDER as FOLDER
-from anytween.media.conform import as_image, conform_frames, fit_display, with_square_pixels
+from anytween.media.conform import OutputFormat, WriteRequest, conform_to_images
 from anytween.media.pixels import to_av
-from anytween.options import SaveOptions
 from anytween.progress import Note
-from anytween.timeline import Calibration, TimedFrame, VideoInfo
+from anytween.timeline import Calibration, VideoInfo
 
-_BEHIND = 4  # images being saved while the caller works
-_CLASSIC_TIFF_BYTES = 2**30  # well under its 4 GB, since the count is an estimate
-_IMAGEJ_TYPES = "uint8", "uint16", "int16", "float32"
+_MAX_PENDING_FRAMES = 4  # being saved while the caller works
+_MAX_CLASSIC_TIFF_BYTES = 2**30  # well under its 4 GB, since the frame count is an estimate
+_IMAGEJ_DTYPES = "uint8", "uint16", "int16", "float32"
 _PNG_HEADER_BYTES = 33  # the signature and IHDR
-_PNG_FORMATS = {
-    "grey": (("gray", "ya8"), ("gray16be", "ya16be")),
-    "rgb": (("rgb24", "rgba"), ("rgb48be", "rgba64be")),
+# By colour model and depth: without alpha, and with it.
+_PNG_PIX_FMTS = {
+    ("grey", 8): ("gray", "ya8"),
+    ("grey", 16): ("gray16be", "ya16be"),
+    ("rgb", 8): ("rgb24", "rgba"),
+    ("rgb", 16): ("rgb48be", "rgba64be"),
 }
 
 
-def write_folder(
-    path: Path, video: VideoInfo, frames: Iterable[TimedFrame], options: SaveOptions, note: Note
-) -> None:
-    """Numbered PNGs, or TIFFs for values that PNG cannot hold."""
-    numbers = is_numbers(video.format)
-    codec = (options.codec or ("tiff" if numbers else "png")).lower()
-    if codec not in (("tiff",) if numbers else ("png", "tiff")):
+def write_folder(request: WriteRequest) -> None:
+    """Write numbered PNGs, or TIFFs if they are asked for or PNG cannot hold the values."""
+    codecs = ("tiff",) if is_numbers(request.info.format) else ("png", "tiff")
+    codec = (request.options.codec or codecs[0]).lower()
+    if codec not in codecs:
         raise OptionError(
-            f"{format_option('codec')} must be {'' if numbers else 'png or '}tiff for these images"
+            f"{format_option('codec')} must be {' or '.join(codecs)} for these images"
         )
-    video, frames = fit_display(video, frames, FOLDER, options.lossless, note)
-    profile = video.display.icc_profile
-    pictures = _fitted(video, frames, FOLDER, options, note)
-    path.mkdir()
+    target, frames = conform_to_images(request)
+    profile = target.display.icc_profile
+    request.path.mkdir()
 
-    def save(index: int, frame: Frame) -> None:
-        name = f"{FRAME_PREFIX}{index:06}"
+    def save_image(index: int, frame: Frame) -> None:
+        stem = request.path / f"{FRAME_PREFIX}{index:06}"
         if codec == "png":
-            (path / f"{name}.png").write_bytes(as_png(frame, profile))
+            stem.with_suffix(".png").write_bytes(encode_png(frame, profile))
         else:
-            tifffile.imwrite(
-                path / f"{name}.tif", _array(frame), iccprofile=profile, **_tiff_layout(frame)
-            )
+            tags = _build_tiff_tags(frame)
+            tifffile.imwrite(stem.with_suffix(".tif"), _to_array(frame), iccprofile=profile, **tags)
 
     with ThreadPoolExecutor(2) as pool:
-        saving: deque[Future[None]] = deque()
-        for index, frame in enumerate(pictures):
-            saving.append(pool.submit(save, index, frame))
-            if len(saving) > _BEHIND:
-                saving.popleft().result()
-        for job in saving:
-            job.result()
+        pending: deque[Future[None]] = deque()
+        for index, timed in enumerate(frames):
+            pending.append(pool.submit(save_image, index, timed.frame))
+            if len(pending) > _MAX_PENDING_FRAMES:
+                pending.popleft().result()
+        for future in pending:
+            future.result()
 
 
-def write_tiff(
-    path: Path, video: VideoInfo, frames: Iterable[TimedFrame], options: SaveOptions, note: Note
-) -> None:
-    """One uncompressed page for each frame, or for each channel if ImageJ stored them so."""
-    video, frames = fit_display(video, frames, ".tif", options.lossless, note)
-    pictures = _fitted(video, frames, ".tif", options, note)
-    frame = next(pictures)
-    big = not video.count_known or video.count * _array(frame).nbytes > _CLASSIC_TIFF_BYTES
-    layout, stated, axes = _tiff_layout(frame), video.calibration, _imagej_axes(video)
-    paged = len(axes) == 4 and axes[1] != "Y"
-    if paged:
-        layout = {"photometric": "minisblack"}
+def write_tiff(request: WriteRequest) -> None:
+    """Write one uncompressed page for each frame, or for each channel if ImageJ stored them so."""
+    info, calibration, axes = (
+        request.info,
+        request.info.calibration,
+        _find_imagej_axes(request.info),
+    )
+    target, frames = conform_to_images(request)
+    first = next(frames)
+    total_bytes = info.count * _to_array(first.frame).nbytes
+    is_big = not info.count_known or total_bytes > _MAX_CLASSIC_TIFF_BYTES
+    has_channel_pages = len(axes) == 4 and axes[1] != "Y"
+    tags = {"photometric": "minisblack"} if has_channel_pages else _build_tiff_tags(first.frame)
     if axes:
-        layout |= {"metadata": None, "description": "ImageJ="}  # completed once the count is known
-    if stated:
-        scaled = np.multiply(stated.resolution, frame.size) / stated.size
+        tags |= {"metadata": None, "description": "ImageJ="}  # completed once the count is known
+    if calibration:
+        scaled = np.multiply(calibration.resolution, target.size) / calibration.size
         across, down = np.minimum(scaled, 2**32 - 1)  # the most that the tag holds
-        layout |= {"resolution": (across, down), "resolutionunit": stated.resolution_unit}
-    count, shape = 0, _array(frame).shape
-    with tifffile.TiffWriter(path, bigtiff=big) as file:
-        for picture in chain([frame], pictures):
-            array = np.stack(picture.planes) if paged else _array(picture)
-            file.write(array, contiguous=True, iccprofile=video.display.icc_profile, **layout)
-            count, shape = count + 1, array.shape
-    if stated and axes:
-        tifffile.tiffcomment(path, _imagej_description(stated, (count, *shape), frame.size))
+        tags |= {"resolution": (across, down), "resolutionunit": calibration.resolution_unit}
+    count = 0
+    with tifffile.TiffWriter(request.path, bigtiff=is_big) as file:
+        for timed in chain([first], frames):
+            array = np.stack(timed.frame.planes) if has_channel_pages else _to_array(timed.frame)
+            file.write(array, contiguous=True, iccprofile=target.display.icc_profile, **tags)
+            count += 1
+    if calibration and axes:
+        description = _build_imagej_description(calibration, (count, *array.shape), target.size)
+        tifffile.tiffcomment(request.path, description)
 
 
-def note_calibration(video: VideoInfo, suffix: str, note: Note) -> None:
-    """Say what an output does not record of the input's calibration."""
-    if not (stated := video.calibration):
-        return
-    if stated.ome:
-        note("The OME metadata, with any pixel size and frame interval, is not kept.")
-    in_imagej = bool({"unit", "finterval"} & stated.imagej.keys())
-    if suffix in (".tif", ".tiff"):
-        if in_imagej and not _imagej_axes(video):
-            note("ImageJ's unit and frame interval cannot be recorded for this type of data.")
-    elif in_imagej or (stated.resolution_unit == tifffile.RESUNIT.CENTIMETER and not stated.ome):
-        note(f"The TIFF's calibration is not recorded in {suffix or FOLDER}; it is in .tif.")
-
-
-def write_npy(
-    path: Path, video: VideoInfo, frames: Iterable[TimedFrame], options: SaveOptions, note: Note
-) -> None:
-    """(N, H, W) or (N, H, W, C). NumPy pads its header so that N can be rewritten in place."""
-    video, frames = fit_display(video, frames, ".npy", options.lossless, note)
-    pictures = _fitted(video, frames, ".npy", options, note)
-    with path.open("wb") as file:
-        for count, frame in enumerate(pictures, 1):
-            array = _array(frame)
+def write_npy(request: WriteRequest) -> None:
+    """Write an (N, H, W) or (N, H, W, C) array. NumPy pads its header, so N can grow in place."""
+    _, frames = conform_to_images(request)
+    with request.path.open("wb") as file:
+        for count, timed in enumerate(frames, 1):
+            array = _to_array(timed.frame)
             header = np.lib.format.header_data_from_array_1_0(array)
             file.seek(0)
             np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *array.shape)})
-            file.seek(0, 2)
+            file.seek(0, os.SEEK_END)
             file.write(array.data)
 
 
-def as_png(frame: Frame, profile: bytes | None = None) -> bytes:
-    """A grey or RGB frame of 8 or 16 bits as a PNG file, with any ICC profile."""
-    form = frame.format
+def note_lost_calibration(info: VideoInfo, fmt: OutputFormat, note: Note) -> None:
+    """Note what an output does not record of a TIFF input's calibration."""
+    calibration = info.calibration
+    if not calibration:
+        return
+    if calibration.ome:
+        note("The OME metadata, with any pixel size and frame interval, is not kept.")
+    has_imagej_units = "unit" in calibration.imagej or "finterval" in calibration.imagej
+    is_metric = calibration.resolution_unit == tifffile.RESUNIT.CENTIMETER
+    if fmt.holds_calibration:
+        if has_imagej_units and not _find_imagej_axes(info):
+            note("ImageJ's unit and frame interval cannot be recorded for this type of data.")
+    elif has_imagej_units or (is_metric and not calibration.ome):
+        note(f"The TIFF's calibration is not recorded in {fmt.name}; it is in .tif.")
+
+
+def encode_png(frame: Frame, profile: bytes | None = None) -> bytes:
+    """Return a grey or RGB frame of 8 or 16 bits as a PNG file, with any ICC profile."""
     if profile:  # the chunks for colour tags would overrule it
-        frame = Frame(frame.planes, replace(form, primaries=UNSPECIFIED, transfer=UNSPECIFIED))
-    name = _PNG_FORMATS[form.colour][form.depth > 8][form.alpha]
+        untagged = replace(frame.format, primaries=UNSPECIFIED, transfer=UNSPECIFIED)
+        frame = Frame(frame.planes, untagged)
+    pix_fmt = _PNG_PIX_FMTS[frame.format.colour, frame.format.depth][frame.format.alpha]
     encoder = av.Codec("png", "w").create("video")
     encoder.width, encoder.height = frame.size
-    encoder.pix_fmt, encoder.time_base, encoder.thread_count = name, Fraction(1), 1
+    encoder.pix_fmt, encoder.time_base, encoder.thread_count = pix_fmt, Fraction(1), 1
     encoder.options = {"compression_level": "3", "pred": "paeth"}
-    png = b"".join(map(bytes, encoder.encode(to_av(frame, name)) + encoder.encode(None)))
+    png = b"".join(map(bytes, encoder.encode(to_av(frame, pix_fmt)) + encoder.encode(None)))
     if not profile:
         return png
-    chunk = png_chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(profile))
+    chunk = pack_png_chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(profile))
     return png[:_PNG_HEADER_BYTES] + chunk + png[_PNG_HEADER_BYTES:]
 
 
-def png_chunk(name: bytes, data: bytes) -> bytes:
-    """A PNG chunk, with its length and checksum."""
+def pack_png_chunk(name: bytes, data: bytes) -> bytes:
+    """Return a PNG chunk, with its length and checksum."""
     return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
 
 
-def _fitted(
-    video: VideoInfo, frames: Iterable[TimedFrame], holder: str, options: SaveOptions, note: Note
-) -> Iterator[Frame]:
-    target = with_square_pixels(video, resize=not options.lossless)
-    if not is_numbers(video.format):
-        target = replace(target, format=as_image(video.format))
-    frames = conform_frames(frames, video, target, holder, options.lossless, note)
-
-    def pictures() -> Iterator[Frame]:
-        uneven = False
-        for shown in frames:
-            uneven |= shown.duration * video.rate != 1
-            yield shown.frame
-        if video.has_timestamps and uneven:
-            note(f"The uneven frame times are not recorded in {holder}; they are in .mkv.")
-
-    return pictures()
-
-
-def _array(frame: Frame) -> NDArray[Any]:
+def _to_array(frame: Frame) -> NDArray[Any]:
+    """Return a frame as a contiguous (H, W, C) array, or (H, W) if it has one channel."""
     return np.ascontiguousarray(frame.planes[0] if len(frame.planes) == 1 else frame.to_array())
 
 
-def _imagej_axes(video: VideoInfo) -> str:
-    """The input's, if it was ImageJ's and of a type that ImageJ has."""
-    form = video.format
-    axes = video.calibration.axes if video.calibration else ""
-    fits = form.dtype == np.uint8 if axes.endswith("S") else form.dtype.name in _IMAGEJ_TYPES
-    return axes if fits else ""
+def _build_tiff_tags(frame: Frame) -> dict[str, Any]:
+    """Return the keywords that tell tifffile what a frame's channels are."""
+    tags: dict[str, Any] = {"photometric": "rgb" if frame.format.colour == "rgb" else "minisblack"}
+    if len(frame.planes) > 1:
+        tags["planarconfig"] = "contig"
+    if frame.format.alpha:
+        tags["extrasamples"] = ["unassalpha"]
+    return tags
 
 
-def _imagej_description(stated: Calibration, shape: tuple[int, ...], size: tuple[int, int]) -> str:
-    entries: dict[str, Any] = dict(stated.imagej)
-    for key, new, old in zip(("xorigin", "yorigin"), size, stated.size, strict=True):
+def _find_imagej_axes(info: VideoInfo) -> str:
+    """Return an ImageJ input's axes, such as "TYX", or "" if ImageJ cannot hold the output."""
+    axes = info.calibration.axes if info.calibration else ""
+    dtypes = ("uint8",) if axes.endswith("S") else _IMAGEJ_DTYPES  # S is RGB samples
+    return axes if info.format.dtype.name in dtypes else ""
+
+
+def _build_imagej_description(
+    calibration: Calibration, shape: tuple[int, ...], size: tuple[int, int]
+) -> str:
+    """Return ImageJ's ImageDescription tag for a stack of `shape`, whose frames have `size`."""
+    entries: dict[str, Any] = dict(calibration.imagej)
+    for key, new, old in zip(("xorigin", "yorigin"), size, calibration.size, strict=True):
         if isinstance(entries.get(key), int | float):
             entries[key] *= new / old
-    reserved = {"shape", "axes", "rgb", "colormaped", "colormapped"}
+    reserved = {"shape", "axes", "rgb", "colormaped", "colormapped"}  # tifffile's own parameters
     entries = {key: value for key, value in entries.items() if key not in reserved}
-    text = tifffile.imagej_description(shape, axes=stated.axes, **entries)
+    text = tifffile.imagej_description(shape, axes=calibration.axes, **entries)
     return "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in text)  # as ImageJ writes them
-
-
-def _tiff_layout(frame: Frame) -> dict[str, Any]:
-    layout: dict[str, Any] = {
-        "photometric": "rgb" if frame.format.colour == "rgb" else "minisblack"
-    }
-    if len(frame.planes) > 1:
-        layout["planarconfig"] = "contig"
-    if frame.format.alpha:
-        layout["extrasamples"] = ["unassalpha"]
-    return layout

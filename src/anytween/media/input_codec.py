@@ -1,4 +1,8 @@
-"""Identifying the codec and profile of an input video, and whether it is lossless."""
+"""Identifying an input's codec and profile, and finding the encoder that writes the same again.
+
+Lossless, RGB and editing-codec inputs keep their codec by default. FFmpeg does not say whether
+H.264, HEVC, VP9 or JPEG 2000 is in its lossless mode, so that is read from the bitstream.
+"""
 
 import re
 import struct
@@ -12,9 +16,8 @@ import av
 from anytween.limits import DECODER_LIMIT
 from anytween.media.demux import open_container, packets
 from anytween.media.side_data import read_side_data
+from anytween.options import SaveOptions
 from anytween.timeline import InputCodec, VideoInfo
-
-# Identifying the codec and profile of an input video, and whether it is lossless.
 
 # These store pictures exactly, but nobody picks them as a codec that the output should keep.
 _INTERCHANGE_FORMATS = ("gif", "apng", "yuv4mpegpipe")
@@ -30,9 +33,57 @@ _DNXHD_LEVELS = {
 }
 _DNXHD_ID_BYTES = slice(0x28, 0x2C)
 
+# Lossy codecs made for editing and mastering. FFmpeg's encoders serve only the first three.
+EDITING_CODECS = (
+    *("prores", "dnxhd", "cfhd"),
+    *("aic", "apv", "dirac", "hap", "hq_hqa", "hqx", "jpeg2000", "notchlc", "pixlet", "speedhq"),
+)
+# Delivery codecs that also have a lossless mode and an RGB mode, with their encoders.
+DELIVERY_ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
+# Codecs that are always lossless, and whose encoder has the codec's name.
+LOSSLESS_ENCODERS = (
+    *("ffv1", "ffvhuff", "huffyuv", "magicyuv", "png", "qtrle", "rawvideo", "utvideo"),
+    *("avrp", "r10k", "r210", "v210", "v308", "v408", "v410", "y41p", "yuv4"),
+)
+# A muxer accepts other raw pixel formats too, but labels them wrongly.
+_RAW_PIX_FMTS = {
+    "mov": ("uyvy422", "rgb24", "argb", "rgb48be", "gray16be"),
+    "matroska": ("yuv420p", "yuv422p", "yuv411p", "gray", "rgba"),
+}
+_PRORES_PROFILES = {
+    "Proxy": "proxy",
+    "LT": "lt",
+    "Standard": "standard",
+    "HQ": "hq",
+    "4444": "4444",
+    "XQ": "4444xq",
+}
+_DNX_PIX_FMTS = {
+    **dict.fromkeys(("LB", "SQ", "HQ"), ("yuv422p",)),
+    "HQX": ("yuv422p10le",),
+    "444": ("yuv444p10le", "gbrp10le"),
+}
+# DNxHD has only these sizes and levels. The encoder picks one by its nominal bit rate.
+_DNXHD_MEGABITS_PER_SECOND = {
+    (1920, 1080): {"LB": 36, "SQ": 115, "HQ": 175, "HQX": 175, "444": 350},
+    (1440, 1080): {"SQ": 63},
+    (1280, 720): {"SQ": 60, "HQ": 90, "HQX": 90},
+    (960, 720): {"SQ": 42},
+}
+
+
+@dataclass(frozen=True)
+class EncoderMatch:
+    """How to encode in the input's own codec."""
+
+    encoder: str
+    settings: dict[str, str] = field(default_factory=dict)
+    pix_fmts: tuple[str, ...] = ()  # the only ones that suit; empty for all the encoder's
+    note: str | None = None  # what differs from the input
+
 
 def identify_codec(stream: av.VideoStream, path: Path) -> InputCodec | None:
-    """The codec of `stream`, which belongs to the file at `path`.
+    """Return the codec of `stream`, which belongs to the file at `path`.
 
     GIF, APNG and y4m have none. DNxHD's profile includes its quality level, as in "DNXHD SQ".
     """
@@ -45,6 +96,67 @@ def identify_codec(stream: av.VideoStream, path: Path) -> InputCodec | None:
             profile = f"DNXHD {_DNXHD_LEVELS.get(compression_id, 'HQ')}"
         lossless = _is_lossless(stream, path)
     return InputCodec(name, profile, lossless)
+
+
+def should_keep_codec(info: VideoInfo, options: SaveOptions) -> bool:
+    """Whether the input is lossless, RGB or in an editing codec, and no codec or CRF is given."""
+    codec = info.codec
+    if codec is None or options.codec or options.crf is not None:
+        return False
+    is_rgb_video = codec.name in DELIVERY_ENCODERS and info.format.colour == "rgb"
+    return codec.lossless or is_rgb_video or codec.name in EDITING_CODECS
+
+
+def match_encoder(info: VideoInfo, muxer: str) -> EncoderMatch | None:
+    """Return the encoder for the input's codec and profile, or None if `muxer` should not get it.
+
+    MP4 and WebM are for playing, so they take only delivery codecs.
+    """
+    if info.codec is None:
+        return None
+    name, profile = info.codec.name, info.codec.profile or ""
+    if name in DELIVERY_ENCODERS:
+        if info.format.colour != "rgb":
+            return EncoderMatch(DELIVERY_ENCODERS[name])
+        if name == "h264":
+            return EncoderMatch("libx264rgb")
+        return EncoderMatch(DELIVERY_ENCODERS[name], pix_fmts=("gbrp", "gbrp10le", "gbrp12le"))
+    if muxer in ("mp4", "webm"):
+        return None
+    if name == "prores":
+        return _match_prores(info, profile)
+    if name == "dnxhd":
+        return _match_dnx(info, profile)
+    if name == "rawvideo":
+        pix_fmts = _RAW_PIX_FMTS[muxer]
+        if info.size[0] % 2:  # packed 4:2:2 would lose the last column
+            pix_fmts = tuple(pix_fmt for pix_fmt in pix_fmts if pix_fmt != "uyvy422")
+        return EncoderMatch(name, pix_fmts=pix_fmts)
+    return EncoderMatch(name) if name in (*LOSSLESS_ENCODERS, "cfhd") else None
+
+
+def _match_prores(info: VideoInfo, profile: str) -> EncoderMatch:
+    """Return the settings for ProRes of the same profile, such as "HQ"."""
+    if profile not in _PRORES_PROFILES:
+        return EncoderMatch("prores_ks")
+    pix_fmts: tuple[str, ...] = ("yuv422p10le",)
+    if profile in ("4444", "XQ") or info.format.alpha:
+        pix_fmts += ("yuv444p10le", "yuva444p10le")
+    return EncoderMatch("prores_ks", {"profile": _PRORES_PROFILES[profile]}, pix_fmts)
+
+
+def _match_dnx(info: VideoInfo, profile: str) -> EncoderMatch:
+    """Return the settings for the same level of DNxHD, or of DNxHR if DNxHD lacks the size."""
+    family, _, level = profile.partition(" ")
+    if level not in _DNX_PIX_FMTS:
+        return EncoderMatch("dnxhd")
+    pix_fmts, note = _DNX_PIX_FMTS[level], None
+    if family == "DNXHD":
+        if megabits := _DNXHD_MEGABITS_PER_SECOND.get(info.size, {}).get(level):
+            return EncoderMatch("dnxhd", {"profile": "dnxhd", "b": f"{megabits}M"}, pix_fmts)
+        width, height = info.size
+        note = f"DNxHD has no size of {width}x{height}, so the output is DNxHR {level}."
+    return EncoderMatch("dnxhd", {"profile": f"dnxhr_{level.lower()}"}, pix_fmts, note)
 
 
 def _is_lossless(stream: av.VideoStream, path: Path) -> bool:
@@ -126,11 +238,10 @@ def _is_lossless_vp9(stream: av.VideoStream, path: Path) -> bool:
     decoder = av.Codec("vp9", "r").create("video")
     decoder.options = {**DECODER_LIMIT, "export_side_data": "venc_params"}
     with open_container(path) as container:
-        for packet in islice(
-            packets(container, container.streams[stream.index]), _VP9_FRAMES_CHECKED
-        ):
-            for picture in decoder.decode(av.Packet(bytes(packet))):
-                parameters = read_side_data(picture).get("VIDEO_ENC_PARAMS")
+        video_packets = packets(container, container.streams[stream.index])
+        for packet in islice(video_packets, _VP9_FRAMES_CHECKED):
+            for av_frame in decoder.decode(av.Packet(bytes(packet))):
+                parameters = read_side_data(av_frame).get("VIDEO_ENC_PARAMS")
                 # The base quantiser is the fifth field of AVVideoEncParams.
                 if parameters is None or struct.unpack_from("INNii", parameters)[4]:
                     return False
@@ -139,7 +250,7 @@ def _is_lossless_vp9(stream: av.VideoStream, path: Path) -> bool:
 
 def _is_lossless_jpeg2000(stream: av.VideoStream, path: Path) -> bool:
     """Whether the coding style (COD) marker names the reversible 5/3 wavelet."""
-    codestream = _read_first_packet(stream, path).partition(b"\xff\x4f\xff\x51")[2]
+    codestream = _read_first_packet(stream, path).partition(b"\xff\x4f\xff\x51")[2]  # SOC, SIZ
     return codestream.partition(b"\xff\x52")[2][11] == 1
 
 
@@ -149,7 +260,7 @@ def _read_first_packet(stream: av.VideoStream, path: Path) -> bytes:
 
 
 def _read_nal_units(stream: av.VideoStream, path: Path) -> list[bytes]:
-    """The NAL units of the stream's header and first packet, which include its parameter sets."""
+    """Return the NAL units of the header and first packet, which include the parameter sets."""
     with open_container(path) as container:
         video = container.streams[stream.index]
         to_annex_b = av.BitStreamFilterContext(f"{stream.codec.canonical_name}_mp4toannexb", video)
@@ -158,111 +269,3 @@ def _read_nal_units(stream: av.VideoStream, path: Path) -> list[bytes]:
     if re.match(b"\0\0\0?\1", header):  # already Annex B, which the filter leaves alone
         data = header + data
     return [unit for unit in data.split(b"\0\0\1")[1:] if unit]
-
-
-# The encoder and profile that match a lossless or editing-codec input.
-
-# Lossy codecs made for editing and mastering. FFmpeg's encoders serve only the first three.
-EDITING_CODECS = (
-    *("prores", "dnxhd", "cfhd"),
-    *("aic", "apv", "dirac", "hap", "hq_hqa", "hqx", "jpeg2000", "notchlc", "pixlet", "speedhq"),
-)
-# Delivery codecs that also have a lossless mode and an RGB mode, with their encoders.
-DELIVERY_ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
-# Codecs that are always lossless, and whose encoder has the codec's name.
-LOSSLESS_ENCODERS = (
-    *("ffv1", "ffvhuff", "huffyuv", "magicyuv", "png", "qtrle", "rawvideo", "utvideo"),
-    *("avrp", "r10k", "r210", "v210", "v308", "v408", "v410", "y41p", "yuv4"),
-)
-# A muxer accepts other raw pixel formats too, but labels them wrongly.
-_RAW_PIXEL_FORMATS = {
-    "mov": ("uyvy422", "rgb24", "argb", "rgb48be", "gray16be"),
-    "matroska": ("yuv420p", "yuv422p", "yuv411p", "gray", "rgba"),
-}
-_PRORES_PROFILES = {
-    "Proxy": "proxy",
-    "LT": "lt",
-    "Standard": "standard",
-    "HQ": "hq",
-    "4444": "4444",
-    "XQ": "4444xq",
-}
-_DNX_PIXEL_FORMATS = {
-    **dict.fromkeys(("LB", "SQ", "HQ"), ("yuv422p",)),
-    "HQX": ("yuv422p10le",),
-    "444": ("yuv444p10le", "gbrp10le"),
-}
-# DNxHD has only these sizes and levels. The encoder picks one by its nominal bit rate.
-_DNXHD_MEGABITS_PER_SECOND = {
-    (1920, 1080): {"LB": 36, "SQ": 115, "HQ": 175, "HQX": 175, "444": 350},
-    (1440, 1080): {"SQ": 63},
-    (1280, 720): {"SQ": 60, "HQ": 90, "HQX": 90},
-    (960, 720): {"SQ": 42},
-}
-
-
-@dataclass(frozen=True)
-class Match:
-    """How to encode in the input's own codec."""
-
-    encoder: str
-    settings: dict[str, str] = field(default_factory=dict)
-    pixel_formats: tuple[str, ...] = ()  # the only ones that suit; empty for all the encoder's
-    note: str | None = None  # what differs from the input
-
-
-def should_keep_codec(video: VideoInfo) -> bool:
-    """Whether the input is lossless, RGB or in an editing codec."""
-    codec = video.codec
-    if codec is None:
-        return False
-    is_rgb_video = codec.name in DELIVERY_ENCODERS and video.format.colour == "rgb"
-    return codec.lossless or is_rgb_video or codec.name in EDITING_CODECS
-
-
-def match_encoder(video: VideoInfo, muxer: str) -> Match | None:
-    """The encoder for the input's codec and profile, or None if `muxer` should not get it.
-
-    MP4 and WebM are for playing, so they take only delivery codecs.
-    """
-    if video.codec is None:
-        return None
-    name, profile = video.codec.name, video.codec.profile or ""
-    if name in DELIVERY_ENCODERS:
-        if video.format.colour != "rgb":
-            return Match(DELIVERY_ENCODERS[name])
-        if name == "h264":
-            return Match("libx264rgb")
-        return Match(DELIVERY_ENCODERS[name], pixel_formats=("gbrp", "gbrp10le", "gbrp12le"))
-    if muxer in ("mp4", "webm"):
-        return None
-    if name == "prores":
-        return _match_prores(video, profile)
-    if name == "dnxhd":
-        return _match_dnx(video, profile)
-    if name == "rawvideo":
-        odd_width = video.size[0] % 2  # packed 4:2:2 would lose the last column
-        usable = (one for one in _RAW_PIXEL_FORMATS[muxer] if not (odd_width and one == "uyvy422"))
-        return Match(name, pixel_formats=tuple(usable))
-    return Match(name) if name in (*LOSSLESS_ENCODERS, "cfhd") else None
-
-
-def _match_prores(video: VideoInfo, profile: str) -> Match:
-    if profile not in _PRORES_PROFILES:
-        return Match("prores_ks")
-    pixel_formats: tuple[str, ...] = ("yuv422p10le",)
-    if profile in ("4444", "XQ") or video.format.alpha:
-        pixel_formats += ("yuv444p10le", "yuva444p10le")
-    return Match("prores_ks", {"profile": _PRORES_PROFILES[profile]}, pixel_formats)
-
-
-def _match_dnx(video: VideoInfo, profile: str) -> Match:
-    family, _, level = profile.partition(" ")
-    if level not in _DNX_PIXEL_FORMATS:
-        return Match("dnxhd")
-    pixel_formats, note = _DNX_PIXEL_FORMATS[level], None
-    if family == "DNXHD":
-        if megabits := _DNXHD_MEGABITS_PER_SECOND.get(video.size, {}).get(level):
-            return Match("dnxhd", {"profile": "dnxhd", "b": f"{megabits}M"}, pixel_formats)
-        note = "DNxHD has no size of {}x{}, so the output is DNxHR {}.".format(*video.size, level)
-    return Match("dnxhd", {"profile": f"dnxhr_{level.lower()}"}, pixel_formats, note)

@@ -1,176 +1,290 @@
-"""Choosing a writer by the output's suffix."""
+"""The registry of output formats, and `write`, which streams frames into any of them.
+
+To add a format, write a function that takes a `WriteRequest`, and give it an entry in
+`OUTPUT_FORMATS`. Batches and the studio take their lists of suffixes from there.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 from av.codec.codec import UnknownCodecError
 
-from anytween.conversion import HDR_TRANSFERS, is_numbers
+from anytween.conversion import HDR_TRANSFERS, is_measured, is_numbers
 from anytween.errors import OptionError, OutputError, format_option
 from anytween.files import atomic_write
-from anytween.media.animation_writer import write_apng, write_gif, write_webp
-from anytween.media.conform import is_exact, refuse_measured, with_square_pixels
-from anytween.media.encoders import choose_encoder, keep_codec
-from anytween.media.image_writer import (
-    FOLDER,
-    note_calibration,
-    write_folder,
-    write_npy,
-    write_tiff,
-)
+from anytween.media import animation_writer, image_writer, matroska_elements, mp4_boxes
+from anytween.media.conform import OutputFormat, WriteRequest, is_exact, make_pixels_square
+from anytween.media.encoders import choose_encoder, choose_input_encoder
 from anytween.media.input_codec import EDITING_CODECS, should_keep_codec
-from anytween.media.matroska_elements import record_pixel_aspect
 from anytween.media.mux import note_left_out
 from anytween.media.source import Source
-from anytween.media.video_writer import MUXERS, write_movie
+from anytween.media.video_writer import write_video
 from anytween.media.y4m import PIPE, write_y4m
 from anytween.options import SaveOptions
 from anytween.progress import Note
 from anytween.timeline import Edit, TimedFrame, VideoInfo
 
-# Choosing a writer by the output's suffix.
+_MP4 = OutputFormat(
+    ".mp4",
+    write_video,
+    muxer="mp4",
+    encoders=("libx264", "libx265"),
+    lossless_encoders=("libx264", "libx264rgb", "libx265"),
+    fallback_encoders=("libvpx-vp9", "libsvtav1", "mpeg4"),
+    is_mp4_family=True,
+    holds_aspect=True,
+    holds_colour_tags=True,
+    icc="embed if lossless",
+    stereo_modes=mp4_boxes.STEREO_MODES,
+)
+_APNG = OutputFormat(".apng", animation_writer.write_apng, holds_colour_tags=True, icc="embed")
+_FOLDER = OutputFormat(
+    "a folder of images",
+    image_writer.write_folder,
+    inherited="never",
+    has_rate=False,
+    has_timestamps=False,
+    holds_numbers=True,
+    icc="embed",
+)
+_STACK = replace(_FOLDER, inherited="always")
+_TIFF = replace(_STACK, name=".tif", writer=image_writer.write_tiff, holds_calibration=True)
 
-_PICTURE_WRITERS = {
-    "": write_folder,
-    ".gif": write_gif,
-    ".png": write_apng,
-    ".apng": write_apng,
-    ".webp": write_webp,
-    ".tif": write_tiff,
-    ".tiff": write_tiff,
-    ".npy": write_npy,
-    ".y4m": write_y4m,
+OUTPUT_FORMATS = {
+    ".mp4": _MP4,
+    ".m4v": replace(_MP4, name=".m4v"),
+    ".mov": replace(
+        _MP4,
+        name=".mov",
+        muxer="mov",
+        encoders=("libx264", "libx265", "prores_ks"),
+        lossless_encoders=("libx264", "png", "libx265"),
+        fallback_encoders=(),
+    ),
+    ".mkv": OutputFormat(
+        ".mkv",
+        write_video,
+        muxer="matroska",
+        encoders=("libx264", "libx265", "libvpx-vp9", "ffv1"),
+        lossless_encoders=("ffv1", "libx264", "libx264rgb", "libx265"),
+        max_fps=1000,
+        holds_colour_tags=True,
+        stereo_modes=None,
+    ),
+    ".webm": OutputFormat(
+        ".webm",
+        write_video,
+        muxer="webm",
+        encoders=("libvpx-vp9",),
+        lossless_encoders=("libvpx-vp9",),
+        fallback_encoders=("libsvtav1", "libvpx"),
+        max_fps=1000,
+        holds_colour_tags=True,
+        stereo_modes=matroska_elements.WEBM_STEREO_MODES,
+    ),
+    ".gif": OutputFormat(
+        ".gif",
+        animation_writer.write_gif,
+        max_player_fps=50,  # players lengthen delays under 20 ms
+        delay_unit_ms=10,
+        max_delay_ms=655_350,
+        is_rgb24=True,
+    ),
+    ".png": replace(_APNG, name=".png", inherited="unless still"),
+    ".apng": _APNG,
+    ".webp": OutputFormat(
+        ".webp",
+        animation_writer.write_webp,
+        inherited="unless still",
+        max_player_fps=90,  # players lengthen delays of 10 ms or less
+        delay_unit_ms=1,
+        max_delay_ms=2**24 - 1,
+        is_rgb24=True,
+        icc="embed",
+    ),
+    ".tif": _TIFF,
+    ".tiff": replace(_TIFF, name=".tiff"),
+    ".npy": replace(
+        _STACK, name=".npy", writer=image_writer.write_npy, holds_colour_tags=True, icc="drop"
+    ),
+    ".y4m": OutputFormat(
+        "y4m",
+        write_y4m,
+        inherited="never",
+        has_timestamps=False,
+        holds_aspect=True,
+        holds_colour_tags=True,
+    ),
+    "": _FOLDER,
 }
-SUFFIXES = tuple(filter(None, [*MUXERS, *_PICTURE_WRITERS]))
-_ALSO_STILLS = ".png", ".webp"
+SUFFIXES = tuple(suffix for suffix in OUTPUT_FORMATS if suffix)
+
+
+class WrittenFrame(NamedTuple):
+    """A frame, and when the file shows it, which is not always when it was asked to."""
+
+    timed: TimedFrame
+    start: Fraction  # seconds
+    duration: Fraction  # seconds
 
 
 def write(
     path: Path,
-    video: VideoInfo,
+    info: VideoInfo,
     frames: Iterable[TimedFrame],
     edits: Sequence[Edit],
     options: SaveOptions,
     note: Note,
-    seal: Callable[[Path], None] | None = None,
+    before_rename: Callable[[Path], None] = lambda path: None,
     inputs: Sequence[Path] = (),
+    observe: Callable[[Iterator[WrittenFrame]], Iterator[WrittenFrame]] = iter,
 ) -> None:
     """Stream frames to standard output, or to `path`, which appears only once it is complete.
 
     Whatever can be refused without seeing a frame is refused before the first is asked for.
-    `seal` is shown the complete output just before it takes its name. The output is no more
-    readable than the `inputs`.
+
+    Args:
+        path: The output, whose suffix chooses the format, or `PIPE`.
+        info: Describes `frames`.
+        frames: At least one frame.
+        edits: Where the audio, subtitles and chapters come from.
+        options: The codec and quality, and whether to replace an existing output.
+        note: Called with a sentence about each thing that the format loses.
+        before_rename: Called with the temporary path of the complete output. If it raises, no
+            output appears.
+        inputs: Whoever may not read these files may not read the output.
+        observe: Is given the frames that the file will really have, and must pass them on.
     """
-    suffix, frames = suffix_of(path), _at_least_one(frames)
-
-    def encode(place: Path) -> None:
-        note_calibration(video, suffix, note)
-        if suffix in MUXERS:
-            write_movie(place, video, frames, edits, options, note)
-            aspect_unset = suffix in (".mkv", ".webm") and video.pixel_aspect != 1
-            if (
-                aspect_unset
-                and choose_encoder(video, MUXERS[suffix], suffix, options).preserves_input
-            ):
-                record_pixel_aspect(place, video.size, video.pixel_aspect)
-            return
-        holder = suffix or FOLDER
-        if options.crf is not None or (options.codec and suffix):
-            option = format_option("codec" if options.crf is None else "crf")
-            raise OptionError(f"{option} is for .mp4, .mov, .mkv and .webm, not {holder}")
-        note_left_out(edits, holder, note)
-        if video.format.transfer in HDR_TRANSFERS:
-            note(f"HDR looks washed out in most viewers of {holder}; .mp4 and .mkv keep it.")
-        _PICTURE_WRITERS[suffix](place, video, frames, options, note)
-
+    request = WriteRequest(path, find_output_format(path, info), info, frames, edits, options, note)
+    written = observe(_schedule_frames(request))
+    request = replace(request, frames=(each.timed for each in written))
     if path == PIPE:
         try:
-            encode(path)
+            _run_writer(request)
         except BrokenPipeError:  # the reader has had enough, which is no fault
             raise
         except OSError as error:
             raise OutputError(f"cannot write standard output: {error.strerror}") from error
-        if seal:
-            seal(path)
+        before_rename(path)
         return
-    if suffix and suffix not in SUFFIXES:
-        known = ", ".join(SUFFIXES)
-        raise OutputError(f"cannot write {suffix}; use {known}, or no suffix for {FOLDER}")
-    if path.is_dir() if suffix else path.is_file():
-        raise OutputError(f"{path} is a {'folder' if suffix else 'file'}; choose another name")
+    if path.is_dir() if path.suffix else path.is_file():
+        raise OutputError(f"{path} is a {'folder' if path.suffix else 'file'}; choose another name")
     with atomic_write(path, options.overwrite, inputs=inputs) as temporary:
         try:
-            encode(temporary)
+            _run_writer(replace(request, path=temporary))
         except av.FFmpegError as error:
             raise OutputError(f"cannot write {path}: {error.strerror}") from error
         except UnknownCodecError as error:
             raise OutputError(f"cannot write {path}: this FFmpeg has no {error} codec") from error
-        if seal:
-            seal(temporary)
+        before_rename(temporary)
+
+
+def _run_writer(request: WriteRequest) -> None:
+    """Make the checks and notes that writers share, and then call the format's writer."""
+    fmt, options, note = request.fmt, request.options, request.note
+    image_writer.note_lost_calibration(request.info, fmt, note)
+    if not fmt.muxer:
+        if options.crf is not None or (options.codec and fmt is not _FOLDER):
+            option = format_option("codec" if options.crf is None else "crf")
+            raise OptionError(f"{option} is for .mp4, .mov, .mkv and .webm, not {fmt.name}")
+        note_left_out(request.edits, fmt.name, note)
+        if request.info.format.transfer in HDR_TRANSFERS:
+            note(f"HDR looks washed out in most viewers of {fmt.name}; .mp4 and .mkv keep it.")
+    fmt.writer(request)
+
+
+def _schedule_frames(request: WriteRequest) -> Iterator[WrittenFrame]:
+    """Yield the frames that the file will have, with their times in it. Raise if there are none."""
+    fmt, info, frames, grid = request.fmt, request.info, request.frames, None
+    if fmt.delay_unit_ms:
+        grid = animation_writer.DelayGrid.from_request(request)
+        frames = animation_writer.drop_fast_frames(request)
+    end, is_empty, is_uneven = Fraction(0), True, False
+    for timed in frames:
+        start, duration = timed.time, timed.duration
+        if grid:
+            start, duration = end, Fraction(grid.round_delay_ms(timed), 1000)
+        elif fmt.has_rate and not fmt.has_timestamps:
+            start, duration = end, 1 / info.rate
+        end, is_empty = start + duration, False
+        is_uneven |= timed.duration * info.rate != 1
+        yield WrittenFrame(timed, start, duration)
+    if is_empty:
+        raise OutputError("there are no frames to write")
+    if is_uneven and not fmt.has_timestamps and (fmt.has_rate or info.has_timestamps):
+        advice = "retime makes them even" if fmt.has_rate else "they are in .mkv"
+        request.note(f"The uneven frame times are not recorded in {fmt.name}; {advice}.")
 
 
 def suffix_of(path: Path) -> str:
-    """What chooses an output's format."""
+    """Return the suffix that chooses an output's format: lower case, and .y4m for a pipe."""
     return ".y4m" if path == PIPE else path.suffix.lower()
 
 
-def written_size(video: VideoInfo, suffix: str, options: SaveOptions) -> tuple[int, int]:
-    """The output's width and height, which are stretched where it has no pixel aspect."""
-    if video.pixel_aspect == 1 or suffix == ".y4m":
-        return video.size
-    if suffix in MUXERS:
-        refuse_measured(video.format, suffix)
-        if choose_encoder(video, MUXERS[suffix], suffix, options).holds_aspect:
-            return video.size
-    return with_square_pixels(video, resize=not options.lossless).size
+def find_output_format(path: Path, info: VideoInfo) -> OutputFormat:
+    """Return the format that `path` names. Raise OutputError if none, or if it cannot hold `info`.
+
+    Measurements have no level that means white, so only formats for arrays take them.
+    """
+    suffix, pixel_format = suffix_of(path), info.format
+    if suffix not in OUTPUT_FORMATS:
+        known = ", ".join(SUFFIXES)
+        raise OutputError(f"cannot write {suffix}; use {known}, or no suffix for {_FOLDER.name}")
+    fmt = OUTPUT_FORMATS[suffix]
+    if is_measured(pixel_format) and not fmt.holds_numbers:
+        has_bands = pixel_format.colour == "bands"
+        kind = "bands of measurements" if has_bands else f"{pixel_format.dtype} values"
+        raise OutputError(f"{fmt.name} cannot hold {kind}; .tif and .npy can")
+    return fmt
 
 
-def is_for_viewing(video: VideoInfo, suffix: str, options: SaveOptions) -> bool:
-    """Whether an output gives up the exact values of deep frames, to be watched."""
+def find_written_size(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> tuple[int, int]:
+    """Return the output's width and height, which are stretched if it holds no pixel aspect."""
+    if info.pixel_aspect == 1 or fmt.holds_aspect:
+        return info.size
+    if fmt.muxer and choose_encoder(info, fmt, options).holds_aspect:
+        return info.size
+    return make_pixels_square(info, options.lossless).size
+
+
+def is_for_viewing(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> bool:
+    """Whether the output gives up the exact values of frames of over 8 bits, to be watched."""
     if options.lossless:
         return False
-    if suffix in MUXERS:
-        return not is_exact(
-            video.format, choose_encoder(video, MUXERS[suffix], suffix, options).format
-        )
-    return suffix in (".gif", ".webp")
+    if fmt.muxer:
+        return not is_exact(info.format, choose_encoder(info, fmt, options).format)
+    return fmt.is_rgb24
 
 
 def keeps_suffix(path: Path) -> bool:
-    """Whether the default output of this file has the same suffix, whatever the file holds."""
-    return suffix_of(path) in {*SUFFIXES} - {*_ALSO_STILLS, ".y4m"}
+    """Whether the default output of this input has the same suffix, whatever the input holds."""
+    return OUTPUT_FORMATS.get(suffix_of(path), _FOLDER).inherited == "always"
 
 
 def default_suffix(source: Source, options: SaveOptions | None = None) -> str:
-    """The input's own suffix if it suits, else one that holds all it has; "" for a folder."""
-    suffix = suffix_of(source.path)
+    """Return the input's own suffix if it suits, else one that holds it all; "" for a folder."""
     if source.path.is_dir():
         return ""
-    # A still's output would pass for another still.
-    if keeps_suffix(source.path) or (suffix in _ALSO_STILLS and source.info.count != 1):
+    info, suffix = source.info, suffix_of(source.path)
+    inherited = OUTPUT_FORMATS.get(suffix, _FOLDER).inherited
+    if inherited == "always" or (inherited == "unless still" and info.count != 1):
         return suffix
-    if is_numbers(source.info.format):
+    if is_numbers(info.format):
         return ".tif"
-    if _belongs_in_mov(source.info, options or SaveOptions()):
+    if _belongs_in_mov(info, options or SaveOptions()):
         return ".mov"
-    return ".mkv" if source.info.has_timestamps or source.info.format.alpha else ".mp4"
+    return ".mkv" if info.has_timestamps or info.format.alpha else ".mp4"
 
 
-def _belongs_in_mov(video: VideoInfo, options: SaveOptions) -> bool:
-    """Whether the input's codec is to be kept, and is at home in MOV or fits only there."""
-    codec = video.codec
-    if not codec or not should_keep_codec(video) or options.codec or options.crf is not None:
+def _belongs_in_mov(info: VideoInfo, options: SaveOptions) -> bool:
+    """Whether the input's codec is to be kept, and is an editing codec or fits only in MOV."""
+    codec = info.codec
+    if not codec or not should_keep_codec(info, options):
         return False
-    if (options.lossless and not codec.lossless) or not keep_codec(video, "mov"):
+    if (options.lossless and not codec.lossless) or not choose_input_encoder(info, "mov"):
         return False
-    return codec.name in EDITING_CODECS or not keep_codec(video, "matroska")
-
-
-def _at_least_one(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
-    empty = True
-    for shown in frames:
-        empty = False
-        yield shown
-    if empty:
-        raise OutputError("there are no frames to write")
+    return codec.name in EDITING_CODECS or not choose_input_encoder(info, "matroska")
