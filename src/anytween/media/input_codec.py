@@ -46,7 +46,7 @@ LOSSLESS_ENCODERS = (
     *("avrp", "r10k", "r210", "v210", "v308", "v408", "v410", "y41p", "yuv4"),
 )
 # A muxer accepts other raw pixel formats too, but labels them wrongly.
-_RAW_PIX_FMTS = {
+_RAW_PIX_FMTS: dict[str, tuple[str, ...]] = {
     "mov": ("uyvy422", "rgb24", "argb", "rgb48be", "gray16be"),
     "matroska": ("yuv420p", "yuv422p", "yuv411p", "gray", "rgba"),
 }

@@ -175,6 +175,8 @@ def write_y4m(request: WriteRequest) -> None:
     request = conform_display(request, request.options.lossless)
     info, path, old = request.info, request.path, request.info.format
     wanted = replace(old, alpha=old.alpha and old.depth <= 8)  # y4m has alpha only at 8 bits
+    if old.subsampling == (4, 4):  # y4m has no 4:1:0, and 4:2:0 wastes least
+        wanted = replace(wanted, subsampling=(2, 2))
     new = layout_of(choose_pix_fmt(wanted, PIX_FMTS.values()))
     new = replace(new, primaries=old.primaries, transfer=old.transfer)
     if new.colour == old.colour:
