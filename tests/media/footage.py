@@ -28,7 +28,7 @@ X264 = "-c:v libx264 -preset ultrafast -crf 10 -pix_fmt yuv420p"
 
 
 def pan(count: int = 6, width: int = 64, height: int = 48) -> np.ndarray:
-    """A smooth texture moving 2 pixels a frame, with a marker at the top left."""
+    """Return a smooth texture moving 2 pixels a frame, with a marker at the top left."""
     noise = np.random.default_rng(0).integers(40, 216, (4, 6 + count // 6, 3), np.uint8)
     texture = cv2.resize(noise, (width + 2 * count, height))
     frames = np.stack([texture[:, 2 * n : 2 * n + width] for n in range(count)])
@@ -37,13 +37,13 @@ def pan(count: int = 6, width: int = 64, height: int = 48) -> np.ndarray:
 
 
 def with_alpha(frames: np.ndarray) -> np.ndarray:
-    """Opaque on the left of an edge that moves left, and clear on its right."""
+    """Add alpha that is opaque on the left of an edge that moves left, and clear on its right."""
     time, _, across = np.indices(frames.shape[:3])
     return np.concatenate([frames, np.uint8(255) * (across < 48 - 2 * time)[..., None]], axis=-1)
 
 
 def tone(seconds: float, pitch: int = 440, rate: int = 48000, during: str = "0,99") -> str:
-    """FFmpeg's input for a sine of amplitude 0.5, which sounds between two times."""
+    """Return FFmpeg's input for a sine of amplitude 0.5, which sounds between two times."""
     wave = f"0.5*sin(2*PI*{pitch}*t+1)*between(t,{during})".replace(",", "\\,")
     return f"-f lavfi -i 'aevalsrc={wave}:s={rate}:d={seconds}'"
 
@@ -54,8 +54,8 @@ def ffmpeg(path: Path, args: str, frames: np.ndarray | None = None, rate: str = 
         pytest.skip("needs the ffmpeg command")
     if frames is not None:
         _, height, width, channels = frames.shape
-        pixels = "rgba" if channels == 4 else "rgb24"
-        args = f"-f rawvideo -pix_fmt {pixels} -s {width}x{height} -framerate {rate} -i - {args}"
+        pix_fmt = "rgba" if channels == 4 else "rgb24"
+        args = f"-f rawvideo -pix_fmt {pix_fmt} -s {width}x{height} -framerate {rate} -i - {args}"
     command = ["ffmpeg", "-v", "error", *shlex.split(args), "-threads", "1", f"file:{path}"]
     data = b"" if frames is None else frames.tobytes()
     done = subprocess.run(command, input=data, cwd=path.parent, capture_output=True)
@@ -65,14 +65,14 @@ def ffmpeg(path: Path, args: str, frames: np.ndarray | None = None, rate: str = 
     return path
 
 
-def as_frames(arrays: np.ndarray, form: PixelFormat | None = None) -> list[Frame]:
-    """Arrays as frames, converted to `form` if there is one."""
+def as_frames(arrays: np.ndarray, pixel_format: PixelFormat | None = None) -> list[Frame]:
+    """Return arrays as frames, converted to `pixel_format` if there is one."""
     frames = [Frame.from_array(array) for array in arrays]
-    if form is None:
+    if pixel_format is None:
         return frames
     if len(frames[0].planes) == 4:
         frames = [Frame(frame.planes, RGBA) for frame in frames]
-    return [convert(frame, form) for frame in frames]
+    return [convert(frame, pixel_format) for frame in frames]
 
 
 def save(
@@ -85,11 +85,11 @@ def save(
     **facts: object,
 ) -> list[str]:
     """Write frames, and return the notes."""
-    video = VideoInfo(frames[0].size, frames[0].format, rate, len(frames), not durations, **facts)
+    info = VideoInfo(frames[0].size, frames[0].format, rate, len(frames), not durations, **facts)
     durations = durations or [1 / rate] * len(frames)
-    shown = map(TimedFrame, frames, accumulate(durations, initial=Fraction(0)), durations)
+    timed = map(TimedFrame, frames, accumulate(durations, initial=Fraction(0)), durations)
     notes: list[str] = []
-    write(path, video, shown, edits, options or SaveOptions(), notes.append)
+    write(path, info, timed, edits, options or SaveOptions(), notes.append)
     return notes
 
 
@@ -102,23 +102,23 @@ def copy(source: Path, target: Path, **options: object) -> list[str]:
 
 
 def read(path: Path) -> tuple[Source, list[TimedFrame], list[str]]:
-    """A source, all of its frames and the notes."""
+    """Return a source, all of its frames and the notes."""
     source, notes = open_source(path), []
     return source, list(source.frames(notes.append)), notes
 
 
-def colours(frames: Sequence[TimedFrame], form: PixelFormat = RGB) -> np.ndarray:
-    """Frames as (N, H, W, C) integers."""
-    return np.stack([convert(shown.frame, form).to_array() for shown in frames]).astype(int)
+def colours(frames: Sequence[TimedFrame], pixel_format: PixelFormat = RGB) -> np.ndarray:
+    """Return frames as (N, H, W, C) integers."""
+    return np.stack([convert(timed.frame, pixel_format).to_array() for timed in frames]).astype(int)
 
 
 def error(frames: Sequence[TimedFrame], expected: np.ndarray) -> float:
-    """The mean difference of the worst frame, in 8-bit RGB levels."""
+    """Return the mean difference of the worst frame, in 8-bit RGB levels."""
     return float(np.abs(colours(frames) - expected).mean(axis=(1, 2, 3)).max())
 
 
 def sound(path: Path, track: int = 0) -> np.ndarray:
-    """A track mixed to mono at 48 kHz, from the first frame's time on."""
+    """Return an audio track mixed to mono at 48 kHz, from the first frame's time on."""
     with av.open(str(path)) as container:
         origin = next(container.decode(video=0)).time
     with av.open(str(path)) as container:
@@ -132,6 +132,6 @@ def sound(path: Path, track: int = 0) -> np.ndarray:
 
 
 def heard(samples: np.ndarray) -> tuple[float, float]:
-    """When the sound first and last reaches half of its peak."""
+    """Return the seconds at which the audio first and last reaches half of its peak."""
     loud = np.flatnonzero(np.abs(samples) > np.abs(samples).max() / 2)
     return loud[0] / 48000, loud[-1] / 48000

@@ -1,3 +1,5 @@
+"""y4m is read and written as FFmpeg does it, and a bad stream is an error."""
+
 import io
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from anytween import InputError, OutputError
 from anytween.media import write
 from anytween.media.pixels import layout_of
-from anytween.media.y4m import PIXELS, Header, open_stream
+from anytween.media.y4m import PIX_FMTS, Y4mHeader, open_stream
 from anytween.options import SaveOptions
 from tests.jobs.fakes import quick
 from tests.media.footage import (
@@ -29,15 +31,15 @@ from tests.media.footage import (
 HEAD, FRAME = b"YUV4MPEG2 W4 H2 F25:1 Cmono\n", b"FRAME\n12345678"
 
 
-def stream(data):
+def read_stream(data):
     source, notes = open_stream(io.BufferedReader(io.BytesIO(data))), []
     return source, list(source.frames(notes.append)), notes
 
 
 def assert_same(ours, theirs):
-    for one, other in zip(ours, theirs, strict=True):
-        assert (one.time, one.frame.format) == (other.time, other.frame.format)
-        assert all(map(np.array_equal, one.frame.planes, other.frame.planes))
+    for timed, other in zip(ours, theirs, strict=True):
+        assert (timed.time, timed.frame.format) == (other.time, other.frame.format)
+        assert all(map(np.array_equal, timed.frame.planes, other.frame.planes))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ def assert_same(ours, theirs):
 )
 def test_it_agrees_with_ffmpeg_both_ways(tmp_path, options, width):
     path = ffmpeg(tmp_path / "in.y4m", f"{options} -strict -1", pan(6, width, 47), "30000/1001")
-    (source, ours, _), (file, theirs, _) = stream(path.read_bytes()), read(path)
+    (source, ours, _), (file, theirs, _) = read_stream(path.read_bytes()), read(path)
     assert_same(ours, theirs)
     assert replace(source.info, count=6, count_known=True) == replace(file.info, codec=None)
     write(tmp_path / "out.y4m", source.info, ours, [], SaveOptions(lossless=True), print)
@@ -64,11 +66,11 @@ def test_it_agrees_with_ffmpeg_both_ways(tmp_path, options, width):
     assert again.info == file.info
 
 
-def test_fields_are_woven_as_in_a_file(tmp_path):
+def test_fields_are_deinterlaced_as_in_a_file(tmp_path):
     path = ffmpeg(tmp_path / "in.y4m", "-pix_fmt yuv420p -vf interlace=scan=bff", pan(12))
-    (_, ours, notes), (_, theirs, said) = stream(path.read_bytes()), read(path)
+    (_, ours, notes), (_, theirs, their_notes) = read_stream(path.read_bytes()), read(path)
     assert_same(ours, theirs)
-    assert notes == said and "interlaced" in notes[0]
+    assert notes == their_notes and "interlaced" in notes[0]
 
 
 def test_what_y4m_cannot_hold(tmp_path):
@@ -104,11 +106,11 @@ def test_what_y4m_cannot_hold(tmp_path):
 )
 def test_a_bad_stream(data, words):
     with pytest.raises(InputError, match=f"^standard input .*{words}"):
-        stream(data)
+        read_stream(data)
 
 
 def test_a_stream_passes_once_and_its_spool_many_times():
-    source = stream(HEAD + FRAME * 9)[0]
+    source = read_stream(HEAD + FRAME * 9)[0]
     with pytest.raises(InputError, match="read already"):
         next(source.frames(print))
     data = HEAD + b"".join(b"FRAME Ip\n" + bytes([n] * 8) for n in range(9))
@@ -124,16 +126,18 @@ RATIOS = st.fractions(Fraction(1, 1000), 1000, max_denominator=10**6)
 
 
 @quick
-@given(st.integers(1, 9999), st.sampled_from(sorted(PIXELS)), st.booleans(), RATIOS, RATIOS)
+@given(st.integers(1, 9999), st.sampled_from(sorted(PIX_FMTS)), st.booleans(), RATIOS, RATIOS)
 def test_a_header_reads_back(width, name, full, rate, aspect):
-    header = Header((width, 7), replace(layout_of(PIXELS[name]), full_range=full), rate, aspect)
-    assert Header.parse(header.line(), "it") == header
+    header = Y4mHeader(
+        (width, 7), replace(layout_of(PIX_FMTS[name]), full_range=full), rate, aspect
+    )
+    assert Y4mHeader.from_line(header.to_line()) == header
 
 
 def test_a_rate_of_huge_terms_is_written_in_32_bits():
     rate = Fraction(60 * 10**12 + 1, 10**12 + 7)
-    line = Header((2, 2), layout_of("gray"), rate).line()
-    assert Header.parse(line, "it").rate == pytest.approx(rate)
+    line = Y4mHeader((2, 2), layout_of("gray"), rate).to_line()
+    assert Y4mHeader.from_line(line).rate == pytest.approx(rate)
 
 
 VALUES = st.sampled_from(["", "3", "-1", "0:0", "1:0", "9" * 30, "t", "m", "422", "\xb2", "mono"])
@@ -145,5 +149,5 @@ WORDS = st.lists(st.tuples(st.sampled_from("WHFIACX"), VALUES | st.text(max_size
 def test_any_stream_is_read_or_refused(words, rest):
     with suppress(InputError):
         head = " ".join(["YUV4MPEG2 W4 H2 Cmono", *words]).encode()
-        source, frames, _ = stream(head + b"\n" + FRAME + rest[: len(rest) % 2 * 40])
-        assert frames and all(shown.frame.size == source.info.size for shown in frames)
+        source, frames, _ = read_stream(head + b"\n" + FRAME + rest[: len(rest) % 2 * 40])
+        assert frames and all(timed.frame.size == source.info.size for timed in frames)

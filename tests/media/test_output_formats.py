@@ -1,8 +1,11 @@
+"""Every output format holds what it is given, or notes or refuses the loss."""
+
 import re
 import weakref
 from dataclasses import replace
 from fractions import Fraction
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
@@ -33,26 +36,26 @@ GREY = replace(RGB, colour="grey")
 GREY16 = replace(GREY, dtype=U16, depth=16)
 RGB16 = replace(RGB, dtype=U16, depth=16)
 YUV10 = replace(YUV, dtype=U16, depth=10, subsampling=(2, 1))
-MOVIES = [".mp4", ".mov", ".mkv", ".webm"]
+VIDEOS = [".mp4", ".mov", ".mkv", ".webm"]
 ANIMATIONS = [".gif", ".png", ".webp"]
 LOSSLESS = SaveOptions(lossless=True)
 
 
-@pytest.mark.parametrize("suffix", [*MOVIES, *ANIMATIONS, ".tif", ".npy", ""])
-@pytest.mark.parametrize(("form", "size"), [(YUV, (64, 48)), (RGB, (65, 47))])
-def test_every_output_shows_the_same_pictures(tmp_path, suffix, form, size):
-    notes = save(tmp_path / f"a{suffix}", as_frames(pan(6, *size), form))
-    odd = size[0] % 2 and suffix in MOVIES[:3]
-    assert ["--size 64x46" in note for note in notes] == [True] * odd
+@pytest.mark.parametrize("suffix", [*VIDEOS, *ANIMATIONS, ".tif", ".npy", ""])
+@pytest.mark.parametrize(("pixel_format", "size"), [(YUV, (64, 48)), (RGB, (65, 47))])
+def test_every_output_shows_the_same_pictures(tmp_path, suffix, pixel_format, size):
+    notes = save(tmp_path / f"a{suffix}", as_frames(pan(6, *size), pixel_format))
+    odd = size[0] % 2 and suffix in VIDEOS[:3]
+    assert ['`size="64x46"`' in note for note in notes] == ([True] if odd else [])
     source, frames, _ = read(tmp_path / f"a{suffix}")
     assert (source.info.size, source.info.rate, len(frames)) == (size, 25, 6)
     assert error(frames, pan(6, *size)) < (5 if suffix == ".gif" else 4)
 
 
-@pytest.mark.parametrize("form", [YUV, RGB, GREY])
-def test_ordinary_video_plays_everywhere(tmp_path, form):
+@pytest.mark.parametrize("pixel_format", [YUV, RGB, GREY])
+def test_ordinary_video_plays_everywhere(tmp_path, pixel_format):
     path = tmp_path / "a.mp4"
-    save(path, as_frames(pan(), form), Fraction(48000, 1001))
+    save(path, as_frames(pan(), pixel_format), Fraction(48000, 1001))
     source, data = open_source(path), path.read_bytes()
     assert (source.facts["codec"], source.facts["pixel_format"]) == ("h264", "yuv420p")
     assert (source.info.format, source.info.rate) == (YUV, Fraction(48000, 1001))
@@ -61,49 +64,73 @@ def test_ordinary_video_plays_everywhere(tmp_path, form):
 
 
 @pytest.mark.parametrize(
-    ("form", "usual", "codec", "kept"),
+    ("pixel_format", "usual", "codec", "kept"),
     [
         (replace(YUV, subsampling=(2, 1)), "yuv420p", "h264", "yuv422p"),
         (replace(YUV, subsampling=(1, 1)), "yuv420p", "h264", "yuv444p"),
         (replace(YUV10, subsampling=(1, 1), depth=12), "yuv420p10le", "hevc", "yuv444p12le"),
     ],
 )
-def test_studio_video_plays_everywhere_unless_a_codec_is_named(tmp_path, form, usual, codec, kept):
-    frames = as_frames(pan(2), form)
+def test_studio_video_plays_everywhere_unless_a_codec_is_named(
+    tmp_path, pixel_format, usual, codec, kept
+):
+    frames = as_frames(pan(2), pixel_format)
     assert "falls from 4:" in save(tmp_path / "a.mp4", frames)[0]
     assert save(tmp_path / "b.mp4", frames, options=SaveOptions(codec=codec)) == []
     formats = [open_source(tmp_path / name).facts["pixel_format"] for name in ("a.mp4", "b.mp4")]
     assert formats == [usual, kept]
 
 
-@pytest.mark.parametrize("suffix", [*MOVIES, *ANIMATIONS])
+@pytest.mark.parametrize("suffix", [*VIDEOS, *ANIMATIONS])
 def test_uneven_times_are_kept(tmp_path, suffix):
     durations = [Fraction(ms, 1000) for ms in (40, 40, 130, 20, 40, 300)]
     save(tmp_path / f"a{suffix}", as_frames(pan(), YUV), durations=durations)
-    assert [shown.duration for shown in read(tmp_path / f"a{suffix}")[1]] == durations
+    assert [timed.duration for timed in read(tmp_path / f"a{suffix}")[1]] == durations
 
 
 @pytest.mark.parametrize(
-    ("suffix", "form"),
+    ("suffix", "pixel_format"),
     [
-        *((suffix, form) for suffix in MOVIES for form in (YUV, RGB)),
-        *((suffix, YUV10) for suffix in MOVIES[:3]),
-        *((".mkv", form) for form in (RGBA, RGB16, GREY16, replace(YUV, subsampling=(4, 1)))),
-        *((".mov", form) for form in (RGBA, RGB16, GREY16)),
-        *((suffix, form) for suffix in (".png", ".tif", "") for form in (RGBA, RGB16, GREY16)),
+        *((suffix, pixel_format) for suffix in VIDEOS for pixel_format in (YUV, RGB)),
+        *((suffix, YUV10) for suffix in VIDEOS[:3]),
+        *(
+            (".mkv", pixel_format)
+            for pixel_format in (RGBA, RGB16, GREY16, replace(YUV, subsampling=(4, 1)))
+        ),
+        *((".mov", pixel_format) for pixel_format in (RGBA, RGB16, GREY16)),
+        *(
+            (suffix, pixel_format)
+            for suffix in (".png", ".tif", "")
+            for pixel_format in (RGBA, RGB16, GREY16)
+        ),
         (".mp4", replace(YUV, full_range=True)),
         (".png", replace(GREY, alpha=True)),
         (".webp", RGBA),
     ],
 )
-def test_lossless_is_exact(tmp_path, suffix, form):
+def test_lossless_is_exact(tmp_path, suffix, pixel_format):
     noise = np.random.default_rng(0).integers(0, 256, (2, 32, 48, 4), np.uint8)
-    frames = as_frames(noise, form)
+    frames = as_frames(noise, pixel_format)
     assert save(tmp_path / f"a{suffix}", frames, options=LOSSLESS) == []
-    for frame, shown in zip(frames, read(tmp_path / f"a{suffix}")[1], strict=True):
-        assert shown.frame.format.full_range == form.full_range
-        assert all(map(np.array_equal, frame.planes, shown.frame.planes))
-        assert len(frame.planes) == len(shown.frame.planes)
+    for frame, timed in zip(frames, read(tmp_path / f"a{suffix}")[1], strict=True):
+        assert timed.frame.format.full_range == pixel_format.full_range
+        assert all(map(np.array_equal, frame.planes, timed.frame.planes))
+        assert len(frame.planes) == len(timed.frame.planes)
+
+
+@pytest.mark.parametrize("size", [(16, 64), (32, 32), (64, 64), (64, 24)])
+def test_hevc_of_one_coding_tree_unit_is_exact_and_repeatable(tmp_path, size):
+    width, height = size
+    noise = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    texture = cv2.resize(noise, (128, 128), interpolation=cv2.INTER_CUBIC)
+    arrays = [texture[2 * n : 2 * n + height, 3 * n : 3 * n + width] for n in range(10)]
+    frames = as_frames(np.stack(arrays), replace(YUV10, subsampling=(2, 2)))
+    for run in range(3):
+        save(tmp_path / f"{run}.mp4", frames, options=SaveOptions(codec="hevc"))
+        save(tmp_path / f"{run}.mkv", frames, options=SaveOptions(lossless=True, codec="hevc"))
+        for frame, timed in zip(frames, read(tmp_path / f"{run}.mkv")[1], strict=True):
+            assert all(map(np.array_equal, frame.planes, timed.frame.planes))
+    assert len({colours(read(tmp_path / f"{run}.mp4")[1]).tobytes() for run in range(3)}) == 1
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".npy", ""])
@@ -117,7 +144,7 @@ def test_measurements_are_untouched(tmp_path, suffix, dtype, bands):
     load = {".tif": tifffile.imread, ".npy": np.load}.get(suffix)
     stored = load(path) if load else np.stack([*map(tifffile.imread, sorted(path.iterdir()))])
     np.testing.assert_array_equal(stored, stack, strict=True)
-    again = np.stack([shown.frame.to_array() for shown in read(path)[1]])
+    again = np.stack([timed.frame.to_array() for timed in read(path)[1]])
     np.testing.assert_array_equal(again.reshape(stack.shape), stack, strict=True)
 
 
@@ -132,15 +159,15 @@ def test_alpha_is_kept(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "form", "words"),
+    ("suffix", "pixel_format", "words"),
     [
         (".mp4", RGBA, "alpha.*mov"),
         (".mp4", GREY16, "16 to 10 bits.*tif"),
         (".gif", replace(YUV10, transfer=16), "HDR.*10 to 8 bits"),
     ],
 )
-def test_a_loss_is_noted_with_a_way_out(tmp_path, suffix, form, words):
-    assert re.search(words, " ".join(save(tmp_path / f"a{suffix}", as_frames(pan(), form))))
+def test_a_loss_is_noted_with_a_way_out(tmp_path, suffix, pixel_format, words):
+    assert re.search(words, " ".join(save(tmp_path / f"a{suffix}", as_frames(pan(), pixel_format))))
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
@@ -150,20 +177,20 @@ def test_hdr_is_kept(tmp_path, suffix):
     args += "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,1)"
     source = ffmpeg(tmp_path / "in.mp4", args, pan(2))
     assert copy(source, tmp_path / f"a{suffix}") == []
-    video = open_source(tmp_path / f"a{suffix}").info
-    assert video == open_source(source).info
-    assert (video.format.depth, video.format.transfer, len(video.hdr)) == (10, 16, 2)
+    info = open_source(tmp_path / f"a{suffix}").info
+    assert info == open_source(source).info
+    assert (info.format.depth, info.format.transfer, len(info.hdr)) == (10, 16, 2)
 
 
-@pytest.mark.parametrize("suffix", [*MOVIES, ".gif", ""])
+@pytest.mark.parametrize("suffix", [*VIDEOS, ".gif", ""])
 @pytest.mark.parametrize("lossless", [False, True])
 def test_the_displayed_shape_is_kept_or_the_loss_noted(tmp_path, suffix, lossless):
     options = SaveOptions(lossless=lossless and suffix != ".gif")
     path = tmp_path / f"a{suffix}"
     notes = save(path, as_frames(pan(2)), options=options, pixel_aspect=Fraction(3, 2))
-    video, held = open_source(path).info, suffix in (".mp4", ".mov", ".mkv")
+    info, held = open_source(path).info, suffix in (".mp4", ".mov", ".mkv")
     assert bool(notes) != held
-    assert video.size[0] * video.pixel_aspect == (64 if options.lossless and not held else 96)
+    assert info.size[0] * info.pixel_aspect == (64 if options.lossless and not held else 96)
 
 
 @pytest.mark.parametrize(
@@ -209,14 +236,14 @@ def test_floats_are_never_clipped_silently(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "form", "options", "kind", "words"),
+    ("name", "pixel_format", "options", "kind", "words"),
     [
         ("a.xyz", YUV, {}, OutputError, "cannot write .xyz"),
         ("absent/a.mp4", YUV, {}, OutputError, "does not exist"),
         ("a.mp4", YUV, {"codec": "nonesuch"}, OptionError, "not a video codec"),
         ("a.webm", YUV, {"codec": "h264"}, OutputError, "cannot hold libx264"),
         ("a.mp4", YUV, {"crf": 70}, OptionError, "from 0 to 51"),
-        ("a.gif", YUV, {"crf": 20}, OptionError, "--crf"),
+        ("a.gif", YUV, {"crf": 20}, OptionError, "`crf`"),
         ("a.mp4", RGBA, {"lossless": True}, OutputError, "exactly; .mkv"),
         ("a.gif", RGB, {"lossless": True}, OutputError, "exactly"),
         ("a", YUV, {"lossless": True}, OutputError, "exactly; .mkv"),
@@ -231,12 +258,12 @@ def test_floats_are_never_clipped_silently(tmp_path):
         ("a.png", replace(RGB, colour="bands"), {}, OutputError, "bands"),
     ],
 )
-def test_refusals_come_before_any_work(tmp_path, name, form, options, kind, words):
+def test_refusals_come_before_any_work(tmp_path, name, pixel_format, options, kind, words):
     frames = map(pytest.fail, ["a frame was asked for"])
     with pytest.raises(kind, match=words):
         write(
             tmp_path / name,
-            VideoInfo((64, 48), form, Fraction(25), 6),
+            VideoInfo((64, 48), pixel_format, Fraction(25), 6),
             frames,
             [],
             SaveOptions(**options),
@@ -251,11 +278,11 @@ def test_a_failure_midway_leaves_nothing(tmp_path, suffix):
         yield TimedFrame(as_frames(pan(1))[0], Fraction(0), Fraction(1))
         raise InputError("the source broke")
 
-    video = VideoInfo((64, 48), RGB, Fraction(1), 2)
+    info = VideoInfo((64, 48), RGB, Fraction(1), 2)
     with pytest.raises(InputError, match="the source broke"):
-        write(tmp_path / f"a{suffix}", video, frames(), [], SaveOptions(), print)
+        write(tmp_path / f"a{suffix}", info, frames(), [], SaveOptions(), print)
     with pytest.raises(OutputError, match="no frames"):
-        write(tmp_path / f"a{suffix}", video, [], [], SaveOptions(), print)
+        write(tmp_path / f"a{suffix}", info, [], [], SaveOptions(), print)
     assert not any(tmp_path.iterdir())
 
 

@@ -1,3 +1,5 @@
+"""Saving several samples of one clip."""
+
 from pathlib import Path
 
 import numpy as np

@@ -59,8 +59,8 @@ def is_bit_exact(source, output):
     ("suffix", "args", "default"),
     [
         *(
-            (".mkv", f"ffv1 -pix_fmt {pixels}", ".mkv")
-            for pixels in ("yuv420p", "yuv422p10le", "bgr0", "bgra", "gbrp16le", "gray16le")
+            (".mkv", f"ffv1 -pix_fmt {pix_fmt}", ".mkv")
+            for pix_fmt in ("yuv420p", "yuv422p10le", "bgr0", "bgra", "gbrp16le", "gray16le")
         ),
         (".avi", "ffv1 -pix_fmt yuv420p -s 65x47", ".mkv"),
         (".avi", "magicyuv -pix_fmt yuv422p", ".mov"),
@@ -179,9 +179,9 @@ def test_a_size_that_the_codec_lacks_gets_the_nearest_one(tmp_path, args, size, 
 @pytest.mark.parametrize("name", ["out.mp4", "out.webm"])
 def test_mp4_and_webm_still_play_everywhere(tmp_path, suffix, args, keeper, name):
     result = anytween.open(make(tmp_path, suffix, args)).save(tmp_path / name)
-    video = open_source(result.path).info
-    assert video.codec.name in ("h264", "hevc", "vp9") and not video.codec.lossless
-    assert video.format.subsampling == (2, 2)
+    info = open_source(result.path).info
+    assert info.codec.name in ("h264", "hevc", "vp9") and not info.codec.lossless
+    assert info.format.subsampling == (2, 2)
     assert "becomes lossy" in result.notes[0] and f"; {keeper} " in result.notes[0]
 
 
@@ -264,8 +264,8 @@ def test_a_kept_codec_keeps_its_pixel_aspect_and_sound(tmp_path, suffix, args, a
 def test_ffv1_is_exact_at_any_size(tmp_path, size):
     frames = as_frames(np.random.default_rng(0).integers(0, 256, (2, *size, 3), np.uint8), YUV)
     assert save(tmp_path / "a.mkv", frames, codec=InputCodec("ffv1", lossless=True)) == []
-    for frame, shown in zip(frames, read(tmp_path / "a.mkv")[1], strict=True):
-        assert all(map(np.array_equal, frame.planes, shown.frame.planes))
+    for frame, timed in zip(frames, read(tmp_path / "a.mkv")[1], strict=True):
+        assert all(map(np.array_equal, frame.planes, timed.frame.planes))
 
 
 @pytest.mark.parametrize("job", ["retime", "repair", "extend", "loop", "bridge"])
@@ -326,8 +326,8 @@ def test_a_missing_encoder_gives_way_to_one_that_is_there(
     tmp_path, monkeypatch, missing, suffix, depth, codec, noted
 ):
     remove_encoders(monkeypatch, *missing.split())
-    form = replace(YUV, depth=depth, dtype=np.dtype("u1" if depth == 8 else "u2"))
-    notes = save(tmp_path / f"a{suffix}", as_frames(pan(2, 64, 64), form), Fraction(25))
+    pixel_format = replace(YUV, depth=depth, dtype=np.dtype("u1" if depth == 8 else "u2"))
+    notes = save(tmp_path / f"a{suffix}", as_frames(pan(2, 64, 64), pixel_format), Fraction(25))
     source, frames, _ = read(tmp_path / f"a{suffix}")
     assert (source.facts["codec"], source.info.format.depth >= depth) == (codec, True)
     assert ["This FFmpeg has no" in note for note in notes] == [True] * noted

@@ -49,7 +49,7 @@ def test_every_field_matches_the_file(tmp_path, suffix):
     assert result.size[0] == (64 if suffix in (".mp4", ".mov", ".mkv", ".y4m") else 86)
     assert (result.rate, result.duration) == (50, 0.24)
     if source.info.has_timestamps:
-        assert (source.info.rate, sum(one.duration for one in frames)) == (50, Fraction(6, 25))
+        assert (source.info.rate, sum(timed.duration for timed in frames)) == (50, Fraction(6, 25))
     assert len(read_report(tmp_path)) == len(frames)
 
 
@@ -78,8 +78,8 @@ def test_uneven_times_are_reported_as_they_were_written(tmp_path, suffix):
     result = open_clip(tmp_path, durations=UNEVEN).save(f"out{suffix}", report="report.json")
     source, frames, _ = footage.read(result.path)
     assert result.rate == source.info.rate
-    assert result.duration == float(sum(one.duration for one in frames))
-    assert [row["time"] for row in read_report(tmp_path)] == [float(one.time) for one in frames]
+    assert result.duration == float(sum(timed.duration for timed in frames))
+    assert [row["time"] for row in read_report(tmp_path)] == [float(timed.time) for timed in frames]
 
 
 def test_a_delay_longer_than_a_gif_holds_is_reported_as_cut(tmp_path):
