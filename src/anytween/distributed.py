@@ -1,4 +1,7 @@
-"""This process's place among those that torchrun or SLURM started, and its share of the work."""
+"""Running as one of several processes under torchrun or SLURM: ranks, sharding and gathering.
+
+torch is imported only when there really are several processes.
+"""
 
 import atexit
 import math
@@ -14,31 +17,37 @@ from anytween.errors import AnytweenError
 
 T = TypeVar("T")
 # One process may wait out another's longest clip. A dead one is known by its closed connection.
-PATIENCE = timedelta(days=21)
+EXCHANGE_TIMEOUT = timedelta(days=21)
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """This process's rank and the number of processes, as the launcher's environment gives them."""
+
     rank: int = 0
     size: int = 1  # processes in all
     processes: int = 1  # on this machine
-    local_rank: int = 0  # among those
+    local_rank: int = 0  # among those on this machine
 
     @property
     def machines(self) -> int:
+        """The number of machines."""
         return self.size // self.processes
 
     @classmethod
     def of_torchrun(cls) -> Self:
-        """Leaves SLURM out, whose tasks are as often given a job each as one job to share."""
+        """Read torchrun's variables, or return a single process if they are not set.
+
+        SLURM is ignored, since its tasks are as often given a job each as one job to share.
+        """
         if "LOCAL_WORLD_SIZE" not in os.environ:
             return cls()
         names = "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_RANK"
-        return cls(*(int(os.environ[name]) for name in names))
+        return cls(*(int(os.environ[name]) for name in names))  # in the order of the fields
 
     @classmethod
     def current(cls) -> Self:
-        """Under torchrun, or else among the tasks that srun started."""
+        """Read the variables of torchrun, or else those of SLURM's srun."""
         if not is_slurm_task():
             return cls.of_torchrun()
         rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
@@ -46,21 +55,21 @@ class Cluster:
 
 
 def is_slurm_task() -> bool:
-    """Whether srun started this process, with no torchrun between them.
+    """Return whether srun started this process, with no torchrun between them.
 
     A shell in an allocation and an sbatch script also have SLURM_NTASKS, but run a command once.
     """
-    given = os.environ
-    shell = given.get("SLURM_JOB_NAME") in ("bash", "interactive")
-    script = given.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in given
-    has_rank = "SLURM_NTASKS" in given and "SLURM_PROCID" in given
-    return has_rank and not (shell or script or "LOCAL_WORLD_SIZE" in given)
+    env = os.environ
+    is_shell = env.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    is_script = env.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in env
+    has_rank = "SLURM_NTASKS" in env and "SLURM_PROCID" in env
+    return has_rank and not (is_shell or is_script or "LOCAL_WORLD_SIZE" in env)
 
 
 def _count_local_tasks(size: int) -> int:
-    """How many of srun's tasks are on this machine. SLURM writes 2, 2, 2, 1 as "2(x3),1"."""
-    listed = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
-    counts = [int(tasks) for tasks, repeats in listed for _ in range(int(repeats or 1))]
+    """Return how many of srun's tasks are on this machine. SLURM writes 2, 2, 2, 1 as "2(x3),1"."""
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(tasks) for tasks, repeats in groups for _ in range(int(repeats or 1))]
     if counts:
         return counts[int(os.environ.get("SLURM_NODEID", 0))]
     return math.ceil(size / int(os.environ.get("SLURM_NNODES", 1)))
@@ -69,27 +78,28 @@ def _count_local_tasks(size: int) -> int:
 class ProcessGroup:
     """The processes that divide one piece of work: torchrun's, or else this one alone.
 
-    Within `with`, an error on any of them is raised on all, at their next exchange. Every exchange
-    also pools `notes`, in the order of the ranks.
+    Within `with`, an error on any of them is raised on all, at their next `all_gather` or at the
+    end of the block. Each of those also merges every process's `notes`, in the order of the ranks.
     """
 
     def __init__(self, notes: dict[str, None] | None = None):
         cluster = Cluster.of_torchrun()
         self.rank, self.size, self.is_main = cluster.rank, cluster.size, cluster.rank == 0
         self._notes = {} if notes is None else notes
-        self._broken = False
+        self._has_failed = False
 
     def shard(self, items: Sequence[T]) -> Sequence[T]:
-        """This process's run of the items, so that `pooled` results come in the items' order."""
-        start, stop = (-(-len(items) * rank // self.size) for rank in (self.rank, self.rank + 1))
+        """Return this process's contiguous slice of `items`, so `all_gather` restores the order."""
+        start = math.ceil(len(items) * self.rank / self.size)
+        stop = math.ceil(len(items) * (self.rank + 1) / self.size)
         return items[start:stop]
 
-    def all_gather(self, own: Sequence[T]) -> list[T]:
-        """Every process's items. Each must call this, and waits for the others."""
-        items, errors = self._exchange(own, None)
+    def all_gather(self, items: Sequence[T]) -> list[T]:
+        """Return all processes' items, joined in rank order. Each must call this, and waits."""
+        gathered, errors = self._exchange(items, None)
         if errors:
             raise errors[0]
-        return items
+        return gathered
 
     def __enter__(self) -> Self:
         return self
@@ -97,43 +107,44 @@ class ProcessGroup:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
             self.all_gather([])
-        elif isinstance(error, Exception) and not self._broken:
-            said = AnytweenError(f"process {self.rank} failed: {error!r}")
-            self._exchange([], error if isinstance(error, AnytweenError) else said)
+        elif isinstance(error, Exception) and not self._has_failed:
+            summary = AnytweenError(f"process {self.rank} failed: {error!r}")
+            self._exchange([], error if isinstance(error, AnytweenError) else summary)
 
     def _exchange(
-        self, own: Sequence[T], error: AnytweenError | None
+        self, items: Sequence[T], error: AnytweenError | None
     ) -> tuple[list[T], list[AnytweenError]]:
+        """Send items, notes and any error to every process, and return all items and errors."""
         if self.size == 1:
-            return list(own), []
+            return list(items), []
         from torch import distributed
 
         parts: list[Any] = [None] * self.size
         try:
-            distributed.all_gather_object(parts, (own, error, list(self._notes)), _group())
-        except RuntimeError as lost:
-            self._broken = True
-            raise AnytweenError("another of torchrun's processes stopped") from lost
+            distributed.all_gather_object(parts, (items, error, [*self._notes]), _join_gloo_group())
+        except RuntimeError as cause:
+            self._has_failed = True
+            raise AnytweenError("another of torchrun's processes stopped") from cause
         lists, errors, notes = zip(*parts, strict=True)
-        self._broken = any(errors)
+        self._has_failed = any(errors)
         self._notes.clear()
         self._notes.update((note, None) for each in notes for note in each)
         return [item for each in lists for item in each], [*filter(None, errors)]
 
 
 @cache
-def _group() -> Any:
-    """On gloo, beside any group that the caller's own program has made."""
+def _join_gloo_group() -> Any:
+    """Create a gloo group, beside any that the caller's program has. None is torch's default."""
     from torch import distributed
 
     if distributed.is_initialized():
-        return distributed.new_group(backend="gloo", timeout=PATIENCE)
-    distributed.init_process_group("gloo", timeout=PATIENCE)
-    atexit.register(_leave_group)
+        return distributed.new_group(backend="gloo", timeout=EXCHANGE_TIMEOUT)
+    distributed.init_process_group("gloo", timeout=EXCHANGE_TIMEOUT)
+    atexit.register(_destroy_group)
     return None
 
 
-def _leave_group() -> None:
+def _destroy_group() -> None:
     from torch import distributed
 
     if distributed.is_initialized():

@@ -1,4 +1,4 @@
-"""Fetching files from Hugging Face, and loading networks, without printing."""
+"""Optional resources: quiet downloads from the Hugging Face Hub, and the package's extras."""
 
 import errno
 import re
@@ -10,36 +10,35 @@ from pathlib import Path
 
 from anytween.errors import AnytweenError, ModelError, OutputError
 
-# Fetching files from Hugging Face, and loading networks, without printing.
-
 
 def is_id(name: str | Path) -> bool:
-    """Under a folder that exists, a name is a path, even if mistyped."""
-    shaped = isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    return bool(shaped) and not Path(name).parent.exists()
+    """Return whether a name is a Hub id, "owner/name". It is a path if that folder exists."""
+    has_shape = isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
+    return bool(has_shape) and not Path(name).parent.exists()
 
 
 def fetch(repository: str, name: str) -> Path:
+    """Download one file of a repository into the cache, and return its path."""
     from huggingface_hub import hf_hub_download
 
-    with _served(f"{name} of {repository}"):
+    with _as_download_error(f"{name} of {repository}"):
         return Path(hf_hub_download(repository, name))
 
 
 def snapshot(repository: str, patterns: Sequence[str]) -> Path:
-    """A folder with the files that match."""
+    """Download the files that match the glob `patterns` into the cache, and return their folder."""
     from huggingface_hub import snapshot_download
 
-    with _served(repository):
+    with _as_download_error(repository):
         return Path(snapshot_download(repository, allow_patterns=list(patterns)))
 
 
 def missing_bytes(repository: str, patterns: Sequence[str]) -> int:
-    """How much `snapshot` would download. With no connection that is nothing."""
+    """Return how many bytes `download_snapshot` would fetch, or 0 if the Hub cannot be reached."""
     from huggingface_hub import snapshot_download
 
     try:
-        with _served(repository):
+        with _as_download_error(repository):
             files = snapshot_download(repository, allow_patterns=list(patterns), dry_run=True)
     except ModelError:
         return 0
@@ -48,7 +47,7 @@ def missing_bytes(repository: str, patterns: Sequence[str]) -> int:
 
 @contextmanager
 def quiet(*libraries: str) -> Iterator[None]:
-    """Hold back the progress bars and the advice of transformers or diffusers."""
+    """Turn off the progress bars and warnings of "transformers" or "diffusers" for a while."""
     with ExitStack() as restore:
         for logging in (import_module(f"{library}.utils.logging") for library in libraries):
             restore.callback(logging.set_verbosity, logging.get_verbosity())
@@ -60,7 +59,8 @@ def quiet(*libraries: str) -> Iterator[None]:
 
 
 @contextmanager
-def _served(what: str) -> Iterator[None]:
+def _as_download_error(what: str) -> Iterator[None]:
+    """Hide the Hub's progress bars, and turn its failures into ModelError or OutputError."""
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
@@ -73,11 +73,8 @@ def _served(what: str) -> Iterator[None]:
         raise ModelError(f"Hugging Face did not serve {what}") from error
 
 
-# Asking for the optional packages that a command needs.
-
-
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
-    """Raise, with the command that installs `extra`, unless every one of `modules` is there."""
+    """Raise AnytweenError, saying how to install `extra`, if any of `modules` is missing."""
     try:
         present = all(map(find_spec, modules))
     except ModuleNotFoundError:  # the parent of a dotted name

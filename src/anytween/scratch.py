@@ -1,4 +1,4 @@
-"""Hidden folders for unfinished work, which the next run clears if this one is killed.
+"""Hidden temporary folders for unfinished work, which the next run removes if this one is killed.
 
 Beside each lies a lock file. The system frees a lock however its holder ends, so a folder whose
 lock can be taken belongs to no living run.
@@ -15,48 +15,53 @@ from zlib import crc32
 
 from filelock import FileLock
 
-OLD = "old"  # in a scratch folder: what was moved away, and goes back if its place is free
-ARRIVING = "arriving"  # in one: the names of the new files that are being put beside it
-UNFINISHED = "UNFINISHED"  # beside one: tells the user that those files are not all there
-_ANY = "[0-9a-f]" * 8
+# What `files.py` keeps in a scratch folder while it replaces an output, so that it can be undone.
+BACKUP_FOLDER = "old"  # holds what has been moved out of the way
+NEW_NAMES_FILE = "arriving"  # lists the new files that are being moved into the parent folder
+UNFINISHED = "UNFINISHED"  # also put in the parent, to tell the user that it is incomplete
+_ANY_TAG = "[0-9a-f]" * 8
 # On Windows, what is made in a private folder would stay private after it has been moved out.
-_PRIVATE = 0o700 if os.name == "posix" else 0o777
+_PRIVATE_MODE = 0o700 if os.name == "posix" else 0o777
 
 
 @contextmanager
 def scratch_dir(folder: Path, purpose: str) -> Iterator[Path]:
-    """Yield a private, empty folder in `folder`. It goes at the end, as do those of dead runs."""
+    """Yield a private, empty folder inside `folder`, and remove it afterwards.
+
+    `purpose` says what it is for, such as an output's name. Dead runs' folders are removed first.
+    """
     remove_stale(folder, purpose)
-    path = folder / _lock_name(_tag(platform.node()), _tag(purpose), secrets.token_hex(4))
+    path = folder / _lock_name(_make_tag(platform.node()), _make_tag(purpose), secrets.token_hex(4))
     lock = FileLock(path, thread_local=False)
     try:
-        with suppress(OSError):  # where there are no locks, no sweep can take this one either
+        with suppress(OSError):  # where there are no locks, `remove_stale` cannot lock it either
             lock.acquire()
-        path.with_suffix(".part").mkdir(_PRIVATE)
+        path.with_suffix(".part").mkdir(_PRIVATE_MODE)
         yield path.with_suffix(".part")
     finally:
-        _clear(lock)
+        _remove(lock)
 
 
 def remove_stale(folder: Path, purpose: str) -> None:
-    """Clear what dead runs left in `folder`.
+    """Remove the scratch folders that dead runs left in `folder`, and undo their half-done work.
 
-    A shared disk may not show another machine's locks, so that machine's folders are cleared
+    A shared disk may not show another machine's locks, so that machine's folders are removed
     only by a run with the same `purpose`.
     """
-    ours = _lock_name(_tag(platform.node()), _ANY, _ANY)
-    for path in {*folder.glob(ours), *folder.glob(_lock_name(_ANY, _tag(purpose), _ANY))}:
+    this_machine = _lock_name(_make_tag(platform.node()), _ANY_TAG, _ANY_TAG)
+    same_purpose = _lock_name(_ANY_TAG, _make_tag(purpose), _ANY_TAG)
+    for path in {*folder.glob(this_machine), *folder.glob(same_purpose)}:
         with suppress(OSError):  # filelock's Timeout is one
             if _is_trusted(path) and _is_trusted(path.with_suffix(".part")):
                 lock = FileLock(path, blocking=False)
                 lock.acquire()
-                _clear(lock)
+                _remove(lock)
 
 
 def _is_trusted(path: Path) -> bool:
-    """Clearing moves and removes what a leftover names, so it must not be a stranger's.
+    """Return whether a leftover is this user's. A rollback moves and deletes the files it names.
 
-    The folder's owner counts too, since some disks show that owner for every file.
+    The owner of the parent folder counts too, since some disks show that owner for every file.
     """
     try:
         owner = path.lstat().st_uid
@@ -65,34 +70,37 @@ def _is_trusted(path: Path) -> bool:
     return owner == path.parent.stat().st_uid or owner == os.getuid()
 
 
-def _clear(lock: FileLock) -> None:
-    """The lock file goes last, so that whatever cannot be cleared now is found again."""
+def _remove(lock: FileLock) -> None:
+    """Roll back and delete the scratch folder of a held lock, and release the lock.
+
+    The lock file goes last, so that whatever cannot be removed now is found again.
+    """
     path = Path(lock.lock_file)
-    work = path.with_suffix(".part")
+    scratch = path.with_suffix(".part")
     try:
         with suppress(OSError):
-            if work.is_dir() and not work.is_symlink():
-                _put_back(work)
-                shutil.rmtree(work)
+            if scratch.is_dir() and not scratch.is_symlink():
+                _roll_back(scratch)
+                shutil.rmtree(scratch)
             lock.release()
             path.unlink(missing_ok=True)
     finally:
         lock.release()
 
 
-def _put_back(work: Path) -> None:
-    """Undo a replacement that did not finish. This too can be cut short, and done again."""
-    folder, old, arriving = work.parent, work / OLD, work / ARRIVING
-    if old.is_dir():
-        if arriving.exists():
-            names = {*arriving.read_text("utf-8").splitlines()}
+def _roll_back(scratch: Path) -> None:
+    """Undo a replacement that did not finish. This too can be interrupted, and run again."""
+    folder, backup, new_names = scratch.parent, scratch / BACKUP_FOLDER, scratch / NEW_NAMES_FILE
+    if backup.is_dir():
+        if new_names.exists():
+            names = {*new_names.read_text("utf-8").splitlines()}
             for entry in [entry for entry in folder.iterdir() if entry.name in names]:
                 entry.unlink()
-            arriving.unlink()
-        for entry in list(old.iterdir()):
+            new_names.unlink()
+        for entry in list(backup.iterdir()):
             if not (folder / entry.name).exists():
                 entry.rename(folder / entry.name)
-    if (work / UNFINISHED).exists():
+    if (scratch / UNFINISHED).exists():
         (folder / UNFINISHED).unlink(missing_ok=True)
 
 
@@ -100,5 +108,6 @@ def _lock_name(machine: str, purpose: str, run: str) -> str:
     return f".anytween-{machine}-{purpose}-{run}.lock"
 
 
-def _tag(name: str) -> str:
+def _make_tag(name: str) -> str:
+    """Hash a name to eight hex digits, for use in a lock file's name."""
     return f"{crc32(os.fsencode(name)):08x}"

@@ -1,4 +1,8 @@
-"""Frames in time: what readers give, jobs transform and writers take."""
+"""The types that describe a clip: timed frames, stream metadata and the edit list for its audio.
+
+Readers produce them, jobs transform them and writers consume them. Times are exact fractions of a
+second, and a "step" is the time from one frame to the next.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,12 +12,12 @@ from pathlib import Path
 
 from anytween.frame import Frame, PixelFormat
 
-# Frames in time: what readers give, jobs transform and writers take.
+MAX_LISTED_RANGES = 20  # of frame numbers, in one message
 
 
 @dataclass(frozen=True)
 class TimedFrame:
-    """A frame and when it is on screen, in seconds from the clip's first frame."""
+    """A frame with its timestamp and duration, in seconds from the clip's first frame."""
 
     frame: Frame
     time: Fraction
@@ -23,8 +27,17 @@ class TimedFrame:
 
 
 @dataclass(frozen=True)
+class InputCodec:
+    """How the input video was encoded, so that the output can stay in the same codec."""
+
+    name: str  # FFmpeg's name for the codec, such as "prores" or "ffv1"
+    profile: str | None = None  # FFmpeg's name for the profile, such as "HQ"
+    lossless: bool = False
+
+
+@dataclass(frozen=True)
 class Calibration:
-    """What a TIFF says that its pixels and its frames measure."""
+    """A TIFF's physical scale: the size of a pixel and, for ImageJ, the frame interval."""
 
     size: tuple[int, int]  # the frame size that it was given for
     resolution: tuple[float, float]  # pixels to a unit, across and down
@@ -34,23 +47,14 @@ class Calibration:
     ome: bool = False  # the file also has OME metadata, which is not carried
 
     def denser(self, density: Fraction) -> "Calibration":
-        """For that many frames in place of each one."""
-        steps = {"finterval", "spacing"} if self.axes.startswith("Z") else {"finterval"}
+        """Return the calibration for a clip with `density` frames in place of each one."""
+        keys = {"finterval", "spacing"} if self.axes.startswith("Z") else {"finterval"}
         scaled = {
             key: float(value / density)
-            for key in steps
+            for key in keys
             if isinstance(value := self.imagej.get(key), int | float)
         }
         return replace(self, imagej={**self.imagej, **scaled})
-
-
-@dataclass(frozen=True)
-class InputCodec:
-    """How the input video was encoded, so that the output can stay in the same codec."""
-
-    name: str  # FFmpeg's name for the codec, such as "prores" or "ffv1"
-    profile: str | None = None  # FFmpeg's name for the profile, such as "HQ"
-    lossless: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Projection:
 
 @dataclass(frozen=True)
 class DisplayMetadata:
-    """What tells a player how to show the pictures, beyond their colour tags."""
+    """Side data that tells a player how to show the frames: ICC profile, 360 degrees and 3D."""
 
     icc_profile: bytes | None = field(default=None, repr=False)
     projection: Projection | None = None
@@ -74,7 +78,7 @@ class DisplayMetadata:
 
 @dataclass(frozen=True)
 class VideoInfo:
-    """What holds for every frame of a clip, and is known before any is made."""
+    """The properties of a video stream, which are known before any of its frames is decoded."""
 
     size: tuple[int, int]  # width and height in samples, upright
     format: PixelFormat
@@ -86,7 +90,7 @@ class VideoInfo:
     loops: bool = False  # the end leads back to the start
     hdr: tuple[tuple[str, bytes], ...] = ()  # static HDR metadata, by side-data name
     count_known: bool = True  # false for a pipe, whose `count` is only of the frames seen so far
-    jitter: Fraction = Fraction(0)  # of a step: how far out a nearly regular clock's times may be
+    jitter: Fraction = Fraction(0)  # how far the timestamps stray from a regular grid, in steps
     calibration: Calibration | None = None
     measured: bool = False  # from a stack, images or a time file: equal frames are still data
     codec: InputCodec | None = None  # None for stacks, images, pipes and generated clips
@@ -95,41 +99,38 @@ class VideoInfo:
 
 @dataclass(frozen=True)
 class Edit:
-    """One entry of an edit list: a stretch of a file's sound, subtitles and chapters.
+    """One entry of an edit list: a time range of a file's audio, subtitles and chapters.
 
-    Spans play one after another. Times are seconds from that file's first frame.
+    The edits of a list play one after another. Times are seconds from that file's first frame.
     """
 
     source: Path | None  # None is silence
     start: Fraction = Fraction(0)
-    end: Fraction | None = None  # None, in the last span only, is the end of the file
+    end: Fraction | None = None  # None, in the last edit only, is the end of the file
     slow: Fraction = Fraction(1)  # it lasts this many times as long as in the source
 
 
 def output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, Fraction | None]]:
-    """Each span, with where it starts and ends in the output."""
-    at = Fraction(0)
-    for span in edits:
-        end = None if span.end is None else at + (span.end - span.start) * span.slow
-        yield span, at, end
+    """Yield each edit with its start and end in the output, in seconds. An open end is None."""
+    start = Fraction(0)
+    for edit in edits:
+        end = None if edit.end is None else start + (edit.end - edit.start) * edit.slow
+        yield edit, start, end
         if end is None:
             return
-        at = end
-
-
-# Frame numbers in words for the user.
-
-MOST_RANGES = 20  # in one sentence
+        start = end
 
 
 def format_ranges(frames: Iterable[int]) -> list[str]:
-    """Rising numbers as --frames takes them: 60-65 and 90."""
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(frames), lambda p: p[1] - p[0]))
-    return [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+    """Write rising frame numbers as `repair` takes them, such as ["60-65", "90"]."""
+    # Consecutive numbers are all the same distance from their index.
+    groups = groupby(enumerate(frames), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
 
 
 def format_frames(frames: Sequence[int]) -> str:
-    """Such as "frame 4" or "frames 60-65,90", cut short if there are many."""
+    """Write frame numbers for a message, as "frame 4" or "frames 60-65,90". Long lists are cut."""
     parts = format_ranges(frames)
-    rest = f",... ({len(frames):,} in all)" if parts[MOST_RANGES:] else ""
-    return f"frame{'s' if frames[1:] else ''} {','.join(parts[:MOST_RANGES])}{rest}"
+    rest = f",... ({len(frames):,} in all)" if len(parts) > MAX_LISTED_RANGES else ""
+    return f"frame{'s' if len(frames) > 1 else ''} {','.join(parts[:MAX_LISTED_RANGES])}{rest}"

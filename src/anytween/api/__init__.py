@@ -1,1 +1,1 @@
-"""The public functions and the lazy clip."""
+"""The public functions and the lazy `Clip`, with the parsing of what their callers pass in."""

@@ -1,4 +1,8 @@
-"""One job on many inputs."""
+"""`batch`: runs one job on many inputs, and on a rerun skips those that are finished.
+
+The main process plans what to do with each input, and the tasks are then divided among the
+processes. `batch_records.py` keeps the records by which a rerun knows its own outputs.
+"""
 
 import os
 from collections import defaultdict
@@ -9,16 +13,8 @@ from pathlib import Path
 from typing import NoReturn, Unpack
 
 from anytween import media
-from anytween.api.batch_records import (
-    OutputRecord,
-    RecordFile,
-    digest,
-    folded,
-    refuse_damaged,
-    refuse_shorter,
-    stamp,
-    stems,
-)
+from anytween.api import batch_records as records
+from anytween.api.batch_records import RecordFile, fold_name, make_digest, make_stamp
 from anytween.api.clip import Clip, RunContext, open, save_sample
 from anytween.api.inputs import ResolvedPath, restore_names
 from anytween.api.parse import GivenSize, as_paths, parse_size
@@ -27,23 +23,34 @@ from anytween.api.time_file import read_times
 from anytween.conversion import Side
 from anytween.distributed import ProcessGroup
 from anytween.engines import loading
-from anytween.engines.loading import BUNDLED
 from anytween.errors import AnytweenError, OptionError, OutputError, format_option
 from anytween.files import as_output_error, list_real_paths
 from anytween.options import EngineOptions, SaveKeywords, SaveOptions
 from anytween.progress import WARNING, Progress, Reporter, pass_progress_errors
 
-FINISHED, REPEATED, EARLIER = "finished already", "given twice", "an output of this batch"
+# The values of `Outcome.skipped`.
+SKIP_FINISHED = "finished already"
+SKIP_DUPLICATE = "given twice"
+SKIP_OUTPUT = "an output of this batch"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of one input."""
+    """What became of one input of a batch: it was done, was skipped, or failed.
+
+    Attributes:
+        source: The input's path, as it was given.
+        results: A `Result` for each sample that was written, in this run or an earlier one. It is
+            empty if the input failed, was given twice or is itself an output.
+        error: Why the input failed, or None.
+        skipped: Why there was nothing to do, or None: "finished already", "given twice" or
+            "an output of this batch".
+    """
 
     source: Path
-    results: list[Result] = field(default_factory=list)  # one for each sample
+    results: list[Result] = field(default_factory=list)
     error: AnytweenError | None = None
-    skipped: str | None = None  # why there was nothing to do
+    skipped: str | None = None
 
 
 @pass_progress_errors
@@ -59,215 +66,256 @@ def batch(
     finished: Callable[[Outcome], None] = lambda outcome: None,
     **options: Unpack[SaveKeywords],
 ) -> list[Outcome]:
-    """Run `job`, such as `lambda clip: clip.retime(fps=60)`, on each input.
+    """Run one job on each of many inputs, loading the model once.
 
-    Results go into the folder `output`, or beside their inputs. Each keeps its input's format,
-    unless `format` gives a suffix, such as "gif", or "folder" for images.
+    A bad input does not stop the others. Running the same batch again skips the inputs that are
+    finished, and redoes those whose file or settings have changed. Under torchrun every process
+    must call this; each does a share, and all return every outcome.
 
-    An input's failure is in its outcome, which `finished` gets at once; only what would fail them
-    all is raised. Under torchrun every process must call this, and each does a share and returns
-    all the outcomes.
+    Args:
+        inputs: The files and folders of images.
+        job: Takes a clip and returns it with jobs chained on. It must not save or inspect it.
+        output: The folder for the results, which is made if need be. By default each goes beside
+            its input.
+        format: A suffix for every output, such as "gif", or "folder" for images. By default each
+            keeps its input's format.
+        size: Resizes each input first, as in `open`.
+        times: A file with each frame's time, as in `open`. It applies to every input.
+        progress: Called with a stage's name, its frames done and its total, as in `Clip.save`.
+            The name starts with that of the input.
+        finished: Called with each `Outcome` as soon as it is known.
+        **options: `lossless`, `codec`, `crf` and `overwrite`, as in `Clip.save`. With `overwrite`,
+            finished inputs are done again.
+
+    Returns:
+        An `Outcome` for each input, in order. An input's own failure is there, and is not raised.
+
+    Raises:
+        OptionError: An option of the batch or of its job is wrong, or a path is "-".
+        InputError: The time file cannot be read.
+        OutputError: The folder `output` cannot be made.
+        ModelError: The model cannot be loaded.
+
+    Example:
+        >>> outcomes = anytween.batch(["a.mp4", "b.mov"], lambda clip: clip.retime(fps=60), "out")
+        >>> [outcome.source for outcome in outcomes if outcome.error]
+        []
     """
     paths = as_paths(inputs)
     folder = None if output is None else Path(output)
-    with ProcessGroup() as team:
+    with ProcessGroup() as group:
         if media.PIPE in (*paths, folder):
             raise OptionError("a batch takes files and writes files; - is for a single clip")
-        shape = None if size is None else parse_size(size)
-        suffix = None if format is None else _suffix(format)
-        outline = job(Clip((), None if times is None else read_times(Path(times)), _no_footage))
-        encoding = SaveOptions.from_keywords(options)
-        if encoding.report:
+        new_size = None if size is None else parse_size(size)
+        suffix = None if format is None else _parse_format(format)
+        template = job(Clip((), None if times is None else read_times(Path(times)), _refuse_to_run))
+        save_options = SaveOptions.from_keywords(options)
+        if save_options.report:
             report = format_option("report")
             raise OptionError(f"{report} names one file, so it cannot be used in a batch")
-        names = _Names(paths, folder, times)
-        work = _Work(names, job, outline, suffix, shape, encoding)
-        plan = team.all_gather(work.plan() if team.is_main else [])
-        outcomes = {n: names.restore(n, o) for n, o in enumerate(plan) if isinstance(o, Outcome)}
-        for outcome in outcomes.values() if team.is_main else ():
+        run = _BatchRun(
+            inputs=[ResolvedPath.of(path) for path in paths],
+            folder=None if folder is None else ResolvedPath.of(folder),
+            times=None if times is None else ResolvedPath.of(times),
+            job=job,
+            template=template,
+            suffix=suffix,
+            size=new_size,
+            options=save_options,
+        )
+        plan = list(enumerate(group.all_gather(run.plan() if group.is_main else [])))
+        tasks = [(index, item) for index, item in plan if isinstance(item, _BatchTask)]
+        outcomes = {i: run.restore_paths(i, item) for i, item in plan if isinstance(item, Outcome)}
+        if group.is_main:
+            for outcome in outcomes.values():
+                finished(outcome)
+        own_tasks, done, warned = tasks[group.rank :: group.size], [], set[str]()
+        if own_tasks:
+            for engine in template.engines:  # so that no input is blamed for a bad model
+                loading.load_engine(engine, Reporter(_label_progress(progress, "", warned)))
+        for count, (index, task) in enumerate(own_tasks, 1):
+            label = f"{task.source.name} ({count} of {len(own_tasks)}): "
+            outcome = run.attempt(task, _label_progress(progress, label, warned))
+            outcome = run.restore_paths(index, outcome)
+            done.append((index, outcome))
             finished(outcome)
-        tasks = [(n, step) for n, step in enumerate(plan) if isinstance(step, _Task)]
-        own, done, warned = tasks[team.rank :: team.size], [], set[str]()
-        for engine in outline.engines if own else ():  # a model's fault is no input's
-            loading.load_engine(engine, Reporter(progress and _labelled(progress, "", warned)))
-        for place, (number, task) in enumerate(own, 1):
-            label = f"{task.source.name} ({place} of {len(own)}): "
-            outcome = work.attempt(task, progress and _labelled(progress, label, warned))
-            outcome = names.restore(number, outcome)
-            done.append((number, outcome))
-            finished(outcome)
-        outcomes |= team.all_gather(done)
-    return [outcomes[number] for number in range(len(plan))]
+        outcomes |= group.all_gather(done)
+    return [outcomes[index] for index in range(len(plan))]
 
 
 @dataclass(frozen=True)
-class _Task:
+class _BatchTask:
+    """An input that is still to be done, and the stem of its output's name."""
+
     source: Path
     stem: str
 
 
-class _Names:
-    """The batch's paths. It works on absolute ones, since a callback may change the directory."""
+@dataclass
+class _BatchRun:
+    """One call of `batch`. It works on absolute paths, as a callback may change the directory."""
 
-    def __init__(self, inputs: Sequence[Path], folder: Path | None, times: str | Path | None):
-        self.inputs = [ResolvedPath.of(path) for path in inputs]
-        self.folder = None if folder is None else ResolvedPath.of(folder)
-        self.times = None if times is None else ResolvedPath.of(times)
+    inputs: Sequence[ResolvedPath]
+    folder: ResolvedPath | None
+    times: ResolvedPath | None
+    job: Callable[[Clip], Clip]
+    template: Clip  # the job on no footage, which tells its settings before any file is opened
+    suffix: str | None
+    size: tuple[int, int] | Side | None
+    options: SaveOptions
 
-    def restore(self, number: int, outcome: Outcome) -> Outcome:
-        """The outcome of input `number`, with its paths and messages as the caller spelled them."""
-        source = self.inputs[number]
-        folder = self.folder or ResolvedPath(folder_of(source.name), folder_of(source.path))
-        # Any other input may be named too, as the one that an output would replace.
-        anchors = [folder, *(self.inputs if outcome.error else [source])]
-        anchors += [self.times] if self.times else []
-        results = [
-            replace(
-                result,
-                path=folder.name / result.path.name,
-                notes=[restore_names(note, anchors) for note in result.notes],
-            )
-            for result in outcome.results
-        ]
-        error = outcome.error and type(outcome.error)(restore_names(str(outcome.error), anchors))
-        return Outcome(source.name, results, error, outcome.skipped)
+    def __post_init__(self) -> None:
+        template, options = self.template, self.options
+        crf = None if options.crf is None else float(options.crf)
+        # Records hold this digest, so a change to the list makes every finished batch run again.
+        settings = [template.settings, self.suffix, self.size, options.lossless, options.codec, crf]
+        settings += map(_describe_engine, template.engines)
+        settings += [(os.path.realpath(p), make_stamp(p, strict=True)) for p in template.inputs]
+        self._settings_digest = make_digest(settings)
 
-
-class _Work:
-    """`outline` is the job on no footage, which tells its settings before any file is opened."""
-
-    def __init__(
-        self,
-        names: _Names,
-        job: Callable[[Clip], Clip],
-        outline: Clip,
-        suffix: str | None,
-        size: tuple[int, int] | Side | None,
-        encoding: SaveOptions,
-    ):
-        self.names, self.job, self.outline = names, job, outline
-        self.suffix, self.encoding = suffix, encoding
-        self.paths = [anchor.path for anchor in names.inputs]
-        self.folder = names.folder.path if names.folder else None
-        self.size = str(size) if isinstance(size, Side) else size
-        self.settings = digest(
-            [
-                *(outline.settings, suffix, size, encoding.lossless, encoding.codec),
-                None if encoding.crf is None else float(encoding.crf),
-                *map(_engine_settings, outline.engines),
-                *((os.path.realpath(path), stamp(path, strict=True)) for path in outline.inputs),
-            ]
-        )
-
-    def plan(self) -> list["_Task | Outcome"]:
-        """For each input, what is to be done or why nothing is."""
+    def plan(self) -> list[_BatchTask | Outcome]:
+        """Make the output folder, and return each input's task, or its outcome if it is skipped."""
         self._make_folder()
-        paths = self.paths
-        outputs = {os.path.realpath(self.folder)} if self.folder else set()
-        earlier = {}
+        paths = [source.path for source in self.inputs]
+        outputs = {os.path.realpath(self.folder.path)} if self.folder else set()
+        earlier_stems = {}
         for path in paths:
-            record, origin = self._record(path), self._origin(path)
-            # Each format's run may have chosen another stem, and this one's comes last.
-            for entry in sorted(record.standing().values(), key=lambda e: e.origin == origin):
-                outputs.add(os.path.realpath(record.folder / entry.name))
-                earlier[path] = entry.stem
-        first: dict[str, int] = {}
-        for number, path in enumerate(paths):
-            first.setdefault(os.path.realpath(path), number)
+            file, origin = self._find_records(path), self._compute_origin(path)
+            # A run in another format may have chosen another stem. This one's sorts last, and wins.
+            for record in sorted(file.read_intact().values(), key=lambda r: r.origin == origin):
+                outputs.add(os.path.realpath(file.folder / record.name))
+                earlier_stems[path] = record.stem
+        first_index: dict[str, int] = {}
+        for index, path in enumerate(paths):
+            first_index.setdefault(os.path.realpath(path), index)
         by_folder = defaultdict(list)
-        for path in (paths[number] for real, number in first.items() if real not in outputs):
-            by_folder[os.path.realpath(self._record(path).folder)].append(path)
-        chosen: dict[Path, str] = {}
-        for neighbours in by_folder.values():
-            chosen |= stems(neighbours, earlier, one_format=self.suffix is not None)
-        steps: list[_Task | Outcome] = []
-        for number, path in enumerate(paths):
-            if first[os.path.realpath(path)] != number:
-                steps.append(Outcome(path, skipped=REPEATED))
-            elif path not in chosen:
-                steps.append(Outcome(path, skipped=EARLIER))
+        for path in (paths[index] for real, index in first_index.items() if real not in outputs):
+            by_folder[os.path.realpath(self._find_records(path).folder)].append(path)
+        stems: dict[Path, str] = {}
+        for sources in by_folder.values():
+            stems |= records.choose_stems(sources, earlier_stems, self.suffix is not None)
+        plan: list[_BatchTask | Outcome] = []
+        for index, path in enumerate(paths):
+            if first_index[os.path.realpath(path)] != index:
+                plan.append(Outcome(path, skipped=SKIP_DUPLICATE))
+            elif path not in stems:
+                plan.append(Outcome(path, skipped=SKIP_OUTPUT))
             else:
-                steps.append(self._finished(task := _Task(path, chosen[path])) or task)
-        return steps
+                task = _BatchTask(path, stems[path])
+                plan.append(self._find_finished(task) or task)
+        return plan
 
-    def attempt(self, task: _Task, progress: Progress | None) -> Outcome:
+    def attempt(self, task: _BatchTask, progress: Progress | None) -> Outcome:
+        """Run one task, and return any failure as its outcome."""
         try:
-            return Outcome(task.source, self._do(task, progress))
+            return Outcome(task.source, self._save_samples(task, progress))
         except Exception as error:  # a decoder may fail on a damaged file in any way
             if isinstance(error.__context__, KeyboardInterrupt):
                 raise error.__context__ from None
             # A new error, since the old one's traceback would keep this clip's frames in memory.
             if isinstance(error, AnytweenError):
                 return Outcome(task.source, error=type(error)(str(error)))
-            said = f"{type(error).__name__}: {error}".partition("\n")[0]
-            return Outcome(task.source, error=AnytweenError(said))
+            message = f"{type(error).__name__}: {error}".partition("\n")[0]
+            return Outcome(task.source, error=AnytweenError(message))
 
-    def _do(self, task: _Task, progress: Progress | None) -> list[Result]:
-        record, origin = self._record(task.source), self._origin(task.source)
-        input_stamp, times = stamp(task.source, strict=True), self.names.times
-        opened = open(task.source, self.size, times.path if times else None)
-        suffix = self.suffix
-        if suffix is None:
-            suffix = media.default_suffix(opened.sources[0], self.encoding)
-        clip, ours, results = self.job(opened), record.standing(), []
-        for sample, output in enumerate(self._outputs(task, suffix)):
-            entry = None if self.encoding.overwrite else ours.get(output.path.name)
-            if entry and entry.origin == origin:
-                results.append(entry.result(record.folder))
-                continue
-            encoding = replace(self.encoding, overwrite=self.encoding.overwrite or bool(entry))
-            # A changed input may be a damaged one, which must not cost a good output.
-            at_risk = entry if entry and entry.input_stamp != input_stamp else None
-            add = partial(record.add, task.stem, origin, input_stamp)
-            seal = partial(_seal, add, opened.sources[0], at_risk)
-            output = replace(output, encoding=encoding, seal=seal)
-            output.check([*clip.inputs, *self._inputs_at(output.path, output.path.name in ours)])
+    def restore_paths(self, index: int, outcome: Outcome) -> Outcome:
+        """Respell the paths in an input's outcome, and in its messages, as the caller gave them."""
+        source = self.inputs[index]
+        folder = self.folder or ResolvedPath(folder_of(source.name), folder_of(source.path))
+        # An error may name any other input too, as the one that an output would replace.
+        locations = [folder, *(self.inputs if outcome.error else [source])]
+        locations += [self.times] if self.times else []
+        results = []
+        for result in outcome.results:
+            notes = [restore_names(note, locations) for note in result.notes]
+            results.append(replace(result, path=folder.name / result.path.name, notes=notes))
+        error = outcome.error and type(outcome.error)(restore_names(str(outcome.error), locations))
+        return Outcome(source.name, results, error, outcome.skipped)
+
+    def _save_samples(self, task: _BatchTask, progress: Progress | None) -> list[Result]:
+        """Write and record each sample of one input that is missing or out of date."""
+        file, origin = self._find_records(task.source), self._compute_origin(task.source)
+        input_stamp = make_stamp(task.source, strict=True)
+        size = str(self.size) if isinstance(self.size, Side) else self.size
+        opened = open(task.source, size, self.times.path if self.times else None)
+        source = opened.sources[0]
+        suffix = media.default_suffix(source, self.options) if self.suffix is None else self.suffix
+        clip, intact, results = self.job(opened), file.read_intact(), []
+
+        def record(at_risk: records.OutputRecord | None, written: Path, result: Result) -> None:
             if at_risk:
-                refuse_damaged(opened.sources[0], output.path, progress)
+                records.check_not_shorter(source, at_risk, result)
+            file.add(task.stem, origin, input_stamp, written, result)
+
+        for sample, output in enumerate(self._list_outputs(task, suffix)):
+            earlier = None if self.options.overwrite else intact.get(output.path.name)
+            if earlier and earlier.origin == origin:
+                results.append(earlier.to_result(file.folder))
+                continue
+            options = replace(self.options, overwrite=True) if earlier else self.options
+            # A changed input may be a damaged one, which must not cost a good output.
+            at_risk = earlier if earlier and earlier.input_stamp != input_stamp else None
+            output = replace(output, encoding=options, seal=partial(record, at_risk))
+            others = self._find_inputs_at(output.path, is_ours=output.path.name in intact)
+            output.check([*clip.inputs, *others])
+            if at_risk:
+                records.check_undamaged(source, output.path, progress)
             results.append(save_sample(clip, output, sample, progress))
-            if entry:
+            if earlier:
                 results[-1].notes.append("It was made again: its input or settings had changed.")
         return results
 
-    def _inputs_at(self, output: Path, is_ours: bool) -> list[Path]:
-        """The inputs that are stored at or in `output`, or link there."""
-        place = _place(output)
-        found = self._inputs_by_place.get(place, {})
+    def _find_finished(self, task: _BatchTask) -> Outcome | None:
+        """Return the task's outcome if all its outputs are up to date. This opens no input."""
+        file, origin = self._find_records(task.source), self._compute_origin(task.source)
+        current = {name: r for name, r in file.read_intact().items() if r.origin == origin}
+        if not current or self.options.overwrite:
+            return None
+        names = [output.path.name for output in self._list_outputs(task, Path(min(current)).suffix)]
+        if not all(name in current for name in names):
+            return None
+        results = [current[name].to_result(file.folder) for name in names]
+        return Outcome(task.source, results, skipped=SKIP_FINISHED)
+
+    def _find_inputs_at(self, output: Path, is_ours: bool) -> list[Path]:
+        """Return the batch's inputs that are stored at or in `output`, or link there."""
+        key = _path_key(output)
+        found = self._inputs_by_path.get(key, {})
         # A glob may match our own earlier output, which is no input. A link to it is one.
-        return [path for path in found if not is_ours or path.is_symlink() or _place(path) != place]
+        return [
+            path for path in found if not is_ours or path.is_symlink() or _path_key(path) != key
+        ]
 
     @cached_property
-    def _inputs_by_place(self) -> dict[str, dict[Path, None]]:
-        places: dict[str, dict[Path, None]] = defaultdict(dict)
-        for path in self.paths:
-            for real in list_real_paths(path):
-                for place in real, real.parent:
-                    places[folded(str(place))][path] = None
-        return places
+    def _inputs_by_path(self) -> dict[str, dict[Path, None]]:
+        """The inputs, as ordered sets, by each real path that they use and by its folder."""
+        index: dict[str, dict[Path, None]] = defaultdict(dict)
+        for source in self.inputs:
+            for real in list_real_paths(source.path):
+                for path in real, real.parent:
+                    index[fold_name(str(path))][source.path] = None
+        return index
 
-    def _finished(self, task: _Task) -> Outcome | None:
-        record, origin = self._record(task.source), self._origin(task.source)
-        good = {name: entry for name, entry in record.standing().items() if entry.origin == origin}
-        if not good or self.encoding.overwrite:
-            return None
-        names = [output.path.name for output in self._outputs(task, Path(min(good)).suffix)]
-        if not {*names} <= {*good}:
-            return None
-        return Outcome(task.source, [good[n].result(record.folder) for n in names], None, FINISHED)
+    def _list_outputs(self, task: _BatchTask, suffix: str) -> list[Output]:
+        """Return where each sample of the task goes."""
+        path = self._find_records(task.source).folder / named(
+            task.stem, self.template.words, suffix
+        )
+        samples = self.template.samples
+        return [Output(path, None, self.options).of_sample(n, samples) for n in range(samples)]
 
-    def _outputs(self, task: _Task, suffix: str) -> list[Output]:
-        path = self._record(task.source).folder / named(task.stem, self.outline.words, suffix)
-        samples = self.outline.samples
-        return [Output(path, None, self.encoding).of_sample(n, samples) for n in range(samples)]
+    def _find_records(self, source: Path) -> RecordFile:
+        """Return an input's record file, whose `folder` is also that of its outputs."""
+        folder = self.folder.path if self.folder else folder_of(source)
+        return RecordFile(folder, source, self.template.words)
 
-    def _record(self, source: Path) -> RecordFile:
-        return RecordFile(self.folder or folder_of(source), source, self.outline.words)
-
-    def _origin(self, source: Path) -> str:
-        return digest([self.settings, stamp(source, strict=True)])
+    def _compute_origin(self, source: Path) -> str:
+        """Return the digest of an input and the settings, which an up-to-date record holds."""
+        return make_digest([self._settings_digest, make_stamp(source, strict=True)])
 
     def _make_folder(self) -> None:
-        folder = self.names.folder.name if self.names.folder else None
+        """Create the output folder, unless its name is that of a file."""
+        folder = self.folder.name if self.folder else None
         if not folder or folder.is_dir():
             return
         if folder.exists() or media.suffix_of(folder) in media.SUFFIXES:
@@ -276,41 +324,32 @@ class _Work:
             folder.mkdir(parents=True, exist_ok=True)
 
 
-def _seal(
-    record: Callable[[Path, Result], None],
-    source: media.Source,
-    at_risk: OutputRecord | None,
-    complete: Path,
-    result: Result,
-) -> None:
-    """Record a complete output, unless it would replace a longer one that may be the whole clip."""
-    if at_risk:
-        refuse_shorter(source, at_risk, result)
-    record(complete, result)
-
-
-def _suffix(format: str) -> str:
+def _parse_format(format: str) -> str:
+    """Return the suffix for a format's name: ".gif" for "gif", and "" for "folder"."""
     suffixes = {suffix[1:]: suffix for suffix in media.SUFFIXES} | {"folder": ""}
-    if (name := format.lower().removeprefix(".")) not in suffixes:
+    name = format.lower().removeprefix(".")
+    if name not in suffixes:
         raise OptionError(f"unknown format {format!r}; use {', '.join(suffixes)}")
     return suffixes[name]
 
 
-def _no_footage(run: RunContext) -> NoReturn:
+def _refuse_to_run(run: RunContext) -> NoReturn:
+    """Stand in for the footage of the template clip, which has none."""
     raise OptionError("a batch's job must only chain jobs on its clip, and not run them")
 
 
-def _place(path: Path) -> str:
-    return folded(os.path.realpath(path))
+def _path_key(path: Path) -> str:
+    """Return a string that is the same for every spelling of a path."""
+    return fold_name(os.path.realpath(path))
 
 
-def _engine_settings(engine: EngineOptions) -> object:
-    """What a batch's digest holds of the engine's options. Any device gives the same digest.
+def _describe_engine(engine: EngineOptions) -> dict[str, object]:
+    """Return what a batch's digest holds of the engine's options. Any device gives the same.
 
     A model's folder counts by its files, so that a retrained model is told from the old one. Stored
     digests depend on the order of these keys, and any other option is added only when it is set.
     """
-    files = engine.model not in BUNDLED and stamp(Path(engine.model), deep=True)
+    files = engine.model not in loading.BUNDLED and make_stamp(Path(engine.model), deep=True)
     settings: dict[str, object] = {"model": files or str(engine.model), "device": None}
     for name in "seed", "prompt", "sampler", "size", "quality":
         settings[name] = getattr(engine, name)
@@ -320,7 +359,11 @@ def _engine_settings(engine: EngineOptions) -> object:
     return settings
 
 
-def _labelled(progress: Progress, label: str, warned: set[str]) -> Progress:
+def _label_progress(progress: Progress | None, label: str, warned: set[str]) -> Progress | None:
+    """Wrap a callback to put `label` before each stage, and to pass each warning on only once."""
+    if progress is None:
+        return None
+
     def report(stage: str, done: int, total: int) -> None:
         if total != WARNING:
             progress(label + stage, done, total)

@@ -1,4 +1,8 @@
-"""What a batch has made, so that a rerun can tell finished outputs from all other files."""
+"""What a batch knows of its outputs: their names, their records, and when one may be replaced.
+
+Each output is recorded in a hidden folder beside it. A rerun skips it if its input and settings are
+the same, makes it again if they have changed, and never touches a file that it has no record of.
+"""
 
 import json
 import os
@@ -9,28 +13,28 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 from hashlib import sha256
-from itertools import takewhile
 from pathlib import Path
 
 from anytween import media
 from anytween.api.save import Result, stem_of
 from anytween.errors import InputError, format_option
-from anytween.files import THUMBNAILS, atomic_write
+from anytween.files import BROWSER_FILES, atomic_write
 from anytween.jobs.stream import VideoStream
-from anytween.progress import Progress
-
-# What a batch has made, so that a rerun can tell finished outputs from all other files.
+from anytween.progress import Progress, Reporter
 
 RECORDS = ".anytween"  # a folder beside the outputs, with a file for each input and job
+_COPIED_FIELDS = ("frames", "made", "duration", "clocked")  # the same in a record and a `Result`
 
 
 @dataclass(frozen=True)
 class OutputRecord:
-    name: str  # of an output
+    """What is stored about one finished output. The field names are the keys of the JSON."""
+
+    name: str  # of the output's file or folder
     stem: str  # the part of that name which stands for the input
     stamp: str  # of the output, as it was written
-    origin: str  # a digest of the inputs and settings
-    size: tuple[int, int]
+    origin: str  # a digest of the input's stamp and the batch's settings
+    size: tuple[int, int]  # this and the next five are the fields of its `Result`
     rate: str
     frames: int
     made: int
@@ -38,100 +42,117 @@ class OutputRecord:
     clocked: bool = True
     input_stamp: str = ""  # of the input alone; release 0.2.0 did not record it
 
-    def result(self, folder: Path) -> Result:
-        size, rate = (self.size[0], self.size[1]), Fraction(self.rate)
-        figures = self.frames, self.made, self.duration
-        return Result(folder / self.name, size, rate, *figures, clocked=self.clocked)
+    def to_result(self, folder: Path) -> Result:
+        """Return the `Result` that saving gave, without its notes."""
+        width, height = self.size  # JSON makes it a list
+        copied = {name: getattr(self, name) for name in _COPIED_FIELDS}
+        return Result(folder / self.name, (width, height), Fraction(self.rate), **copied)
 
 
 @dataclass(frozen=True)
 class RecordFile:
-    """Of one input and job. No other shares its file, so processes never write the same one."""
+    """The JSON file that lists the outputs of one job on one input.
+
+    No other input or job shares the file, so two processes never write the same one.
+    """
 
     folder: Path
     source: Path
-    job: str
+    job: str  # as it appears in the output's name, such as "60fps"
 
-    def standing(self) -> dict[str, OutputRecord]:
-        """By name, the outputs that are still as they were written."""
+    def read_intact(self) -> dict[str, OutputRecord]:
+        """Return the records of the outputs that are still as they were written, by name."""
         with suppress(OSError, ValueError, TypeError, RecursionError):  # then it proves nothing
-            entries = [OutputRecord(**fields) for fields in json.loads(self._path().read_bytes())]
+            records = [OutputRecord(**fields) for fields in json.loads(self._path.read_bytes())]
             return {
-                entry.name: entry
-                for entry in entries
-                if entry.name == Path(entry.name).name and entry.name.startswith(entry.stem)
-                if entry.stamp == stamp(self.folder / entry.name)
+                record.name: record
+                for record in records
+                if record.name == Path(record.name).name and record.name.startswith(record.stem)
+                if record.stamp == make_stamp(self.folder / record.name)
             }
         return {}
 
-    def add(self, stem: str, origin: str, input_stamp: str, complete: Path, result: Result) -> None:
-        """Before `complete` takes its name, so that a kill leaves no output without its entry."""
-        figures = result.size, str(result.rate), result.frames, result.made, result.duration
-        name = result.path.name
+    def add(self, stem: str, origin: str, input_stamp: str, written: Path, result: Result) -> None:
+        """Record an output that is complete, but still at the temporary path `written`.
+
+        This comes before the rename, so that a kill leaves no output without its record.
+        """
         new = OutputRecord(
-            name, stem, stamp(complete), origin, *figures, result.clocked, input_stamp
+            name=result.path.name,
+            stem=stem,
+            stamp=make_stamp(written),
+            origin=origin,
+            size=result.size,
+            rate=str(result.rate),
+            input_stamp=input_stamp,
+            **{name: getattr(result, name) for name in _COPIED_FIELDS},
         )
-        entries = [asdict(entry) for entry in (*self.standing().values(), new)]
-        self._path().parent.mkdir(exist_ok=True)
-        with atomic_write(self._path(), overwrite=True, inputs=[self.source]) as temporary:
-            temporary.write_text(json.dumps(entries, indent=1), "utf-8")
+        records = [asdict(record) for record in (*self.read_intact().values(), new)]
+        self._path.parent.mkdir(exist_ok=True)
+        with atomic_write(self._path, overwrite=True, inputs=[self.source]) as temporary:
+            temporary.write_text(json.dumps(records, indent=1), "utf-8")
 
+    @property
     def _path(self) -> Path:
-        return self.folder / RECORDS / f"{digest([os.path.realpath(self.source), self.job])}.json"
+        name = make_digest([os.path.realpath(self.source), self.job])
+        return self.folder / RECORDS / f"{name}.json"
 
 
-def stamp(path: Path, strict: bool = False, deep: bool = False) -> str:
-    """Changes when a file or a folder's files do; empty if there is none.
+def make_stamp(path: Path, strict: bool = False, deep: bool = False) -> str:
+    """Hash the size and date of a file, or of a folder's files. Return "" if there is none.
 
-    `strict` also sees a change that keeps the size and date, but does not survive renaming.
+    `strict` adds the inode's change time, which shows an edit that keeps the size and date but does
+    not survive a rename. `deep` includes subfolders.
     """
     try:
         files = {"": path}
         if path.is_dir():
             found = sorted(path.rglob("*") if deep else path.iterdir())
-            seen = (f for f in found if not f.name.startswith(".") and f.name not in THUMBNAILS)
-            files = {str(file.relative_to(path)): file for file in seen if file.is_file()}
-        states = ((name, file.stat()) for name, file in files.items())
-        return digest((n, s.st_size, s.st_mtime_ns, strict and s.st_ctime_ns) for n, s in states)
+            kept = (f for f in found if not f.name.startswith(".") and f.name not in BROWSER_FILES)
+            files = {str(file.relative_to(path)): file for file in kept if file.is_file()}
+        stats = {name: file.stat() for name, file in files.items()}
+        return make_digest(
+            (name, status.st_size, status.st_mtime_ns, strict and status.st_ctime_ns)
+            for name, status in stats.items()
+        )
     except OSError:
         return ""
 
 
-def digest(values: Iterable[object]) -> str:
+def make_digest(values: Iterable[object]) -> str:
+    """Hash the `repr` of the values. Digests are stored, so this must not change."""
     return sha256(ascii(list(values)).encode()).hexdigest()[:32]
 
 
-# Whether a finished output may be made again, without --overwrite, from an input that changed.
-#
-# A copy that was cut short also counts as a change, and must not cost the user a good output.
+def check_undamaged(source: media.Source, output: Path, progress: Progress | None) -> None:
+    """Decode a changed input, and raise InputError if it is truncated or has a broken frame.
 
-
-def refuse_damaged(source: media.Source, output: Path, progress: Progress | None) -> None:
-    """Decode the whole input, and raise InputError if it is truncated or has a broken frame."""
-    reel = VideoStream(source.info, lambda: source.frames(lambda note: None), [])
-    frames = reel.iter_with_progress(
-        "Checking for damage", progress or (lambda stage, done, total: None)
-    )
+    A copy that was cut short counts as a change too, and must not cost the user a good `output`.
+    """
+    stream = VideoStream(source.info, lambda: source.frames(lambda note: None), [])
+    frames = stream.iter_with_progress("Checking for damage", Reporter(progress).progress)
     if source.facts.get("truncated") or sum(not f.broken for f in frames) < source.info.count:
         raise InputError(
-            f"{source.path} is truncated or damaged, so {output} is kept; use {format_option('overwrite', True)} to replace it"
+            f"{source.path} is truncated or damaged, so {output} is kept;"
+            f" use {format_option('overwrite', True)} to replace it"
         )
 
 
-def refuse_shorter(source: media.Source, earlier: OutputRecord, result: Result) -> None:
+def check_not_shorter(source: media.Source, earlier: OutputRecord, result: Result) -> None:
     """Raise InputError if the result has lost frames, and its input could be truncated unnoticed.
 
     A folder, an MPEG-TS or a fragmented MP4 that was cut short looks like a whole, shorter clip.
     """
-    if result.frames < earlier.frames and not _states_length(source):
+    if result.frames < earlier.frames and not _has_stated_length(source):
         raise InputError(
             f"{source.path} may be truncated: it gives {result.frames:,} frames, so {result.path}"
-            f" is kept with its {earlier.frames:,}; use {format_option('overwrite', True)} to replace it"
+            f" is kept with its {earlier.frames:,};"
+            f" use {format_option('overwrite', True)} to replace it"
         )
 
 
-def _states_length(source: media.Source) -> bool:
-    """Whether the file's header says how long it is, so that a truncated copy is known for one."""
+def _has_stated_length(source: media.Source) -> bool:
+    """Return whether the file's header gives its length, which exposes a truncated copy."""
     container = source.facts.get("container")
     if container == "mov":
         return not _is_fragmented(source.path)
@@ -139,7 +160,7 @@ def _states_length(source: media.Source) -> bool:
 
 
 def _is_fragmented(path: Path) -> bool:
-    """Whether an MP4 has a movie fragment among its top-level boxes."""
+    """Return whether an MP4 has a movie fragment among its top-level boxes."""
     with path.open("rb") as file:
         while len(header := file.read(8)) == 8:
             size, kind = int.from_bytes(header[:4]), header[4:]
@@ -152,44 +173,44 @@ def _is_fragmented(path: Path) -> bool:
     return False
 
 
-# Names for a batch's outputs that no two inputs share, even on a disk that ignores case.
-
-
-def stems(
+def choose_stems(
     inputs: Iterable[Path], earlier: Mapping[Path, str], one_format: bool = False
 ) -> dict[Path, str]:
-    """For inputs whose outputs share a folder: the stem of an earlier run, or the plainest free.
+    """Choose a stem for the output of each input, so that no two names in one folder collide.
 
-    Inputs that keep different suffixes may share one, unless all are written in `one_format`.
+    Each gets the first of these that is free: its stem in an `earlier` run, its own stem, that with
+    its folders before it, that with its suffix after it, or its stem with a hash of its path.
+    Inputs that keep different suffixes may share a stem, unless all are written in `one_format`.
     """
-    places = {path: Path(os.path.normpath(path.absolute())) for path in inputs}
-    plain = {path: stem_of(path) for path in places}
+    absolute = {path: Path(os.path.normpath(path.absolute())) for path in inputs}
+    plain = {path: stem_of(path) for path in absolute}
     by_folder = {}
-    for namesakes in _alike(plain):
-        parents = [places[path].parent.parts for path in namesakes]
-        common = len([*takewhile(lambda level: len({*level}) == 1, zip(*parents, strict=False))])
-        for path, parts in zip(namesakes, parents, strict=True):
+    for same_stem in _group_by_name(plain):
+        parents = [absolute[path].parent.parts for path in same_stem]
+        common = len(os.path.commonprefix(parents))  # noqa: RUF071 (it compares whole parts here)
+        for path, parts in zip(same_stem, parents, strict=True):
             folders = (part.replace(".", "_").strip(":\\/") for part in parts[common:])
             by_folder[path] = "-".join([*folders, plain[path]])
-    by_suffix = {path: by_folder[path] + path.suffix.replace(".", "-") for path in places}
+    by_suffix = {path: by_folder[path] + path.suffix.replace(".", "-") for path in absolute}
     chosen: dict[Path, str] = {}
-    for offered in earlier, plain, by_folder, by_suffix:
-        wanted = {path: offered[path] for path in places if path in offered} | chosen
-        for rivals in _alike(wanted):
-            kept = {media.suffix_of(path) for path in rivals if media.keeps_suffix(path)}
-            if len(rivals) == 1 or (len(rivals) == len(kept) and not one_format):
-                chosen |= {path: wanted[path] for path in rivals}
-    by_mark = {p: f"{plain[p]}-{sha256(bytes(places[p])).hexdigest()[:8]}" for p in places}
-    return by_mark | chosen
+    for candidates in earlier, plain, by_folder, by_suffix:
+        wanted = {path: candidates[path] for path in absolute if path in candidates} | chosen
+        for same_name in _group_by_name(wanted):
+            kept = {media.suffix_of(path) for path in same_name if media.keeps_suffix(path)}
+            if len(same_name) == 1 or (len(same_name) == len(kept) and not one_format):
+                chosen |= {path: wanted[path] for path in same_name}
+    by_hash = {p: f"{plain[p]}-{sha256(bytes(absolute[p])).hexdigest()[:8]}" for p in absolute}
+    return by_hash | chosen
 
 
-def folded(name: str) -> str:
-    """The same for names that some disk takes for one."""
+def fold_name(name: str) -> str:
+    """Normalise a name's case and Unicode form, which some file systems ignore."""
     return unicodedata.normalize("NFD", name).casefold()
 
 
-def _alike(names: Mapping[Path, str]) -> Iterable[list[Path]]:
+def _group_by_name(names: Mapping[Path, str]) -> Iterable[list[Path]]:
+    """Group the paths whose names some file system would take for the same."""
     groups = defaultdict(list)
     for path, name in names.items():
-        groups[folded(name)].append(path)
+        groups[fold_name(name)].append(path)
     return groups.values()

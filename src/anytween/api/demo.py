@@ -1,4 +1,4 @@
-"""Every job on a generated scene, and one page that plays the results."""
+"""`demo`: runs the jobs on a generated scene, and writes a web page that plays the results."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -19,7 +19,7 @@ from anytween.options import Device, SaveOptions
 from anytween.progress import Progress, pass_progress_errors
 from anytween.timeline import TimedFrame, VideoInfo
 
-SIZE, RATE = (480, 270), 24
+FRAME_SIZE, FPS = (480, 270), 24
 PAGE = "index.html"
 _INPUTS = ("choppy", "scene", "damaged", "short", "first", "second")
 _OUTPUTS = ("smooth", "slow", "repaired", "extended", "loop", "bridged")
@@ -43,27 +43,48 @@ def demo(
     device: Device = "auto",
     progress: Progress | None = None,
 ) -> Path:
-    """Write the clips and their page into the folder `output`, and return the page."""
+    """Run retime, repair, extend, loop and bridge on a generated scene, and write a page of them.
+
+    It uses the bundled model, and needs no input and no connection.
+
+    Args:
+        output: The folder for the clips and the page.
+        overwrite: Whether to replace an earlier demo in that folder.
+        device: "auto", "cpu", "cuda", "cuda:N", "mps" or a `torch.device`.
+        progress: Called with a stage's name, its frames done and its total, as in `Clip.save`.
+
+    Returns:
+        The path of the page, index.html in `output`.
+
+    Raises:
+        OutputError: The folder cannot be written, holds other files, or needs `overwrite`.
+        OptionError: There is no such device.
+        OutOfMemoryError: The machine or its GPU has too little memory.
+
+    Example:
+        >>> page = anytween.demo("anytween-demo")
+        >>> webbrowser.open(page.absolute().as_uri())
+    """
     device = str(device)
     ours = [PAGE, *(f"{name}.mp4" for name in _INPUTS + _OUTPUTS)]
     with atomic_write(Path(output), overwrite, ours) as folder:
         folder.mkdir()
-        pictures = [meadow(number / RATE, SIZE) for number in range(64)]
-        damaged = pictures[:48]
-        damaged[10], damaged[22:25], damaged[36] = damaged[9], [damaged[21]] * 3, 0 * damaged[36]
-        choppy = _film(folder / "choppy.mp4", pictures[:48:2], RATE // 2)
-        scene = _film(folder / "scene.mp4", pictures, RATE)
-        broken = _film(folder / "damaged.mp4", damaged, RATE)
-        short = _film(folder / "short.mp4", pictures[:18], RATE)
-        first = _film(folder / "first.mp4", pictures[14:34], RATE)
-        second = _film(folder / "second.mp4", pictures[39:59], RATE)
-        jobs = {
+        images = [meadow(number / FPS, FRAME_SIZE) for number in range(64)]
+        damaged = images[:48]
+        damaged[10] = damaged[9]  # a stall
+        damaged[22:25] = [damaged[21]] * 3  # a longer one
+        damaged[36] = np.zeros_like(damaged[36])
+        choppy = _write_clip(folder / "choppy.mp4", images[:48:2], FPS // 2)
+        scene = _write_clip(folder / "scene.mp4", images, FPS)
+        broken = _write_clip(folder / "damaged.mp4", damaged, FPS)
+        short = _write_clip(folder / "short.mp4", images[:18], FPS)
+        first = _write_clip(folder / "first.mp4", images[14:34], FPS)
+        second = _write_clip(folder / "second.mp4", images[39:59], FPS)
+        repaired = broken.repair(device=device)
+        jobs = {  # by title: the command line, and the same job in Python
             "A higher frame rate": ("retime choppy.mp4 --fps 48", choppy.retime(48, device=device)),
             "Slow motion": ("retime short.mp4 --slow 4", short.retime(slow=4, device=device)),
-            "Stalls and a black frame, mended": (
-                "repair damaged.mp4",
-                broken.repair(device=device),
-            ),
+            "Stalls and a black frame, mended": ("repair damaged.mp4", repaired),
             "The past and the future": (
                 "extend short.mp4 --before 4f --after 4f",
                 short.extend("4f", "4f", device=device),
@@ -77,8 +98,8 @@ def demo(
         sections = []
         for name, (title, (command, clip)) in zip(_OUTPUTS, jobs.items(), strict=True):
             result = clip.save(folder / f"{name}.mp4", progress=progress)
-            found = _findings(broken) if name == "repaired" else []
-            sections.append(_section(title, command, clip, result, found))
+            findings = _describe_faults(broken) if clip is repaired else []
+            sections.append(_render_section(title, command, clip, result, findings))
         (folder / PAGE).write_text(
             '<!doctype html><html lang="en"><meta charset="utf-8"><title>anytween demo</title>'
             f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'
@@ -89,24 +110,28 @@ def demo(
     return Path(output) / PAGE
 
 
-def _film(path: Path, pictures: list[NDArray[np.uint8]], rate: int) -> Clip:
-    frames = [Frame.from_array(picture) for picture in pictures]
-    shown = (
-        TimedFrame(frame, Fraction(i, rate), Fraction(1, rate)) for i, frame in enumerate(frames)
-    )
-    video = VideoInfo(SIZE, frames[0].format, Fraction(rate), len(frames))
-    media.write(path, video, shown, [], SaveOptions(), lambda _: None)
+def _write_clip(path: Path, images: list[NDArray[np.uint8]], rate: int) -> Clip:
+    """Encode (H, W, 3) RGB images as a video of `rate` frames a second, and open it."""
+    frames = [Frame.from_array(image) for image in images]
+    step = Fraction(1, rate)
+    timed = (TimedFrame(frame, number * step, step) for number, frame in enumerate(frames))
+    info = VideoInfo(FRAME_SIZE, frames[0].format, Fraction(rate), len(frames))
+    media.write(path, info, timed, [], SaveOptions(), lambda _: None)
     return open(path)
 
 
-def _findings(clip: Clip) -> list[str]:
+def _describe_faults(clip: Clip) -> list[str]:
+    """Return the page's sentences on what `inspect` finds in a clip."""
     facts = clip.inspect()
     stalls = ", ".join(map(str, facts["stalls"]))
     damaged = ", ".join(str(entry["frame"]) for entry in facts["damaged"])
     return [f"anytween inspect finds stalls at frames {stalls}, and damage at {damaged}."]
 
 
-def _section(title: str, command: str, clip: Clip, result: Result, found: Iterable[str]) -> str:
+def _render_section(
+    title: str, command: str, clip: Clip, result: Result, findings: Iterable[str]
+) -> str:
+    """Return one job's HTML: its command, its inputs beside its output, and its notes."""
     captions = {s.path.name: ("Input", f"{s.info.count} frames") for s in clip.sources}
     captions[result.path.name] = "Output", f"{result.frames} frames, {result.made} of them new"
     figures = "".join(
@@ -114,6 +139,6 @@ def _section(title: str, command: str, clip: Clip, result: Result, found: Iterab
         f"<figcaption><b>{role}</b> {name}: {caption}</figcaption></figure>"
         for name, (role, caption) in captions.items()
     )
-    notes = "".join(f"<p>{escape(note)}</p>" for note in (*found, *result.notes))
+    notes = "".join(f"<p>{escape(note)}</p>" for note in (*findings, *result.notes))
     line = f"<p><code>anytween {command} -o {result.path.name}</code></p>"
     return f"<h2>{title}</h2>{line}<div>{figures}</div>{notes}"

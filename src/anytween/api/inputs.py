@@ -1,7 +1,7 @@
-"""Holding on to the files that the caller named, whatever happens between the call and the work.
+"""Guarding against a change of directory, or of an input, between opening a clip and saving it.
 
-The working directory may change, so the work is done on absolute paths, and messages are turned
-back into the names that were given. An input may change, so it is compared with what was opened.
+Work is done on absolute paths, and messages are turned back into the names that the caller gave.
+Each input is fingerprinted when it is opened, and compared with that before an output is kept.
 """
 
 import os
@@ -17,24 +17,25 @@ from anytween.errors import AnytweenError, InputError
 from anytween.files import list_images
 from anytween.media import PIPE
 
-_COMPARED_BYTES = 2**16  # at each end of a file
+_FINGERPRINT_BYTES = 2**16  # at each end of a file
 
 
 @dataclass(frozen=True)
 class ResolvedPath:
-    """A path as it was given, and the absolute path that it meant then."""
+    """A path as the caller gave it, and the absolute path that it meant at that moment."""
 
     given: Path
     path: Path
 
     @classmethod
     def of(cls, given: str | Path) -> Self:
-        return cls(Path(given), _absolute(Path(given)))
+        """Resolve a path against the present working directory."""
+        return cls(Path(given), _make_absolute(Path(given)))
 
     @property
     def name(self) -> Path:
-        """The path as it was given, unless that would now lead somewhere else."""
-        return self.given if _absolute(self.given) == self.path else self.path
+        """The path to show: as it was given, unless that would now lead somewhere else."""
+        return self.given if _make_absolute(self.given) == self.path else self.path
 
 
 @dataclass(frozen=True)
@@ -46,25 +47,24 @@ class OpenedInput:
 
     @classmethod
     def of(cls, given: str | Path) -> Self:
-        anchor = ResolvedPath.of(given)
-        return cls(anchor, _fingerprint(anchor.path))
+        """Resolve an input's path, and take its fingerprint now."""
+        location = ResolvedPath.of(given)
+        return cls(location, _take_fingerprint(location.path))
 
 
 def check_unchanged(inputs: Iterable[OpenedInput]) -> None:
     """Raise InputError if an input has been changed, replaced or removed since it was opened."""
-    for each in inputs:
-        if _fingerprint(each.anchor.path) != each.fingerprint:
-            raise InputError(
-                f"{each.anchor.name} changed after it was opened;"
-                " try again once nothing is writing to it"
-            )
+    for opened in inputs:
+        if _take_fingerprint(opened.anchor.path) != opened.fingerprint:
+            advice = "try again once nothing is writing to it"
+            raise InputError(f"{opened.anchor.name} changed after it was opened; {advice}")
 
 
 @contextmanager
 def reading(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterator[None]:
-    """Around work on `inputs`. Errors name them, and any `others`, as they were given.
+    """Wrap work that reads `inputs`, so that errors name them and `others` as they were given.
 
-    If the work fails and an input has changed, the change is reported as the cause.
+    Raise InputError if an input has changed beforehand, or if the work fails and one has changed.
     """
     check_unchanged(inputs)
     try:
@@ -72,18 +72,20 @@ def reading(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterator[No
     except Exception as error:  # a decoder may fail in any way on a file that changes under it
         check_unchanged(inputs)
         if isinstance(error, AnytweenError):
-            anchors = [*(each.anchor for each in inputs), *others]
-            error.args = (restore_names(str(error), anchors),)
+            locations = [*(opened.anchor for opened in inputs), *others]
+            error.args = (restore_names(str(error), locations),)
         raise
 
 
-def restore_names(message: str, anchors: Iterable[ResolvedPath]) -> str:
-    """The message with each anchor's absolute path, and any path below it, spelled as given."""
+def restore_names(message: str, locations: Iterable[ResolvedPath]) -> str:
+    """Replace the absolute paths in a message, and any below them, by the caller's spelling."""
     names: dict[str, str] = {}
-    for anchor in (anchor for anchor in anchors if str(anchor.path) in message):
-        names[str(anchor.path)] = str(anchor.name)
-        if anchor.name == Path():  # a file in it is a.mp4, and not ./a.mp4
-            names[str(anchor.path).removesuffix(os.sep) + os.sep] = ""
+    for location in locations:
+        if str(location.path) not in message:
+            continue
+        names[str(location.path)] = str(location.name)
+        if location.name == Path():  # a file in it is a.mp4, and not ./a.mp4
+            names[str(location.path).removesuffix(os.sep) + os.sep] = ""
     if not names:
         return message
     # A path matches only whole: /data/clips is not the start of /data/clips2.
@@ -94,17 +96,18 @@ def restore_names(message: str, anchors: Iterable[ResolvedPath]) -> str:
     return re.sub(rf"(?<!\S)(?:{'|'.join(patterns)})", lambda found: names[found[0]], message)
 
 
-def _absolute(path: Path) -> Path:
+def _make_absolute(path: Path) -> Path:
+    """Return the absolute path, leaving "-" as it is."""
     with suppress(FileNotFoundError):  # the working directory has been removed
         return path if path == PIPE else path.absolute()
     return path
 
 
-def _fingerprint(path: Path) -> str:
-    """A digest of the size and date of a file and of its two ends, or of a folder's images.
+def _take_fingerprint(path: Path) -> str:
+    """Hash a file's size, date and first and last bytes, or the sizes and dates of its images.
 
-    It leaves out the inode and its change time, which chmod, backups and some disks alter without
-    touching the content. It is empty for a pipe, and for what cannot be read.
+    The inode and its change time are left out, since chmod, backups and some disks alter them
+    without touching the content. The result is empty for a pipe, and for what cannot be read.
     """
     digest = sha256()
     with suppress(OSError):
@@ -114,9 +117,9 @@ def _fingerprint(path: Path) -> str:
             status = file.stat()
             digest.update(ascii((file.name, status.st_size, status.st_mtime_ns)).encode())
         if path.is_file():
-            with path.open("rb") as stored:
-                digest.update(stored.read(_COMPARED_BYTES))
-                stored.seek(max(0, status.st_size - _COMPARED_BYTES))
-                digest.update(stored.read(_COMPARED_BYTES))
+            with path.open("rb") as content:
+                digest.update(content.read(_FINGERPRINT_BYTES))
+                content.seek(max(0, status.st_size - _FINGERPRINT_BYTES))
+                digest.update(content.read(_FINGERPRINT_BYTES))
         return digest.hexdigest()
     return ""

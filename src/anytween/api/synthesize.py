@@ -1,4 +1,4 @@
-"""Frames from frames, as arrays."""
+"""`synthesize`: new frames from an array of frames, with no files and no analysis."""
 
 from numbers import Real
 from pathlib import Path
@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from anytween.api.time_file import NOISE
+from anytween.api.time_file import FLOAT_NOISE_STEPS
 from anytween.engines import loading
 from anytween.engines.base import run_engine
-from anytween.errors import InputError, ModelError, OptionError, as_memory_error
+from anytween.errors import InputError, ModelError, OptionError, as_memory_error, format_option
 from anytween.frame import Frame
 from anytween.limits import MAX_LIST_ITEMS, MAX_SPAN_STEPS, MAX_TIME_VALUE
 from anytween.media.stack_reader import check_shape
 from anytween.options import Device, EngineOptions, Quality
 from anytween.progress import Reporter
 
-_MOST_NOISE_STEPS = 0.02  # the furthest that a time is moved to put it on a whole step
+_MAX_SNAP_STEPS = 0.02  # the furthest that a time is moved to put it on a whole step
 
 
 @as_memory_error()
@@ -35,19 +35,47 @@ def synthesize(
     step: float | None = None,
     **engine_options: Any,
 ) -> NDArray[Any]:
-    """The frames at the times `at`, given `frames` at `times`, in the same layout and dtype.
+    """Make the frames at the times `at`, given `frames` at `times`.
 
-    `frames` is (N, H, W, C) or (N, H, W). Times are real numbers in any order, and targets may lie
-    before, between or after them. A frame that is all NaN counts as missing.
+    This interpolates, predicts and looks back in one call. Unlike the jobs of a `Clip`, it does not
+    look for cuts or repeated frames.
 
-    Times may be in any unit. `step` is the time from one frame of the footage to the next, by
-    default the smallest gap between `times`, or with a single frame between `times` and `at`.
+    Args:
+        frames: An (N, H, W, C) or (N, H, W) array of integers, floats or booleans. Three channels
+            are RGB. A frame that is all NaN counts as missing.
+        times: A different number for each frame, in any order and any unit.
+        at: The times to make, before, between or after `times`, in any order.
+        model: A bundled model's name, a model's folder or a Hugging Face id.
+        seed: The seed of a stochastic model.
+        device: "auto", "cpu", "cuda", "cuda:N", "mps" or a `torch.device`.
+        prompt: What a text-conditioned diffusion model is to show.
+        sampler: A diffusion model's sampler. By default, the best that the model supports.
+        quality: "fast", "balanced" or "best": a motion model's speed against its picture.
+        step: The time from one frame of the footage to the next, in the unit of `times`. By
+            default the smallest gap between `times`, or with one frame between `times` and `at`.
+        **engine_options: Any other option of the engine, as the jobs take it.
+
+    Returns:
+        An array with a frame for each of `at`, in the layout, dtype and units of `frames`. A time
+        that is among `times` gives its own frame exactly.
+
+    Raises:
+        InputError: `frames` has the wrong shape or type, is too large, or is all NaN.
+        OptionError: The times or an option are malformed or out of range.
+        ModelError: The model cannot be loaded, or cannot make these frames.
+        OutOfMemoryError: The machine or its GPU has too little memory.
+
+    Example:
+        >>> frames = np.load("radar.npy")[[0, 1, 4, 5]]
+        >>> made = anytween.synthesize(frames, times=[0, 1, 4, 5], at=[-1, 2, 2.5, 6])
+        >>> len(made)
+        4
     """
     keywords: dict[str, Any] = {"model": model, "seed": seed, "device": device, "quality": quality}
     keywords |= {"prompt": prompt, "sampler": sampler, **engine_options}
     options = EngineOptions.from_keywords(keywords)
-    stack = _stack(frames)
-    known, wanted = _times(times, "times"), _times(at, "at")
+    stack = _check_frames(frames)
+    known, wanted = _check_times(times, "times"), _check_times(at, "at")
     if len(known) != len(stack):
         raise OptionError(f"there are {len(stack)} frames but {len(known)} times")
     if len(np.unique(known)) != len(known):
@@ -56,7 +84,7 @@ def synthesize(
     if shortest < max(1 / MAX_TIME_VALUE, np.ptp(known) / MAX_SPAN_STEPS):
         raise OptionError("two of `times` are too close together to tell apart")
     step = _choose_step(known, wanted) if step is None else _check_step(step)
-    known, wanted = _count_steps(known, wanted, step, _measure_precision(times))
+    known, wanted = _convert_to_steps(known, wanted, step, _measure_precision(times))
     present = [
         i for i in np.argsort(known) if stack.dtype.kind != "f" or not np.isnan(stack[i]).all()
     ]
@@ -64,31 +92,33 @@ def synthesize(
         raise InputError("there are no frames to work from")
 
     result = np.empty((len(wanted), *stack.shape[1:]), stack.dtype)
-    given = {known[i]: i for i in present}
-    places: dict[float, list[int]] = {}
-    for place, time in enumerate(wanted.tolist()):
-        if time in given:
-            result[place] = stack[given[time]]
+    index_by_time = {known[i]: i for i in present}
+    positions: dict[float, list[int]] = {}  # where in the result each new frame goes
+    for position, time in enumerate(wanted.tolist()):
+        if time in index_by_time:
+            result[position] = stack[index_by_time[time]]
         else:
-            places.setdefault(time, []).append(place)
-    if places:
+            positions.setdefault(time, []).append(position)
+    if positions:
         engine = loading.load_engine(options, Reporter())
-        targets = sorted(places)
+        targets = sorted(positions)
         # Neither torch nor OpenCV has a type wider than float64.
         native = stack.dtype.newbyteorder("=") if stack.itemsize <= 8 else np.dtype(np.float64)
         context = [Frame.from_array(stack[i].astype(native, copy=False)) for i in present]
         if engine.spec.grid and any(time % engine.spec.grid for time in targets):
             raise ModelError(
                 f"this model makes frames only whole steps apart, and a step is {step:g} here;"
-                ' give the time from one frame to the next as `step`, or use `model="default"`'
+                f" give the time from one frame to the next as {format_option('step')}, or use"
+                f" {format_option('model', 'default')}"
             )
         made = run_engine(engine, context, known[present].tolist(), targets, seed)
         for time, frame in zip(targets, made, strict=True):
-            result[places[time]] = frame.to_array().reshape(stack.shape[1:])
+            result[positions[time]] = frame.to_array().reshape(stack.shape[1:])
     return result
 
 
 def _check_step(step: object) -> float:
+    """Return the caller's `step` as a float, or raise OptionError."""
     if isinstance(step, bool) or not isinstance(step, Real):
         raise OptionError("`step` must be a number, in the unit of `times`")
     if step < 1 / MAX_TIME_VALUE or not step <= MAX_TIME_VALUE:  # NaN fails the second test
@@ -97,7 +127,10 @@ def _check_step(step: object) -> float:
 
 
 def _choose_step(known: NDArray[np.float64], wanted: NDArray[np.float64]) -> float:
-    """The smallest gap, measured over the whole range if the times lie on its grid."""
+    """Return the default step: the smallest gap between the times.
+
+    If they lie on its grid, it is averaged over their whole range, which cancels rounding.
+    """
     times = np.unique(known if len(known) > 1 else np.append(known, wanted))
     gaps = np.diff(times)
     if len(known) == 1:  # a target may differ from another, or from the frame, by rounding alone
@@ -106,32 +139,33 @@ def _choose_step(known: NDArray[np.float64], wanted: NDArray[np.float64]) -> flo
         return 1.0
     counts = np.rint(gaps / gaps.min())
     mean = gaps.sum() / counts.sum()
-    return float(mean if abs(gaps / mean - counts).max() < _MOST_NOISE_STEPS else gaps.min())
+    return float(mean if abs(gaps / mean - counts).max() < _MAX_SNAP_STEPS else gaps.min())
 
 
 def _measure_precision(times: ArrayLike) -> float:
-    """The distance between neighbouring floats at the largest of `times`, in their own type."""
+    """Return the spacing of floats at the largest of `times`, in the caller's own dtype."""
     given = np.asarray(times)
     floats = given if given.dtype.kind == "f" else given.astype(np.float64)
     return float(np.spacing(abs(floats).max()))
 
 
-def _count_steps(
+def _convert_to_steps(
     known: NDArray[np.float64], wanted: NDArray[np.float64], step: float, precision: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Both lists in steps, which are whole numbers where only rounding kept them from being so."""
+    """Convert both lists to steps, snapping to whole numbers what only rounding keeps off them."""
     rising = np.sort(known)
     # Counting from the closest pair keeps it apart, however far away the other times are.
     origin = rising[np.diff(rising).argmin()] if len(known) > 1 else rising[0]
     steps = (np.append(known, wanted) - origin) / step
-    noise = min(max(float(NOISE), 4 * precision / step), _MOST_NOISE_STEPS)
-    steps = np.where(abs(steps - np.rint(steps)) < noise, np.rint(steps), steps)
+    tolerance = min(max(float(FLOAT_NOISE_STEPS), 4 * precision / step), _MAX_SNAP_STEPS)
+    steps = np.where(abs(steps - np.rint(steps)) < tolerance, np.rint(steps), steps)
     if len(np.unique(steps[: len(known)])) < len(known):
         raise OptionError(f"two of `times` are too close together for a step of {step:g}")
     return steps[: len(known)], steps[len(known) :]
 
 
-def _stack(frames: ArrayLike) -> NDArray[Any]:
+def _check_frames(frames: ArrayLike) -> NDArray[Any]:
+    """Return the caller's frames as one array, or raise InputError."""
     try:
         stack = np.asarray(frames)
     except ValueError as error:
@@ -144,7 +178,8 @@ def _stack(frames: ArrayLike) -> NDArray[Any]:
     return stack
 
 
-def _times(values: ArrayLike, name: str) -> NDArray[np.float64]:
+def _check_times(values: ArrayLike, name: str) -> NDArray[np.float64]:
+    """Return the argument called `name` as a 1-D float64 array, or raise OptionError."""
     if isinstance(values, range):  # which may be far too long to write out
         values = values[: MAX_LIST_ITEMS + 1]
     try:

@@ -1,4 +1,8 @@
-"""Time files: when each frame of measured data was taken."""
+"""Time files, which give the real time of each frame of measured data such as radar or microscopy.
+
+`read_times` parses and checks one, with `time_table.py`. The `TimeFile` then replaces a stream's
+timestamps, and turns the output's times back into the file's own terms for a report.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,17 +16,17 @@ from statistics import median_low
 
 from dateutil import tz
 
-from anytween.api.time_table import Timetable, parse_timetable
-from anytween.api.time_values import DAY_S, HOUR_S, Moment
+from anytween.api.time_table import parse_table
+from anytween.api.time_values import DAY_SECONDS, HOUR_SECONDS, TimeColumn, Timestamp
 from anytween.errors import InputError
 from anytween.jobs.stream import VideoStream
 from anytween.limits import MAX_STEP_RATIO, MAX_TIME_FILE_BYTES
 from anytween.timeline import Edit, TimedFrame, output_ranges
 
-# Time files: when each frame of measured data was taken.
-
+FLOAT_NOISE_STEPS = Fraction(1, 1000)  # how far floating point may move a time
+MAX_ROUNDING_STEPS = Fraction(1, 8)  # the most that is put down to too few decimals
 _MICROSECOND = timedelta(microseconds=1)
-_EXACT = Context(prec=400)  # digits enough for sums of any numbers that a cell can hold
+_EXACT_CONTEXT = Context(prec=400)  # digits enough for sums of any numbers that a cell can hold
 # One zone for each of the widespread rules of daylight saving.
 _DAYLIGHT_SAVING_ZONES = (
     "America/New_York",
@@ -37,6 +41,8 @@ _DAYLIGHT_SAVING_ZONES = (
 
 @dataclass(frozen=True)
 class TimeFile:
+    """The times that one file gives, a time for each frame of the input."""
+
     path: Path
     origin: Fraction | datetime  # the first time; a number is in seconds
     seconds: list[Fraction]  # since the origin; numbers with no unit count as seconds
@@ -44,42 +50,48 @@ class TimeFile:
 
     @cached_property
     def _grid(self) -> tuple[Fraction, list[Fraction]]:
-        """The usual step and each frame's start, in seconds. Times are rounded as written."""
+        """The usual step and each frame's start, in seconds, with the file's rounding undone."""
         if self.unit_s is None or self.unit_s == 1:
             return snap_to_grid(self.seconds)
         usual, starts = snap_to_grid([time / self.unit_s for time in self.seconds])
         return usual * self.unit_s, [start * self.unit_s for start in starts]
 
-    def applied(self, reel: VideoStream) -> VideoStream:
-        """The reel on this clock. In the edit list, this file takes the place of the sound."""
-        self._check(reel.info.count)
+    def applied(self, stream: VideoStream) -> VideoStream:
+        """Return the stream with these timestamps in place of its own.
+
+        Its audio is dropped. The edit list names this file instead, and so records for
+        `make_labeller` what the jobs do to the times.
+        """
+        self._check_count(stream.info.count)
         usual, starts = self._grid
         steps = [later - earlier for earlier, later in pairwise(starts)] + [usual]
 
         def frames() -> Iterator[TimedFrame]:
             count = 0
-            for count, shown in enumerate(reel.frames(), 1):
+            for count, timed in enumerate(stream.frames(), 1):
                 if count <= len(steps):
-                    yield replace(shown, time=starts[count - 1], duration=steps[count - 1])
-            self._check(count)  # a damaged video may not have the frames that it lists
+                    yield replace(timed, time=starts[count - 1], duration=steps[count - 1])
+            self._check_count(count)  # a damaged video may not have the frames that it lists
 
-        steady = len(set(steps)) == 1
-        video = replace(reel.info, rate=1 / usual, constant_rate=steady, jitter=Fraction(0))
-        video = replace(video, has_timestamps=True, measured=True)
-        if (stated := video.calibration) and stated.axes and self.unit_s:
-            imagej = {**stated.imagej, "finterval": float(usual), "tunit": "sec"}
-            video = replace(video, calibration=replace(stated, imagej=imagej))
-        return VideoStream(video, frames, [Edit(self.path)])
+        info = replace(stream.info, rate=1 / usual, constant_rate=len(set(steps)) == 1)
+        info = replace(info, jitter=Fraction(0), has_timestamps=True, measured=True)
+        if info.calibration and info.calibration.axes and self.unit_s:
+            imagej = {**info.calibration.imagej, "finterval": float(usual), "tunit": "sec"}
+            info = replace(info, calibration=replace(info.calibration, imagej=imagej))
+        return VideoStream(info, frames, [Edit(self.path)])
 
     def labels(self, edits: Sequence[Edit]) -> Callable[[Fraction], str | float]:
-        """What turns a time in a result with this edit list back into the file's own terms."""
-        stated = dict(zip(self._grid[1], self.seconds, strict=True))
-        spans = output_ranges([*edits, Edit(None)])
-        span, lead = next((s, at) for s, at, end in spans if s.source == self.path or end is None)
+        """Return a function from seconds in the output to an ISO date or a number, as in the file.
+
+        `edits` is the output's edit list.
+        """
+        as_written = dict(zip(self._grid[1], self.seconds, strict=True))
+        ranges = output_ranges([*edits, Edit(None)])
+        edit, start = next((e, at) for e, at, end in ranges if e.source == self.path or end is None)
 
         def label(time: Fraction) -> str | float:
-            seconds = span.start + (time - lead) / span.slow
-            seconds = stated.get(seconds, seconds)
+            seconds = edit.start + (time - start) / edit.slow
+            seconds = as_written.get(seconds, seconds)
             if isinstance(self.origin, datetime):
                 try:
                     return (self.origin + round(seconds * 1_000_000) * _MICROSECOND).isoformat()
@@ -89,21 +101,21 @@ class TimeFile:
 
         return label
 
-    def _check(self, frames: int) -> None:
+    def _check_count(self, frames: int) -> None:
+        """Raise InputError unless there is exactly one time for each frame."""
         if frames != len(self.seconds):
-            raise InputError(
-                f"{self.path} has {len(self.seconds)} times, but there are {frames} frames"
-            )
+            times = len(self.seconds)
+            raise InputError(f"{self.path} has {times} times, but there are {frames} frames")
 
 
 def read_times(path: Path) -> TimeFile:
-    """Read one time a line. Headings, blank lines and unrelated columns are passed over."""
+    """Read a time file. Raise InputError if it is unreadable or ambiguous, or does not rise."""
     try:
         with path.open("rb") as file:
-            stored = file.read(MAX_TIME_FILE_BYTES + 1)
-        if len(stored) > MAX_TIME_FILE_BYTES:
+            content = file.read(MAX_TIME_FILE_BYTES + 1)
+        if len(content) > MAX_TIME_FILE_BYTES:
             raise InputError(f"{path} is too large for a list of times")
-        text = stored.decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
@@ -112,57 +124,57 @@ def read_times(path: Path) -> TimeFile:
 
 
 def parse_times(text: str, path: Path) -> TimeFile:
-    with localcontext(_EXACT):
-        table = parse_timetable(text, path)
-        first, unit_s = table.moments[0], table.unit_s or 1
-        seconds = [(moment.value - first.value) * unit_s for moment in table.moments]
-        _check_steps(table, [later - earlier for earlier, later in pairwise(seconds)])
-        origin = (
-            _to_datetime(first, table) if "date" in first.kind else Fraction(first.value * unit_s)
-        )
-    stated_s = None if table.unit_s is None else Fraction(table.unit_s)
+    """Parse and check the text of a time file. `path` names it in errors and in edit lists."""
+    with localcontext(_EXACT_CONTEXT):
+        column = parse_table(text, path)
+        first, unit_s = column.timestamps[0], column.unit_s or 1
+        seconds = [(stamp.value - first.value) * unit_s for stamp in column.timestamps]
+        _check_steps(column, [later - earlier for earlier, later in pairwise(seconds)])
+        is_date = "date" in first.kind
+        origin = _to_datetime(first, path) if is_date else Fraction(first.value * unit_s)
+    stated_s = None if column.unit_s is None else Fraction(column.unit_s)
     return TimeFile(path, origin, [Fraction(time) for time in seconds], stated_s)
 
 
-def _to_datetime(moment: Moment, table: Timetable) -> datetime:
-    """The date and time of day as written, to the microsecond."""
-    has_zone = moment.kind == "a date with a time zone"
-    zone = timezone(timedelta(seconds=moment.offset_s)) if has_zone else None
-    microseconds = int((moment.value + moment.offset_s - DAY_S) * 1_000_000)
+def _to_datetime(stamp: Timestamp, path: Path) -> datetime:
+    """Return a date's timestamp as a datetime in its own zone, to the microsecond."""
+    has_zone = stamp.kind == "a date with a time zone"
+    zone = timezone(timedelta(seconds=stamp.offset_s)) if has_zone else None
+    microseconds = int((stamp.value + stamp.offset_s - DAY_SECONDS) * 1_000_000)
     try:
         return datetime(1, 1, 1, tzinfo=zone) + microseconds * _MICROSECOND
     except OverflowError:
-        raise InputError(f"{table.path} has a time outside the years 1 to 9999") from None
+        raise InputError(f"{path} has a time outside the years 1 to 9999") from None
 
 
-def _check_steps(table: Timetable, steps_s: Sequence[Decimal]) -> None:
-    """Refuse times that do not rise, or whose steps suggest a slip or a change of the clocks."""
-    kind, usual_s = table.moments[0].kind, median_low(steps_s)
-    offsets_s = {moment.offset_s for moment in table.moments}
-    if len(offsets_s) > 2 and max(offsets_s) < 0 and "T" not in table.column.cells[0]:
-        raise table.refuse(0, "could be a span or have a UTC offset; write 2024-05-01T12:30")
-    is_local = kind == "a date with no time zone" and not {"utc", "gmt"} & {*table.column.words}
-    slack_s = min(usual_s / 2, Decimal(600))
+def _check_steps(times: TimeColumn, steps_s: Sequence[Decimal]) -> None:
+    """Raise InputError if the times do not rise, or suggest a typo or a change of the clocks."""
+    kind, usual_s = times.timestamps[0].kind, median_low(steps_s)
+    offsets_s = {stamp.offset_s for stamp in times.timestamps}
+    if len(offsets_s) > 2 and max(offsets_s) < 0 and "T" not in times.column.cells[0]:
+        raise times.make_error(0, "could be a span or have a UTC offset; write 2024-05-01T12:30")
+    is_local = kind == "a date with no time zone" and not {"utc", "gmt"} & {*times.column.words}
+    tolerance_s = min(usual_s / 2, Decimal(600))
     for row, step_s in enumerate(steps_s, 1):
-        is_an_hour_off = abs(abs(step_s - usual_s) - HOUR_S) <= slack_s
-        if is_local and is_an_hour_off and _clocks_changed(table, row, step_s > usual_s):
-            raise table.refuse(
+        is_an_hour_off = abs(abs(step_s - usual_s) - HOUR_SECONDS) <= tolerance_s
+        if is_local and is_an_hour_off and _is_clock_change(times, row, step_s > usual_s):
+            raise times.make_error(
                 row,
                 "may follow a change to or from daylight saving time; give each time its UTC"
                 ' offset, as in 2024-05-01T12:30+02:00, or head the column "time (UTC)"',
             )
         if step_s <= 0:
             hint = "; past midnight or noon, add dates or AM and PM" if "clock" in kind else ""
-            raise table.refuse(row, f"is not later than the time before it{hint}")
+            raise times.make_error(row, f"is not later than the time before it{hint}")
     for row, step_s in enumerate(steps_s, 1):
         if step_s > usual_s * MAX_STEP_RATIO or usual_s > step_s * MAX_STEP_RATIO:
             leap = f"{float(step_s / usual_s):.3g} usual steps after the time before it"
-            raise table.refuse(row, f"is {leap}; is it mistyped?")
+            raise times.make_error(row, f"is {leap}; is it mistyped?")
 
 
-def _clocks_changed(table: Timetable, row: int, forward: bool) -> bool:
-    """Whether some country's clocks were put forward, or back, just before this row."""
-    before, after = (_to_datetime(moment, table) for moment in table.moments[row - 1 : row + 1])
+def _is_clock_change(column: TimeColumn, row: int, forward: bool) -> bool:
+    """Return whether daylight saving began (`forward`) or ended somewhere just before `row`."""
+    before, after = (_to_datetime(column.timestamps[n], column.path) for n in (row - 1, row))
     change = timedelta(hours=1 if forward else -1)
     for zone in filter(None, map(tz.gettz, _DAYLIGHT_SAVING_ZONES)):
         ends = before.replace(tzinfo=zone), after.replace(tzinfo=zone, fold=1)
@@ -172,35 +184,30 @@ def _clocks_changed(table: Timetable, row: int, forward: bool) -> bool:
     return False
 
 
-# The frame rate behind a list of times that may be rounded, noisy or uneven.
-
-NOISE = Fraction(1, 1000)  # of a step: what floating point may do to a time
-ROUNDING = Fraction(1, 8)  # of a step: the most that is put down to too few decimals
-
-
 def snap_to_grid(times: Sequence[Fraction]) -> tuple[Fraction, list[Fraction]]:
-    """The usual step, and the decimal times: on its grid, if only rounding keeps them off it."""
+    """Find the usual step between rising decimal times, and return it with the times.
+
+    These are moved onto multiples of the step if only rounding keeps them off: 0, 0.033, 0.067
+    become 0, 1/30, 2/30. Times that are really uneven stay as they are.
+    """
     steps = [later - earlier for earlier, later in pairwise(times)]
     median = median_low(steps)
     near = [step for step in steps if abs(step - median) <= median / 3]
     mean = sum(near) / Fraction(len(near))
-    usual = _simplest(mean, max((max(near) - min(near)) / len(near), mean / 10**9))
-    digit = next(unit for n in count() if _divides(unit := Fraction(1, 10**n), steps))
-    rounded = digit <= ROUNDING * usual and not _divides(digit, [usual])
+    usual = _simplify_step(mean, max((max(near) - min(near)) / len(near), mean / 10**9))
+    decimal_places = (Fraction(1, 10**n) for n in count())
+    last_digit = next(unit for unit in decimal_places if not any(step % unit for step in steps))
+    is_rounded = last_digit <= MAX_ROUNDING_STEPS * usual and usual % last_digit != 0
     grid = list(accumulate((max(1, round(s / usual)) * usual for s in steps), initial=times[0]))
-    errors = [time - place for time, place in zip(times, grid, strict=True)]
-    fits = max(errors) - min(errors) <= max(NOISE * usual, digit if rounded else 0)
-    return usual, grid if fits else list(times)
+    errors = [time - point for time, point in zip(times, grid, strict=True)]
+    tolerance = max(FLOAT_NOISE_STEPS * usual, last_digit if is_rounded else 0)
+    return usual, grid if max(errors) - min(errors) <= tolerance else list(times)
 
 
-def _divides(unit: Fraction, steps: Sequence[Fraction]) -> bool:
-    return not any(step % unit for step in steps)
-
-
-def _simplest(step: Fraction, slack: Fraction) -> Fraction:
-    """The plainest step, or step of the plainest rate, that lies within `slack` of this one."""
-    tries = (
+def _simplify_step(step: Fraction, tolerance: Fraction) -> Fraction:
+    """Return the simplest fraction within `tolerance` of `step`. Under 1, its inverse is simple."""
+    candidates = (
         step.limit_denominator(2**n) if step >= 1 else 1 / (1 / step).limit_denominator(2**n)
         for n in count()
     )
-    return next(plain for plain in tries if abs(plain - step) <= slack)
+    return next(simple for simple in candidates if abs(simple - step) <= tolerance)

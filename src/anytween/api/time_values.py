@@ -1,20 +1,27 @@
-"""One cell of a time file: a number, a clock time, or a date with or without one.
+"""Parsing one column of a time file: numbers, clock times, or dates with or without a clock.
 
 dateutil fills in whatever a text leaves out, and reads the "-05" of "12-05" as a UTC offset. So a
-cell is first split into date, clock and zone, and a form that has two readings is refused.
+cell is first split into date, clock and zone, and a form that has two readings is refused. Values
+are exact decimals, and names that end in `_s` are in seconds.
 """
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dateutil import parser
 
-MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
-_UNIT_NAMES = {
+from anytween.errors import InputError
+
+MINUTE_SECONDS, HOUR_SECONDS, DAY_SECONDS = 60, 3600, 86_400
+_UNIT_NAMES = {  # by their length in seconds
     "1e-15": "fs femtosecond femtoseconds",
     "1e-12": "ps picosecond picoseconds",
     "1e-9": "ns nsec nsecs nanos nanosec nanosecond nanoseconds",
@@ -26,9 +33,9 @@ _UNIT_NAMES = {
     "86400": "d dd day days",
     "604800": "week weeks",
 }
-UNITS_S = {name: Decimal(size) for size, names in _UNIT_NAMES.items() for name in names.split()}
+UNIT_SECONDS = {name: Decimal(s) for s, names in _UNIT_NAMES.items() for name in names.split()}
 
-Kind = Literal[
+TimeKind = Literal[  # worded for messages
     "a number",
     "a length of time",
     "a clock time",
@@ -37,9 +44,9 @@ Kind = Literal[
     "a date with a time zone",
 ]
 
-NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
-YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?![0-9])")
-_LENGTH = re.compile(rf"({NUMBER.pattern}) ?([^\W\d]+)")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
+_YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?![0-9])")
+_LENGTH = re.compile(rf"({_NUMBER.pattern}) ?([^\W\d]+)")
 _DAYS_AND_CLOCK = re.compile(r"([0-9]{1,6}) DAYS?,? ([0-9:.]+)")  # how a timedelta is printed
 _ZONE = r"(?: ?(?P<zone>Z|UTC?|GMT|\(UTC\)|(?:UTC|GMT)? ?[+-][0-9]{1,2}(?::?[0-9]{2})?(?: UTC)?))?"
 _CLOCK = re.compile(
@@ -51,70 +58,204 @@ _NUMERIC_DATE = re.compile(
     r"(?P<date>[0-9]{4}([-/._])[0-9]{1,2}\2[0-9]{1,2}|(?:19|20)[0-9]{2}:[01][0-9]:[0-3][0-9]"
     r"|[0-9]{1,2}([-/.])[0-9]{1,2}\3(?:[0-9]{4}|[0-9]{2})|[0-9]{8}"
     r"|[0-9]{4}-[0-9]{3}|[0-9]{4}-?W[0-9]{2}(?:-?[1-7])?)"
-    r"(?:(?P<mark> AT | ?[,;] ?|[ T_:-])(?P<clock>.+))?"
+    r"(?:(?P<separator> AT | ?[,;] ?|[ T_:-])(?P<clock>.+))?"
 )
 # Clocks as file names and ISO 8601's basic format spell them: 12-05-30, 12.05.30, 120530, 1205.
 _CLOCK_WITHOUT_COLONS = re.compile(
     r"([0-9]{1,2})([-._])([0-9]{2})\2([0-9]{2})|([0-9]{2})([0-9]{2})([0-9]{2})?(?![0-9])"
 )
+_COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{2}){0,3}")
 _MONTH_NAME = re.compile(r"(?<![A-Z])(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)")
-_UNREADABLE = "is not one number, such as 1.5, or one ISO date, such as 2024-05-01T12:30"
 
 
-class UnclearTimeError(ValueError):
+class _UnclearTimeError(ValueError):
     """A cell cannot be read for certain. The message is a sentence that lacks its subject."""
 
 
-class Moment(NamedTuple):
-    kind: Kind
+class Timestamp(NamedTuple):
+    """The parsed value of one cell."""
+
+    kind: TimeKind
     value: Decimal  # a number as written; otherwise seconds, for a date since day 0 in UTC
     offset_s: int = 0  # ahead of UTC
 
 
-class Notation(NamedTuple):
-    """What a column's heading, or the column as a whole, settles about its cells."""
+class _Notation(NamedTuple):
+    """How to read ambiguous cells, if the heading or the other cells settle it, or else None."""
 
     day_first: bool | None = None  # in 01/02/2024
     minutes_first: bool | None = None  # in 12:05
 
 
-def parse_moment(cell: str, notation: Notation) -> Moment:
-    """Read one cell, or raise UnclearTimeError."""
-    if NUMBER.fullmatch(cell):
-        return Moment("a number", Decimal(cell))
+@dataclass(frozen=True)
+class TextColumn:
+    """A column of the file as text, before it is parsed."""
+
+    heading: str
+    cells: list[str]
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The heading's words, in lower case."""
+        return split_words(self.heading)
+
+    @cached_property
+    def content(self) -> str:
+        """What the first cell holds: "number", "clock", "date", "datetime" or "text"."""
+        cell = self.cells[0]
+        if _NUMBER.fullmatch(cell):
+            return "number"
+        try:
+            day_first = _find_day_first([cell]) is not False  # a guess will do here
+            kind = _parse_cell(cell, _Notation(day_first, minutes_first=False)).kind
+        except _UnclearTimeError:
+            return "date" if _YEAR_LAST.fullmatch(cell) else "text"
+        if "date" not in kind:
+            return "clock"
+        return "datetime" if re.search(r"[0-9][T_ ][0-9]+$|[^0-9][0-9]{1,2}:", cell) else "date"
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    """A parsed column, with a timestamp for each row of the file."""
+
+    path: Path
+    lines: list[int]  # each row's line number in the file
+    column: TextColumn  # as written, for messages
+    timestamps: list[Timestamp]
+    unit_s: Decimal | None = None  # the length of the values' unit; None if the file does not say
+
+    def make_error(self, row: int, complaint: str) -> InputError:
+        """Return an InputError that gives a row's line number and cell, and then `complaint`."""
+        cell = self.column.cells[row][:60]
+        return InputError(f"{self.path}, line {self.lines[row]}: {cell!r} {complaint}")
+
+
+def parse_column(column: TextColumn, lines: list[int], path: Path) -> TimeColumn:
+    """Parse a column, whose cells must all be of one kind. `lines` and `path` are for errors."""
+    check_filled(column, lines, path)
+    times = TimeColumn(path, lines, column, [], Decimal(1))
+    notation = _find_notation(column)
+    for row, cell in enumerate(column.cells):
+        try:
+            times.timestamps.append(_parse_cell(cell, notation))
+        except _UnclearTimeError as error:
+            raise times.make_error(row, str(error)) from None
+        kind, first_kind = times.timestamps[row].kind, times.timestamps[0].kind
+        if kind != first_kind:
+            raise times.make_error(row, f"is {kind}, but the first is {first_kind}")
+    if times.timestamps[0].kind != "a number":
+        return times
+    if all(_COMPACT_DATE.fullmatch(cell) for cell in column.cells):
+        raise InputError(
+            f"{path}, line {lines[0]}: {column.cells[0]} could be a date or a number;"
+            " write dates as 2024-05-01T12:30, or numbers with a decimal point"
+        )
+    unit_s = _find_unit(column, path)
+    if unit_s in (None, HOUR_SECONDS) and _are_clocks_without_colons(column):
+        raise times.make_error(0, "could be a clock time or a number; write 12:05, or 1205.0")
+    return replace(times, unit_s=unit_s)
+
+
+def check_filled(column: TextColumn, lines: list[int], path: Path) -> None:
+    """Raise InputError if a cell of the column is empty."""
+    if "" in column.cells:
+        raise InputError(f"{path}, line {lines[column.cells.index('')]} has no time")
+
+
+def split_words(heading: str) -> list[str]:
+    """Split a heading such as "ElapsedTime-ms" into lower-case words, dropping any digits."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", heading)
+    return re.findall(r"[^\W\d_]+", spaced.casefold())
+
+
+def _find_notation(column: TextColumn) -> _Notation:
+    """Work out the order of day and month, and of a clock's fields, for a whole column."""
+    heading, units_s = column.heading.lower(), {UNIT_SECONDS.get(word) for word in column.words}
+    day_first = _find_day_first(column.cells) if _YEAR_LAST.match(column.cells[0]) else None
+    if order := re.search(r"\b(dd?|mm?)[-/.](dd?|mm?)[-/.]yy", heading):
+        day_first = order[1].startswith("d")
+    if HOUR_SECONDS in units_s or "hhmm" in heading:
+        return _Notation(day_first, minutes_first=False)
+    has_small_unit = MINUTE_SECONDS in units_s or 1 in units_s
+    return _Notation(day_first, minutes_first=True if has_small_unit else None)
+
+
+def _find_day_first(cells: Sequence[str]) -> bool | None:
+    """Return whether dates such as 01/02/2024 start with the day, if a number over 12 shows it."""
+    for cell in cells:
+        if (match := _YEAR_LAST.match(cell)) and max(int(match[1]), int(match[3])) > 12:
+            return int(match[1]) > 12
+    return None
+
+
+def _find_unit(column: TextColumn, path: Path) -> Decimal | None:
+    """Return the unit that a heading gives to plain numbers, in seconds, or None if it has none."""
+    heading = re.split(r"(?i)[ _(](?:since|after|from|of)[ _]", column.heading)
+    bracketed = re.findall(r"[(\[][^)\]]*[)\]]", " ".join(heading[1:]))
+    naming = " ".join([heading[0], *bracketed])
+    words = split_words(naming)
+    units_s = {UNIT_SECONDS[word] for word in words if word in UNIT_SECONDS}
+    scaled = units_s and re.search(r"[(\[][^)\]]*[0-9]|[0-9] ?[a-z]", naming)
+    if len(units_s) > 1 or scaled or {"m", "mm", "hhmm", "hhmmss"} & {*words}:
+        raise InputError(
+            f"{path}: the heading {column.heading[:60]!r} does not give one clear unit;"
+            ' head numbers as "time (ms)", "time (s)" or "time (min)", or write 12:05'
+        )
+    return units_s.pop() if units_s else None
+
+
+def _are_clocks_without_colons(column: TextColumn) -> bool:
+    """Return whether numbers such as 1150, 1155, 1200 are evenly spaced only as clock times."""
+    clocks = "[0-2][0-9]([0-5][0-9]){2}" if len(column.cells[0]) == 6 else "[0-2][0-9][0-5][0-9]"
+    if not all(re.fullmatch(clocks, cell) for cell in column.cells):
+        return False
+    numbers = [int(cell) for cell in column.cells]
+    counts = [n // 10_000 * 3600 + n // 100 % 100 * 60 + n % 100 for n in numbers]
+    as_numbers, as_clocks = ({b - a for a, b in pairwise(each)} for each in (numbers, counts))
+    return len(as_clocks) == 1 < len(as_numbers)
+
+
+def _parse_cell(cell: str, notation: _Notation) -> Timestamp:
+    """Parse one cell, trying each form in turn. Raise _UnclearTimeError if none fits."""
+    if _NUMBER.fullmatch(cell):
+        return Timestamp("a number", Decimal(cell))
     text = " ".join(cell.upper().split())
-    if found := _NUMERIC_DATE.fullmatch(text):
-        day = _parse_numeric_date(found["date"], notation.day_first)
-        return _combine(day, _add_colons(found["clock"], found["mark"]))
+    if match := _NUMERIC_DATE.fullmatch(text):
+        day = _parse_numeric_date(match["date"], notation.day_first)
+        return _join_date_and_clock(day, _add_colons(match["clock"], match["separator"]))
     if (clock := _CLOCK.fullmatch(text)) and (clock["minute"] or clock["half"]):
         return _parse_lone_clock(clock, notation.minutes_first)
-    if (found := _DAYS_AND_CLOCK.fullmatch(text)) and (clock := _CLOCK.fullmatch(found[2])):
-        return Moment("a length of time", int(found[1]) * DAY_S + _count_seconds(clock))
-    if (found := _LENGTH.fullmatch(cell)) and (unit_s := UNITS_S.get(found[2].casefold())):
-        return Moment("a length of time", Decimal(found[1]) * unit_s)
+    if (match := _DAYS_AND_CLOCK.fullmatch(text)) and (clock := _CLOCK.fullmatch(match[2])):
+        return Timestamp("a length of time", int(match[1]) * DAY_SECONDS + _count_seconds(clock))
+    if (match := _LENGTH.fullmatch(cell)) and (unit_s := UNIT_SECONDS.get(match[2].casefold())):
+        return Timestamp("a length of time", Decimal(match[1]) * unit_s)
     if _MONTH_NAME.search(text):
         clock = _CLOCK_AMONG_WORDS.search(text)
         words = text.replace(clock[0], " ", 1) if clock else text
-        return _combine(_parse_worded_date(words), clock[0] if clock else None)
+        return _join_date_and_clock(_parse_worded_date(words), clock[0] if clock else None)
     if re.fullmatch(r"[+-]?[0-9]+,[0-9]+(\.[0-9]+)?", cell):
         causes = "a decimal comma, a thousands comma or two columns"
-        raise UnclearTimeError(f"has {causes}; write one number, as 1200.5")
-    raise _explain(cell)
+        raise _UnclearTimeError(f"has {causes}; write one number, as 1200.5")
+    raise _diagnose(cell)
 
 
-def _explain(text: str) -> UnclearTimeError:
+def _diagnose(text: str) -> _UnclearTimeError:
+    """Return an error with the likeliest reason why a text is not a time."""
     if re.search(r"[,;\t]", text):
-        return UnclearTimeError('has several columns; keep only one, or head only one "time"')
+        return _UnclearTimeError('has several columns; keep only one, or head only one "time"')
     if re.search(r":[0-9.]+ ?(?![AP]M|UTC|GMT)[A-Za-z/_]{3,}$", text):
-        return UnclearTimeError("names a time zone; write UTC, or an offset such as +02:00")
-    return UnclearTimeError(_UNREADABLE)
+        return _UnclearTimeError("names a time zone; write UTC, or an offset such as +02:00")
+    expected = "one number, such as 1.5, or one ISO date, such as 2024-05-01T12:30"
+    return _UnclearTimeError(f"is not {expected}")
 
 
 @lru_cache(maxsize=64)
 def _parse_numeric_date(text: str, day_first: bool | None) -> date:
+    """Parse a date that is written in digits, such as 2024-05-01, 20240501 or 13/05/2024."""
     try:
-        if found := YEAR_LAST.fullmatch(text):
-            first, second, year = int(found[1]), int(found[3]), found[4]
+        if match := _YEAR_LAST.fullmatch(text):
+            first, second, year = int(match[1]), int(match[3]), match[4]
             if len(year) == 4 and (day_first is not None or first == second):
                 day, month = (first, second) if day_first else (second, first)
                 return date(int(year), month, day)
@@ -123,101 +264,105 @@ def _parse_numeric_date(text: str, day_first: bool | None) -> date:
         else:
             return date(*map(int, re.split(r"\D", text)))
     except (ValueError, OverflowError):
-        raise UnclearTimeError("is not a date in the calendar") from None
-    raise UnclearTimeError(
+        raise _UnclearTimeError("is not a date in the calendar") from None
+    raise _UnclearTimeError(
         "could have its day or its month first; write an ISO date, such as 2024-05-01"
     )
 
 
 @lru_cache(maxsize=64)
 def _parse_worded_date(text: str) -> date:
-    """Read a date with a month's name. Two defaults show whether dateutil filled anything in."""
+    """Parse a date with a month's name. Two defaults show whether dateutil filled anything in."""
     numbers = sorted(re.findall("[0-9]+", text), key=len)
     if len(numbers) != 2 or len(numbers[1]) != 4:
-        raise UnclearTimeError("needs one day and a year of four digits, as in 1 May 2024 12:30")
+        raise _UnclearTimeError("needs one day and a year of four digits, as in 1 May 2024 12:30")
     with suppress(ValueError, OverflowError):
         defaults = datetime(2000, 1, 1), datetime(2004, 3, 2)
         one, other = (parser.parse(text, default=day, ignoretz=True) for day in defaults)
         if one == other and [one.day, one.year] == [int(number) for number in numbers]:
             return one.date()
-    raise _explain(text.replace(",", ""))
+    raise _diagnose(text.replace(",", ""))
 
 
-def _add_colons(clock: str | None, mark: str | None) -> str | None:
-    """Respell the clock that follows a date and `mark` as 12:05:30."""
+def _add_colons(clock: str | None, separator: str | None) -> str | None:
+    """Respell a clock such as 12-05-30 or 120530, after a date and `separator`, as 12:05:30."""
     if clock is None or ":" in clock[:3]:
         return clock
-    if mark and mark.strip() in (",", ";"):
-        raise _explain(mark)
-    if found := _CLOCK_WITHOUT_COLONS.match(clock):
-        fields = found.group(1, 3, 4) if found[1] else found.group(5, 6, 7)
-        return ":".join(filter(None, fields)) + clock[found.end() :]
-    if mark in ("_", "-") and re.fullmatch(r"[0-9]{2}[-_][0-9]{2}", clock):
+    if separator and separator.strip() in (",", ";"):
+        raise _diagnose(separator)
+    if match := _CLOCK_WITHOUT_COLONS.match(clock):
+        fields = match.group(1, 3, 4) if match[1] else match.group(5, 6, 7)
+        return ":".join(filter(None, fields)) + clock[match.end() :]
+    if separator in ("_", "-") and re.fullmatch(r"[0-9]{2}[-_][0-9]{2}", clock):
         return f"{clock[:2]}:{clock[3:]}"
     if re.match(r"[0-9]{1,2}(\.[0-9]+|-[0-9]+$)", clock):
         other = "a fraction of an hour" if "." in clock else "a UTC offset"
-        raise UnclearTimeError(f"could end in minutes or in {other}; write the time as 12:05")
+        raise _UnclearTimeError(f"could end in minutes or in {other}; write the time as 12:05")
     return clock
 
 
-def _combine(day: date, clock_text: str | None) -> Moment:
-    midnight_s = day.toordinal() * DAY_S
+def _join_date_and_clock(day: date, clock_text: str | None) -> Timestamp:
+    """Return the timestamp of a date and the time of day, if any, that was written with it."""
+    midnight_s = day.toordinal() * DAY_SECONDS
     if clock_text is None:
-        return Moment("a date with no time zone", Decimal(midnight_s))
-    if not (clock := _CLOCK.fullmatch(clock_text)):
-        raise _explain(clock_text)
+        return Timestamp("a date with no time zone", Decimal(midnight_s))
+    clock = _CLOCK.fullmatch(clock_text)
+    if not clock:
+        raise _diagnose(clock_text)
     if clock["fraction"] and not clock["second"]:
-        raise UnclearTimeError("could end in seconds or in part of a minute; write 12:05:30")
-    if (seconds := _count_seconds(clock)) > DAY_S:
-        raise UnclearTimeError("has a time of day beyond 24:00")
+        raise _UnclearTimeError("could end in seconds or in part of a minute; write 12:05:30")
+    seconds = _count_seconds(clock)
+    if seconds > DAY_SECONDS:
+        raise _UnclearTimeError("has a time of day beyond 24:00")
     if not clock["zone"]:
-        return Moment("a date with no time zone", midnight_s + seconds)
+        return Timestamp("a date with no time zone", midnight_s + seconds)
     offset_s = _parse_offset(clock["zone"])
-    return Moment("a date with a time zone", midnight_s + seconds - offset_s, offset_s)
+    return Timestamp("a date with a time zone", midnight_s + seconds - offset_s, offset_s)
 
 
-def _parse_lone_clock(clock: re.Match[str], minutes_first: bool | None) -> Moment:
-    """Two fields are hours and minutes, unless the heading or a decimal point says otherwise."""
+def _parse_lone_clock(clock: re.Match[str], minutes_first: bool | None) -> Timestamp:
+    """Parse a clock time that has no date.
+
+    Two fields are hours and minutes, unless the heading or a decimal point says otherwise.
+    """
     seconds = _count_seconds(clock)
     if not (clock["second"] or clock["half"] or clock["zone"]):
         if minutes_first or (clock["fraction"] and minutes_first is None):
-            seconds = int(clock["hour"]) * MINUTE_S + Decimal(clock[0].partition(":")[2])
-            return Moment("a clock time", seconds)
-        if minutes_first is None and seconds > DAY_S:
-            raise UnclearTimeError(
+            seconds = int(clock["hour"]) * MINUTE_SECONDS + Decimal(clock[0].partition(":")[2])
+            return Timestamp("a clock time", seconds)
+        if minutes_first is None and seconds > DAY_SECONDS:
+            raise _UnclearTimeError(
                 'could start with hours or minutes; head it "time (hh:mm)" or "time (mm:ss)"'
             )
     if clock["fraction"] and not clock["second"]:
-        raise UnclearTimeError("could end in seconds or in part of a minute; write 12:05:30")
+        raise _UnclearTimeError("could end in seconds or in part of a minute; write 12:05:30")
     if not clock["zone"]:
-        return Moment("a clock time", seconds)
+        return Timestamp("a clock time", seconds)
     if clock["zone"].startswith("-") and not clock["second"]:
-        raise UnclearTimeError("could be a span or have a UTC offset; write one time, as 12:05:00")
+        raise _UnclearTimeError("could be a span or have a UTC offset; write one time, as 12:05:00")
     offset_s = _parse_offset(clock["zone"])
-    return Moment("a clock time with a time zone", seconds - offset_s, offset_s)
+    return Timestamp("a clock time with a time zone", seconds - offset_s, offset_s)
 
 
 def _count_seconds(clock: re.Match[str]) -> Decimal:
-    hour, minute, second, fraction, half = clock.group(
-        "hour", "minute", "second", "fraction", "half"
-    )
-    hours = int(hour)
-    if half:
+    """Return the seconds since midnight of a match of `_CLOCK`, ignoring its zone."""
+    hours = int(clock["hour"])
+    if clock["half"]:
         if not 1 <= hours <= 12:
-            raise UnclearTimeError("has AM or PM, but an hour that is not from 1 to 12")
-        hours = hours % 12 + (12 if half == "P" else 0)
-    whole = hours * HOUR_S + int(minute or 0) * MINUTE_S + int(second or 0)
-    return whole + Decimal(fraction or 0)
+            raise _UnclearTimeError("has AM or PM, but an hour that is not from 1 to 12")
+        hours = hours % 12 + (12 if clock["half"] == "P" else 0)
+    minutes = hours * 60 + int(clock["minute"] or 0)
+    return minutes * MINUTE_SECONDS + int(clock["second"] or 0) + Decimal(clock["fraction"] or 0)
 
 
 @lru_cache(maxsize=64)
 def _parse_offset(zone: str) -> int:
-    """Seconds ahead of UTC. "UTC+2" is two hours ahead, as people mean it, and not as in POSIX."""
-    found = re.search(r"([+-])([0-9]{1,2}?):?([0-9]{2})?(?![0-9:])", zone)
-    if not found:
+    """Return a zone's seconds ahead of UTC. "UTC+2" is ahead, as people mean it, unlike POSIX."""
+    match = re.search(r"([+-])([0-9]{1,2}?):?([0-9]{2})?(?![0-9:])", zone)
+    if not match:
         return 0
-    hours, minutes = int(found[2]), int(found[3] or 0)
-    offset_s = (hours * HOUR_S + minutes * MINUTE_S) * (-1 if found[1] == "-" else 1)
-    if minutes not in (0, 30, 45) or not -12 * HOUR_S <= offset_s <= 14 * HOUR_S:
-        raise UnclearTimeError(f"ends in {zone}, which is the UTC offset of no time zone")
+    hours, minutes = int(match[2]), int(match[3] or 0)
+    offset_s = (hours * HOUR_SECONDS + minutes * MINUTE_SECONDS) * (-1 if match[1] == "-" else 1)
+    if minutes not in (0, 30, 45) or not -12 * HOUR_SECONDS <= offset_s <= 14 * HOUR_SECONDS:
+        raise _UnclearTimeError(f"ends in {zone}, which is the UTC offset of no time zone")
     return offset_s
