@@ -16,7 +16,7 @@ def flat(*values, dtype=np.uint8) -> Frame:
 
 
 @pytest.mark.parametrize(
-    ("form", "red"),
+    ("fmt", "red"),
     [
         (YUV, (63, 102, 240)),
         (replace(YUV, matrix=6), (81, 90, 240)),
@@ -25,8 +25,8 @@ def flat(*values, dtype=np.uint8) -> Frame:
         (replace(TEN_BIT, matrix=9), (294, 387, 960)),
     ],
 )
-def test_red_has_the_standards_values(form, red):
-    assert tuple(plane[0, 0] for plane in convert(flat(255, 0, 0), form).planes) == red
+def test_red_has_the_standards_values(fmt, red):
+    assert tuple(plane[0, 0] for plane in convert(flat(255, 0, 0), fmt).planes) == red
 
 
 @pytest.mark.parametrize("size", [(64, 48), (65, 47)])
@@ -71,15 +71,15 @@ def test_bands_are_not_colours():
 
 
 @pytest.mark.parametrize(
-    ("form", "blacks"),
+    ("fmt", "blacks"),
     [
         (PixelFormat("yuv", np.dtype(np.uint16), 10, True, (2, 2), False), [64, 512, 512, 0]),
         (PixelFormat("grey", np.dtype(np.uint8), 8, full_range=False), [16]),
         (PixelFormat("bands", np.dtype(np.float32), 32), [0] * 5),
     ],
 )
-def test_bars_are_black_and_clear(form, blacks):
-    sides = [4 // form.subsampling[0] if n in (1, 2) else 4 for n in range(len(blacks))]
-    barred = add_bars(Frame(tuple(np.ones((n, n), form.dtype) for n in sides), form), 4, 0)
+def test_bars_are_black_and_clear(fmt, blacks):
+    sides = [4 // fmt.subsampling[0] if n in (1, 2) else 4 for n in range(len(blacks))]
+    barred = add_bars(Frame(tuple(np.ones((n, n), fmt.dtype) for n in sides), fmt), 4, 0)
     assert [plane.shape for plane in barred.planes] == [(n, 3 * n) for n in sides]
     assert [plane[0, -1] for plane in barred.planes] == blacks

@@ -30,7 +30,7 @@ def test_a_file_appears_only_at_the_end(tmp_path):
 def test_replacing_needs_overwrite(tmp_path):
     target = tmp_path / "out.mp4"
     target.write_text("old")
-    with pytest.raises(OutputError, match="--overwrite"), atomic_write(target, False):
+    with pytest.raises(OutputError, match="`overwrite=True`"), atomic_write(target, False):
         pytest.fail("the work began")
     with atomic_write(target, True) as temporary:
         temporary.write_text("new")

@@ -19,26 +19,26 @@ from tests.media import claims
 FRAMES = shot(3, size=(16, 16))
 NO_NUMBERS = [-1, math.nan, math.inf, -math.inf, "1e999", 10**5000, "", "3 parsecs", [], 2j]
 CALLS = {
-    "--fps": lambda clip, v: clip.retime(fps=v),
-    "--slow": lambda clip, v: clip.retime(slow=v),
-    "--frames": lambda clip, v: clip.repair(v),
-    "--after": lambda clip, v: clip.extend(after=v),
-    "--before": lambda clip, v: clip.extend(before=v),
-    "--samples": lambda clip, v: clip.extend("1f", samples=v),
-    "--duration": lambda clip, v: clip.loop(duration=v),
-    "--duration of a bridge": lambda clip, v: anytween.bridge(clip, clip, v),
-    "--duration from nothing": lambda _, v: anytween.generate(v),
-    "--size": lambda _, v: anytween.open("in.npy", v),
-    "--size as a pair": lambda _, v: anytween.generate("1f", (v, 8)),
-    "--crf": lambda clip, v: clip.save("out.mp4", crf=v),
-    "--seed": lambda clip, v: clip.retime("2x", seed=v).save(),
-    "--seed for arrays": lambda _, v: anytween.synthesize(FRAMES, range(3), [1], seed=v),
-    "--seed for training": lambda _, v: anytween.train("in.npy", "model", seed=v),
-    "--budget": lambda _, v: anytween.train("in.npy", "model", budget=v),
-    "--stride": lambda _, v: anytween.train("in.npy", "model", stride=v),
-    "--windows": lambda _, v: anytween.evaluate("in.npy", windows=v),
-    "--pairs": lambda _, v: anytween.evaluate(pairs=v),
-    "--samples to score": lambda _, v: anytween.evaluate("in.npy", samples=v),
+    "fps": lambda clip, v: clip.retime(fps=v),
+    "slow": lambda clip, v: clip.retime(slow=v),
+    "frames": lambda clip, v: clip.repair(v),
+    "after": lambda clip, v: clip.extend(after=v),
+    "before": lambda clip, v: clip.extend(before=v),
+    "samples": lambda clip, v: clip.extend("1f", samples=v),
+    "duration": lambda clip, v: clip.loop(duration=v),
+    "duration of a bridge": lambda clip, v: anytween.bridge(clip, clip, v),
+    "duration from nothing": lambda _, v: anytween.generate(v),
+    "size": lambda _, v: anytween.open("in.npy", v),
+    "size as a pair": lambda _, v: anytween.generate("1f", (v, 8)),
+    "crf": lambda clip, v: clip.save("out.mp4", crf=v),
+    "seed": lambda clip, v: clip.retime("2x", seed=v).save(),
+    "seed for arrays": lambda _, v: anytween.synthesize(FRAMES, range(3), [1], seed=v),
+    "seed for training": lambda _, v: anytween.train("in.npy", "model", seed=v),
+    "budget": lambda _, v: anytween.train("in.npy", "model", budget=v),
+    "stride": lambda _, v: anytween.train("in.npy", "model", stride=v),
+    "windows": lambda _, v: anytween.evaluate("in.npy", windows=v),
+    "pairs": lambda _, v: anytween.evaluate(pairs=v),
+    "samples to score": lambda _, v: anytween.evaluate("in.npy", samples=v),
 }
 
 
@@ -52,8 +52,8 @@ def clip(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", CALLS)
 def test_what_is_no_value_names_its_option(clip, tmp_path, name):
     option = name.split()[0]
-    for value in NO_NUMBERS + [0] * (option not in ("--seed", "--crf", "--frames")):
-        with pytest.raises(OptionError, match=f"^{option} .{{,150}}$"):
+    for value in NO_NUMBERS if option in ("seed", "crf", "frames") else [*NO_NUMBERS, 0]:
+        with pytest.raises(OptionError, match=f"^`{option}` .{{,150}}$"):
             CALLS[name](clip, value)
     assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]
 
@@ -90,7 +90,7 @@ def test_real_use_is_within_the_limits():
     for size in (7680, 4320), (16_384, 8192), (30_000, 2000):
         check_frame(parse.parse_size(size), "in.mp4", channels=4)
     assert parse.parse_rate(100_000).value == 100_000
-    assert parse.parse_length("1h", "--after").frames(Fraction(25)) == 90_000
+    assert parse.parse_length("1h", "after").frames(Fraction(25)) == 90_000
 
 
 def test_an_array_beyond_the_limits():
@@ -100,9 +100,9 @@ def test_an_array_beyond_the_limits():
 
 
 def test_a_leap_in_the_timestamps_is_not_filled_for_ever():
-    reel = retime(reel_of(ramp(range(4)), [0, 1, 2, 10**9]), maker(), Fraction(48), Fraction(1))
+    stream = retime(reel_of(ramp(range(4)), [0, 1, 2, 10**9]), maker(), Fraction(48), Fraction(1))
     with pytest.raises(InputError, match="would be held for"):
-        list(reel.frames())
+        list(stream.frames())
 
 
 @pytest.mark.parametrize("side", [13_000, 16_000])

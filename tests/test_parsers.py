@@ -23,13 +23,13 @@ VERSION_1 = Path(__file__).parent / "version1"
 NUMBERS = st.sampled_from(["0", "1", "2", "5", "59.94", ".5", "999", "9" * 12, "1e999", "nan"])
 MARKS = st.sampled_from([*"./-+,:@x rfsmhd\n\0\N{SUPERSCRIPT TWO}", "ms", "loop", "9" * 5000])
 TYPED = st.lists(st.tuples(NUMBERS, MARKS).map("".join) | NUMBERS | MARKS, max_size=3).map("".join)
-SOUND = {
+IS_VALID = {
     parse.parse_rate: lambda rate: 0 < rate.value <= limits.MAX_FPS,
     parse.parse_slow: lambda slow: max(slow, 1 / slow) <= limits.MAX_SLOW_FACTOR,
-    partial(parse.parse_length, option="--after"): lambda length: length.value > 0,
+    partial(parse.parse_length, option="after"): lambda length: length.value > 0,
     parse.parse_budget: lambda seconds: 0 < seconds <= limits.MAX_BUDGET_DAYS * 86_400,
     parse.parse_size: lambda size: fits(size((1, 1)) if callable(size) else size),
-    parse.parse_frames: lambda spans: spans and all(spans),
+    parse.parse_frames: lambda ranges: ranges and all(ranges),
     parse_tasks: lambda tasks: all(str(*parse_tasks(str(task))) == str(task) for task in tasks),
     parse_bounded: lambda tasks: all(gap is None or gap > 1 for _, gap in tasks),
 }
@@ -43,12 +43,12 @@ def is_one_line(error):
     return len(str(error).splitlines()) == 1
 
 
-@pytest.mark.parametrize("parse", SOUND)
+@pytest.mark.parametrize("parse", IS_VALID)
 @quick
 @given(text=TYPED | st.text(max_size=5))
 def test_typed_values(parse, text):
     try:
-        assert SOUND[parse](parse(text))
+        assert IS_VALID[parse](parse(text))
     except OptionError as error:
         assert is_one_line(error)
 
@@ -66,10 +66,10 @@ CELLS = st.one_of(
 def test_time_files(cells):
     try:
         times = parse_times("\r\n".join(map(str, cells)), Path("times.txt"))
-        reel = times.applied(reel_of(ramp(range(len(times.seconds)))))
-        starts = [shown.time for shown in reel.frames()]
+        stream = times.applied(reel_of(ramp(range(len(times.seconds)))))
+        starts = [timed.time for timed in stream.frames()]
         assert starts == sorted(set(starts)) and starts[0] == 0
-        label = times.labels(reel.edits)
+        label = times.labels(stream.edits)
         assert label(starts[0]) <= label(starts[-1]) <= label(starts[-1] + 10**11)
     except InputError as error:
         assert is_one_line(error)
@@ -83,11 +83,11 @@ JSON = st.recursive(
 )
 
 
-def places(stored):
+def list_keys(stored):
     """Every container in a configuration, with each of its keys."""
     for key in stored if isinstance(stored, dict) else range(len(stored)):
         yield stored, key
-        yield from places(stored[key]) if isinstance(stored[key], dict | list) else ()
+        yield from list_keys(stored[key]) if isinstance(stored[key], dict | list) else ()
 
 
 @pytest.mark.parametrize("engine", ["motion", "npvp", "diffusion"])
@@ -96,15 +96,15 @@ def test_model_configurations(tmp_path, engine):
     frames, text = np.load(VERSION_1 / "in.npy")[:2], (folder / "config.json").read_text()
 
     @quick
-    @given(st.sampled_from(range(len([*places(json.loads(text))]))), JSON | st.just(...))
-    def check(place, value):
-        holder, key = [*places(config := json.loads(text))][place]
+    @given(st.sampled_from(range(len([*list_keys(json.loads(text))]))), JSON | st.just(...))
+    def check(index, value):
+        container, key = [*list_keys(config := json.loads(text))][index]
         if value is ...:
-            del holder[key]
+            del container[key]
         else:
-            holder[key] = value
+            container[key] = value
         (folder / "config.json").write_text(json.dumps(config))
-        loading._load.cache_clear()
+        loading._load_model.cache_clear()
         try:
             made = anytween.synthesize(
                 frames.astype("f4") / 255, [0, 2], [1], folder, device="cpu", step=1

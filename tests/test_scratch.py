@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from anytween.files import atomic_write
-from anytween.scratch import OLD, remove_stale, scratch_dir
+from anytween.scratch import BACKUP_FOLDER, remove_stale, scratch_dir
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX owners and permissions")
 
@@ -22,9 +22,9 @@ def test_work_is_private_and_the_output_is_not(tmp_path, make):
 @pytest.mark.parametrize("theirs", [".lock", ".part"])
 def test_another_users_leftover_is_left_alone(tmp_path, monkeypatch, theirs):
     (tmp_path / "live").mkdir()
-    with scratch_dir(tmp_path / "live", "out") as work:
-        (work / OLD).mkdir()
-        (work / OLD / "moved").touch()
+    with scratch_dir(tmp_path / "live", "out") as scratch:
+        (scratch / BACKUP_FOLDER).mkdir()
+        (scratch / BACKUP_FOLDER / "moved").touch()
         shared = Path(shutil.copytree(tmp_path / "live", tmp_path / "shared"))
     before, lstat = sorted(shared.rglob("*")), Path.lstat
 

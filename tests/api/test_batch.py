@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import anytween
 from anytween import InputError, ModelError, OptionError, OutputError, files
-from anytween.api.batch import EARLIER, FINISHED, REPEATED
-from anytween.api.batch_records import RECORDS, folded, stems
+from anytween.api.batch import SKIP_DUPLICATE, SKIP_FINISHED, SKIP_OUTPUT
+from anytween.api.batch_records import RECORDS, choose_stems, fold_name
 from anytween.engines import loading
 from tests.jobs.fakes import Dreamer, quick, ramp
 
@@ -75,13 +75,13 @@ def test_the_model_is_read_once_and_a_retrained_one_is_another_setting(monkeypat
         return states(anytween.batch(["a.npy", "b.npy"], lambda c: c.retime("2x", model="mine")))
 
     assert run() == ["done"] * 2 and len(reads) == 1
-    assert run() == [FINISHED] * 2
+    assert run() == [SKIP_FINISHED] * 2
     os.utime("mine/model.safetensors", (1, 1))
     assert run() == ["done"] * 2
 
 
 def test_a_folder_with_a_bundled_models_name_is_not_that_model():
-    assert [states(doubled("a.npy", "default")) for _ in range(2)] == [["done"], [FINISHED]]
+    assert [states(doubled("a.npy", "default")) for _ in range(2)] == [["done"], [SKIP_FINISHED]]
 
 
 def test_what_would_fail_every_input_is_raised(monkeypatch):
@@ -91,7 +91,7 @@ def test_what_would_fail_every_input_is_raised(monkeypatch):
     for output in "out.mp4", "b.npy":
         with pytest.raises(OutputError, match="writes into a folder"):
             doubled("a.npy", output)
-    with pytest.raises(OptionError, match="--fps takes"):
+    with pytest.raises(OptionError, match="`fps` takes"):
         anytween.batch(["a.npy"], lambda clip: clip.retime("fast"), "out")
     assert listing(".") == ["a.npy", "b.npy"]
     monkeypatch.setattr(loading, "load_engine", LOAD)
@@ -120,11 +120,11 @@ def test_a_rerun_skips_what_is_finished_and_overwrite_does_not(engine):
     before = doubled("a.npy b.npy")
     Path("out/b-2x.npy").unlink()
     after = doubled("a.npy b.npy")
-    assert states(after) == [FINISHED, "done"] and after[0].results == before[0].results
+    assert states(after) == [SKIP_FINISHED, "done"] and after[0].results == before[0].results
     spelled = anytween.batch(
         [Path("a.npy").absolute()], lambda clip: clip.retime("2x", device="cpu"), "./out/"
     )
-    assert states(spelled) == [FINISHED]
+    assert states(spelled) == [SKIP_FINISHED]
     assert states(doubled("a.npy b.npy", overwrite=True)) == ["done", "done"]
 
 
@@ -134,7 +134,7 @@ def test_an_input_that_changed_is_made_again_even_at_the_same_size_and_date():
     clip("a.npy", 50)
     os.utime("a.npy", ns=(old.st_atime_ns, old.st_mtime_ns))
     outcomes = doubled("a.npy b.npy")
-    assert states(outcomes) == ["done", FINISHED] and first_moment("out/a-2x.npy") == 50
+    assert states(outcomes) == ["done", SKIP_FINISHED] and first_moment("out/a-2x.npy") == 50
     assert "made again" in outcomes[0].results[0].notes[-1]
 
 
@@ -144,7 +144,7 @@ def test_other_settings_are_made_again():
     for name, value in changes.items():
         assert states(doubled("a.npy")) == ["done"]
         assert states(doubled("a.npy", **{name: value})) == ["done"]
-        assert states(doubled("a.npy", **{name: value})) == [FINISHED]
+        assert states(doubled("a.npy", **{name: value})) == [SKIP_FINISHED]
     Path("times.txt").write_text("0\n1\n2\n4.0\n")
     assert states(doubled("a.npy", times="times.txt")) == ["done"]
     for after in "1f", "2f":
@@ -190,9 +190,11 @@ def test_a_stop_between_the_record_and_its_output_is_mended(monkeypatch, moves):
 def test_namesakes_are_told_apart_and_keep_their_names():
     clip("day1/a.npy", 1)
     clip("day2/a.npy", 2)
-    assert states(doubled("day1/a.npy day2/a.npy day2/../day1/a.npy")) == ["done"] * 2 + [REPEATED]
+    assert states(doubled("day1/a.npy day2/a.npy day2/../day1/a.npy")) == ["done"] * 2 + [
+        SKIP_DUPLICATE
+    ]
     assert [first_moment(f"out/day{n}-a-2x.npy") for n in (1, 2)] == [1, 2]
-    assert states(doubled("day2/a.npy a.npy")) == [FINISHED, "done"]
+    assert states(doubled("day2/a.npy a.npy")) == [SKIP_FINISHED, "done"]
     assert listing() == ["a-2x.npy", "day1-a-2x.npy", "day2-a-2x.npy"]
 
 
@@ -207,7 +209,7 @@ def test_namesakes_are_told_apart_and_keep_their_names():
 )
 def test_stems(inputs, expected):
     paths = [*map(Path, inputs.split())]
-    assert [stems(paths, {})[path] for path in paths] == expected.split()
+    assert [choose_stems(paths, {})[path] for path in paths] == expected.split()
 
 
 PARTS = st.sampled_from(["", "a/", "A/", "a/b/", "a-b/"]), st.sampled_from(["x", "X", "a-x", "b-x"])
@@ -217,22 +219,22 @@ PATHS = st.tuples(*PARTS, st.sampled_from([".mp4", ".MP4", ".avi", ".mkv"])).map
 @quick
 @given(st.sets(PATHS), st.dictionaries(PATHS, PARTS[1]))
 def test_no_two_outputs_share_a_name(paths, earlier):
-    chosen = stems(sorted(paths), earlier)
-    names = {folded(chosen[path] + path.suffix.replace("avi", "mkv")) for path in paths}
+    chosen = choose_stems(sorted(paths), earlier)
+    names = {fold_name(chosen[path] + path.suffix.replace("avi", "mkv")) for path in paths}
     assert len(names) == len(paths)
 
 
 @pytest.mark.parametrize("output", [None, "."])
 def test_a_glob_that_now_matches_the_outputs(output):
-    for expected in ["done"] * 2, [EARLIER, FINISHED] * 2:
+    for expected in ["done"] * 2, [SKIP_OUTPUT, SKIP_FINISHED] * 2:
         assert states(doubled(sorted(Path().glob("*.npy")), output)) == expected
     again = doubled(sorted(Path().glob("*.npy")), output, overwrite=True)
-    assert states(again) == [EARLIER, "done"] * 2
+    assert states(again) == [SKIP_OUTPUT, "done"] * 2
     assert listing(".") == ["a-2x.npy", "a.npy", "b-2x.npy", "b.npy"]
 
 
 def test_the_output_folder_is_no_input_and_an_input_is_never_replaced():
-    assert states(doubled("a.npy out")) == ["done", EARLIER]
+    assert states(doubled("a.npy out")) == ["done", SKIP_OUTPUT]
     clip("b-2x.npy", 9)
     assert states(doubled("b.npy b-2x.npy", None, overwrite=True)) == [OutputError, "done"]
     assert first_moment("b-2x.npy") == 9
@@ -240,7 +242,7 @@ def test_the_output_folder_is_no_input_and_an_input_is_never_replaced():
 
 def test_a_format_for_all_tells_namesakes_apart_and_leaves_other_formats_finished():
     anytween.open("b.npy").save("a.tif")
-    for expected in "done", FINISHED:
+    for expected in "done", SKIP_FINISHED:
         for format in None, ".TIFF", "folder":
             assert states(doubled("a.npy a.tif", format=format)) == [expected] * 2
     assert listing() == [
@@ -259,7 +261,7 @@ def test_folders_of_images_and_samples():
 
     run(2)
     first = Path("out/frames-extended-sample1/tween_000000.tif").stat()
-    assert states(run(2)) == [FINISHED] and len(run(3)[0].results) == len(listing()) == 3
+    assert states(run(2)) == [SKIP_FINISHED] and len(run(3)[0].results) == len(listing()) == 3
     assert Path("out/frames-extended-sample1/tween_000000.tif").stat().st_ino == first.st_ino
     shutil.copy("frames/tween_000003.tif", "frames/tween_000004.tif")
     assert [result.frames for result in run(2)[0].results] == [6, 6]

@@ -9,7 +9,7 @@ import pytest
 
 import anytween
 from anytween import InputError, OutputError
-from anytween.api.batch import EARLIER, FINISHED
+from anytween.api.batch import SKIP_FINISHED, SKIP_OUTPUT
 from anytween.api.batch_records import RECORDS
 from tests.api.test_batch import clip, doubled, engine, first_moment, listing, states  # noqa: F401
 from tests.media.footage import ffmpeg, pan
@@ -26,14 +26,14 @@ VIDEOS = {
 }
 
 
-def film(name, count=16):
+def encode(name, count=16):
     Path(name).unlink(missing_ok=True)
     return ffmpeg(Path(name).absolute(), VIDEOS[name], pan(count))
 
 
 @pytest.mark.parametrize("name", VIDEOS)
 def test_a_truncated_input_does_not_replace_a_good_output(name):
-    stored = film(name).read_bytes()
+    stored = encode(name).read_bytes()
     output = doubled(name)[0].results[0].path
     good = output.read_bytes()
     last_fragment = stored.rfind(b"moof") - 4
@@ -47,7 +47,7 @@ def test_a_truncated_input_does_not_replace_a_good_output(name):
 
 
 def test_nor_does_one_that_is_damaged_in_the_middle():
-    stored = bytearray(film("in.mp4").read_bytes())
+    stored = bytearray(encode("in.mp4").read_bytes())
     doubled("in.mp4")
     good, middle = Path("out/in-2x.mp4").read_bytes(), len(stored) * 3 // 4
     stored[middle : middle + 300] = bytes(300)
@@ -63,15 +63,15 @@ def test_nor_does_a_folder_that_has_lost_frames_after_release_0_2_0_recorded_it(
     (entry,) = json.loads(record.read_text())
     del entry["input_stamp"]
     record.write_text(json.dumps([entry]))
-    assert states(doubled("frames")) == [FINISHED]
+    assert states(doubled("frames")) == [SKIP_FINISHED]
     Path("frames/tween_000003.tif").unlink()
     assert states(doubled("frames")) == [InputError] and len(listing("out/frames-2x")) == 8
 
 
 def test_a_whole_input_that_is_shorter_is_made_again():
-    film("in.mp4")
+    encode("in.mp4")
     doubled("in.mp4 a.npy")
-    film("in.mp4", 8)
+    encode("in.mp4", 8)
     np.save("a.npy", np.load("a.npy")[:3])
     assert [outcome.results[0].frames for outcome in doubled("in.mp4 a.npy")] == [16, 6]
 
@@ -94,7 +94,7 @@ def test_an_output_that_another_input_leads_into_is_not_replaced(other):
 def test_nor_is_a_file_that_another_input_links_to():
     doubled("a.npy")
     Path("link.npy").symlink_to("out/a-2x.npy")
-    assert states(doubled("a.npy link.npy", overwrite=True)) == [OutputError, EARLIER]
+    assert states(doubled("a.npy link.npy", overwrite=True)) == [OutputError, SKIP_OUTPUT]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
@@ -124,7 +124,7 @@ def test_names_stay_as_they_were_given(tmp_path):
     outcomes = doubled(["a.npy", "b.npy", "absent.npy", tmp_path / "lost.npy"], None)
     assert (outcomes[0].source, outcomes[0].results[0].path) == (Path("a.npy"), Path("a-2x.npy"))
     assert [str(outcome.error) for outcome in outcomes[1:]] == [
-        "b-2x.npy already exists; use --overwrite to replace it",
+        "b-2x.npy already exists; use `overwrite=True` to replace it",
         "absent.npy was not found",
         f"{tmp_path / 'lost.npy'} was not found",
     ]

@@ -1,9 +1,11 @@
 import re
 
 import anytween
+from anytween.api import demo
 
 
-def test_the_page_plays_every_job(tmp_path):
+def test_the_page_plays_every_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "FRAME_SIZE", (128, 72))
     page = anytween.demo(tmp_path / "demo")
     text = page.read_text(encoding="utf-8")
     jobs = {"retime", "inspect", "repair", "extend", "loop", "bridge"}

@@ -10,7 +10,7 @@ from anytween.errors import OptionError
 from anytween.timeline import format_ranges
 from tests.jobs.fakes import quick
 
-length = partial(parse.parse_length, option="--after")
+length = partial(parse.parse_length, option="after")
 seconds = parse.parse_budget
 rate, slow, size, frames = (
     parse.parse_rate,
@@ -58,14 +58,14 @@ def test_lengths_sizes_and_frame_lists():
 )
 def test_bad_values_name_their_option(parse, texts):
     for text in texts:
-        with pytest.raises(OptionError, match=r"^--"):
+        with pytest.raises(OptionError, match=r"^`(fps|slow|after|budget|size|frames)` "):
             parse(text)
 
 
 @quick
 @given(st.sets(st.integers(0, 40), min_size=1).map(sorted))
 def test_listed_frames_can_be_given_back(numbers):
-    assert [n for span in frames(",".join(format_ranges(numbers))) for n in span] == numbers
+    assert [n for part in frames(",".join(format_ranges(numbers))) for n in part] == numbers
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_every_engine_gives_the_same_frames_in_any_unit(model):
 def test_step_says_how_far_apart_frames_are():
     made = synthesize(SPARKS[:2], [0, 0.3], [0.1, 0.2], "sparks", step=0.1)
     assert np.array_equal(made, synthesize(SPARKS[:2], [0, 3], [1, 2], "sparks", step=1))
-    with pytest.raises(ModelError, match=r"a step is 3 here.*step="):
+    with pytest.raises(ModelError, match=r"a step is 3 here.*`step`"):
         synthesize(SPARKS[:2], [0, 3], [1, 2], "sparks")
 
 

@@ -236,7 +236,7 @@ def test_any_table_gives_rising_times_or_one_line(width, data):
 
 def test_rounding_and_reports_follow_the_unit_of_the_file():
     times = parse("time (min)\n1\n1.0167\n1.0333\n1.05")
-    reel = times.applied(reel_of(ramp(range(4))))
-    assert [shown.time for shown in reel.frames()] == [0, 1, 2, 3]
-    label = times.labels(reel.edits)
+    stream = times.applied(reel_of(ramp(range(4))))
+    assert [timed.time for timed in stream.frames()] == [0, 1, 2, 3]
+    label = times.labels(stream.edits)
     assert [label(Fraction(seconds)) for seconds in (1, 6)] == [1.0167, 1.1]
