@@ -168,8 +168,8 @@ class _BatchRun:
         template, options = self.template, self.options
         crf = None if options.crf is None else float(options.crf)
         # Records hold this digest, so a change to the list makes every finished batch run again.
-        settings = [template.settings, self.suffix, self.size, options.lossless, options.codec, crf]
-        settings += map(_describe_engine, template.engines)
+        settings: list[object] = [template.settings, self.suffix, self.size, options.lossless]
+        settings += [options.codec, crf, *map(_describe_engine, template.engines)]
         settings += [(os.path.realpath(p), make_stamp(p, strict=True)) for p in template.inputs]
         self._settings_digest = make_digest(settings)
 
