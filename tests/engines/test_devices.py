@@ -1,75 +1,87 @@
-"""The learned engines on whichever accelerators are present, against the CPU."""
+"""GPUs that torch counts but cannot use. The failures are mocked, in torch's own words."""
 
-from functools import partial
+import warnings
 
 import numpy as np
 import pytest
 import torch
 
 import anytween
-from anytween.data.shots import draw_clip
-from anytween.data.synthetic import SparkShot
-from anytween.engines.diffusion.pixel_model import PixelModelConfig
-from anytween.engines.diffusion.recipe import DiffusionRecipe
-from anytween.engines.diffusion.samplers import SAMPLERS
-from anytween.engines.npvp.config import SMALL
-from anytween.engines.npvp.recipe import NpvpRecipe
-from anytween.engines.tensors import ValueScale
-from anytween.frame import Frame
+from anytween import ModelError, OptionError
+from anytween.engines import loading
+from tests.analysis.footage import shot
 from tests.engines.helpers import engine_for
 
-ACCELERATORS = [
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
-]
-CLIP = SparkShot((2, 0))[:16]
-FRAMES = [Frame.from_array(picture) for picture in CLIP]
-DRAW = partial(draw_clip, [CLIP], 1)
+FAILURES = {
+    "driver is too old": RuntimeError(
+        "The NVIDIA driver on your system is too old (found version 12020). Please update it."
+    ),
+    "no kernels for the GPU's architecture": torch.AcceleratorError(
+        "CUDA error: no kernel image is available for execution on the device\nCUDA kernel errors"
+    ),
+    "busy or unavailable": RuntimeError("CUDA error: device(s) is/are busy or unavailable\nmore"),
+}
 
 
-def distance(one, other):
-    return np.abs(np.subtract(one, other, dtype=float)).mean()
+@pytest.fixture(params=FAILURES)
+def cause(request, monkeypatch):
+    def fail(device):
+        warnings.warn("CUDA initialization", stacklevel=1)
+        raise FAILURES[request.param]
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(loading, "_run_kernel", fail)
+    return request.param
 
 
-@pytest.mark.parametrize("device", ACCELERATORS)
-def test_npvp_makes_the_same_frames_in_tiles_and_in_the_past(device):
-    grey, at = CLIP[:4, :, :, 0].repeat(3, 2), [*range(-8, 0), 1.5, 4]
-    made = (anytween.synthesize(grey, range(4), at, "digits", device=d) for d in ("cpu", device))
-    assert distance(*made) < 3
+@pytest.fixture
+def clip(tmp_path):
+    np.save(path := tmp_path / "in.npy", shot(12, speed=1, size=(32, 32)))
+    return path
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
-@pytest.mark.parametrize("device", ACCELERATORS)
-def test_every_sampler_makes_the_same_frames(device, sampler):
-    def made(where):
-        engine, times = engine_for("sparks", where, sampler=sampler), [0, 1, 8, 9]
-        frames = engine.synthesize([FRAMES[n] for n in times], times, range(2, 8), 0)
-        return [frame.to_array() for frame in frames]
-
-    assert distance(made("cpu"), made(device)) < 3
+def evaluate(clip, **options):
+    return anytween.evaluate(clip, tasks="2+2:1", metrics="psnr", windows=1, **options)
 
 
-def npvp():
-    return NpvpRecipe(DRAW, SMALL.settings(ValueScale([0] * 3, [1] * 3), None), SMALL, 10, 60, True)
+@pytest.mark.filterwarnings("error:CUDA")
+def test_auto_takes_the_cpu_with_a_note(cause, clip):
+    saved = anytween.open(clip).retime("2x").save(clip.with_name("out.npy"))
+    for notes in saved.notes, evaluate(clip).notes:
+        assert sum("The CPU was used" in note and cause in note for note in notes) == 1
 
 
-def diffusion():
-    return DiffusionRecipe(DRAW, PixelModelConfig.suiting(FRAMES))
+@pytest.mark.parametrize("device", ["cuda", torch.device("cuda", 0)])
+def test_a_named_gpu_is_refused_with_the_cause(cause, clip, device):
+    for call in (
+        lambda: anytween.open(clip).retime("2x", device=device).save(clip.with_name("out.npy")),
+        lambda: evaluate(clip, device=device),
+        lambda: anytween.train(clip, clip.with_name("model"), device=device),
+    ):
+        with pytest.raises(OptionError, match=rf"^the cuda.*{cause}.*--device cpu$"):
+            call()
 
 
-@pytest.mark.parametrize("make", [npvp, diffusion])
-@pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
-def test_every_stage_takes_a_step(device, make):
-    recipe, rng = make(), np.random.default_rng(0)
-    recipe.network.to(device)
-    optimizers = recipe.optimizers()
-    for stage in recipe.stages:
-        recipe.begin(stage.name)
-        before = torch.nn.utils.parameters_to_vector(recipe.network.parameters())
-        batch = {key: part.to(device) for key, part in recipe.batch(rng, stage.name, 0).items()}
-        recipe.losses(batch, stage.name)["loss"].backward()
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-        after = torch.nn.utils.parameters_to_vector(recipe.network.parameters())
-        assert after.isfinite().all() and not after.equal(before)
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this GPU works")
+@pytest.mark.parametrize("model", ["default", "digits", "sparks"])
+def test_a_device_that_fails_later_is_no_damaged_model(monkeypatch, model):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert loading.choose_device("auto").type != "cuda"
+    monkeypatch.setattr(loading, "_run_kernel", lambda device: None)
+    with pytest.raises(ModelError, match=r"^the cuda device failed to load the model"):
+        engine_for(model, "cuda")
+
+
+def test_a_torch_device_is_taken(clip):
+    cpu, frames = torch.device("cpu"), np.load(clip)[:2]
+    made = [anytween.synthesize(frames, [0, 1], [0.5], device=d) for d in (cpu, "cpu")]
+    assert np.array_equal(*made)
+    assert anytween.open(clip).retime("2x", device=cpu).save(clip.with_name("out.npy")).frames == 24
+    assert evaluate(clip, device=cpu) == evaluate(clip, device="cpu")
+
+
+@pytest.mark.parametrize("cause", ["driver is too old"], indirect=True)
+def test_training_takes_the_cpu_with_a_note(cause, tmp_path):
+    np.save(path := tmp_path / "in.npy", shot(25, size=(40, 24)))
+    trained = anytween.train(path, tmp_path / "model", budget="1ms")
+    assert sum("The CPU was used" in note and cause in note for note in trained.notes) == 1

@@ -1,4 +1,4 @@
-"""What the network is shown: how well a path, and its rivals, explain the anchors."""
+"""Input features for the network: a cost volume over candidate flows, and photometric errors."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""The frames that a request shows, and their times."""
+"""The context frames of one request, with their times."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A long gap whose two sides do not lead to each other, as at the seam of a loop.
+"""A wipe across a long gap whose two sides optical flow cannot join, as at the seam of a loop.
 
 Interpolating there would run the action backwards, or melt what has no match. Instead each side's
 motion runs on into the gap, as in CPAG, and a soft edge sweeps from the one picture to the other,

@@ -1,4 +1,4 @@
-"""What each quality spends on a frame."""
+"""The quality presets: working resolution, optical flow refinement and test-time augmentation."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The motion engine: from a request to the frames that answer it."""
+"""The motion engine: routes each target to interpolation, extrapolation or a wipe, in batches."""
 
 import math
 from bisect import bisect

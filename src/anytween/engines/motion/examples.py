@@ -1,4 +1,4 @@
-"""Training examples for the motion network: gaps with their matches and hidden frames."""
+"""Training examples: pairs of frames with their optical flow and true in-betweens, augmented."""
 
 from collections import deque
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Moving, smoothing and resizing fields of shape (batch, channels, height, width).
+"""Operations on images and flows, (B, C, H, W): backward warp, forward splat, resize and blur.
 
 OpenCV does some of this several times as fast as torch, and takes over wherever it can.
 """

@@ -1,4 +1,4 @@
-"""Classical motion between two pictures: the evidence that the network starts from."""
+"""Classical optical flow between two frames (DIS and block search), for the network to refine."""
 
 from collections.abc import Sequence
 from functools import cache

@@ -1,4 +1,4 @@
-"""Beyond the last known frame: its pixels carried on along their own slowing motion.
+"""Extrapolation: warps the last known frame along its own optical flow, which decays with time.
 
 One flow through a tear in the motion would marble the picture. So the frame moves twice, along a
 smooth flow that suits what is in front and one that suits what is behind, and the two are layered.

@@ -1,4 +1,4 @@
-"""What is known about a gap between two anchor frames, and first guesses at its motion.
+"""The curved motion model between two anchor frames, and the initial flow at a target time.
 
 The gap runs from time 0 to 1. A target's *path* has four channels: the travel V from the first
 anchor to the second, and the bend S away from a straight line. Its pixel lies at S - tV in the

@@ -1,4 +1,4 @@
-"""The network: three stages that each choose among rival paths and then correct the choice."""
+"""The network: three coarse-to-fine U-Nets that refine the flow and predict an occlusion mask."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A frame's planes as tensors and back, keeping their type, units, transparency and NaNs."""
+"""Converting a frame's planes to tensors and back, keeping their type, units, alpha and NaNs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The trained network at work: from evidence on the CPU to plans on its device, in batches."""
+"""Batched inference: from frame pairs and their optical flow to refined flow and occlusion mask."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

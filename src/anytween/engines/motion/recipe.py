@@ -1,4 +1,4 @@
-"""How the motion network learns."""
+"""Training the motion network: its optimisers, and its losses on pixels and on flow."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

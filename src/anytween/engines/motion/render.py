@@ -1,4 +1,4 @@
-"""Following a plan: moving and mixing the anchors' own pixels, at whatever size they have."""
+"""Rendering: warps both anchor frames at full resolution, and blends them by the occlusion mask."""
 
 import math
 

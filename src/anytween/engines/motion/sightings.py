@@ -1,4 +1,4 @@
-"""What the engine derives from frames, kept for as long as the frames themselves are in use."""
+"""A cache of downscaled frames and their optical flow, kept while the frames are in use."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Making frames in batches, several at once, which beats sharing out each small operation."""
+"""A thread pool that makes whole batches of frames in parallel, and returns them in order."""
 
 import os
 import threading
