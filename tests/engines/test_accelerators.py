@@ -12,7 +12,7 @@ from anytween.data.synthetic import SparkShot
 from anytween.engines.diffusion.pixel_model import PixelModelConfig
 from anytween.engines.diffusion.recipe import DiffusionRecipe
 from anytween.engines.diffusion.samplers import SAMPLERS
-from anytween.engines.npvp.config import SMALL
+from anytween.engines.npvp.config import SMALL_PRESET
 from anytween.engines.npvp.recipe import NpvpRecipe
 from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
@@ -50,7 +50,9 @@ def test_every_sampler_makes_the_same_frames(device, sampler):
 
 
 def npvp():
-    return NpvpRecipe(DRAW, SMALL.settings(ValueScale([0] * 3, [1] * 3), None), SMALL, 10, 60, True)
+    return NpvpRecipe(
+        DRAW, SMALL_PRESET.settings(ValueScale([0] * 3, [1] * 3), None), SMALL_PRESET, 10, 60, True
+    )
 
 
 def diffusion():

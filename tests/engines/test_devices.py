@@ -8,7 +8,7 @@ import torch
 
 import anytween
 from anytween import ModelError, OptionError
-from anytween.engines import loading
+from anytween.engines import devices
 from tests.analysis.footage import shot
 from tests.engines.helpers import engine_for
 
@@ -30,7 +30,7 @@ def cause(request, monkeypatch):
         raise FAILURES[request.param]
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(loading, "_run_kernel", fail)
+    monkeypatch.setattr(devices, "_run_kernel", fail)
     return request.param
 
 
@@ -58,7 +58,7 @@ def test_a_named_gpu_is_refused_with_the_cause(cause, clip, device):
         lambda: evaluate(clip, device=device),
         lambda: anytween.train(clip, clip.with_name("model"), device=device),
     ):
-        with pytest.raises(OptionError, match=rf"^the cuda.*{cause}.*--device cpu$"):
+        with pytest.raises(OptionError, match=rf"^the cuda.*{cause}.*use `device=.cpu.`$"):
             call()
 
 
@@ -66,8 +66,8 @@ def test_a_named_gpu_is_refused_with_the_cause(cause, clip, device):
 @pytest.mark.parametrize("model", ["default", "digits", "sparks"])
 def test_a_device_that_fails_later_is_no_damaged_model(monkeypatch, model):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert loading.choose_device("auto").type != "cuda"
-    monkeypatch.setattr(loading, "_run_kernel", lambda device: None)
+    assert devices.choose_device("auto").type != "cuda"
+    monkeypatch.setattr(devices, "_run_kernel", lambda device: None)
     with pytest.raises(ModelError, match=r"^the cuda device failed to load the model"):
         engine_for(model, "cuda")
 

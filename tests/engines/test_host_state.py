@@ -16,7 +16,7 @@ def read_state():
 torch.set_num_threads(4)
 before = read_state()
 import anytween
-from anytween.data.sparks import SparkShot
+from anytween.data.synthetic import SparkShot
 np.save("in.npy", frames := SparkShot((2, 0))[:12])
 anytween.open("in.npy").retime("2x").save("out.npy")
 anytween.synthesize(np.zeros((2, 64, 64), "u1"), [0, 1], [2], "digits")

@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 from pathlib import Path
 from unittest.mock import Mock
@@ -7,10 +8,10 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from anytween.engines.devices import choose_device
-from anytween.engines.loading import BUNDLED, BUNDLED_FOLDER, find_model, model_name
+from anytween.engines.loading import BUNDLED_FOLDER, ENGINES, find_model, resolve_model
 from anytween.engines.model_files import CONFIG, WEIGHTS, read_model, write_model
 from anytween.errors import ModelError, OptionError, OutputError
+from anytween.options import EngineOptions
 from tests.engines.helpers import engine_for
 from tests.engines.npvp.tiny import model
 
@@ -30,7 +31,7 @@ def hub(monkeypatch):
 def test_a_model_is_loaded_once_until_it_is_rewritten(folder):
     planner = engine_for("models/mine", "cpu").planner
     assert engine_for(folder, "cpu", quality="best").planner is planner
-    assert model_name("models/mine") == str(folder)
+    assert resolve_model(EngineOptions("models/mine")).model == folder
     write_model(folder, *read_model(folder))
     assert engine_for(folder, "cpu").planner is not planner
 
@@ -99,6 +100,15 @@ def test_a_truncated_or_absent_file(folder, name):
         engine_for(folder, "cpu")
 
 
+def test_a_folder_whose_path_is_not_utf8(folder):
+    try:
+        renamed = folder.rename(folder.with_name(os.fsdecode(b"caf\xe9")))
+    except (OSError, UnicodeError):
+        pytest.skip("this file system takes only Unicode names")
+    assert engine_for(renamed, "cpu").spec.context == 2
+    torch.testing.assert_close(read_model(renamed)[1], read_model(find_model("default"))[1])
+
+
 def test_weights_that_are_not_numbers(folder):
     config, weights = read_model(folder)
     write_model(folder, config, {name: tensor * torch.nan for name, tensor in weights.items()})
@@ -108,7 +118,8 @@ def test_weights_that_are_not_numbers(folder):
 
 def test_a_hub_id_fetches_only_the_two_files(folder, hub):
     hub.return_value = str(folder)
-    assert find_model("someone/model") == folder and model_name("someone/model") == "someone/model"
+    assert find_model("someone/model") == folder
+    assert resolve_model(EngineOptions("someone/model")).model == "someone/model"
     hub.assert_called_once_with("someone/model", allow_patterns=[CONFIG, WEIGHTS])
 
 
@@ -134,11 +145,12 @@ def test_a_mistyped_name_is_not_sent_to_the_hub(folder, hub, name):
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "cpu:1", ""])
 def test_a_device_that_is_not_there(name):
     with pytest.raises(OptionError, match="cpu"):
-        choose_device(name)
+        engine_for("default", name)
 
 
 def test_the_list_of_bundled_models_is_true():
     configs = {
         path.parent.name: json.loads(path.read_text()) for path in BUNDLED_FOLDER.glob("*/*.json")
     }
-    assert {name: config["engine"] for name, config in configs.items()} == BUNDLED
+    listed = {name: engine for engine, entry in ENGINES.items() for name in entry.bundled}
+    assert {name: config["engine"] for name, config in configs.items()} == listed

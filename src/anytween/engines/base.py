@@ -1,4 +1,8 @@
-"""What every engine offers, and all that a job knows of one."""
+"""The interface that every engine implements, and the checks that a request must pass.
+
+A request gives *context* frames with their times, and asks for *target* frames at other times.
+Times are counted in frame steps: neighbouring frames of the input are 1 apart.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,44 +14,52 @@ from anytween.frame import Frame
 from anytween.limits import MAX_REACH_STEPS
 from anytween.timeline import VideoInfo
 
-# What every engine offers, and all that a job knows of one.
-
 
 @dataclass(frozen=True)
 class EngineSpec:
-    """What an engine wants from a request."""
+    """What an engine can do, and what it requires of a request.
 
-    context: int  # frames that it can use on each side of a gap
-    history: int  # frames that it can use when all lie on one side of the targets
-    size: tuple[int, int] | None = None  # width and height, if fixed
-    grid: float | None = None  # targets lie at multiples of this, if they must
-    stochastic: bool = False  # whether another seed gives other frames
-    multiple: int = 1  # of which a frame's sides must be
-    block: int = 1  # it makes a whole number of blocks of this many frames
-    default_output: VideoInfo | None = (
-        None  # the size, format and rate of what it makes from no context
-    )
-    prefetch: Callable[[tuple[int, int]], int] = lambda size: (
-        0
-    )  # frames to ask early, to keep it busy
+    Attributes:
+        context: The frames that it can use on each side of a gap.
+        history: The frames that it can use when all of them lie on one side of the targets.
+        size: The only width and height that it takes, if there is just one.
+        grid: If set, target times must be multiples of this many frame steps.
+        stochastic: Whether another seed gives other frames.
+        multiple: A frame's width and height must be multiples of this many pixels.
+        block: A gap's length must be a multiple of this many frames.
+        default_output: The size, pixel format and rate of what it generates with no context.
+        prefetch: From a frame size to how many frames to request early, to keep the engine busy.
+    """
+
+    context: int
+    history: int
+    size: tuple[int, int] | None = None
+    grid: float | None = None
+    stochastic: bool = False
+    multiple: int = 1
+    block: int = 1
+    default_output: VideoInfo | None = None
+    prefetch: Callable[[tuple[int, int]], int] = lambda size: 0
 
     @property
     def generative(self) -> bool:
-        """Whether it makes new content: from a still or nothing, and across any gap."""
+        """Whether it makes new content: from a still or from nothing, and across any gap."""
         return self.default_output is not None
 
 
 class Engine(Protocol):
+    """A loaded model, ready to make frames. Call it through `run_engine`."""
+
     spec: EngineSpec
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
     ) -> Iterator[Frame]:
-        """Yield the frame at each time in `at`, in the context's size and format.
+        """Yield the frame at each time in `at`, in the context's size and pixel format.
 
-        Times are in frame steps. `times` increases, and holds none of `at`. An engine may
-        start work at once, so that a caller who asks ahead keeps it busy. One that invents also
-        takes no context.
+        `times` has the time of each context frame. It increases, and holds none of `at`. Only a
+        generative engine takes an empty context. An engine may start work before the first frame
+        is read, so that a caller who requests ahead keeps it busy.
         """
         ...
 
@@ -57,42 +69,40 @@ def run_engine(
 ) -> Iterator[Frame]:
     """Check a request against the engine's spec, and start it. The arguments are `synthesize`'s.
 
-    Jobs, `anytween.synthesize` and evaluation all call an engine through this.
+    Jobs, `anytween.synthesize` and evaluation all call an engine through this. It raises
+    ModelError for a request that could be answered only by resizing frames or rounding times.
     """
-    check_request(engine.spec, context, at)
+    for frame in context:
+        check_size(engine.spec, frame.size)
+    grid = engine.spec.grid
+    if grid and any(abs(math.remainder(time, grid)) > 1e-6 for time in at):
+        default = format_option("model", "default")
+        raise ModelError(f"this model makes frames only {grid:g} steps apart; use {default}")
     return engine.synthesize(context, times, at, seed)
 
 
-def check_request(needs: EngineSpec, context: Sequence[Frame], at: Sequence[float]) -> None:
-    """Refuse a request that an engine could answer only by resizing or rounding."""
-    for frame in context:
-        check_size(needs, frame.size)
-    if needs.grid and any(abs(math.remainder(time, needs.grid)) > 1e-6 for time in at):
-        raise ModelError(
-            f"this model makes frames only {needs.grid:g} steps apart; use {format_option('model', 'default')}"
-        )
-
-
-def check_size(needs: EngineSpec, size: tuple[int, int]) -> None:
-    step = needs.multiple
-    nearest = needs.size or tuple(max(1, round(side / step)) * step for side in size)
+def check_size(spec: EngineSpec, size: tuple[int, int]) -> None:
+    """Raise ModelError, naming the nearest size that works, if the engine cannot take `size`."""
+    multiple = spec.multiple
+    nearest = spec.size or tuple(max(1, round(side / multiple)) * multiple for side in size)
     if size != nearest:
-        name = "{}x{}".format(*nearest)
-        takes = f"{name} frames" if needs.size else f"sides that are multiples of {step}"
-        raise ModelError(
-            f"this model takes {takes}; use {format_option('size', name)}, or {format_option('model', 'default')}"
-        )
+        name = f"{nearest[0]}x{nearest[1]}"
+        takes = f"{name} frames" if spec.size else f"sides that are multiples of {multiple}"
+        resize, default = format_option("size", name), format_option("model", "default")
+        raise ModelError(f"this model takes {takes}; use {resize}, or {default}")
 
 
 def check_reach(steps: float) -> None:
+    """Raise ModelError if a gap or an extrapolation of `steps` frame steps is too long."""
     if steps > MAX_REACH_STEPS:
         raise ModelError(f"this model reaches at most {MAX_REACH_STEPS:,} frame steps")
 
 
-def check_length(needs: EngineSpec, count: int) -> None:
-    """Refuse a number of new frames that is no whole number of blocks."""
-    if spare := count % needs.block:
-        lengths = " or ".join(f"{n}f" for n in (count - spare, count - spare + needs.block) if n)
+def check_length(spec: EngineSpec, count: int) -> None:
+    """Raise ModelError if `count` new frames are not a whole number of the engine's blocks."""
+    if count % spec.block:
+        shorter = count - count % spec.block
+        lengths = " or ".join(f"{n}f" for n in (shorter, shorter + spec.block) if n)
         raise ModelError(
-            f"this model makes frames in blocks of {needs.block}, so not {count}; ask for {lengths}"
+            f"this model makes frames in blocks of {spec.block}, so not {count}; ask for {lengths}"
         )

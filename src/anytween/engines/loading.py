@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 class EngineEntry:
     """One engine in the registry. Its module is imported when one of its models is first used.
 
-    The module defines two functions. `load_model(config, weights, device)` builds the network, which
-    is cached between jobs. `create_engine(model, options, reporter)` wraps it for one job.
+    The module defines two functions. `load_model(config, weights, device)` builds the network,
+    which is cached between jobs. `create_engine(model, options, reporter)` wraps it for one job.
     """
 
     module: str
@@ -82,7 +82,7 @@ def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, "torch.Tens
 def _load_model(path: Path, device: "torch.device", mtimes: tuple[int, ...]) -> tuple[str, object]:
     """Build a model's network, and return its engine's name with it.
 
-    `mtimes` is only part of the cache's key, so that a model which has been rewritten is read again.
+    `mtimes` is only part of the cache's key, so that a rewritten model is read again.
     """
     import torch
 

@@ -1,4 +1,8 @@
-"""What the training loop needs from an engine, and what an engine may ask of the data."""
+"""The interface between the trainer and an engine, and the forms in which data is supplied.
+
+Each engine implements `Recipe`: its network, optimisers, batches and losses. The trainer owns the
+loop, the learning-rate schedule and the checkpoints.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,62 +15,67 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 TrainingBatch = dict[str, Tensor]
-
-
-class SyntheticClip(Protocol):
-    """A short, square, grey piece of action."""
-
-    def frame(self, time: int) -> NDArray[np.uint8]: ...
-
-    def travel(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
-        """How far each cell seen at `time` moves from `start` to `end`: (2, H, W), or NaN."""
-        ...
-
-
-DrawSyntheticClip = Callable[
-    [np.random.Generator, int, int], SyntheticClip
-]  # randomness, frames, pixels on a side
-# From randomness, a count of frames and a width and height, to (frames, H, W, C) between 0 and 1.
-# Missing values are NaN.
+# Takes a generator, a frame count and (width, height). Returns (T, H, W, C), NaN where missing.
 DrawClip = Callable[[np.random.Generator, int, tuple[int, int]], NDArray[np.float32]]
+# Takes a generator, a frame count and the pixels on a side.
+DrawSyntheticClip = Callable[[np.random.Generator, int, int], "SyntheticClip"]
 
 
 @dataclass(frozen=True)
 class TrainingStage:
-    """A part of training, over which learning rates rise and fall once."""
+    """A phase of training, over which the learning rates warm up and decay once."""
 
     name: str
-    share: float = 1  # of the budget
-    rate: float = 1  # of the optimisers' peak learning rates
+    share: float = 1  # the fraction of the time budget that it gets
+    rate: float = 1  # multiplies the optimisers' peak learning rates
 
 
 class Recipe(Protocol):
+    """How one engine's network is trained."""
+
     stages: Sequence[TrainingStage]
 
     @property
-    def network(self) -> nn.Module: ...
+    def network(self) -> nn.Module:
+        """The network being trained, whose state dict becomes the model's weights."""
+        ...
 
     def config(self) -> dict[str, Any]:
-        """What the model's config.json needs to rebuild the network."""
+        """Return the contents of the model's config.json, from which the network is rebuilt."""
         ...
 
     def optimizers(self) -> Sequence[Optimizer]:
-        """At their peak learning rates; the loop applies the schedule."""
+        """Create the optimisers at their peak learning rates. The trainer applies the schedule."""
         ...
 
     def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
-        """The next batch. `progress` runs from 0 to 1 over the stage."""
+        """Draw the next batch, on the CPU. `progress` runs from 0 to 1 over the stage."""
         ...
 
     def begin(self, stage: str) -> None:
-        """Change the weights as a stage needs. A resumed stage does not begin again."""
+        """Prepare the weights for a stage that is starting. Resuming a stage does not call this."""
         ...
 
     def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
-        """`loss`, to minimise, any other figures worth a curve, and a `picture`: (H, W, C)."""
+        """Return "loss" to minimise, an (H, W, C) "picture" to log, and other scalars to plot."""
+        ...
+
+
+class SyntheticClip(Protocol):
+    """A short, square, greyscale training clip that may know its true optical flow."""
+
+    def frame(self, time: int) -> NDArray[np.uint8]:
+        """Render the frame at `time`."""
+        ...
+
+    def travel(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
+        """Return the flow from time `start` to `end` of what is visible at `time`.
+
+        It is (2, H, W) on a grid of cells `cell` pixels wide, and NaN where it is unknown.
+        """
         ...
 
 
 def tile_frames(*rows: Tensor) -> Tensor:
-    """Rows of frames, each (T, H, W, C), as one image."""
+    """Lay out rows of frames, each (T, H, W, C), as one (rows * H, T * W, C) image."""
     return torch.cat([row.detach().float().transpose(0, 1).flatten(1, 2) for row in rows])

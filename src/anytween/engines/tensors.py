@@ -1,4 +1,9 @@
-"""Frames as the arrays that learned decoders take, and back: (H, W, C), with white at 1."""
+"""Converting frames to the float arrays that networks take, and back.
+
+An array is float32 (H, W, C), with black at 0 and white at 1; floating-point footage keeps its own
+units. `ValueScale` then maps it to the range that one model was trained on. `reorder` puts the
+tensors that an engine finishes out of order back in sequence.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,161 +21,165 @@ from anytween.errors import ModelError, format_option
 from anytween.files import as_output_error
 from anytween.frame import Frame, PixelFormat, estimate_range, resize_plane
 
-# Frames as the arrays that learned decoders take, and back: (H, W, C), with white at 1.
-
-Values = NDArray[np.float32]
-TINT = 0.005  # the mean difference between channels up to which a colour frame shows only grey
-_FLOATS = np.finfo(np.float32)
+FloatArray = NDArray[np.float32]
+MAX_GREY_TINT = 0.005  # the mean difference between channels up to which colour counts as grey
+_FLOAT32 = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
 class ValueScale:
-    """The values that a model takes as 0, and the distance from there to 1, for each channel."""
+    """A model's normalisation for each channel: it sees `(value - low) / span`."""
 
     low: Sequence[float]
     span: Sequence[float]
 
     @classmethod
-    def read(cls, stored: Mapping[str, Any], channels: int) -> Self:
+    def from_dict(cls, stored: Mapping[str, Any], channels: int) -> Self:
+        """Read the "scale" of a config.json. Raise ValueError unless it is usable in float32."""
         low, span = both = np.array([stored["low"], stored["span"]], np.float64)
-        least, most = (float(end) for end in (_FLOATS.smallest_subnormal, _FLOATS.max))
-        if low.shape != (channels,) or not (abs(both) <= most).all() or span.min() < least:
-            raise ValueError("that is no scale")
+        representable = (abs(both) <= float(_FLOAT32.max)).all()
+        positive = span.min() >= float(_FLOAT32.smallest_subnormal)
+        if low.shape != (channels,) or not representable or not positive:
+            raise ValueError("the scale needs a finite low and a positive span for each channel")
         return cls(low.tolist(), span.tolist())
 
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> Self:
-        """The range that the frames use."""
-        channels = max(map(count_channels, frames))
-        values = [frame_to_array(frame, channels) for frame in frames]
-        planes = [
-            [resize_plane(v[..., n], v.shape[1::-1]) for v in values] for n in range(channels)
-        ]
-        return cls(*map(list, zip(*map(estimate_range, planes), strict=True)))
+        """Return the scale that maps the range of values in `frames` to 0 to 1."""
+        channels = max(_count_channels(frame, _to_full_array(frame)) for frame in frames)
+        arrays = [frame_to_array(frame, channels) for frame in frames]
+        ranges = []
+        for channel in range(channels):
+            planes = [resize_plane(array[..., channel], array.shape[1::-1]) for array in arrays]
+            ranges.append(estimate_range(planes))
+        return cls([low for low, _ in ranges], [span for _, span in ranges])
 
     def covering(self, frames: Sequence[Frame]) -> Self:
-        """This scale if it suits the frames, which are otherwise in other units, and get theirs."""
+        """Return this scale if it suits `frames`, or a new one if they are in other units."""
         own = self.of(frames)
         ends = self.normalize(np.array([own.low, np.add(own.low, own.span)], np.float32))
         if abs(ends).max() < 2 and (ends[1] - ends[0]).max() > 0.1:
             return self
-        return type(self)(
-            *(np.resize(part, len(self.low)).tolist() for part in (own.low, own.span))
-        )
+        low, span = (np.resize(values, len(self.low)).tolist() for values in (own.low, own.span))
+        return replace(self, low=low, span=span)
 
-    def checked(self, frame: Frame) -> Values:
-        """The frame's values, unless the model would lose part of it, or it is in other units."""
-        channels, given = len(self.low), _whole(frame)
-        _refuse_loss(
-            frame, _channels(frame, given), channels, f"use {format_option('model', 'default')}"
-        )
-        if given.shape[2] != channels:
-            given = frame_to_array(frame, channels)
-        if not (values := _finite(given)).size:
-            return given
+    def check_frame(self, frame: Frame) -> FloatArray:
+        """Return a frame as an array with the model's channels, not yet normalised.
+
+        Raises ModelError if the model would lose colour or alpha, or if the values are in other
+        units than those that it was trained on.
+        """
+        channels, array = len(self.low), _to_full_array(frame)
+        advice = f"use {format_option('model', 'default')}"
+        _check_nothing_lost(frame, array, channels, advice)
+        if array.shape[2] != channels:
+            array = frame_to_array(frame, channels)
+        pixels = _select_finite_pixels(array)
+        if not pixels.size:
+            return array
         # White is the type's largest value, so a picture in needlessly wide integers is black.
-        wide = frame.format.dtype.kind != "f" and frame.format.depth > 16
-        black = wide and 0 < np.ptp(values) < 1e-4 * max(self.span)
-        if black or abs(self.normalize(values)).mean() > 4:
+        is_wide = frame.format.dtype.kind != "f" and frame.format.depth > 16
+        is_black = is_wide and 0 < np.ptp(pixels) < 1e-4 * max(self.span)
+        if is_black or abs(self.normalize(pixels)).mean() > 4:
             raise ModelError(
                 "these values lie far outside the range that the model learned from;"
-                f" give it frames in the same units and type, or use {format_option('model', 'default')}"
+                f" give it frames in the same units and type, or {advice}"
             )
-        return given
+        return array
 
-    def normalize(self, values: Values) -> Values:
-        """Grey in three channels becomes one, or the reverse, as the model needs."""
-        if len(self.low) == 1 < values.shape[-1]:
-            values = values.mean(-1, keepdims=True)
+    def normalize(self, array: FloatArray) -> FloatArray:
+        """Map (..., C) to the model's range, averaging or repeating grey to match its channels."""
+        if len(self.low) == 1 and array.shape[-1] > 1:
+            array = array.mean(-1, keepdims=True)
         low, span = np.array([self.low, self.span], np.float32)
-        return np.asarray((values - low) / span)
+        return np.asarray((array - low) / span)
 
-    def denormalize(self, values: Values) -> Values:
-        return values * np.array(self.span, np.float32) + np.array(self.low, np.float32)
-
-
-def count_channels(frame: Frame) -> int:
-    """How many it takes to hold the picture: one for a grey picture in a colour format."""
-    return _channels(frame, _whole(frame))
+    def denormalize(self, array: FloatArray) -> FloatArray:
+        """Map (..., C) from the model's range back to the footage's."""
+        return array * np.array(self.span, np.float32) + np.array(self.low, np.float32)
 
 
-def frame_to_array(frame: Frame, channels: int) -> Values:
-    """Anything transparent is laid over black."""
+def frame_to_array(frame: Frame, channels: int) -> FloatArray:
+    """Convert a frame to (H, W, channels). Anything transparent is composited over black."""
     if frame.format.dtype == bool:
         frame = Frame.from_array(frame.to_array().astype(np.float32))
-    plain = _plain(frame.format, channels)
-    return np.asarray(np.divide(convert(frame, plain).to_array(), plain.peak, dtype=np.float32))
+    fmt = _choose_array_format(frame.format, channels)
+    return np.asarray(np.divide(convert(frame, fmt).to_array(), fmt.peak, dtype=np.float32))
 
 
-def array_to_frame(values: Values, form: PixelFormat) -> Frame:
-    if form.dtype == bool:
-        made = array_to_frame(values, replace(form, dtype=np.dtype("f4"), depth=32))
-        return Frame(tuple(plane > 0.5 for plane in made.planes), form)
-    plain = _plain(form, values.shape[2])
-    return convert(Frame(tuple(np.moveaxis(values * plain.peak, 2, 0)), plain), form)
+def array_to_frame(array: FloatArray, pixel_format: PixelFormat) -> Frame:
+    """Convert an (H, W, C) array to a frame in `pixel_format`. Masks are thresholded at 0.5."""
+    if pixel_format.dtype == bool:
+        frame = array_to_frame(array, replace(pixel_format, dtype=np.dtype("f4"), depth=32))
+        return Frame(tuple(plane > 0.5 for plane in frame.planes), pixel_format)
+    fmt = _choose_array_format(pixel_format, array.shape[2])
+    return convert(Frame(tuple(np.moveaxis(array * fmt.peak, 2, 0)), fmt), pixel_format)
 
 
-def check_channels(frame: Frame, channels: int, way_out: str) -> None:
-    """Refuse a frame that a model with that many channels would lose part of."""
-    _refuse_loss(frame, count_channels(frame), channels, way_out)
-
-
-def _refuse_loss(frame: Frame, has: int, channels: int, way_out: str) -> None:
-    form = frame.format
-    if has != channels and (form.colour == "bands" or (has, channels) != (1, 3)):
-        names = {1: "grey", 3: "colour"}
-        takes, given = (names.get(n, f"{n}-channel") for n in (channels, has))
-        raise ModelError(f"this model takes {takes} frames, not {given}; {way_out}")
-    if form.alpha and frame.planes[-1].min() < form.peak:
-        raise ModelError(f"this model cannot keep transparency; {way_out}")
-
-
-def _whole(frame: Frame) -> Values:
-    """In as many channels as the frame's format has."""
-    own = frame.format.colour in ("grey", "bands")
-    return frame_to_array(frame, len(frame.planes) - frame.format.alpha if own else 3)
-
-
-def _channels(frame: Frame, whole: Values) -> int:
-    if frame.format.colour in ("grey", "bands"):
-        return int(whole.shape[2])
-    values = _finite(whole)
-    # Rounding tints video and 8-bit pictures. Other values may use little of their range.
-    coarse = frame.format.colour == "yuv" or frame.format.depth == 8
-    tinted = values.size and np.ptp(values, 1).mean() > TINT * (1 if coarse else np.ptp(values))
-    return 3 if tinted else 1
-
-
-def _finite(values: Values) -> Values:
-    """The pixels that lack no value: (N, C)."""
-    return np.asarray(values[np.isfinite(values).all(2)])
-
-
-def _plain(form: PixelFormat, channels: int) -> PixelFormat:
-    """Full-range grey, RGB or bands, in the frame's own units."""
-    plain = replace(form, alpha=False, subsampling=(1, 1), full_range=True)
-    if form.colour == "bands" or (form.colour, channels) in (("grey", 1), ("rgb", 3)):
-        return plain
-    return replace(plain, colour="grey" if channels == 1 else "rgb", dtype=np.dtype("f4"), depth=32)
-
-
-# Frames or latents that finish out of order, put back in order without filling memory.
+def check_channels(frame: Frame, channels: int, advice: str) -> None:
+    """Raise ModelError, ending in `advice`, if a model with `channels` would lose part of it."""
+    _check_nothing_lost(frame, _to_full_array(frame), channels, advice)
 
 
 def reorder(finished: Iterable[tuple[int, Tensor]]) -> Iterator[Tensor]:
-    """Frames 0, 1, 2 and so on. Those that come early wait on disk, in a file with no name."""
-    waiting: dict[int, int] = {}  # where in the file
-    due = 0
-    with as_output_error(f"to the temporary folder {gettempdir()}"), TemporaryFile() as shelf:
-        for place, tensor in finished:
-            if place == due:
+    """Yield tensors of one shape in the order 0, 1, 2..., given (index, tensor) in any order.
+
+    Those that come early wait in an unnamed temporary file, so memory does not grow with length.
+    """
+    offsets: dict[int, int] = {}  # in the file, of each tensor that is waiting
+    next_index = 0
+    with as_output_error(f"to the temporary folder {gettempdir()}"), TemporaryFile() as file:
+        for index, tensor in finished:
+            if index == next_index:
                 yield tensor
-                due += 1
+                next_index += 1
             else:
-                waiting[place] = shelf.seek(0, SEEK_END)
-                shelf.write(tensor.cpu().numpy().tobytes())
-            while due in waiting:
-                shelf.seek(waiting.pop(due))
-                stored = torch.frombuffer(bytearray(shelf.read(tensor.nbytes)), dtype=tensor.dtype)
+                offsets[index] = file.seek(0, SEEK_END)
+                file.write(tensor.cpu().numpy().tobytes())
+            while next_index in offsets:
+                file.seek(offsets.pop(next_index))
+                stored = torch.frombuffer(bytearray(file.read(tensor.nbytes)), dtype=tensor.dtype)
                 yield stored.view(tensor.shape).to(tensor.device)
-                due += 1
+                next_index += 1
+
+
+def _check_nothing_lost(frame: Frame, full_array: FloatArray, channels: int, advice: str) -> None:
+    """Do the work of `check_channels`, for a frame that has already been converted."""
+    fmt, needed = frame.format, _count_channels(frame, full_array)
+    if needed != channels and (fmt.colour == "bands" or (needed, channels) != (1, 3)):
+        names = {1: "grey", 3: "colour"}
+        takes, given = (names.get(count, f"{count}-channel") for count in (channels, needed))
+        raise ModelError(f"this model takes {takes} frames, not {given}; {advice}")
+    if fmt.alpha and frame.planes[-1].min() < fmt.peak:
+        raise ModelError(f"this model cannot keep transparency; {advice}")
+
+
+def _to_full_array(frame: Frame) -> FloatArray:
+    """Convert a frame to an array with all the channels of its pixel format, except alpha."""
+    is_colour = frame.format.colour not in ("grey", "bands")
+    return frame_to_array(frame, 3 if is_colour else len(frame.planes) - frame.format.alpha)
+
+
+def _count_channels(frame: Frame, full_array: FloatArray) -> int:
+    """Return how many channels the content needs: 1 for a grey image in a colour format."""
+    if frame.format.colour in ("grey", "bands"):
+        return int(full_array.shape[2])
+    pixels = _select_finite_pixels(full_array)
+    if not pixels.size:
+        return 1
+    # Rounding tints video and 8-bit pictures. Other values may use little of their range.
+    value_range = 1 if frame.format.colour == "yuv" or frame.format.depth == 8 else np.ptp(pixels)
+    return 3 if np.ptp(pixels, 1).mean() > MAX_GREY_TINT * value_range else 1
+
+
+def _select_finite_pixels(array: FloatArray) -> FloatArray:
+    """Return the (N, C) pixels of an (H, W, C) array that are finite in every channel."""
+    return np.asarray(array[np.isfinite(array).all(2)])
+
+
+def _choose_array_format(pixel_format: PixelFormat, channels: int) -> PixelFormat:
+    """Return the full-range, opaque grey, RGB or bands format that matches an array's layout."""
+    fmt = replace(pixel_format, alpha=False, subsampling=(1, 1), full_range=True)
+    if fmt.colour == "bands" or (fmt.colour, channels) in (("grey", 1), ("rgb", 3)):
+        return fmt
+    return replace(fmt, colour="grey" if channels == 1 else "rgb", dtype=np.dtype("f4"), depth=32)

@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from anytween.engines.diffusion.backbone import BackboneConfig, ddpm_levels
+from anytween.engines.diffusion.backbone import BackboneConfig, get_ddpm_levels
 from anytween.engines.diffusion.denoiser import Denoiser, EvaluationCount, Gap
 from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.tensors import reorder
@@ -33,8 +33,8 @@ class Gaussian:
         self.config = BackboneConfig((2, 1), per_frame=per_frame)
         self.batches = []
 
-    def levels(self, positions):
-        return ddpm_levels(positions, 0.7)
+    def get_levels(self, positions):
+        return get_ddpm_levels(positions, 0.7)
 
     def batch(self, values):
         return self.room
@@ -42,14 +42,17 @@ class Gaussian:
     def denoise(self, noisy, levels):
         self.batches.append(len(noisy))
         prior = covariance(noisy.shape[1])
-        a, b = levels.a.double()[:, None, :, None], levels.b.double()[:, None, :, None]
+        alpha, sigma = (
+            levels.alpha.double()[:, None, :, None],
+            levels.sigma.double()[:, None, :, None],
+        )
         if self.uniform:
             values, vectors = torch.linalg.eigh(prior)
-            gains = a * values[:, None] / (a**2 * values[:, None] + b**2)
+            gains = alpha * values[:, None] / (alpha**2 * values[:, None] + sigma**2)
             weights = (vectors * gains) @ vectors.mH
         else:
-            observed = a * prior * a.mT + torch.diag_embed(b[..., 0] ** 2)
-            weights = prior * a.mT @ torch.linalg.inv(observed)
+            observed = alpha * prior * alpha.mT + torch.diag_embed(sigma[..., 0] ** 2)
+            weights = prior * alpha.mT @ torch.linalg.inv(observed)
         z = torch.view_as_complex(noisy.contiguous()).transpose(1, 2)
         return torch.view_as_real((weights.to(z.dtype) @ z).transpose(1, 2))
 
@@ -76,7 +79,7 @@ def fill(sampler, backbone, truth, before, after):
     """The videos with their middles sampled again, and the evaluations that it took."""
     gap, model = gap_in(truth, before, after), denoiser(backbone)
     whole = torch.stack([*gap.before, *reorder(SAMPLERS[sampler](model, gap)), *gap.after])
-    return torch.view_as_complex(whole.double()).transpose(0, 1), model.tally.evaluations
+    return torch.view_as_complex(whole.double()).transpose(0, 1), model.nfe.evaluations
 
 
 def direction(frames):

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from anytween import ModelError, OptionError
-from anytween.engines.diffusion.backbone import BackboneConfig, ddpm_levels
+from anytween.engines.base import run_engine
+from anytween.engines.diffusion.backbone import BackboneConfig, get_ddpm_levels
 from anytween.engines.diffusion.engine import DiffusionEngine
 from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
@@ -19,12 +20,12 @@ from anytween.options import EngineOptions
 from anytween.progress import Reporter
 from tests.jobs.fakes import made, ramp, reel_of
 
-PICTURE = np.random.default_rng(0).uniform(0.2, 0.8, (8, 12, 3)).astype(np.float32)
-STILL = Frame.from_array(PICTURE)
+IMAGE = np.random.default_rng(0).uniform(0.2, 0.8, (8, 12, 3)).astype(np.float32)
+STILL = Frame.from_array(IMAGE)
 
 
 class Causal:
-    """Four pictures to a latent, and a cast of colour. It expects the latest picture it encoded."""
+    """Four images to a latent, and a cast of colour. It expects the latest image it encoded."""
 
     device = torch.device("cpu")
 
@@ -35,8 +36,8 @@ class Causal:
         self.config = replace(self.config, scale=ValueScale([0] * channels, [1000] * channels))
         self.encoded, self.expected = [], torch.zeros(1)
 
-    def levels(self, positions):
-        return ddpm_levels(positions)
+    def get_levels(self, positions):
+        return get_ddpm_levels(positions)
 
     def denoise(self, noisy, levels):
         return self.expected.expand_as(noisy)
@@ -47,11 +48,11 @@ class Causal:
     def batch(self, values):
         return 8
 
-    def encode(self, pictures):
-        assert len(pictures) % 4 == 1
-        self.encoded.append(len(pictures))
-        self.expected = pictures[-1]
-        return pictures[::4]
+    def encode(self, images):
+        assert len(images) % 4 == 1
+        self.encoded.append(len(images))
+        self.expected = images[-1]
+        return images[::4]
 
     def decode(self, latents):
         for number, latent in enumerate(latents):
@@ -60,7 +61,7 @@ class Causal:
 
 def synthesize(times, at, frame=STILL, backbone=None, reporter=None, **options):
     engine = DiffusionEngine(backbone or Causal(), EngineOptions(**options), reporter or Reporter())
-    return list(engine.synthesize([frame] * len(times), times, at, 0))
+    return list(run_engine(engine, [frame] * len(times), times, at, 0))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def synthesize(times, at, frame=STILL, backbone=None, reporter=None, **options):
 def test_new_frames_match_the_known_in_colour(times, at):
     frames = synthesize(times, at)
     assert len(frames) == len(at)
-    assert max(np.abs(frame.to_array() - PICTURE).max() for frame in frames) < 0.005
+    assert max(np.abs(frame.to_array() - IMAGE).max() for frame in frames) < 0.005
 
 
 def test_context_ends_at_a_hole_and_is_cut_to_whole_latents():
@@ -95,7 +96,7 @@ def test_no_context_gives_the_size_asked_for():
 
 
 def test_missing_values_do_not_spread():
-    holed = Frame.from_array(np.where(PICTURE > 0.75, np.nan, PICTURE))
+    holed = Frame.from_array(np.where(IMAGE > 0.75, np.nan, IMAGE))
     assert np.isfinite(synthesize([0, 5], [2], holed)[0].to_array()).all()
 
 
@@ -106,11 +107,11 @@ def test_missing_values_do_not_spread():
         ([0], [1], {}, "ask for 4f$"),
         ([0, 1], [0.5], {}, "only 1 steps apart"),
         ([0, 4.5], [2], {}, "whole steps apart"),
-        ([0], [4], {"frame": Frame.from_array(PICTURE[:7, :9])}, "multiples of 4; use --size 8x8"),
-        ([], [0], {"size": (13, 8)}, "use --size 12x8"),
-        ([0], [4], {"frame": Frame.from_array(PICTURE[..., :2])}, "not 2-channel"),
+        ([0], [4], {"frame": Frame.from_array(IMAGE[:7, :9])}, "of 4; use `size=.8x8.`"),
+        ([], [0], {"size": (13, 8)}, "use `size=.12x8.`"),
+        ([0], [4], {"frame": Frame.from_array(IMAGE[..., :2])}, "not 2-channel"),
         ([0], [4], {"sampler": "cpag"}, "both sides"),
-        ([0, 5], [4], {"sampler": "clean"}, "use --sampler fast"),
+        ([0, 5], [4], {"sampler": "clean"}, "use `sampler=.fast.`"),
     ],
 )
 def test_refusals(times, at, options, message):
@@ -125,14 +126,15 @@ def test_an_unknown_sampler_lists_the_known():
 
 @pytest.mark.parametrize(("sampler", "said"), [("fifo", "ignores the far end"), ("trf", "flips")])
 def test_baselines_say_what_they_cannot_do(sampler, said):
-    notes = []
-    synthesize([0, 5], [1], sampler=sampler, note=notes.append)
-    assert len(notes) == 1 and said in notes[0]
+    reporter = Reporter()
+    synthesize([0, 5], [1], sampler=sampler, reporter=reporter)
+    (note,) = reporter.notes
+    assert said in note
 
 
 def test_jobs_keep_to_the_blocks_and_lift_their_limits():
     notes = []
-    maker = EngineRunner(
+    runner = EngineRunner(
         DiffusionEngine(Causal(1), EngineOptions(), Reporter()),
         "causal",
         0,
@@ -140,7 +142,7 @@ def test_jobs_keep_to_the_blocks_and_lift_their_limits():
         lambda *_: None,
     )
     clip, still = reel_of(ramp(range(40))), reel_of(ramp([0]))
-    assert made(repair(clip, maker, [range(3, 6), range(10, 30)]).frames()) == [*range(10, 30)]
+    assert made(repair(clip, runner, [range(3, 6), range(10, 30)]).frames()) == [*range(10, 30)]
     assert notes[0] == "Did not rebuild frames 3-5: the model makes frames in blocks of 4."
-    assert made(loop(still, maker, False, None).frames()) == [*range(1, 37)]
-    assert made(extend(still, maker, 4, 8).frames()) == [*range(8), *range(9, 13)]
+    assert made(loop(still, runner, False, None).frames()) == [*range(1, 37)]
+    assert made(extend(still, runner, 4, 8).frames()) == [*range(8), *range(9, 13)]

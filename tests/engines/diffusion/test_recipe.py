@@ -4,8 +4,8 @@ import torch
 
 import anytween
 from anytween.data.synthetic import SparkShot
-from anytween.engines.diffusion.backbone import add_noise, ddpm_levels
-from anytween.engines.diffusion.pixel_model import Wiener
+from anytween.engines.diffusion.backbone import add_noise, get_ddpm_levels
+from anytween.engines.diffusion.pixel_model import WienerFilter
 from anytween.engines.loading import find_model
 from anytween.engines.model_files import read_model
 
@@ -51,9 +51,9 @@ def test_fine_tuning_follows_footage_in_other_units(tmp_path):
 @pytest.mark.parametrize(
     ("frames", "options", "message"),
     [
-        (GREY[:, :, :22], {"engine": "diffusion"}, "not 22x16; use --size 24x16"),
+        (GREY[:, :, :22], {"engine": "diffusion"}, "not 22x16; use `size=.24x16.`"),
         (GREY[:12], {"engine": "diffusion"}, "needs 16 frames in a row"),
-        (GREY, {"start": "sparks"}, "use --size 32x32"),
+        (GREY, {"start": "sparks"}, "use `size=.32x32.`"),
     ],
 )
 def test_footage_that_does_not_suit(tmp_path, frames, options, message):
@@ -64,9 +64,11 @@ def test_footage_that_does_not_suit(tmp_path, frames, options, message):
 
 def test_the_first_estimate_keeps_finished_frames_and_carries_them_to_their_neighbours():
     clean = torch.from_numpy(SparkShot((2, 0))[:8] / 255).float().movedim(-1, 1)[None]
-    levels = ddpm_levels(torch.ones(1)).from_finished()[torch.tensor([[0, 0, 0, 1, 0, 0, 0, 1]])]
+    levels = get_ddpm_levels(torch.ones(1)).prepend_clean()[
+        torch.tensor([[0, 0, 0, 1, 0, 0, 0, 1]])
+    ]
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
-    estimate, variance = Wiener()(add_noise(clean, levels, noise), levels)
+    estimate, variance = WienerFilter()(add_noise(clean, levels, noise), levels)
     errors = (estimate - clean).abs().mean((2, 3, 4))[0]
     assert errors[:3].max() < 1e-3 and errors[3] < 0.01
     assert variance[0, 0] < 1e-6 < variance[0, 3] < variance[0, 7]

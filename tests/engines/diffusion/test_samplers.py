@@ -8,10 +8,15 @@ import torch
 from anytween.engines.diffusion.denoiser import Denoiser
 from anytween.engines.diffusion.samplers import SAMPLERS
 from anytween.engines.tensors import reorder
+from anytween.options import SAMPLER_NAMES
 from tests.engines.diffusion import gaussian
 from tests.engines.diffusion.gaussian import Gaussian, denoiser, direction, fill, gap_in, videos
 
 NAMES = "step", "seam", "edge", "variance", "direction", "fd"
+
+
+def test_the_options_name_every_sampler():
+    assert sorted(SAMPLER_NAMES) == sorted(SAMPLERS)
 
 
 @cache
@@ -91,10 +96,13 @@ def test_a_loop_has_less_of_the_context_gradient():
 
 @pytest.mark.parametrize(("sampler", "after"), [("clean", 16), ("fast", 16), ("fifo", 0)])
 def test_frames_held_do_not_grow_with_length(sampler, after, monkeypatch):
-    predict, held = Denoiser.predict, []
-    monkeypatch.setattr(
-        Denoiser, "predict", lambda model, z, *rest: held.append(len(z)) or predict(model, z, *rest)
-    )
+    denoise_windows, held = Denoiser.denoise_windows, []
+
+    def record(model, latents, *rest):
+        held.append(len(latents))
+        return denoise_windows(model, latents, *rest)
+
+    monkeypatch.setattr(Denoiser, "denoise_windows", record)
 
     def most(length):
         held.clear()

@@ -73,7 +73,7 @@ def test_generate_names_its_own_output_and_says_that_the_prompt_is_unused(run):
         ("generate --model sparks --size 64x64", "use --size 32x32"),
         ("generate --model sparks --times in.npy", "no input"),
         ("loop big.png --model sparks", "use --size 32x32"),
-        ("loop in.npy --prompt rain", "need a diffusion model"),
+        ("loop in.npy --prompt rain", "--prompt needs a diffusion model"),
         ("loop in.npy --model sparks --sampler best", "unknown sampler"),
         ("retime in.npy --fps 2x --model sparks", "use --model default"),
     ],
@@ -100,7 +100,7 @@ def looped(sampler, seeds):
         context, times = [*map(Frame.from_array, clip)] * 2, [*range(16), *range(50, 66)]
         new = engine.synthesize(context, times, range(16, 50), seed)
         loops.append([*clip, *(frame.to_array() for frame in new), clip[0]])
-    return np.array([steps(frames) for frames in loops]), engine.tally.evaluations / seeds
+    return np.array([steps(frames) for frames in loops]), engine.nfe.evaluations / seeds
 
 
 def test_cpag_closes_a_loop_and_fifo_does_not():

@@ -18,7 +18,7 @@ from anytween.frame import Frame
 from tests.analysis.footage import shot
 from tests.engines.helpers import engine_for
 from tests.engines.motion.test_engine import psnr
-from tests.engines.test_devices import ACCELERATORS
+from tests.engines.test_accelerators import ACCELERATORS
 
 EVERY_KIND = [0, 1, 9, 10], [-2, 0.5, 5, 12]  # the past, a gap, a seam and the future
 

@@ -54,9 +54,9 @@ def case():
     return read
 
 
-def network_of(stored, dimensions=TINY):
+def load_network(stored, dimensions=TINY):
     network = NpvpModel(dimensions).eval()
-    network.load_state_dict(convert_checkpoint.translate(stored, dimensions))
+    network.load_state_dict(convert_checkpoint.convert_weights(stored, dimensions))
     return network
 
 
@@ -65,21 +65,21 @@ def close(ours, theirs, tolerance=1e-4):
 
 
 def test_the_autoencoder(stored, case):
-    autoencoder = network_of(stored).autoencoder
-    close(grids := autoencoder.encode(case("in.context")), case("ae.context_features"))
-    close(autoencoder.decode(grids), case("ae.reconstruction"))
+    autoencoder = load_network(stored).autoencoder
+    close(features := autoencoder.encode(case("in.context")), case("ae.context_features"))
+    close(autoencoder.decode(features), case("ae.reconstruction"))
 
 
 @pytest.mark.parametrize("name", ["stoch", "det"])
 def test_frames_at_unsorted_and_fractional_times(stored, case, name):
     kept = {key: value for key, value in stored.items() if name == "stoch" or "prior" not in key}
-    network = network_of(kept, replace(TINY, stochastic=name == "stoch"))
+    network = load_network(kept, replace(TINY, stochastic=name == "stoch"))
     given = ("context", "context_times", "target_times", "eps_prior")
     close(network(*(case(f"in.{part}") for part in given)), case(f"{name}.frames"))
 
 
 def test_one_context_frame(stored, case):
-    network, times = network_of(stored), case("in.context_times")[:1]
+    network, times = load_network(stored), case("in.context_times")[:1]
     made = network(case("in.context")[:, :1], times, case("in.target_times"), case("in.eps_prior"))
     close(made, network.autoencoder.decode(case("single_context.features")))
 
@@ -89,24 +89,26 @@ def test_the_engine_rolls_out_block_by_block(stored, case, monkeypatch, dtype, t
     monkeypatch.setattr(engine, "compute_dtype", lambda _: dtype)
     config = NpvpConfig(TINY, ValueScale([0], [1]), (64, 64), 2, 3).config()
     made = engine.NpvpEngine(
-        config, convert_checkpoint.translate(stored, TINY), torch.device("cpu")
+        config, convert_checkpoint.convert_weights(stored, TINY), torch.device("cpu")
     )
     noises = iter([case("in.eps_prior")[:1], case("in.eps_block2")[:1]])
-    made.network.noise = lambda *_: next(noises)
+    made.network.draw_noise = lambda *_: next(noises)
     context = [Frame.from_array(frame.numpy()) for frame in case("in.context")[0]]
     frames = [frame.to_array() for frame in made.synthesize(context, [0, 1, 2], range(3, 11), 0)]
     close(torch.from_numpy(np.stack(frames[:6])), case("rollout.frames")[0], tolerance)
 
 
 def test_training_losses_and_gradients(stored, case):
-    network, times, at = network_of(stored), case("in.context_times"), case("in.target_times")
+    network, times, at = load_network(stored), case("in.context_times"), case("in.target_times")
     predictor, truth = network.predictor.train(), case("ae.target_features")
-    memory = predictor.remember(grids := case("ae.context_features"), times)
+    memory = predictor.encode_context(features := case("ae.context_features"), times)
     prior = predictor.prior(memory.values)
-    posterior = predictor.explain(truth, at, prior)
-    made = predictor.predict(grids, times, memory, posterior.sample(case("in.eps_posterior")), at)
+    posterior = predictor.encode_posterior(truth, at, prior)
+    made = predictor.predict(
+        features, times, memory, posterior.sample(case("in.eps_posterior")), at
+    )
     pixels = (network.autoencoder.decode(made) - case("in.target")).abs().mean()
-    loss = pixels + 0.01 * (made - truth).abs().mean() + 0.001 * prior.divergence(posterior)
+    loss = pixels + 0.01 * (made - truth).abs().mean() + 0.001 * prior.kl_divergence(posterior)
     loss.backward()
     close(loss, case("train.loss"))
     close(predictor.coordinates.frequencies.grad, case("train.grad.predictor.nrmlp.B"))
@@ -119,8 +121,8 @@ def test_a_whole_checkpoint_of_theirs_runs(tmp_path):
     shapes = {r["key"]: [int(n) for n in r["shape"].split("x") if n != "scalar"] for r in rows}
     stored = {key: torch.full((), 0.001).expand(shape) for key, shape in shapes.items()}
     torch.save({"state_dict": stored}, path := tmp_path / "Predictor-epoch=449.ckpt")
-    settings = NpvpConfig.read(convert_checkpoint.read_checkpoint(path)[0])
-    assert settings.dimensions == replace(
+    config = NpvpConfig.read(convert_checkpoint.read_checkpoint(path)[0])
+    assert config.dimensions == replace(
         PAPER_PRESETS["kth"].dimensions, variant="authors", output="tanh"
     )
     made = anytween.synthesize(np.zeros((1, 64, 64), np.uint8), [0], [1], model=path)

@@ -6,23 +6,19 @@ from unittest.mock import create_autospec
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import anytween
 from anytween import ModelError
 from anytween.engines.npvp.autoencoder import Autoencoder
-from anytween.engines.npvp.model import in_tiles
+from anytween.engines.npvp.engine import PredictionBlock, plan_blocks
 from tests.analysis.footage import shot
 from tests.engines.helpers import engine_for
 from tests.engines.npvp.tiny import model
 
 GREY = shot(4, size=(40, 24))[..., :1]
 COLOUR = np.concatenate([GREY, GREY, 255 - GREY], 3)
-
-
-@pytest.mark.parametrize("size", [(3, 5), (16, 16), (17, 50), (70, 70)])
-def test_tiles_put_every_pixel_back_in_its_place(size):
-    frames = torch.rand(3, *size, 2)
-    torch.testing.assert_close(in_tiles(lambda tiles: tiles[:, 1:], frames, 2, 16), frames[1:])
 
 
 def test_any_times_at_any_size_and_the_seed_decides_the_sample(tmp_path):
@@ -60,19 +56,19 @@ def test_masks_are_black_and_white(tmp_path):
 def test_the_past_waits_on_disk_and_comes_back_in_order(tmp_path, monkeypatch):
     engine, blocks, alive = engine_for(model(tmp_path), "cpu"), [], []
 
-    def run(step, shown, generator):
+    def predict(planned, context, generator):
         alive.append(sum(block() is not None for block in blocks))
-        block = np.array(step.targets, np.float32).reshape(-1, 1, 1, 1)
+        block = np.array(planned.targets, np.float32).reshape(-1, 1, 1, 1)
         blocks.append(weakref.ref(block))
         return torch.from_numpy(block)
 
-    monkeypatch.setattr(engine, "_run", run)
+    monkeypatch.setattr(engine, "_predict_block", predict)
     made = anytween.synthesize(np.zeros((2, 1, 1)), [0, 1], range(-200, 0), tmp_path, device="cpu")
     assert made.ravel().tolist() == [*range(-200, 0)] and len(alive) > 20 and max(alive) <= 3
 
 
 def test_very_many_targets_are_made_in_parts_with_one_event(tmp_path, monkeypatch):
-    monkeypatch.setattr("anytween.engines.npvp.model.AT_ONCE", 2)
+    monkeypatch.setattr("anytween.engines.npvp.model.MAX_TARGETS_PER_PASS", 2)
     encode = create_autospec(Autoencoder.encode, side_effect=Autoencoder.encode)
     monkeypatch.setattr(Autoencoder, "encode", encode)
     frames, at = GREY[:, :16, :16], [0.2, 0.4, 0.6, 0.8]
@@ -91,7 +87,7 @@ def test_a_grey_model_takes_a_grey_video(tmp_path):
 @pytest.mark.parametrize(
     ("frames", "options", "at", "words"),
     [
-        (GREY, {"size": (16, 16)}, 5, "takes 16x16 frames; use --size"),
+        (GREY, {"size": (16, 16)}, 5, 'takes 16x16 frames; use `size="16x16"`'),
         (COLOUR, {}, 5, "takes grey frames, not colour"),
         (GREY.repeat(2, 3), {"channels": 3}, 5, "not 2-channel"),
         (GREY * 1.0, {}, 5, "far outside the range"),
@@ -119,3 +115,31 @@ def test_running_a_model_does_not_import_torchs_compiler():
         "print('torch._dynamo' in sys.modules, 'sympy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False False\n"
+
+
+time_lists = st.lists(
+    st.integers(-400, 400).map(lambda n: n / 10), min_size=1, max_size=12, unique=True
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(time_lists, time_lists, st.integers(2, 19), st.integers(1, 10))
+def test_every_target_is_made_from_what_is_known_within_the_span(times, at, span, history):
+    times, at = sorted(times), [time for time in at if time not in times] or [50.0]
+    made, last = set(), set()
+    for block in plan_blocks(times, at, span, history):
+        assert block.context and block.targets and set(block.context) <= {*times, *last}
+        assert np.ptp(block.context + block.targets) <= span + 1e-5
+        assert not set(block.targets) & set(times)
+        made, last = made | set(block.targets), {*block.context, *block.targets}
+    assert made >= set(at)
+
+
+def test_kth_10_to_20_is_two_blocks_of_ten():
+    tens = [list(range(n, n + 10)) for n in (0, 10, 20)]
+    blocks = list(plan_blocks(tens[0], tens[1] + tens[2], 19, 10))
+    assert blocks == [PredictionBlock(tens[0], tens[1]), PredictionBlock(tens[1], tens[2])]
+
+
+def test_a_request_that_fits_is_one_block():
+    assert list(plan_blocks([1, 4], [6, 0, 2.5], 9, 2)) == [PredictionBlock([1, 4], [0, 2.5, 6])]

@@ -5,12 +5,19 @@ from dataclasses import replace
 import torch
 
 from anytween.engines.model_files import write_model
-from anytween.engines.npvp.config import SMALL, NpvpConfig
+from anytween.engines.npvp.config import SMALL_PRESET, NpvpConfig
 from anytween.engines.npvp.model import NpvpModel
 from anytween.engines.tensors import ValueScale
 
 TINY = replace(
-    SMALL.dimensions, side=16, base=12, window=2, encoders=1, decoders=1, conv_hidden=8, fourier=8
+    SMALL_PRESET.dimensions,
+    side=16,
+    base=12,
+    window=2,
+    encoders=1,
+    decoders=1,
+    conv_hidden=8,
+    fourier=8,
 )
 
 
@@ -29,5 +36,5 @@ def model(folder, channels=1, size=None, low=0.0, span=1.0, **changes):
     made.autoencoder.leave.bias.fill_(0.5)
     scale = ValueScale([low] * channels, [span] * channels)
     folder.mkdir(exist_ok=True)
-    write_model(folder, NpvpConfig(made.dimensions, scale, size, 3, 4).config(), made.state_dict())
+    write_model(folder, NpvpConfig(made.arch, scale, size, 3, 4).config(), made.state_dict())
     return folder

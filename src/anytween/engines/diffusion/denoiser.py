@@ -1,4 +1,8 @@
-"""What every sampler is given: the gap to fill, and a backbone seen as windows of frames."""
+"""The two arguments of every sampler: the gap to fill, and the model that denoises it.
+
+`Denoiser` wraps a backbone with a random generator and a discrete schedule, so that samplers
+speak of noise levels as integers, from 0 (clean) to T (the most noise).
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,92 +12,111 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from anytween.engines.diffusion.backbone import Backbone, NoiseLevels, add_noise, renoised, step
-from anytween.engines.diffusion.schedule import Window
+from anytween.engines.diffusion.backbone import Backbone, NoiseLevels, add_noise, ddim_step, renoise
+from anytween.engines.diffusion.schedule import DenoisingWindow
 
-Latents = dict[int, Tensor]  # by frame; the gap's first is 0
-Finished = Iterator[tuple[int, Tensor]]  # the gap's frames and their latents, in any order
+Latents = dict[int, Tensor]  # (C, h, w) by frame index; the gap's first frame is 0
+FinishedLatents = Iterator[tuple[int, Tensor]]  # the gap's indices and clean latents, in any order
 
 
 @dataclass(frozen=True)
 class Gap:
-    before: Tensor  # known latents (F, C, h, w), or none
+    """A number of latent frames to generate, and the clean latents on either side of them."""
+
+    before: Tensor  # (F, C, h, w), where F may be 0
     length: int
     after: Tensor
     looped: bool = False  # both contexts are the same clip
 
-    def known(self) -> Latents:
-        starts = ((self.before, -len(self.before)), (self.after, self.length))
-        return {i: x for context, start in starts for i, x in enumerate(context, start)}
+    def index_context(self) -> Latents:
+        """Return the latents of both contexts by frame index."""
+        before = dict(enumerate(self.before, -len(self.before)))
+        return before | dict(enumerate(self.after, self.length))
 
 
 @dataclass
 class EvaluationCount:
-    evaluations: float = 0  # a longer window than the backbone's counts for more
+    """The number of function evaluations (NFE) so far, in windows of the backbone's length."""
+
+    evaluations: float = 0  # a longer window counts for more, in proportion
 
 
 @dataclass(frozen=True)
 class Denoiser:
-    """A backbone with a seed and a ladder of levels 0 to T."""
+    """A backbone with a random generator, and a schedule of integer noise levels from 0 to T."""
 
     backbone: Backbone
     generator: torch.Generator  # on the CPU, so that a seed means the same on every device
-    progress: Callable[[int, int], None]  # takes the steps done and due
-    tally: EvaluationCount
+    progress: Callable[[int, int], None]  # takes the steps done and their total
+    nfe: EvaluationCount
     positions: tuple[float, ...] = tuple(k / 63 for k in range(64))  # of levels 1 to T
-    mirrored: bool = False  # the backbone is shown each window in the opposite order
+    time_reversed: bool = False  # the backbone is shown each window in the opposite order
 
     @property
-    def top(self) -> int:
+    def max_level(self) -> int:
+        """The highest noise level, T."""
         return len(self.positions)
 
     @cached_property
-    def ladder(self) -> NoiseLevels:
+    def schedule(self) -> NoiseLevels:
+        """The alpha and sigma of each level from 0 to T."""
         positions = torch.tensor(self.positions, device=self.backbone.device)
-        return self.backbone.levels(positions).from_finished()
+        return self.backbone.get_levels(positions).prepend_clean()
 
-    def noise(self, like: Tensor) -> Tensor:
+    def draw_noise(self, like: Tensor) -> Tensor:
+        """Draw standard normal noise with the shape and device of `like`."""
         return torch.randn(like.shape, generator=self.generator).to(like.device)
 
-    def noised(self, clean: Tensor, level: int) -> Tensor:
-        return add_noise(clean, self.ladder[level], self.noise(clean))
+    def add_noise(self, clean: Tensor, level: int) -> Tensor:
+        """Noise clean latents to `level`."""
+        return add_noise(clean, self.schedule[level], self.draw_noise(clean))
 
-    def renoised(self, noisy: Tensor, now: int, then: int) -> Tensor:
-        return renoised(noisy, self.ladder[now], self.ladder[then], self.noise(noisy))
+    def renoise(self, latents: Tensor, level: int, next_level: int) -> Tensor:
+        """Noise latents that are at `level` further, up to `next_level`."""
+        noise = self.draw_noise(latents)
+        return renoise(latents, self.schedule[level], self.schedule[next_level], noise)
 
-    def step(self, noisy: Tensor, clean: Tensor, goal: Tensor, k: Tensor, noise: Tensor) -> Tensor:
-        k = k.to(noisy.device)
-        now, then = self.ladder[k], self.ladder[k - 1]
-        return step(noisy, clean, goal, now, then, noise, self.backbone.config.eta)
+    def step(
+        self, latents: Tensor, denoised: Tensor, target: Tensor, levels: Tensor, noise: Tensor
+    ) -> Tensor:
+        """Take each frame of (F, C, h, w) one level down from `levels` (F,), by `ddim_step`."""
+        levels = levels.to(latents.device)
+        old, new = self.schedule[levels], self.schedule[levels - 1]
+        return ddim_step(latents, denoised, target, old, new, noise, self.backbone.config.eta)
 
-    def denoise(self, noisy: Tensor, k: Tensor) -> Tensor:
-        """Clean estimates of windows (B, F, C, h, w) at levels (B, F)."""
-        self.tally.evaluations += len(noisy) * max(1, k.shape[1] / self.backbone.config.window)
-        k = k.to(noisy.device)
-        if self.mirrored:
-            return self.backbone.denoise(noisy.flip(1), self.ladder[k.flip(1)]).flip(1)
-        return self.backbone.denoise(noisy, self.ladder[k])
+    def denoise(self, latents: Tensor, levels: Tensor) -> Tensor:
+        """Predict the clean latents of windows (B, F, C, h, w) at integer `levels` (B, F)."""
+        self.nfe.evaluations += len(latents) * max(1, levels.shape[1] / self.backbone.config.window)
+        levels = levels.to(latents.device)
+        if self.time_reversed:
+            return self.backbone.denoise(latents.flip(1), self.schedule[levels.flip(1)]).flip(1)
+        return self.backbone.denoise(latents, self.schedule[levels])
 
-    def predict(self, z: Latents, level: Mapping[int, int], windows: Sequence[Window]) -> Latents:
-        """Each frame's clean estimate: the weighted mean over the windows that answer for it."""
+    def denoise_windows(
+        self, latents: Latents, levels: Mapping[int, int], windows: Sequence[DenoisingWindow]
+    ) -> Latents:
+        """Predict clean latents by frame, as the weighted mean over the windows that hold each."""
         sums: Latents = {}
-        totals: dict[int, float] = {}
-        for batch in self._batches(z, windows):
-            noisy = torch.stack([z[i] for window in batch for i in window.frames])
-            k = torch.tensor([[level[i] for i in window.frames] for window in batch])
-            estimates = self.denoise(noisy.unflatten(0, k.shape), k)
-            for window, clean in zip(batch, estimates, strict=True):
+        total_weights: dict[int, float] = {}
+        for batch in self._batch_windows(latents, windows):
+            stacked = torch.stack([latents[i] for window in batch for i in window.frames])
+            batch_levels = torch.tensor([[levels[i] for i in window.frames] for window in batch])
+            outputs = self.denoise(stacked.unflatten(0, batch_levels.shape), batch_levels)
+            for window, denoised in zip(batch, outputs, strict=True):
                 for i, weight in window.weights.items():
-                    share = weight * clean[i - window.frames.start]
-                    sums[i] = sums[i] + share if i in sums else share
-                    totals[i] = totals.get(i, 0) + weight
-        return {i: total / totals[i] for i, total in sums.items()}
+                    term = weight * denoised[i - window.frames.start]
+                    sums[i] = sums[i] + term if i in sums else term
+                    total_weights[i] = total_weights.get(i, 0) + weight
+        return {i: total / total_weights[i] for i, total in sums.items()}
 
-    def _batches(self, z: Latents, windows: Sequence[Window]) -> Iterator[list[Window]]:
-        for frames, group in groupby(windows, lambda window: len(window.frames)):
+    def _batch_windows(
+        self, latents: Latents, windows: Sequence[DenoisingWindow]
+    ) -> Iterator[list[DenoisingWindow]]:
+        """Group consecutive windows of one length into batches that fit the device."""
+        for length, group in groupby(windows, lambda window: len(window.frames)):
             alike = list(group)
-            most = max(1, self.backbone.batch(frames * z[alike[0].frames[0]].numel()))
-            yield from (alike[first : first + most] for first in range(0, len(alike), most))
+            size = max(1, self.backbone.batch(length * latents[alike[0].frames[0]].numel()))
+            yield from (alike[first : first + size] for first in range(0, len(alike), size))
 
 
-Sampler = Callable[[Denoiser, Gap], Finished]
+Sampler = Callable[[Denoiser, Gap], FinishedLatents]

@@ -1,4 +1,7 @@
-"""The diffusion engine: each gap in a request is filled whole, by one sampler."""
+"""The diffusion engine: finds the gaps in a request, and encodes, samples and decodes each.
+
+A gap is always generated whole, a frame at every step, even if only some of it was asked for.
+"""
 
 from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,13 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anytween.engines.base import EngineSpec, check_length, check_reach, check_request, check_size
+from anytween.engines.base import EngineSpec, check_length, check_reach, check_size
 from anytween.engines.diffusion.backbone import (
     Backbone,
-    correction,
     decode,
     encode_after,
     encode_before,
+    estimate_colour_correction,
     finite,
     latents_for,
 )
@@ -32,17 +35,17 @@ from anytween.options import EngineOptions
 from anytween.progress import Reporter
 from anytween.timeline import VideoInfo
 
-SLACK = 0.1  # of a step, by which the context's clock may be off
+MAX_JITTER_STEPS = 0.1  # by which the times of the frames beside a gap may miss whole steps
 
 
 @dataclass(frozen=True)
 class GapPlan:
-    """A run of new frames, and the unbroken runs of known ones on its two sides."""
+    """One gap to generate, with the unbroken runs of context frames on its two sides."""
 
     before: Sequence[Frame]
     length: int
     after: Sequence[Frame]
-    wanted: Sequence[int]  # of the new frames, rising
+    targets: set[int]  # the indices in the gap of the frames that were asked for
     sampler: Sampler
 
 
@@ -61,110 +64,118 @@ def create_engine(model: Backbone, options: EngineOptions, reporter: Reporter) -
 
 
 class DiffusionEngine:
+    """The `Engine` that runs a sampler on a diffusion backbone. `nfe` totals its evaluations."""
+
     def __init__(self, backbone: Backbone, options: EngineOptions, reporter: Reporter):
         self.backbone, self.options, self.reporter = backbone, options, reporter
-        self.tally = EvaluationCount()
-        traits = backbone.config
-        seen, size = traits.window * traits.temporal_compression, self.options.size or traits.size
-        form = Frame.from_array(np.zeros((1, 1, traits.channels), traits.dtype)).format
-        self.canvas = VideoInfo(size, form, Fraction(traits.rate), count=0)
+        self.nfe = EvaluationCount()
+        config = backbone.config
+        window_frames, size = (
+            config.window * config.temporal_compression,
+            options.size or config.size,
+        )
+        pixel_format = Frame.from_array(np.zeros((1, 1, config.channels), config.dtype)).format
+        self.default_output = VideoInfo(size, pixel_format, Fraction(config.rate), count=0)
         self.spec = EngineSpec(
-            context=seen,
-            history=seen,
-            size=None if traits.multiple else traits.size,
+            context=window_frames,
+            history=window_frames,
+            size=None if config.multiple else config.size,
             grid=1,
             stochastic=True,
-            multiple=traits.multiple or 1,
-            block=traits.temporal_compression,
-            default_output=self.canvas,
+            multiple=config.multiple or 1,
+            block=config.temporal_compression,
+            default_output=self.default_output,
         )
         check_size(self.spec, size)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
     ) -> Iterator[Frame]:
-        check_request(self.spec, context, at)
+        """Yield the frame at each time in `at`. Every gap is checked before any is generated."""
         for frame in context:
-            self.backbone.config.scale.checked(frame)
-        if list(at) != (rising := sorted(set(at))):
-            made = dict(zip(rising, self.synthesize(context, times, rising, seed), strict=True))
-            return (made[time] for time in at)
-        stretches = [
-            self._stretch(context, times, place, list(targets))
-            for place, targets in groupby(at, partial(bisect, times))
+            self.backbone.config.scale.check_frame(frame)
+        ordered = sorted(set(at))
+        if list(at) != ordered:
+            frames = dict(zip(ordered, self.synthesize(context, times, ordered, seed), strict=True))
+            return (frames[time] for time in at)
+        plans = [
+            self._plan_gap(context, times, index, list(targets))
+            for index, targets in groupby(at, partial(bisect, times))
         ]
         generator = torch.Generator().manual_seed(seed)
         progress = partial(self.reporter.progress, "Denoising")
-        model = Denoiser(self.backbone, generator, progress, self.tally)
-        form = context[0].format if context else self.canvas.format
+        model = Denoiser(self.backbone, generator, progress, self.nfe)
+        pixel_format = context[0].format if context else self.default_output.format
         return (
-            array_to_frame(picture.movedim(0, -1).cpu().numpy(), form)
-            for stretch in stretches
-            for picture in self._fill(stretch, model)
+            array_to_frame(image.movedim(0, -1).cpu().numpy(), pixel_format)
+            for plan in plans
+            for image in self._generate(plan, model)
         )
 
-    def _stretch(
-        self, context: Sequence[Frame], times: Sequence[float], place: int, at: list[float]
+    def _plan_gap(
+        self, context: Sequence[Frame], times: Sequence[float], index: int, at: list[float]
     ) -> GapPlan:
-        """The one that holds these targets, which lie just before the context's frame `place`."""
-        earlier, later = range(place - 1, -1, -1), range(place, len(times))
-        start = times[place - 1] + 1 if earlier else at[0]
-        stop = times[place] if later else at[-1] + 1
-        uneven = any(abs(edge - round(edge)) > SLACK for edge in (start, stop))
+        """Plan the gap that holds the times `at`, and lies just before `context[index]`."""
+        earlier, later = range(index - 1, -1, -1), range(index, len(times))
+        start = times[index - 1] + 1 if earlier else at[0]
+        stop = times[index] if later else at[-1] + 1
+        is_uneven = any(abs(edge - round(edge)) > MAX_JITTER_STEPS for edge in (start, stop))
         start, stop = round(start), round(stop)
-        if uneven or round(at[0]) < start or round(at[-1]) >= stop:
-            raise ModelError(
-                f"this model needs frames whole steps apart; use {format_option('model', 'default')}"
-            )
+        if is_uneven or round(at[0]) < start or round(at[-1]) >= stop:
+            default = format_option("model", "default")
+            raise ModelError(f"this model needs frames whole steps apart; use {default}")
         check_reach(stop - start)
         check_length(self.spec, stop - start)
-        before, after = (self._run(context, times, side) for side in (earlier, later))
+        before, after = (self._take_run(context, times, side) for side in (earlier, later))
         name, note = self.options.sampler, self.reporter.note
         if name == "fifo-reversed" and after and not before:
             name = "fifo"  # which runs away from whichever context it has
         sampler = choose_sampler(name, self.backbone.config, bool(before and after), note)
-        return GapPlan(before[::-1], stop - start, after, [round(t) - start for t in at], sampler)
+        return GapPlan(before[::-1], stop - start, after, {round(t) - start for t in at}, sampler)
 
-    def _run(self, context: Sequence[Frame], times: Sequence[float], side: range) -> list[Frame]:
-        """From the gap outwards, while frames follow each other a step apart."""
+    def _take_run(
+        self, context: Sequence[Frame], times: Sequence[float], indices: range
+    ) -> list[Frame]:
+        """Return the frames at `indices`, from the gap outwards, while they are a step apart."""
         run = []
-        for steps, i in enumerate(side[: self.spec.context]):
-            if abs(abs(times[i] - times[side[0]]) - steps) > 0.5 - SLACK:
+        for steps, i in enumerate(indices[: self.spec.context]):
+            if abs(abs(times[i] - times[indices[0]]) - steps) > 0.5 - MAX_JITTER_STEPS:
                 break
             run.append(context[i])
         return run
 
     @torch.inference_mode()
-    def _fill(self, stretch: GapPlan, model: Denoiser) -> Iterator[Tensor]:
-        """The wanted pictures, (C, H, W)."""
-        backbone, known = self.backbone, [*stretch.before, *stretch.after]
-        size = known[0].size if known else self.canvas.size
-        before = after = torch.empty(0, *backbone.shape(size), device=backbone.device)
-        leaving, arriving, joins = self._pictures(stretch.before), self._pictures(stretch.after), []
-        if stretch.before:
-            before = encode_before(backbone, leaving)
-            joins.append(correction(backbone, leaving[-1]))
-        if stretch.after:
-            after = encode_after(backbone, arriving)
-            joins.append(correction(backbone, arriving[0]))
-        count = latents_for(backbone, stretch.length, before)
-        gap = Gap(before, count, after, looped=torch.equal(leaving, arriving))
-        del leaving, arriving
-        wanted = set(stretch.wanted)
-        latents = reorder(stretch.sampler(model, gap))
-        for i, picture in enumerate(decode(backbone, before, latents)):
-            if joins:
-                gain, offset = torch.lerp(joins[0], joins[-1], (i + 1) / (stretch.length + 1))
-                picture = gain * picture + offset
-            if i in wanted:
-                yield finite(picture)
+    def _generate(self, plan: GapPlan, model: Denoiser) -> Iterator[Tensor]:
+        """Yield the images (C, H, W) that were asked for in a gap, in order.
 
-    def _pictures(self, frames: Sequence[Frame]) -> Tensor:
-        """(F, C, H, W). Missing values take the mean of the rest."""
-        channels = self.backbone.config.channels
-        values = np.array(
-            [frame_to_array(frame, channels) for frame in frames], np.float32, ndmin=4
-        )
-        pictures = torch.from_numpy(values).movedim(-1, 1).to(self.backbone.device)
-        finite = pictures.where(pictures.isfinite(), torch.nan)
-        return finite.where(finite.isfinite(), finite.nanmean((0, 2, 3), keepdim=True)).nan_to_num()
+        The correction of the VAE's colour shift fades from one side's to the other's, so that
+        neither join shows.
+        """
+        backbone, context = self.backbone, [*plan.before, *plan.after]
+        size = context[0].size if context else self.default_output.size
+        before = after = torch.empty(0, *backbone.shape(size), device=backbone.device)
+        images_before, images_after = self._to_images(plan.before), self._to_images(plan.after)
+        corrections = []
+        if plan.before:
+            before = encode_before(backbone, images_before)
+            corrections.append(estimate_colour_correction(backbone, images_before[-1]))
+        if plan.after:
+            after = encode_after(backbone, images_after)
+            corrections.append(estimate_colour_correction(backbone, images_after[0]))
+        length = latents_for(backbone, plan.length, before)
+        gap = Gap(before, length, after, looped=torch.equal(images_before, images_after))
+        del images_before, images_after
+        for i, image in enumerate(decode(backbone, before, reorder(plan.sampler(model, gap)))):
+            if corrections:
+                gain, offset = corrections[0].lerp(corrections[-1], (i + 1) / (plan.length + 1))
+                image = gain * image + offset
+            if i in plan.targets:
+                yield finite(image)
+
+    def _to_images(self, frames: Sequence[Frame]) -> Tensor:
+        """Return frames as (F, C, H, W) on the device. Missing values take their channel's mean."""
+        arrays = [frame_to_array(frame, self.backbone.config.channels) for frame in frames]
+        images = torch.from_numpy(np.array(arrays, np.float32, ndmin=4))
+        images = images.movedim(-1, 1).to(self.backbone.device)
+        images = images.where(images.isfinite(), torch.nan)
+        return images.where(images.isfinite(), images.nanmean((0, 2, 3), keepdim=True)).nan_to_num()

@@ -1,4 +1,8 @@
-"""Fitting large networks on a device: half precision, CPU offload and batch size."""
+"""The base of the pretrained latent text-to-video backbones, and fitting them on a device.
+
+It holds what they share: the prompt, classifier-free guidance (CFG), half precision, CPU offload
+and the batch size.
+"""
 
 from abc import abstractmethod
 from copy import copy
@@ -10,82 +14,82 @@ from torch import Tensor, nn
 from anytween.engines.devices import compute_dtype
 from anytween.engines.diffusion.backbone import Backbone, NoiseLevels
 
-# Fitting large networks on a device: half precision, CPU offload and batch size.
-
-WORKING = 16_000  # bytes that a pass may take for each value of its latents
-RESERVE = 8e9  # bytes to leave free for passes and decoding
-UNKNOWN = 2e9  # bytes taken to be free where the device does not say
+BYTES_PER_LATENT_VALUE = 16_000  # that the activations of a forward pass may take
+RESERVED_BYTES = 8e9  # of a GPU, left free for forward passes and decoding
+ASSUMED_FREE_BYTES = 2e9  # on a device that does not report its memory
 
 
-def weight_type(device: torch.device, half: torch.dtype) -> torch.dtype:
-    """The `half` that a network prefers, unless only float16 is native."""
+class Guided(Backbone):
+    """A latent text-to-video model with classifier-free guidance. Give it a prompt before use."""
+
+    guidance_scale: float
+    latent_channels: int
+    spatial_compression: int  # pixels along each side of a latent's cell
+    prompt_embeds: list[Tensor]  # of the empty prompt and then, if there is one, of the prompt
+
+    @abstractmethod
+    def encode_prompt(self, prompt: str) -> Tensor:
+        """Return a prompt's embedding, (1, tokens, width)."""
+
+    @abstractmethod
+    def predict(self, latents: Tensor, timesteps: Tensor, prompt_embeds: Tensor) -> Tensor:
+        """Return the network's noise or velocity for (B, C, F, h, w) at `timesteps` (B, F)."""
+
+    @torch.inference_mode()
+    def prompted(self, prompt: str) -> Self:
+        """Return a backbone that shares these networks, and is conditioned on `prompt`."""
+        backbone = copy(self)
+        prompts = ["", prompt] if prompt else [""]
+        backbone.prompt_embeds = [self.encode_prompt(text) for text in prompts]
+        return backbone
+
+    def predict_with_cfg(self, latents: Tensor, levels: NoiseLevels) -> Tensor:
+        """Return `predict` under classifier-free guidance, for latents (B, F, C, h, w)."""
+        windows = latents.transpose(1, 2)
+        outputs = [
+            self.predict(windows, levels.timestep, embeds.expand(len(latents), -1, -1)).float()
+            for embeds in self.prompt_embeds
+        ]
+        return outputs[0].lerp(outputs[-1], self.guidance_scale).transpose(1, 2)
+
+    def shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
+        width, height = (side // self.spatial_compression for side in size)
+        return self.latent_channels, height, width
+
+    def batch(self, values: int) -> int:
+        return int(_get_free_bytes(self.device) / (BYTES_PER_LATENT_VALUE * values))
+
+
+def choose_weight_dtype(device: torch.device, preferred: torch.dtype) -> torch.dtype:
+    """Return float32 for a CPU, float16 for a device without bfloat16, or else `preferred`."""
     if device.type == "cpu":
         return torch.float32
-    return half if compute_dtype(device) == torch.bfloat16 else torch.float16
+    return preferred if compute_dtype(device) == torch.bfloat16 else torch.float16
 
 
-def place(device: torch.device, vae: nn.Module, *others: nn.Module) -> None:
-    """Those of `others` that do not fit, in order, stay in RAM and cross a layer at a time."""
+def move_or_offload(device: torch.device, vae: nn.Module, *networks: nn.Module) -> None:
+    """Move the VAE to `device`, and then each network that fits.
+
+    The others stay in RAM, and are copied over a layer at a time as they run.
+    """
     from accelerate import cpu_offload
 
     vae.to(device)
-    for network in others:
-        if fits(network, device):
+    for network in networks:
+        if _has_room(network, device):
             network.to(device)
         else:
             cpu_offload(network, device)
 
 
-def fits(network: nn.Module, device: torch.device) -> bool:
-    weights = sum(tensor.nbytes for tensor in network.parameters())
-    return device.type != "cuda" or weights + RESERVE < _free(device)
+def _has_room(network: nn.Module, device: torch.device) -> bool:
+    weight_bytes = sum(tensor.nbytes for tensor in network.parameters())
+    return device.type != "cuda" or weight_bytes + RESERVED_BYTES < _get_free_bytes(device)
 
 
-def batch_size(values: int, device: torch.device) -> int:
-    return int(_free(device) / (WORKING * values))
-
-
-def _free(device: torch.device) -> float:
+def _get_free_bytes(device: torch.device) -> float:
+    """Return the device's free memory, including what torch has cached but is not using."""
     if device.type != "cuda":
-        return UNKNOWN
+        return ASSUMED_FREE_BYTES
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return float(torch.cuda.mem_get_info(device)[0] + cached)
-
-
-# What latent text-to-video models share: a prompt, and classifier-free guidance.
-
-
-class Guided(Backbone):
-    guidance: float
-    latent: tuple[int, int]  # its channels, and the pixels along each side of one of its cells
-    texts: list[Tensor]  # the embeddings of no prompt and, if there is one, of the prompt
-
-    @abstractmethod
-    def embed(self, prompt: str) -> Tensor:
-        """(1, tokens, width)."""
-
-    @abstractmethod
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor) -> Tensor:
-        """The network's own output for windows (B, C, F, h, w) at timesteps (B, F)."""
-
-    @torch.inference_mode()
-    def prompted(self, prompt: str) -> Self:
-        """The same networks, with that prompt bound."""
-        bound = copy(self)
-        bound.texts = [self.embed(text) for text in dict.fromkeys(("", prompt))]
-        return bound
-
-    def guided(self, noisy: Tensor, levels: NoiseLevels) -> Tensor:
-        windows = noisy.transpose(1, 2)
-        outputs = [
-            self.predict(windows, levels.timestep, text.expand(len(noisy), -1, -1)).float()
-            for text in self.texts
-        ]
-        return outputs[0].lerp(outputs[-1], self.guidance).transpose(1, 2)
-
-    def shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
-        channels, cell = self.latent
-        return channels, size[1] // cell, size[0] // cell
-
-    def batch(self, values: int) -> int:
-        return batch_size(values, self.device)

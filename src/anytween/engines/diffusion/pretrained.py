@@ -1,8 +1,13 @@
-"""Recognising a pretrained model, and getting its files."""
+"""Finding and loading pretrained backbones: VideoCrafter2, and the Wan and SkyReels-V2 pipelines.
+
+A model is a local folder or a Hugging Face id. Before any weights are fetched, the user is warned
+of a large download, or of a run that would take hours on the CPU. diffusers is imported only when
+a model is loaded.
+"""
 
 import json
 import timeit
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -14,155 +19,151 @@ from anytween import hub
 from anytween.engines.diffusion.backbone import Backbone, BackboneConfig
 from anytween.engines.diffusion.latent_model import Guided
 from anytween.errors import ModelError, format_option
-from anytween.hub import require_extra
 from anytween.progress import Note
 
-# Recognising a pretrained model, and getting its files.
-
-INDEX, CHECKPOINT = "model_index.json", "model.ckpt"
-VIDEOCRAFTER = "VideoCrafter/VideoCrafter2"
-FORCING = "SkyReelsV2DiffusionForcingPipeline"
-PIPELINES = ("WanPipeline", "SkyReelsV2Pipeline", FORCING)
+MODEL_INDEX, CHECKPOINT = "model_index.json", "model.ckpt"
+VIDEOCRAFTER_ID = "VideoCrafter/VideoCrafter2"
+FORCING_PIPELINE = "SkyReelsV2DiffusionForcingPipeline"
+PIPELINES = ("WanPipeline", "SkyReelsV2Pipeline", FORCING_PIPELINE)
+VIDEOCRAFTER_SIZE, WAN_SIZE = (512, 320), (832, 480)
+WAN_TEXT_TOKENS = 512
+LARGE_BYTES = 500e6
+VIDEOCRAFTER_FLOP = 25.2e12  # in one evaluation, with CFG
+SLOW_FLOP = 1e12  # in one evaluation; above this, a run on the CPU gets a warning
+MIN_LOOP_NFE, MAX_LOOP_NFE = 66, 454  # by the clean and the cpag sampler
 
 
 @dataclass(frozen=True)
 class PretrainedSource:
-    name: str
-    remote: bool
-    pipeline: bool  # as opposed to VideoCrafter2's checkpoint
+    """Where a pretrained model's files are, and which kind they are."""
+
+    name: str  # a folder, or a Hugging Face id
+    is_remote: bool
+    is_pipeline: bool  # of diffusers, as opposed to VideoCrafter2's checkpoint
 
     @property
-    def files(self) -> list[str]:
-        """Of pipelines, nothing that is code or a pickle."""
-        return (
-            [INDEX, "*/*.json", "*/*.model", "*/*.safetensors"] if self.pipeline else [CHECKPOINT]
-        )
+    def patterns(self) -> list[str]:
+        """Globs for the files that are needed. A pipeline's match no code and no pickle."""
+        pipeline_files = [MODEL_INDEX, "*/*.json", "*/*.model", "*/*.safetensors"]
+        return pipeline_files if self.is_pipeline else [CHECKPOINT]
 
-    def folder(self) -> Path:
-        return hub.snapshot(self.name, self.files) if self.remote else Path(self.name).absolute()
-
-    def check(self) -> None:
-        """Refuse a pipeline of another kind."""
-        if self.pipeline and (kind := self.config(INDEX).get("_class_name")) not in PIPELINES:
-            raise ModelError(
-                f"{self.name} is a {kind}; anytween runs VideoCrafter2, and the text-to-video"
-                " pipelines of Wan and SkyReels-V2"
-            )
-
-    def config(self, name: str) -> dict[str, Any]:
-        """One of a pipeline's JSON files, which can be had before any weights."""
-        path = hub.fetch(self.name, name) if self.remote else Path(self.name, name)
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Read one of a pipeline's JSON files, without fetching any weights."""
+        path = hub.fetch(self.name, name) if self.is_remote else Path(self.name, name)
         try:
             return dict(json.loads(path.read_bytes()))
         except (OSError, TypeError, ValueError) as error:
             raise ModelError(f"the model in {self.name} is damaged: cannot read {name}") from error
 
 
-def find_source(model: str | Path) -> PretrainedSource | None:
-    path = Path(model)
-    if not hub.is_id(model):
-        path = path.parent if path.name == CHECKPOINT else path
-        pipeline = (path / INDEX).is_file()
-        return (
-            PretrainedSource(str(path), False, pipeline)
-            if pipeline or (path / CHECKPOINT).is_file()
-            else None
-        )
-    if str(model).lower() == VIDEOCRAFTER.lower():
-        return PretrainedSource(VIDEOCRAFTER, True, False)
-    try:
-        hub.fetch(str(model), INDEX)
-    except ModelError:
-        return None
-    return PretrainedSource(str(model), True, True)
-
-
-# What a pretrained model will take to download and to run, worked out before either.
-
-LARGE = 500e6  # bytes
-HOPELESS = 1e12  # operations in one evaluation
-FEWEST, MOST = 66, 454  # evaluations of a loop, by the clean and the cpag sampler
-VIDEOCRAFTER_COST = 25.2e12, (512, 320)  # operations in one evaluation, with guidance, at that size
-SIZE, TEXT = (832, 480), 512  # pixels and tokens of text, for the Wan family
-
-
-def warnings(source: PretrainedSource, device: torch.device) -> Iterator[str]:
-    operations, size = _operations(source)
-    if source.remote and (missing := hub.missing_bytes(source.name, source.files)) > LARGE:
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        yield f"Downloading {missing / 1e9:.1f} GB of {source.name} into {HF_HUB_CACHE}, once."
-    if device.type == "cpu" and operations > HOPELESS:
-        hours = operations / _speed() / 3600
-        yield (
-            f"On this CPU at its best, a loop at {size[0]}x{size[1]} from {source.name} takes"
-            f" {FEWEST * hours:,.1f} to {MOST * hours:,.0f} hours ({FEWEST} to {MOST} evaluations"
-            f" of {operations / 1e12:.0f} TFLOP). Use a GPU, or try {format_option('model', 'sparks')}."
-        )
-
-
-def transformer_operations(config: Mapping[str, Any], tokens: int) -> float:
-    """In one pass through the blocks of a Wan transformer. A multiply-add counts as two."""
-    width = config["num_attention_heads"] * config["attention_head_dim"]
-    each = 6 * width + 2 * config["ffn_dim"] + 2 * (tokens + TEXT)
-    return float(2 * config["num_layers"] * width * (tokens * each + 2 * TEXT * width))
-
-
-def _operations(source: PretrainedSource) -> tuple[float, tuple[int, int]]:
-    if not source.pipeline:
-        whole = source.remote or Path(source.name, CHECKPOINT).stat().st_size > LARGE
-        return VIDEOCRAFTER_COST if whole else (0, SIZE)
-    try:
-        patch = 2 * source.config("vae/config.json").get("scale_factor_spatial", 8)
-        tokens = BackboneConfig.window * (SIZE[0] // patch) * (SIZE[1] // patch)
-        return 2 * transformer_operations(source.config("transformer/config.json"), tokens), SIZE
-    except (ArithmeticError, KeyError, TypeError) as error:
-        raise ModelError(f"the model in {source.name} is damaged: {error}") from error
-
-
-@cache
-def _speed() -> float:
-    """Operations a second in a large matrix product, which no network beats."""
-    matrix = torch.ones(1024, 1024)
-    return 2 * 1024**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=4))
-
-
-# Other people's video diffusion models as backbones, through diffusers.
-
-
 def is_pretrained(model: str | Path) -> bool:
-    """Whether a folder or Hugging Face id holds a diffusers pipeline or VideoCrafter2's file."""
-    return find_source(model) is not None
+    """Return whether a folder or Hugging Face id holds a diffusers pipeline or VideoCrafter2."""
+    return _find_source(model) is not None
 
 
-def load_backbone(model: str | Path, prompt: str, device: torch.device, note: Note) -> Backbone:
-    """`note` hears of a large download or a slow run beforehand. Another prompt loads nothing."""
-    source = find_source(model)
+def load_backbone(model: str | Path, prompt: str, device: torch.device, warn: Note) -> Backbone:
+    """Download a pretrained model if need be, and return it on `device`, conditioned on `prompt`.
+
+    `warn` is told of a large download or a slow run beforehand. The networks are cached, so that
+    another prompt loads nothing. Raises ModelError for a model that is unsupported or damaged.
+    """
+    source = _find_source(model)
     if source is None:
         raise ModelError(f"{model} is neither a diffusers pipeline nor VideoCrafter2")
-    source.check()
-    require_extra(
-        f"the model {model}", "diffusion", "diffusers", "transformers", "accelerate", "ftfy"
-    )
-    for warning in warnings(source, device):
-        note(warning)
-    folder = source.folder()
-    stamp = max(path.stat().st_mtime_ns for name in source.files for path in folder.glob(name))
-    return _load(source, folder, device, stamp).prompted(prompt)
+    if source.is_pipeline:
+        kind = source.read_json(MODEL_INDEX).get("_class_name")
+        if kind not in PIPELINES:
+            raise ModelError(
+                f"{source.name} is a {kind}; anytween runs VideoCrafter2, and the text-to-video"
+                " pipelines of Wan and SkyReels-V2"
+            )
+    packages = "diffusers", "transformers", "accelerate", "ftfy"
+    hub.require_extra(f"the model {model}", "diffusion", *packages)
+    _warn_of_costs(source, device, warn)
+    name, patterns = source.name, source.patterns
+    folder = hub.snapshot(name, patterns) if source.is_remote else Path(name).absolute()
+    mtime = max(path.stat().st_mtime_ns for pattern in patterns for path in folder.glob(pattern))
+    return _load_networks(source, folder, device, mtime).prompted(prompt)
+
+
+def _find_source(model: str | Path) -> PretrainedSource | None:
+    """Return where a pretrained model is, or None if `model` names something else."""
+    if not hub.is_id(model):
+        path = Path(model)
+        folder = path.parent if path.name == CHECKPOINT else path
+        is_pipeline = (folder / MODEL_INDEX).is_file()
+        if is_pipeline or (folder / CHECKPOINT).is_file():
+            return PretrainedSource(str(folder), is_remote=False, is_pipeline=is_pipeline)
+        return None
+    if str(model).lower() == VIDEOCRAFTER_ID.lower():
+        return PretrainedSource(VIDEOCRAFTER_ID, is_remote=True, is_pipeline=False)
+    try:
+        hub.fetch(str(model), MODEL_INDEX)
+    except ModelError:
+        return None
+    return PretrainedSource(str(model), is_remote=True, is_pipeline=True)
 
 
 @lru_cache(maxsize=1)
 @torch.random.fork_rng(devices=[])  # building a network draws from the caller's generator
-def _load(source: PretrainedSource, folder: Path, device: torch.device, stamp: int) -> Guided:
-    """`stamp` is only there so that a model which has been rewritten is read again."""
+def _load_networks(
+    source: PretrainedSource, folder: Path, device: torch.device, mtime: int
+) -> Guided:
+    """Build a backbone. `mtime` is only in the cache's key, so a rewritten model is read again."""
     with hub.quiet("diffusers", "transformers"):
-        from anytween.engines.diffusion.videocrafter import VideoCrafter
-        from anytween.engines.diffusion.wan import Wan
+        from anytween.engines.diffusion.videocrafter import VideoCrafterBackbone
+        from anytween.engines.diffusion.wan import WanBackbone
 
         try:
-            return Wan(folder, device) if source.pipeline else VideoCrafter(folder, device)
+            return (WanBackbone if source.is_pipeline else VideoCrafterBackbone)(folder, device)
         except (ModelError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:  # each reader of foreign files fails in its own way
             reason = str(error).strip().partition("\n")[0]
             raise ModelError(f"cannot load {source.name}: {reason}") from error
+
+
+def _warn_of_costs(source: PretrainedSource, device: torch.device, warn: Note) -> None:
+    """Warn of a large download, and of how long a large model would take on this CPU."""
+    flop = _estimate_flop(source)
+    missing = hub.missing_bytes(source.name, source.patterns) if source.is_remote else 0
+    if missing > LARGE_BYTES:
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        warn(f"Downloading {missing / 1e9:.1f} GB of {source.name} into {HF_HUB_CACHE}, once.")
+    if device.type == "cpu" and flop > SLOW_FLOP:
+        hours = flop / _measure_flop_per_second() / 3600
+        width, height = WAN_SIZE if source.is_pipeline else VIDEOCRAFTER_SIZE
+        warn(
+            f"On this CPU at its best, a loop at {width}x{height} from {source.name} takes"
+            f" {MIN_LOOP_NFE * hours:,.1f} to {MAX_LOOP_NFE * hours:,.0f} hours ({MIN_LOOP_NFE} to"
+            f" {MAX_LOOP_NFE} evaluations of {flop / 1e12:.0f} TFLOP)."
+            f" Use a GPU, or try {format_option('model', 'sparks')}."
+        )
+
+
+def _estimate_flop(source: PretrainedSource) -> float:
+    """Return the floating-point operations in one evaluation with CFG, at the model's own size."""
+    if not source.is_pipeline:
+        is_large = source.is_remote or Path(source.name, CHECKPOINT).stat().st_size > LARGE_BYTES
+        return VIDEOCRAFTER_FLOP if is_large else 0
+    try:
+        patch = 2 * source.read_json("vae/config.json").get("scale_factor_spatial", 8)
+        tokens = BackboneConfig.window * (WAN_SIZE[0] // patch) * (WAN_SIZE[1] // patch)
+        return 2 * count_transformer_flop(source.read_json("transformer/config.json"), tokens)
+    except (ArithmeticError, KeyError, TypeError) as error:
+        raise ModelError(f"the model in {source.name} is damaged: {error}") from error
+
+
+def count_transformer_flop(config: Mapping[str, Any], tokens: int) -> float:
+    """Return the operations in one pass of a Wan transformer's blocks. A multiply-add is two."""
+    width, text = config["num_attention_heads"] * config["attention_head_dim"], WAN_TEXT_TOKENS
+    per_token = 6 * width + 2 * config["ffn_dim"] + 2 * (tokens + text)
+    return float(2 * config["num_layers"] * width * (tokens * per_token + 2 * text * width))
+
+
+@cache
+def _measure_flop_per_second() -> float:
+    """Time a large matrix product on the CPU, which no network runs faster than."""
+    matrix = torch.ones(1024, 1024)
+    return 2 * 1024**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=4))

@@ -1,4 +1,4 @@
-"""How the small denoiser learns: every frame of a window at a noise level of its own."""
+"""Training the small diffusion model, with a separate noise level for every frame of a clip."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,84 +9,99 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim import AdamW, Muon, Optimizer
 
-from anytween.engines.diffusion.backbone import add_noise, ddpm_levels
+from anytween.engines.diffusion.backbone import VIDEOCRAFTER_RESCALE, add_noise, get_ddpm_levels
 from anytween.engines.diffusion.pixel_model import (
-    FLOOR,
-    LEAST,
+    MIN_VARIANCE,
     WINDOW,
     PixelDenoiser,
     PixelModelConfig,
 )
 from anytween.engines.recipe import DrawClip, TrainingBatch, TrainingStage, tile_frames
 
-CLIPS = 6  # in a batch
-FINISHED = -1.0  # stands for level 0 among positions on the schedule
+BATCH_CLIPS = 6
+CLEAN_POSITION = -1.0  # among positions on the schedule, marks a frame that has no noise
 
 
 class DiffusionRecipe:
-    def __init__(self, draw: DrawClip, settings: PixelModelConfig):
-        self.draw, self.settings = draw, settings
-        self.network = PixelDenoiser(settings.dimensions)
+    """The `Recipe` of a `PixelDenoiser`, which learns to predict the clean frames."""
+
+    def __init__(self, draw: DrawClip, config: PixelModelConfig):
+        self.draw, self.model_config = draw, config
+        self.network = PixelDenoiser(config.dimensions)
         self.stages: Sequence[TrainingStage] = [TrainingStage("denoiser")]
 
     def config(self) -> dict[str, Any]:
-        return self.settings.config()
+        return self.model_config.to_dict()
 
     def optimizers(self) -> list[Optimizer]:
+        """Create AdamW for the Wiener filter, Muon for hidden matrices, and AdamW for the rest."""
         named = dict(self.network.named_parameters())
-        matrices = [name for name in named if name.endswith("weight") and "head" not in name]
-        prior = [named.pop(name) for name in list(named) if name.startswith("wiener")]
+        wiener = [named.pop(name) for name in list(named) if name.startswith("wiener")]
+        matrices = [named.pop(n) for n in list(named) if n.endswith("weight") and "head" not in n]
         return [
-            AdamW(prior, 2e-2, weight_decay=0),
-            Muon([*map(named.pop, matrices)], 3e-3, 0.02, adjust_lr_fn="match_rms_adamw"),
+            AdamW(wiener, 2e-2, weight_decay=0),
+            Muon(matrices, 3e-3, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
             AdamW(named.values(), 2e-3, betas=(0.9, 0.99), weight_decay=0),
         ]
 
     def begin(self, stage: str) -> None:
-        pass
+        """Do nothing, since there is only one stage."""
 
     def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
-        frames = WINDOW if rng.random() < 0.85 else int(rng.integers(2, WINDOW))  # beside stills
-        clips = np.stack([self.draw(rng, frames, self.settings.size) for _ in range(CLIPS)])
-        clean = torch.from_numpy(clips).movedim(-1, 2)
+        """Draw "clean" clips (B, F, C, H, W), their "noise", and schedule "positions" (B, F).
+
+        Some batches have short clips, as the windows beside a still image are short.
+        """
+        length = WINDOW if rng.random() < 0.85 else int(rng.integers(2, WINDOW))
+        clips = [self.draw(rng, length, self.model_config.size) for _ in range(BATCH_CLIPS)]
+        clean = torch.from_numpy(np.stack(clips)).movedim(-1, 2)
         generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
         return {
             "clean": clean,
             "noise": torch.randn(clean.shape, generator=generator),
-            "positions": torch.from_numpy(np.stack([_positions(rng, frames) for _ in clips])),
+            "positions": torch.from_numpy(np.stack([_draw_positions(rng, length) for _ in clips])),
         }
 
     def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
+        """Return the loss, and as "left" the share of the Wiener filter's error that remains.
+
+        Squared errors are divided by the variance that the filter expects, so that every noise
+        level counts alike. The filter and the U-Net each learn from their own error.
+        """
         positions, clean = batch["positions"], batch["clean"].nan_to_num(0, 0, 0)
-        table = ddpm_levels(positions.clamp(min=0).flatten(), FLOOR).from_finished()
-        places = torch.arange(1, positions.numel() + 1, device=clean.device).view_as(positions)
-        levels = table[places * (positions != FINISHED)]
+        is_noisy, is_present = positions != CLEAN_POSITION, batch["clean"].isfinite()
+        table = get_ddpm_levels(positions.clamp(min=0).flatten(), VIDEOCRAFTER_RESCALE)
+        rows = torch.arange(1, positions.numel() + 1, device=clean.device).view_as(positions)
+        levels = table.prepend_clean()[rows.where(is_noisy, 0)]
         noisy = add_noise(clean, levels, batch["noise"])
-        first, variance = self.network.wiener(noisy, levels)
-        made = self.network.correct(first.detach(), variance.detach(), noisy, levels)
-        # Errors count against what the first estimate expects, so every level counts alike.
-        weight = (positions != FINISHED) / (variance.detach() + LEAST)
-        present = batch["clean"].isfinite()
-        linear, error = (
-            (weight * ((x - clean).square() * present).mean((2, 3, 4))).mean()
-            for x in (first, made)
+        estimate, variance = self.network.wiener(noisy, levels)
+        denoised = self.network.refine(estimate.detach(), variance.detach(), noisy, levels)
+        weight = is_noisy / (variance.detach() + MIN_VARIANCE)
+        wiener_error, error = (
+            (weight * ((x - clean).square() * is_present).mean((2, 3, 4))).mean()
+            for x in (estimate, denoised)
         )
-        rows = (frames[0].movedim(1, -1) + 0.5 for frames in (clean, noisy, made))
-        return {"loss": error + 0.1 * linear, "left": error / linear, "picture": tile_frames(*rows)}
+        picture = tile_frames(*(x[0].movedim(1, -1) + 0.5 for x in (clean, noisy, denoised)))
+        loss = error + 0.1 * wiener_error
+        return {"loss": loss, "left": error / wiener_error, "picture": picture}
 
 
-def _positions(rng: np.random.Generator, frames: int) -> NDArray[np.float32]:
-    """On the schedule, for each frame: as samplers arrange them, and at times in any order."""
-    index, kind = np.arange(frames), rng.random()
+def _draw_positions(rng: np.random.Generator, length: int) -> NDArray[np.float32]:
+    """Draw a position on the noise schedule for each frame of a clip.
+
+    Most clips get one position or a ramp, as the samplers arrange them. A tenth get independent
+    positions. Half may also have clean context frames at one end or both.
+    """
+    index, kind = np.arange(length), rng.random()
     if kind < 0.1:
-        positions = rng.random(frames)
+        positions = rng.random(length)
     else:
         slope = 0 if kind < 0.25 else rng.choice([1 / 64, rng.uniform(0, 1 / 12)])
-        distance = np.abs(index - rng.uniform(-0.5, 1.5) * frames)
+        distance = np.abs(index - rng.uniform(-0.5, 1.5) * length)
         positions = rng.uniform(0, 1.1) - slope * (distance - distance.min())
-    finished = positions < 0
-    if rng.random() < 0.5:  # known frames, at one end or both
-        head, tail = rng.integers(frames // 2 + 1, size=2) * (rng.random(2) < 0.65)
-        finished |= (index < head) | (index >= frames - tail)
+    is_clean = positions < 0
+    if rng.random() < 0.5:
+        head, tail = rng.integers(length // 2 + 1, size=2) * (rng.random(2) < 0.65)
+        is_clean |= (index < head) | (index >= length - tail)
     positions = positions.clip(0, 1) ** rng.choice([1, 2])
-    return np.where(finished, FINISHED, positions).astype(np.float32)
+    return np.where(is_clean, CLEAN_POSITION, positions).astype(np.float32)

@@ -1,4 +1,11 @@
-"""CPAG, its cheaper presets and FIFO: frames enter at the most noise and leave it in turn."""
+"""The samplers: CPAG, two cheaper forms of it, FIFO-Diffusion, and two time-reversal baselines.
+
+Each `sample_*` takes a `Denoiser` and a `Gap`, and yields the gap's clean latents with their
+indices, as they finish. All but the last two are settings of one loop, `diagonal_denoise`.
+
+`latents` are noisy (the paper's z), `denoised` is the model's prediction of the clean latents, and
+`targets` are what a DDIM step heads for: the prediction after guidance, or the known context.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,265 +16,283 @@ import torch
 from torch import Tensor
 
 from anytween.engines.diffusion.backbone import BackboneConfig
-from anytween.engines.diffusion.denoiser import Denoiser, Finished, Gap, Latents, Sampler
-from anytween.engines.diffusion.schedule import Diagonal, Window
+from anytween.engines.diffusion.denoiser import Denoiser, FinishedLatents, Gap, Latents, Sampler
+from anytween.engines.diffusion.schedule import DenoisingWindow, DiagonalSchedule
 from anytween.errors import ModelError, format_option
 from anytween.progress import Note
 
-# CPAG, its cheaper presets and FIFO: frames enter at the most noise and leave it in turn.
-
-BETA_LOOP, BETA_BOUNDS = 0.6, 0.8
+BETA_LOOP, BETA_TWO_BOUNDS = 0.6, 0.8  # the context gradient's momentum (Appendix B.2)
+IGNORED = {"fifo": "far", "fifo-reversed": "near"}  # the end of a gap that each does not meet
 
 
 @dataclass(frozen=True)
 class ContextGuidance:
-    """How the contexts steer the gap, beyond what the backbone sees of them."""
+    """How the contexts steer the gap, beyond what the backbone sees of them. This is not CFG."""
 
-    beta: float = 0  # the weight of history in the context gradient
-    mixed: bool = True  # each side draws on the other
-    primed: bool = True  # a new frame starts from its neighbours' estimates, not from pure noise
-    pinned: bool = True  # contexts step towards their known latents
-
-
-def cpag(model: Denoiser, gap: Gap, mixed: bool = True) -> Finished:
-    """Context Preserving Autoregressive Frame Generation, Algorithm 1."""
-    guidance = ContextGuidance(BETA_LOOP if gap.looped else BETA_BOUNDS, mixed)
-    return diagonal_denoise(model, gap, _plan(model, gap), Diagonal.sweeps, guidance)
+    beta: float = 0  # the momentum of the context gradient (Eq. 2); 0 turns it off
+    mix_sides: bool = True  # each side draws on the other (Eq. 10)
+    init_from_neighbours: bool = True  # or new frames start as pure noise (Eq. 5)
+    pin_context: bool = True  # the contexts step towards their known latents (the paper's DDS)
 
 
-def naive(model: Denoiser, gap: Gap) -> Finished:
-    """The paper's Naive AR: CPAG's schedule and windows alone."""
-    return diagonal_denoise(
-        model, gap, _plan(model, gap), Diagonal.sweeps, ContextGuidance(primed=False)
-    )
+def sample_cpag(model: Denoiser, gap: Gap, mix_sides: bool = True) -> FinishedLatents:
+    """Context Preserving Autoregressive Frame Generation (Algorithm 1)."""
+    guidance = ContextGuidance(BETA_LOOP if gap.looped else BETA_TWO_BOUNDS, mix_sides)
+    return diagonal_denoise(model, gap, DiagonalSchedule.plan_sweeps, guidance)
 
 
-def fast(model: Denoiser, gap: Gap) -> Finished:
-    """Half of CPAG's levels at the same slope of noise, with tiles and no context gradient."""
+def sample_naive(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """The paper's Naive AR ablation (section 4.3.3): CPAG's schedule and windows alone."""
+    guidance = ContextGuidance(init_from_neighbours=False)
+    return diagonal_denoise(model, gap, DiagonalSchedule.plan_sweeps, guidance)
+
+
+def sample_fast(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """CPAG with 32 levels, two new frames a step, less overlap and no context gradient."""
     model = replace(model, positions=tuple(k / 31 for k in range(32)))
-    return diagonal_denoise(
-        model, gap, replace(_plan(model, gap), pace=2), Diagonal.tiles, ContextGuidance()
-    )
+    plan = DiagonalSchedule.plan_tiles
+    return diagonal_denoise(model, gap, plan, ContextGuidance(), frames_per_step=2)
 
 
-def clean(model: Denoiser, gap: Gap) -> Finished:
-    """Sixteen levels between contexts that are never noised, for per-frame backbones."""
+def sample_clean(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """Sixteen levels between contexts that are never noised. It needs a per-frame backbone."""
     model = replace(model, positions=tuple((k / 16) ** 2 for k in range(1, 17)))
-    return diagonal_denoise(
-        model, gap, replace(_plan(model, gap), clean=True), Diagonal.tiles, ContextGuidance()
-    )
+    plan = DiagonalSchedule.plan_tiles
+    return diagonal_denoise(model, gap, plan, ContextGuidance(), clean_context=True)
 
 
-def fifo(model: Denoiser, gap: Gap) -> Finished:
-    """FIFO-Diffusion, from one context or none. Between two, it is the paper's baseline."""
+def sample_fifo(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """FIFO-Diffusion (Kim et al.), which runs away from the one context, or starts from none.
+
+    Given two contexts, it is the paper's baseline, and ignores the later one.
+    """
     if len(gap.before) and len(gap.after):
-        return _as_published(model, gap)
+        return _sample_fifo_as_published(model, gap)
     if len(gap.after):
-        return fifo_reversed(model, gap)
+        return sample_fifo_reversed(model, gap)
     if not len(gap.before):
-        return _from_nothing(model, gap)
-    plan = replace(_plan(model, gap), clean=model.backbone.config.per_frame)
-    return diagonal_denoise(model, gap, plan, Diagonal.queue, ContextGuidance(primed=False))
+        return _sample_fifo_from_noise(model, gap)
+    plan, guidance = DiagonalSchedule.plan_queue, ContextGuidance(init_from_neighbours=False)
+    per_frame = model.backbone.config.per_frame
+    return diagonal_denoise(model, gap, plan, guidance, clean_context=per_frame)
 
 
-def fifo_reversed(model: Denoiser, gap: Gap) -> Finished:
-    """Reversed diagonal denoising (Section 3.1): the queue is mirrored, and the video is not."""
-    mirror = Gap(gap.after.flip(0), gap.length, gap.before.flip(0))
-    return ((gap.length - 1 - i, x) for i, x in fifo(replace(model, mirrored=True), mirror))
+def sample_fifo_reversed(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """Reversed diagonal denoising (section 3.1): the queue runs backwards, and the video not."""
+    reversed_gap = Gap(gap.after.flip(0), gap.length, gap.before.flip(0))
+    finished = sample_fifo(replace(model, time_reversed=True), reversed_gap)
+    return ((gap.length - 1 - i, latent) for i, latent in finished)
+
+
+def _sample_fifo_as_published(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """Run a queue that is always full, starts with copies of the first frame, and pins nothing."""
+    copies = model.max_level + model.backbone.config.window // 2 - len(gap.before)
+    queue = torch.cat([gap.before[[0] * copies], gap.before])
+    gap, plan = Gap(queue, gap.length, gap.after[:0]), DiagonalSchedule.plan_queue
+    guidance = ContextGuidance(init_from_neighbours=False, pin_context=False)
+    return diagonal_denoise(model, gap, plan, guidance, overrun=model.max_level)
+
+
+def _sample_fifo_from_noise(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """Sample one window by ordinary DDIM, and continue from it with the queue."""
+    width = model.backbone.config.window
+    latents = model.draw_noise(gap.before.new_empty(width, *gap.before.shape[1:]))
+    for level in range(model.max_level, 0, -1):
+        latents = _step_whole_clip(model, gap, latents, level, model.draw_noise(latents))
+        model.progress(model.max_level - level + 1, model.max_level)
+    yield from enumerate(latents[: gap.length])
+    if gap.length > width:
+        rest = sample_fifo(model, Gap(latents, gap.length - width, gap.after))
+        yield from ((width + i, latent) for i, latent in rest)
 
 
 def diagonal_denoise(
     model: Denoiser,
     gap: Gap,
-    plan: Diagonal,
-    windows: Callable[[Diagonal, int, int], list[Window]],
+    plan_windows: Callable[[DiagonalSchedule, int, int], list[DenoisingWindow]],
     guidance: ContextGuidance,
-) -> Finished:
-    """Diagonal denoising. It holds only the frames that a window may still read."""
-    width, estimates = model.backbone.config.window, gap.known()
-    pinned = set(estimates if guidance.pinned else ())  # the paper's DDS comes down to this
-    z = {i: model.noised(x, plan.level(i, 0)) for i, x in estimates.items()}
-    history: dict[tuple[bool, int], Tensor] = {}  # Δz of Eq. 2, by side and level
-    for s in range(plan.steps):
-        new = _new_frames(plan, s, estimates, guidance, width)
-        estimates |= new
-        z |= {i: model.noised(x, model.top) for i, x in new.items()}
-        level = {i: plan.level(i, s) for i in z}
-        if live := [i for i in z if level[i]]:
-            predicted = model.predict(z, level, windows(plan, s, width))
-            free = {i: p for i, p in predicted.items() if i not in pinned}
-            estimates |= _guided(free, estimates, level, history, plan, guidance)
-            noisy, goal = (torch.stack([held[i] for i in live]) for held in (z, estimates))
-            raw = torch.stack([predicted.get(i, estimates[i]) for i in live])
-            k = torch.tensor([level[i] for i in live])
-            z |= zip(live, model.step(noisy, raw, goal, k, model.noise(noisy)), strict=True)
-        for i in [i for i in live if level[i] == 1]:
-            z[i] = z[i].clone()  # or it would keep the whole step's memory
-            yield from [(i, z[i])] if 0 <= i < plan.length else []
-        for i in [i for i in z if plan.birth(i) + plan.top + width < s]:
-            del z[i], estimates[i]
-        model.progress(s + 1, plan.steps)
+    frames_per_step: int = 1,
+    clean_context: bool = False,
+    overrun: int = 0,
+) -> FinishedLatents:
+    """Run Algorithm 1: at each step new frames enter at level T, and all frames lose one level.
+
+    `plan_windows` is one of `DiagonalSchedule`'s methods, and the last three arguments are its
+    fields. Frames that no window will read again are dropped, so memory does not grow with length.
+    """
+    lengths = len(gap.before), gap.length, len(gap.after)
+    schedule = DiagonalSchedule(*lengths, model.max_level, frames_per_step, clean_context, overrun)
+    width, targets = model.backbone.config.window, gap.index_context()
+    pinned = set(targets) if guidance.pin_context else set()
+    latents = {i: model.add_noise(x, schedule.get_level(i, 0)) for i, x in targets.items()}
+    gradients: dict[tuple[bool, int], Tensor] = {}
+    for step in range(schedule.steps):
+        for i, x in _init_new_frames(schedule, step, targets, guidance, width).items():
+            targets[i], latents[i] = x, model.add_noise(x, model.max_level)
+        levels = {i: schedule.get_level(i, step) for i in latents}
+        noisy = [i for i in latents if levels[i]]
+        if noisy:
+            denoised = model.denoise_windows(latents, levels, plan_windows(schedule, step, width))
+            free = {i: x for i, x in denoised.items() if i not in pinned}
+            targets |= _apply_context_gradient(free, targets, levels, gradients, schedule, guidance)
+            z, target = (torch.stack([frames[i] for i in noisy]) for frames in (latents, targets))
+            unguided = torch.stack([denoised.get(i, targets[i]) for i in noisy])
+            z_levels = torch.tensor([levels[i] for i in noisy])
+            stepped = model.step(z, unguided, target, z_levels, model.draw_noise(z))
+            latents.update(zip(noisy, stepped, strict=True))
+        for i in [i for i in noisy if levels[i] == 1]:
+            latents[i] = latents[i].clone()  # as a view, it would keep the whole step's memory
+            if 0 <= i < gap.length:
+                yield i, latents[i]
+        for i in [
+            i for i in latents if schedule.get_entry_step(i) + model.max_level + width < step
+        ]:
+            del latents[i], targets[i]
+        model.progress(step + 1, schedule.steps)
 
 
-def _new_frames(
-    plan: Diagonal, s: int, known: Latents, guidance: ContextGuidance, width: int
+def _init_new_frames(
+    schedule: DiagonalSchedule, step: int, targets: Latents, guidance: ContextGuidance, width: int
 ) -> Latents:
-    """First estimates of the frames that step s creates (Eq. 5)."""
-    if not s:
+    """Return the clean means of the frames that enter at `step`, by frame index (Eq. 5).
+
+    Each mixes the two sides' nearest `width` frames, under the Gaussian kernel of Eq. 9.
+    """
+    if not step:
         return {}
-    (left, right), now = plan.created(s - 1), plan.created(s)
-    new = [*range(left.stop, now[0].stop), *range(now[1].start, right.start)]
-    if not (new and guidance.primed):
-        return {i: torch.zeros_like(known[left[-1]]) for i in new}
+    left, right = schedule.get_existing(step - 1)
+    new_left, new_right = schedule.get_existing(step)
+    new = [*range(left.stop, new_left.stop), *range(new_right.start, right.start)]
+    if not (new and guidance.init_from_neighbours):
+        return {i: torch.zeros_like(targets[left[-1]]) for i in new}
     means = []
     for side in (left[::-1], right):  # nearest first
-        near = torch.stack([known[m] for m in side[:width]])
-        kernel = (-torch.arange(1, len(near) + 1).to(near).square() / 16).softmax(0)
-        means.append(torch.tensordot(kernel, near, 1))
-    shares = {i: _share_of_right(plan, i, guidance) for i in new}
-    return {i: (1 - r) * means[0] + r * means[1] for i, r in shares.items()}
+        nearest = torch.stack([targets[i] for i in side[:width]])
+        kernel = (-torch.arange(1, len(nearest) + 1).to(nearest).square() / 16).softmax(0)
+        means.append(torch.tensordot(kernel, nearest, 1))
+    ratios = {i: _weigh_right_side(schedule, i, guidance) for i in new}
+    return {i: (1 - r) * means[0] + r * means[1] for i, r in ratios.items()}
 
 
-def _guided(
-    predicted: Latents,
-    estimates: Latents,
-    level: dict[int, int],
-    history: dict[tuple[bool, int], Tensor],
-    plan: Diagonal,
+def _apply_context_gradient(
+    denoised: Latents,
+    targets: Latents,
+    levels: dict[int, int],
+    gradients: dict[tuple[bool, int], Tensor],
+    schedule: DiagonalSchedule,
     guidance: ContextGuidance,
 ) -> Latents:
-    """Estimates moved by the context gradient (Eqs. 7 and 8), whose moving averages it updates."""
-    if not (beta := guidance.beta):
-        return predicted
-    past, guided = dict(history), {}
-    for i, p in predicted.items():
-        own, r = (1 - beta) * (p - estimates[i]), _share_of_right(plan, i, guidance)
-        left, right = (past.get((side, level[i]), 0) for side in (False, True))
-        guided[i] = estimates[i] + own + beta * ((1 - r) * left + r * right)
-        history[i >= plan.middle, level[i]] = own + beta * (right if i >= plan.middle else left)
+    """Return new targets: the last ones, moved by the context gradient (Eqs. 7 and 8).
+
+    `gradients` holds the moving averages of Eq. 2, by (is right side, level), and is updated.
+    """
+    beta = guidance.beta
+    if not beta:
+        return denoised
+    previous, guided = dict(gradients), {}
+    for i, x in denoised.items():
+        update, r = (1 - beta) * (x - targets[i]), _weigh_right_side(schedule, i, guidance)
+        left, right = previous.get((False, levels[i]), 0), previous.get((True, levels[i]), 0)
+        guided[i] = targets[i] + update + beta * ((1 - r) * left + r * right)
+        is_right = i >= schedule.middle
+        gradients[is_right, levels[i]] = update + beta * (right if is_right else left)
     return guided
 
 
-def _share_of_right(plan: Diagonal, i: int, guidance: ContextGuidance) -> float:
-    """In frame i. What comes from the far side is the mixing ratio of Eq. 10."""
-    scale = 4 * (plan.length + (plan.before + plan.after) / 2)
-    ratio = 0.5 * math.exp(-((plan.length - 1 - 2 * i) ** 2) / scale) if guidance.mixed else 0
-    return ratio if i < plan.middle else 1 - ratio
+def _weigh_right_side(schedule: DiagonalSchedule, i: int, guidance: ContextGuidance) -> float:
+    """Return the right side's weight in frame i. The far side's is the mixing ratio of Eq. 10."""
+    scale = 4 * (schedule.length + (schedule.before + schedule.after) / 2)
+    distance = schedule.length - 1 - 2 * i  # to the frame that mirrors i on the other side
+    ratio = 0.5 * math.exp(-(distance**2) / scale) if guidance.mix_sides else 0
+    return ratio if i < schedule.middle else 1 - ratio
 
 
-def _plan(model: Denoiser, gap: Gap) -> Diagonal:
-    return Diagonal(len(gap.before), gap.length, len(gap.after), model.top)
+def sample_trf(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """Time Reversal Fusion (Feng et al.): each step blends a forward and a time-reversed step.
 
-
-def _as_published(model: Denoiser, gap: Gap) -> Finished:
-    """A full queue from start to end, which begins as copies of the first frame and pins none."""
-    copies = model.top + model.backbone.config.window // 2 - len(gap.before)
-    queue = torch.cat([gap.before[[0] * copies], gap.before])
-    gap = Gap(queue, gap.length, gap.after[:0])
-    plan = replace(_plan(model, gap), spare=model.top)
-    return diagonal_denoise(
-        model, gap, plan, Diagonal.queue, ContextGuidance(primed=False, pinned=False)
-    )
-
-
-def _from_nothing(model: Denoiser, gap: Gap) -> Finished:
-    """One window sampled in the ordinary way, and the queue from there."""
-    width = model.backbone.config.window
-    z = model.noise(gap.before.new_empty(width, *gap.before.shape[1:]))
-    for level in range(model.top, 0, -1):
-        k = torch.full((width,), level)
-        estimate = model.denoise(z[None], k[None])[0]
-        z = model.step(z, estimate, estimate, k, model.noise(z))
-        model.progress(model.top - level + 1, model.top)
-    yield from enumerate(z[: gap.length])
-    if gap.length > width:
-        yield from ((width + i, x) for i, x in fifo(model, Gap(z, gap.length - width, gap.after)))
-
-
-# The baselines that reach the far end by denoising the video backwards, as one long window.
-
-
-def trf(model: Denoiser, gap: Gap) -> Finished:
-    """Time Reversal Fusion (Feng et al., 2024): a blend of a normal and a flipped step."""
-    z, places = _start(model, gap), torch.arange(-len(gap.before), gap.length + len(gap.after))
-    flipped = ((places + 1) / (gap.length + 1)).clamp(0, 1).to(z)[:, None, None, None]
-    turn, rewind = model.top - round(model.top / 5), round(model.top / 10)
-    levels = [*range(model.top, turn, -1), *range(turn + rewind, 0, -1)]
-    ways = model, replace(model, mirrored=True)
+    A fifth of the way down, it goes back up a tenth of the levels once, to inject noise.
+    """
+    latents, reverse = _init_whole_clip(model, gap), replace(model, time_reversed=True)
+    indices = torch.arange(-len(gap.before), gap.length + len(gap.after))
+    weight = ((indices + 1) / (gap.length + 1)).clamp(0, 1).to(latents)[:, None, None, None]
+    turn, rewind = model.max_level - round(model.max_level / 5), round(model.max_level / 10)
+    levels = [*range(model.max_level, turn, -1), *range(turn + rewind, 0, -1)]
     for done, level in enumerate(levels):
-        if done == model.top - turn:
-            z = model.renoised(z, turn, level)
-        noise = model.noise(z)
-        normal, backward = (_step(way, gap, z, level, noise) for way in ways)
-        z = torch.lerp(normal, backward, flipped)
+        if done == model.max_level - turn:
+            latents = model.renoise(latents, turn, level)
+        noise = model.draw_noise(latents)
+        forward = _step_whole_clip(model, gap, latents, level, noise)
+        latents = forward.lerp(_step_whole_clip(reverse, gap, latents, level, noise), weight)
         model.progress(done + 1, len(levels))
-    yield from enumerate(z[_inside(gap)])
+    yield from enumerate(_cut_context(latents, gap))
 
 
-def vibid(model: Denoiser, gap: Gap) -> Finished:
-    """ViBiDSampler (Yang et al., 2025): a normal step, noise back, and a flipped step."""
-    z, mirror = _start(model, gap), replace(model, mirrored=True)
-    for level in range(model.top, 0, -1):
-        z = model.renoised(_step(model, gap, z, level, model.noise(z)), level - 1, level)
-        z = _step(mirror, gap, z, level, model.noise(z))
-        model.progress(model.top - level + 1, model.top)
-    yield from enumerate(z[_inside(gap)])
+def sample_vibid(model: Denoiser, gap: Gap) -> FinishedLatents:
+    """ViBiDSampler (Yang et al.): at each level a forward step, renoising, and a reversed step."""
+    latents, reverse = _init_whole_clip(model, gap), replace(model, time_reversed=True)
+    for level in range(model.max_level, 0, -1):
+        latents = _step_whole_clip(model, gap, latents, level, model.draw_noise(latents))
+        latents = model.renoise(latents, level - 1, level)
+        latents = _step_whole_clip(reverse, gap, latents, level, model.draw_noise(latents))
+        model.progress(model.max_level - level + 1, model.max_level)
+    yield from enumerate(_cut_context(latents, gap))
 
 
-def _start(model: Denoiser, gap: Gap) -> Tensor:
-    empty = gap.before.new_zeros(gap.length, *gap.before.shape[1:])
-    return model.noised(torch.cat([gap.before, empty, gap.after]), model.top)
+def _init_whole_clip(model: Denoiser, gap: Gap) -> Tensor:
+    """Return both contexts with zeros between them, all noised to level T."""
+    zeros = gap.before.new_zeros(gap.length, *gap.before.shape[1:])
+    return model.add_noise(torch.cat([gap.before, zeros, gap.after]), model.max_level)
 
 
-def _step(model: Denoiser, gap: Gap, z: Tensor, level: int, noise: Tensor) -> Tensor:
-    """Of all frames at once, with both contexts pinned."""
-    k = torch.full((len(z),), level)
-    estimate = model.denoise(z[None], k[None])[0]
-    goal = torch.cat([gap.before, estimate[_inside(gap)], gap.after])
-    return model.step(z, estimate, goal, k, noise)
+def _step_whole_clip(model: Denoiser, gap: Gap, z: Tensor, level: int, noise: Tensor) -> Tensor:
+    """Take the latents `z` down one level as a single window, with any contexts pinned."""
+    levels = torch.full((len(z),), level)
+    denoised = model.denoise(z[None], levels[None])[0]
+    target = torch.cat([gap.before, _cut_context(denoised, gap), gap.after])
+    return model.step(z, denoised, target, levels, noise)
 
 
-def _inside(gap: Gap) -> slice:
-    return slice(len(gap.before), len(gap.before) + gap.length)
+def _cut_context(latents: Tensor, gap: Gap) -> Tensor:
+    return latents[len(gap.before) : len(latents) - len(gap.after)]
 
 
-# The samplers by name, and which one serves a gap.
-
-SAMPLERS: dict[str, Sampler] = {
-    "clean": clean,
-    "fast": fast,
-    "cpag": cpag,
-    "cpag-unmixed": partial(cpag, mixed=False),
-    "naive": naive,
-    "fifo": fifo,
-    "fifo-reversed": fifo_reversed,
-    "trf": trf,
-    "vibid": vibid,
+SAMPLERS: dict[str, Sampler] = {  # options.SAMPLER_NAMES lists these without importing torch
+    "clean": sample_clean,
+    "fast": sample_fast,
+    "cpag": sample_cpag,
+    "cpag-unmixed": partial(sample_cpag, mix_sides=False),
+    "naive": sample_naive,
+    "fifo": sample_fifo,
+    "fifo-reversed": sample_fifo_reversed,
+    "trf": sample_trf,
+    "vibid": sample_vibid,
 }
-IGNORED = {"fifo": "far", "fifo-reversed": "near"}  # the end of a gap that each does not meet
 
 
-def default_sampler(traits: BackboneConfig) -> str:
-    """For a gap with frames on both sides."""
-    return "clean" if traits.per_frame else "fast"
+def default_sampler(config: BackboneConfig) -> str:
+    """Return the name of a backbone's best sampler for a gap with context on both sides."""
+    return "clean" if config.per_frame else "fast"
 
 
-def choose_sampler(name: str | None, traits: BackboneConfig, bounded: bool, note: Note) -> Sampler:
-    """`bounded` is whether the gap has frames on both sides."""
+def choose_sampler(name: str | None, config: BackboneConfig, bounded: bool, note: Note) -> Sampler:
+    """Return the named or the default sampler, and tell `note` what a baseline will get wrong.
+
+    `bounded` is whether the gap has context on both sides. Raises ModelError if the sampler does
+    not suit the gap or the backbone.
+    """
     if not bounded:
         if name not in (None, "fifo"):
-            raise ModelError(
-                f"{name} needs frames on both sides of a gap; leave out {format_option('sampler')}"
-            )
-        return fifo
-    if name == "clean" and not traits.per_frame:
+            option = format_option("sampler")
+            raise ModelError(f"{name} needs frames on both sides of a gap; leave out {option}")
+        return sample_fifo
+    if name == "clean" and not config.per_frame:
         raise ModelError(
-            f"clean needs a model trained with a noise level for each frame; use {format_option('sampler', 'fast')}"
+            "clean needs a model trained with a noise level for each frame;"
+            f" use {format_option('sampler', 'fast')}"
         )
     if name in IGNORED:
-        note(
-            f"As the paper's baseline, {name} ignores the {IGNORED[name]} end; the joins will show."
-        )
-    if name in ("trf", "vibid") and traits.temporal_compression > 1:
+        end = IGNORED[name]
+        note(f"As the paper's baseline, {name} ignores the {end} end; the joins will show.")
+    if name in ("trf", "vibid") and config.temporal_compression > 1:
         note(f"The {name} sampler flips latents, which does not reverse this model's video.")
-    return SAMPLERS[name or default_sampler(traits)]
+    return SAMPLERS[name or default_sampler(config)]

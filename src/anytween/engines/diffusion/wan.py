@@ -1,4 +1,4 @@
-"""Wan 2.1, Wan 2.2 and SkyReels-V2: flow transformers over a VAE that is causal in time."""
+"""Wan 2.1, Wan 2.2 and SkyReels-V2 as backbones: flow-matching transformers with a causal VAE."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,90 +10,96 @@ from torch import Tensor, nn
 
 from anytween.engines.diffusion import latent_model
 from anytween.engines.diffusion.backbone import BackboneConfig, NoiseLevels
-from anytween.engines.diffusion.latent_model import Guided
-from anytween.engines.diffusion.pretrained import FORCING
+from anytween.engines.diffusion.pretrained import FORCING_PIPELINE, WAN_SIZE, WAN_TEXT_TOKENS
 
-SKYREELS_SHIFT = 8.0  # as its authors advise for text to video
-AT_24_FPS = [1]  # SkyReels' class of frame rate: one for the whole batch
+SKYREELS_SHIFT = 8.0  # of the schedule, as its authors advise for text to video
+SKYREELS_FPS_CLASS = [1]  # stands for 24 frames a second, for the whole batch
 
 
-class Wan(Guided):
+class WanBackbone(latent_model.Guided):
+    """The networks of a diffusers pipeline of the Wan family, loaded from `folder`."""
+
     def __init__(self, folder: Path, device: torch.device):
-        self.device, self.dtype = device, latent_model.weight_type(device, torch.bfloat16)
+        self.device, self.dtype = device, latent_model.choose_weight_dtype(device, torch.bfloat16)
         self.pipeline = pipeline = DiffusionPipeline.from_pretrained(
             folder, dtype={"default": self.dtype, "vae": torch.float32}, use_safetensors=True
         )
-        kind, schedule, self.vae = type(pipeline).__name__, pipeline.scheduler.config, pipeline.vae
-        self.skyreels = kind.startswith("SkyReels")
-        self.boundary = 1000 * (pipeline.config.get("boundary_ratio") or 0)
-        self.experts = [pipeline.transformer, *([pipeline.transformer_2] if self.boundary else [])]
-        latent_model.place(device, self.vae, *self.experts, pipeline.text_encoder)
-        self.shift = schedule.get("flow_shift", schedule.get("shift", 1.0))
-        self.guidance, size, rate = 5.0, (832, 480), 16
-        if self.skyreels:
+        kind, scheduler, self.vae = type(pipeline).__name__, pipeline.scheduler.config, pipeline.vae
+        self.is_skyreels = kind.startswith("SkyReels")
+        self.boundary = 1000 * (pipeline.config.get("boundary_ratio") or 0)  # between two experts
+        self.experts = [pipeline.transformer]
+        if self.boundary:
+            self.experts.append(pipeline.transformer_2)
+        latent_model.move_or_offload(device, self.vae, *self.experts, pipeline.text_encoder)
+        self.shift = scheduler.get("flow_shift", scheduler.get("shift", 1.0))
+        self.guidance_scale, size, rate = 5.0, WAN_SIZE, 16
+        if self.is_skyreels:
             pipeline.transformer.register_to_config(num_frame_per_block=1)  # or it looks only back
             self.shift = SKYREELS_SHIFT if self.shift == 1 else self.shift
-            self.guidance, size, rate = 6.0, (960, 544), 24
-        elif pipeline.config.expand_timesteps:
+            self.guidance_scale, size, rate = 6.0, (960, 544), 24
+        elif pipeline.config.expand_timesteps:  # Wan 2.2 TI2V
             size, rate = (1280, 704), 24
         self.patch = pipeline.transformer.config.patch_size[-1]
-        self.latent = self.vae.config.z_dim, pipeline.vae_scale_factor_spatial
+        self.latent_channels = self.vae.config.z_dim
+        self.spatial_compression = pipeline.vae_scale_factor_spatial
         self.config = BackboneConfig(
             size,
-            multiple=self.patch * pipeline.vae_scale_factor_spatial,
+            multiple=self.patch * self.spatial_compression,
             temporal_compression=pipeline.vae_scale_factor_temporal,
-            per_frame=kind == FORCING,
+            per_frame=kind == FORCING_PIPELINE,
             eta=0.0,
             rate=rate,
             text_conditioned=True,
         )
         statistics = [self.vae.config.latents_mean, self.vae.config.latents_std]
-        self.mean, self.spread = torch.tensor(statistics, device=device)[..., None, None]
+        self.mean, self.std = torch.tensor(statistics, device=device)[..., None, None]
 
-    def embed(self, prompt: str) -> Tensor:
-        text: Tensor = self.pipeline.encode_prompt(
-            prompt, do_classifier_free_guidance=False, max_sequence_length=512, device=self.device
-        )[0]
-        return text
+    def encode_prompt(self, prompt: str) -> Tensor:
+        options = {"do_classifier_free_guidance": False, "max_sequence_length": WAN_TEXT_TOKENS}
+        embeds: Tensor = self.pipeline.encode_prompt(prompt, device=self.device, **options)[0]
+        return embeds
 
-    def levels(self, positions: Tensor) -> NoiseLevels:
-        even = 0.001 + 0.999 * positions
-        sigma = (self.shift * even / (1 + (self.shift - 1) * even)).clamp(max=1 - 1e-6)
+    def get_levels(self, positions: Tensor) -> NoiseLevels:
+        """Return flow matching's levels, alpha = 1 - sigma, with the scheduler's shift."""
+        linear = 0.001 + 0.999 * positions
+        sigma = (self.shift * linear / (1 + (self.shift - 1) * linear)).clamp(max=1 - 1e-6)
         return NoiseLevels((1000 * sigma).floor(), 1 - sigma, sigma, torch.ones_like(sigma))
 
-    def denoise(self, noisy: Tensor, levels: NoiseLevels) -> Tensor:
-        return noisy - levels.per_pixel().b * self.guided(noisy, levels)
+    def denoise(self, latents: Tensor, levels: NoiseLevels) -> Tensor:
+        return latents - levels.unsqueeze().sigma * self.predict_with_cfg(latents, levels)
 
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor) -> Tensor:
-        """Wan 2.2's two experts each answer for the frames at their own levels."""
-        faint = (timesteps < self.boundary)[:, None, :, None, None]
+    def predict(self, latents: Tensor, timesteps: Tensor, prompt_embeds: Tensor) -> Tensor:
+        """Predict the velocity. With Wan 2.2's two experts, each frame takes that of its level."""
+        is_low_noise = (timesteps < self.boundary)[:, None, :, None, None]
+        needed = not is_low_noise.all(), is_low_noise.any()
         outputs = [
-            self._flow(expert, noisy.to(self.dtype), timesteps, text)
-            for expert, needed in zip(self.experts, (not faint.all(), faint.any()), strict=False)
-            if needed
+            self._run_expert(expert, latents.to(self.dtype), timesteps, prompt_embeds)
+            for expert, is_needed in zip(self.experts, needed, strict=False)
+            if is_needed
         ]
-        return torch.where(faint, outputs[-1], outputs[0])
+        return torch.where(is_low_noise, outputs[-1], outputs[0])
 
-    def encode(self, pictures: Tensor) -> Tensor:
-        clip = (2 * pictures - 1).transpose(0, 1)[None]
+    def encode(self, images: Tensor) -> Tensor:
+        clip = (2 * images - 1).transpose(0, 1)[None]
         latents: Tensor = self.vae.encode(clip).latent_dist.mode()[0].transpose(0, 1)
-        return latents.sub(self.mean).div(self.spread)
+        return latents.sub(self.mean).div(self.std)
 
     def decode(self, latents: Iterable[Tensor]) -> Iterator[Tensor]:
-        """The VAE's own `decode` would hold the whole clip."""
+        """Decode one latent at a time. The VAE's own `decode` would hold the whole clip."""
         vae = self.vae
-        past = [None] * sum(isinstance(layer, nn.Conv3d) for layer in vae.decoder.modules())
-        for number, latent in enumerate(latents):
-            x = vae.post_quant_conv((latent * self.spread + self.mean)[None, :, None])
-            x = vae.decoder(x, feat_cache=past, feat_idx=[0], first_chunk=not number)
+        cache = [None] * sum(isinstance(layer, nn.Conv3d) for layer in vae.decoder.modules())
+        for index, latent in enumerate(latents):
+            x = vae.post_quant_conv((latent * self.std + self.mean)[None, :, None])
+            x = vae.decoder(x, feat_cache=cache, feat_idx=[0], first_chunk=index == 0)
             x = unpatchify(x, vae.config.patch_size or 1)
             yield from (x[0].transpose(0, 1).clamp(-1, 1) + 1) / 2
 
-    def _flow(self, expert: nn.Module, noisy: Tensor, timesteps: Tensor, text: Tensor) -> Tensor:
-        if self.skyreels:
-            output = expert(noisy, timesteps, text, enable_diffusion_forcing=True, fps=AT_24_FPS)
+    def _run_expert(self, expert: nn.Module, z: Tensor, timesteps: Tensor, text: Tensor) -> Tensor:
+        """Run one transformer. SkyReels takes a timestep for each frame, and Wan for each token."""
+        if self.is_skyreels:
+            out = expert(z, timesteps, text, enable_diffusion_forcing=True, fps=SKYREELS_FPS_CLASS)
         else:
-            tokens = noisy[0, 0, 0].numel() // self.patch**2  # of a frame
-            output = expert(noisy, timesteps.repeat_interleave(tokens, 1), text)
-        flow: Tensor = output.sample
-        return flow
+            tokens_per_frame = z[0, 0, 0].numel() // self.patch**2
+            out = expert(z, timesteps.repeat_interleave(tokens_per_frame, 1), text)
+        velocity: Tensor = out.sample
+        return velocity

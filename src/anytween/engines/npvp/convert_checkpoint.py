@@ -1,4 +1,4 @@
-"""Reading the checkpoints that NPVP's authors published."""
+"""Converting the checkpoints that NPVP's authors published to our configuration and weights."""
 
 import re
 from collections.abc import Mapping
@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from anytween.engines.npvp.config import PAPER_PRESETS, NpvpArchitecture, NpvpConfig, Output
+from anytween.engines.npvp.config import PAPER_PRESETS, NpvpArchitecture, NpvpConfig
 from anytween.engines.tensors import ValueScale
 from anytween.errors import ModelError
 
-SCALES = {  # the means and deviations that their code divides out
+DATASET_SCALES = {  # the means and standard deviations that the authors' code normalises with
     "kth": ValueScale([0.6013795], [2.7570653]),
     "smmnist": ValueScale([0.0], [1.0]),
     "bair": ValueScale([0.61749697, 0.6050092, 0.52180636], [2.1824553, 2.1553133, 1.9115673]),
@@ -22,16 +22,16 @@ SCALES = {  # the means and deviations that their code divides out
         [0.31604213, 0.35114038, 0.3104223], [1.2172801, 1.3219808, 1.2082524]
     ),
 }
-_NAMES: dict[str, Any] = {  # applied in order
+_KEY_SUBSTITUTIONS: dict[str, Any] = {  # for re.sub, in order: from their weights' names to ours
     r"VPTR_Enc\.block0\.1": "enter.conv",
     r"VPTR_Enc\.block0\.2": "enter.norm",
-    r"VPTR_Enc\.block(\d)_3dConvAttn": lambda found: f"attend_down.{int(found[1]) - 2}",
-    r"VPTR_Enc\.block(\d)(_conv)?": lambda found: f"down.{int(found[1]) - 1}",
+    r"VPTR_Enc\.block(\d)_3dConvAttn": lambda match: f"attend_down.{int(match[1]) - 2}",
+    r"VPTR_Enc\.block(\d)(_conv)?": lambda match: f"down.{int(match[1]) - 1}",
     r"VPTR_Enc\.res_3dConvAttn_": "attend_deep.",
-    r"VPTR_Enc\.res_conv_(\d)\.conv_block\.([1256])": lambda found: (
-        f"deep.{found[1]}.{'first' if found[2] < '5' else 'second'}.{int(found[2] in '26')}"
+    r"VPTR_Enc\.res_conv_(\d)\.conv_block\.([1256])": lambda match: (
+        f"deep.{match[1]}.{'first' if match[2] < '5' else 'second'}.{int(match[2] in '26')}"
     ),
-    r"VPTR_Dec\.model\.(\d+)": lambda found: "up.{}.{}".format(*divmod(int(found[1]), 3)),
+    r"VPTR_Dec\.model\.(\d+)": lambda match: "up.{}.{}".format(*divmod(int(match[1]), 3)),
     r"^(?!predictor)": "autoencoder.",
     "spatial_conv": "local",
     r"attn2d\.Wq": "query",
@@ -41,7 +41,7 @@ _NAMES: dict[str, Any] = {  # applied in order
     r"attn2d\.norm_func": "out.norm",
     r"attn2d\.gamma": "gain",
     r"nrmlp\.B": "coordinates.frequencies",
-    r"nrmlp\.MLP\.(\d)": lambda found: f"coordinates.hidden.{int(found[1]) // 2}",
+    r"nrmlp\.MLP\.(\d)": lambda match: f"coordinates.hidden.{int(match[1]) // 2}",
     r"nrmlp\.mlp_beta": "coordinates.out",
     r"(EVT_Former|transformer)\.norm": "norm",
     r"EVT_Former\.layers": "encoder",
@@ -55,50 +55,55 @@ _NAMES: dict[str, Any] = {  # applied in order
     "fc1|linear1": "widen",
     "fc2|linear2": "narrow",
     "dw3x3": "spread",
-    r"norm(\d)": lambda found: f"norms.{int(found[1]) - 1}",
-    r"evt_(\w+)\.(conv1|conv2|MLP_0)": lambda found: (
-        f"{found[1]}.layers.{('conv1', 'conv2', 'MLP_0').index(found[2])}"
+    r"norm(\d)": lambda match: f"norms.{int(match[1]) - 1}",
+    r"evt_(\w+)\.(conv1|conv2|MLP_0)": lambda match: (
+        f"{match[1]}.layers.{('conv1', 'conv2', 'MLP_0').index(match[2])}"
     ),
     r"evt_(\w+)\.mu_net": r"\1.mean",
     r"evt_(\w+)\.logvar_net": r"\1.log_variance",
-    r"((?:down|up|layers)\.\d|local|first|second)\.([01])": lambda found: (
-        f"{found[1]}.{('conv', 'norm')[int(found[2])]}"
+    r"((?:down|up|layers)\.\d|local|first|second)\.([01])": lambda match: (
+        f"{match[1]}.{('conv', 'norm')[int(match[2])]}"
     ),
 }
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A `Predictor-epoch=N.ckpt` as a model's configuration and weights."""
+    """Return a `Predictor-epoch=N.ckpt` as a model's configuration and weights.
+
+    The file holds no configuration, so its preset is recognised by the shapes of its tensors.
+    Raises ModelError for any other file.
+    """
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)["state_dict"]
     except Exception as error:  # torch has no common base for the ways in which a file can be bad
         raise ModelError(f"{path} is not a model's folder, nor an NPVP checkpoint") from error
-    clocks = [len(stored[key]) for key in stored if re.fullmatch(r"predictor\.\w+_coor", key)]
-    if not clocks:
+    lengths = [len(stored[key]) for key in stored if re.fullmatch(r"predictor\.\w+_coor", key)]
+    if not lengths:
         raise ModelError(f"{path} holds no NPVP predictor; use a Predictor-epoch=N.ckpt")
-    length = len(stored["predictor.all_coor"]) if "predictor.all_coor" in stored else sum(clocks)
+    length = len(stored["predictor.all_coor"]) if "predictor.all_coor" in stored else sum(lengths)
     base, channels = stored.get("VPTR_Enc.block0.1.weight", torch.empty(0, 0)).shape[:2]
     for name, preset in PAPER_PRESETS.items():
-        d = preset.dimensions
-        if (d.base, d.channels, d.length) == (base, channels, length):
+        arch = preset.dimensions
+        if (arch.base, arch.channels, arch.length) == (base, channels, length):
             stochastic = any("evt_prior" in key for key in stored)
-            output: Output = "sigmoid" if name == "smmnist" else "tanh"
-            d = replace(d, variant="authors", stochastic=stochastic, output=output)
-            settings = NpvpConfig(d, SCALES[name], (d.side, d.side), preset.context, preset.history)
-            return settings.config(), translate(stored, d)
+            arch = replace(arch, variant="authors", stochastic=stochastic)
+            arch = replace(arch, output="sigmoid" if name == "smmnist" else "tanh")
+            scale, size = DATASET_SCALES[name], (arch.side, arch.side)
+            model_config = NpvpConfig(arch, scale, size, preset.context, preset.history)
+            return model_config.config(), convert_weights(stored, arch)
     raise ModelError(f"{path} has the shape of none of the NPVP paper's models")
 
 
-def translate(stored: Mapping[str, Tensor], d: NpvpArchitecture) -> dict[str, Tensor]:
-    """Their weights under our names and in our layouts."""
+def convert_weights(stored: Mapping[str, Tensor], arch: NpvpArchitecture) -> dict[str, Tensor]:
+    """Return the authors' state dict with the names and tensor layouts of `NpvpModel`."""
     weights = {}
     for key, tensor in stored.items():
-        if key.endswith("_coor") or ("evt_posterior.logvar" in key and not d.stochastic):
+        if key.endswith("_coor") or ("evt_posterior.logvar" in key and not arch.stochastic):
             continue
-        for pattern, replacement in _NAMES.items():
+        for pattern, replacement in _KEY_SUBSTITUTIONS.items():
             key = re.sub(pattern, replacement, key)
-        key = key.replace(f"up.{d.downsamplings}.norm", "leave")
-        if not d.stochastic:  # their only event encoder then reads the context
+        key = key.replace(f"up.{arch.downsamplings}.norm", "leave")
+        if not arch.stochastic:  # their only event encoder then reads the context
             key = key.replace("posterior", "prior")
         if "in_proj_" in key:
             for name, part in zip(("query", "key", "value"), tensor.chunk(3), strict=True):

@@ -1,4 +1,8 @@
-"""Dividing a request into blocks that each fit the span of time that a model knows."""
+"""The NPVP engine: splits a request into blocks that the network can span, and predicts each.
+
+A network knows only the times within one training clip. Targets beyond that span are reached by
+block-wise autoregression (section 4.2), in which predicted frames become the next block's context.
+"""
 
 from bisect import bisect
 from collections import defaultdict
@@ -14,80 +18,21 @@ from torch import Tensor
 from anytween.engines.base import EngineSpec, check_reach
 from anytween.engines.devices import compute_dtype
 from anytween.engines.npvp.config import NpvpConfig
-from anytween.engines.npvp.model import NpvpModel, freeze, in_tiles
+from anytween.engines.npvp.model import NpvpModel, optimize_for_inference, predict_in_tiles
 from anytween.engines.tensors import array_to_frame, frame_to_array, reorder
 from anytween.frame import Frame
 from anytween.options import EngineOptions
 from anytween.progress import Reporter
 
-# Dividing a request into blocks that each fit the span of time that a model knows.
-
-SLACK = 1e-6  # times are floats
+TOLERANCE_STEPS = 1e-6  # for comparing times, which are floats
 
 
 @dataclass(frozen=True)
 class PredictionBlock:
-    """One pass of the model. Its context is given frames, or targets of the step before."""
+    """The times of one pass of the network. Its context is given frames, or earlier targets."""
 
     context: list[float]
     targets: list[float]
-
-
-def schedule(
-    times: Sequence[float], at: Sequence[float], span: int, history: int
-) -> Iterator[PredictionBlock]:
-    """Steps that make every time in `at`, each lasting at most `span`.
-
-    Targets that one step cannot reach are approached block by block (section 4.2), each block
-    seeing the last `history` frames before it.
-    """
-    wanted = sorted(set(at))
-    if max(times[-1], wanted[-1]) - min(times[0], wanted[0]) <= span + SLACK:
-        yield PredictionBlock(list(times), wanted)
-        return
-    for place, group in groupby(wanted, lambda time: bisect(times, time)):
-        if place:
-            yield from _onward(times[:place], times[place:], list(group), span, history)
-        else:  # the past is planned in a mirror
-            for step in _onward(_mirror(times), [], _mirror(list(group)), span, history):
-                yield PredictionBlock(_mirror(step.context), _mirror(step.targets))
-
-
-def _onward(
-    before: Sequence[float], after: Sequence[float], wanted: list[float], span: int, history: int
-) -> Iterator[PredictionBlock]:
-    done = 0
-    while done < len(wanted):
-        if after and after[0] - before[-1] <= span + SLACK:
-            yield PredictionBlock(_around(before, after, span), wanted[done:])
-            return
-        reach = min(history, span) - 1
-        context = [time for time in before[-history:] if before[-1] - time <= reach + SLACK]
-        steps = int(context[0] + span - context[-1] + SLACK)
-        if after:  # leave the last block room to arrive
-            steps = min(steps, max(1, round(after[0] - context[-1]) - span // 2))
-        block = [context[-1] + step for step in range(1, steps + 1)]
-        reached = bisect(wanted, block[-1] + SLACK)
-        carried = block[-history:] if reached < len(wanted) else []
-        yield PredictionBlock(context, sorted({*wanted[done:reached], *carried}))
-        before, done = [*context, *block][-history:], reached
-
-
-def _around(before: Sequence[float], after: Sequence[float], span: int) -> list[float]:
-    """The frames nearest the gap that fit in the span, from both sides alike."""
-    context = [before[-1], after[0]]
-    others = [*before[-span:-1], *after[1:span]]
-    for time in sorted(others, key=lambda time: max(before[-1] - time, time - after[0])):
-        if max(time, *context) - min(time, *context) <= span + SLACK:
-            context.append(time)
-    return sorted(context)
-
-
-def _mirror(times: Sequence[float]) -> list[float]:
-    return [-time for time in reversed(times)]
-
-
-# The NPVP engine: from a request to the frames that answer it.
 
 
 def load_model(
@@ -103,72 +48,134 @@ def create_engine(model: "NpvpEngine", options: EngineOptions, reporter: Reporte
 
 
 class NpvpEngine:
+    """The `Engine` that runs an NPVP model, given its config.json and weights."""
+
     def __init__(
         self, config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
     ):
-        self.settings = settings = NpvpConfig.read(config)
-        self.device, self.dtype, d = device, compute_dtype(device), settings.dimensions
-        self.spec = EngineSpec(
-            settings.context, settings.history, settings.size, stochastic=d.stochastic
-        )
+        self.config = NpvpConfig.read(config)
+        self.arch, self.device, self.dtype = self.config.dimensions, device, compute_dtype(device)
+        context, history, size = self.config.context, self.config.history, self.config.size
+        self.spec = EngineSpec(context, history, size, stochastic=self.arch.stochastic)
         with torch.device("meta"):
-            self.network = NpvpModel(d)
+            self.network = NpvpModel(self.arch)
         self.network.load_state_dict(weights, assign=True)
-        freeze(self.network, device, self.dtype)
+        optimize_for_inference(self.network, device, self.dtype)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
     ) -> Iterator[Frame]:
+        """Yield the frame at each time in `at`. `seed` selects the event variable of each block."""
         if not at:
             return
         check_reach(max(times[0] - min(at), max(at) - times[-1], *np.diff(times)))
-        finished = self._walk(dict(zip(times, context, strict=True)), at, seed)
-        for time, made in zip(at, reorder(finished), strict=True):
-            place = bisect(times, time)
-            yield self._frame(made, context[max(0, place - 1) : place + 1])
+        finished = self._roll_out(dict(zip(times, context, strict=True)), at, seed)
+        for time, predicted in zip(at, reorder(finished), strict=True):
+            following = bisect(times, time)
+            yield self._to_frame(predicted, context[max(0, following - 1) : following + 1])
 
-    def _walk(
+    def _roll_out(
         self, given: Mapping[float, Frame], at: Sequence[float], seed: int
     ) -> Iterator[tuple[int, Tensor]]:
-        """Each target's place in `at` and its values, as they are made: the past backwards."""
-        generator, recent = torch.Generator().manual_seed(seed), dict[float, Tensor]()
-        places, settings = defaultdict(list), self.settings
-        for place, time in enumerate(at):
-            places[time].append(place)
-        for step in schedule(list(given), at, settings.dimensions.length - 1, settings.history):
-            recent = {t: self._tensor(given[t]) if t in given else recent[t] for t in step.context}
-            recent |= zip(step.targets, self._run(step, [*recent.values()], generator), strict=True)
-            yield from ((place, recent[t]) for t in step.targets for place in places.pop(t, ()))
+        """Yield each target's index in `at` and its (H, W, C) values, as its block finishes."""
+        generator = torch.Generator().manual_seed(seed)
+        indices = defaultdict(list)
+        for index, time in enumerate(at):
+            indices[time].append(index)
+        held: dict[float, Tensor] = {}  # the frames of one block, by time
+        for block in plan_blocks(list(given), at, self.arch.length - 1, self.config.history):
+            held = {t: self._to_tensor(given[t]) if t in given else held[t] for t in block.context}
+            predicted = self._predict_block(block, list(held.values()), generator)
+            held.update(zip(block.targets, predicted, strict=True))
+            yield from ((index, held[t]) for t in block.targets for index in indices.pop(t, ()))
 
     @torch.inference_mode()
-    def _run(
-        self, step: PredictionBlock, shown: list[Tensor], generator: torch.Generator
+    def _predict_block(
+        self, block: PredictionBlock, context: list[Tensor], generator: torch.Generator
     ) -> Tensor:
-        origin = min(step.context[0], step.targets[0])
+        """Return a block's targets, (T, H, W, C). The network's clock starts with the block."""
+        origin = min(block.context[0], block.targets[0])
         times, at = (
             torch.tensor([time - origin for time in part], dtype=torch.float32, device=self.device)
-            for part in (step.context, step.targets)
+            for part in (block.context, block.targets)
         )
 
-        def run(tiles: Tensor) -> Tensor:
-            noise = self.network.noise(len(tiles), generator).to(self.device)
+        def predict(tiles: Tensor) -> Tensor:
+            noise = self.network.draw_noise(len(tiles), generator).to(self.device)
             return self.network.forward(tiles.to(self.dtype), times, at, noise)
 
-        frames, d = torch.stack(shown), self.settings.dimensions
-        made = in_tiles(run, frames, len(at), d.side)
-        if d.output == "linear":  # it was trained to be clipped
-            made.clamp_(frames.min().clamp(max=0), frames.max().clamp(min=1))
-        return made
+        frames = torch.stack(context)
+        predicted = predict_in_tiles(predict, frames, len(at), self.arch.side)
+        if self.arch.output == "linear":  # it was trained to be clipped
+            predicted.clamp_(frames.min().clamp(max=0), frames.max().clamp(min=1))
+        return predicted
 
-    def _tensor(self, frame: Frame) -> Tensor:
-        scale = self.settings.scale
-        values = torch.from_numpy(scale.normalize(scale.checked(frame)))
+    def _to_tensor(self, frame: Frame) -> Tensor:
+        """Return a frame as normalised (H, W, C) values on the device, with 0 for missing ones."""
+        scale = self.config.scale
+        values = torch.from_numpy(scale.normalize(scale.check_frame(frame)))
         return values.nan_to_num(0, 0, 0).to(self.device)
 
-    def _frame(self, made: Tensor, neighbours: Sequence[Frame]) -> Frame:
-        """What is missing in the frames on either side stays missing."""
-        values = self.settings.scale.denormalize(made.cpu().numpy())
+    def _to_frame(self, predicted: Tensor, neighbours: Sequence[Frame]) -> Frame:
+        """Return a frame in its neighbours' pixel format, with NaN wherever all of them have it."""
+        values = self.config.scale.denormalize(predicted.cpu().numpy())
         if neighbours[0].format.dtype.kind == "f":
             missing = [np.isnan(frame_to_array(frame, values.shape[2])) for frame in neighbours]
             values[np.all(missing, axis=0)] = np.nan
         return array_to_frame(values, neighbours[0].format)
+
+
+def plan_blocks(
+    times: Sequence[float], at: Sequence[float], span: int, history: int
+) -> Iterator[PredictionBlock]:
+    """Yield blocks that together predict every time in `at`, from context frames at `times`.
+
+    No block lasts more than `span` frame steps. Targets that one block cannot reach are approached
+    by several, each of which sees the last `history` frames before it.
+    """
+    targets = sorted(set(at))
+    if max(times[-1], targets[-1]) - min(times[0], targets[0]) <= span + TOLERANCE_STEPS:
+        yield PredictionBlock(list(times), targets)
+        return
+    for index, group in groupby(targets, lambda time: bisect(times, time)):
+        if index:
+            yield from _plan_forwards(times[:index], times[index:], list(group), span, history)
+        else:  # the past is planned as the future of reversed time
+            for block in _plan_forwards(_reverse(times), [], _reverse(list(group)), span, history):
+                yield PredictionBlock(_reverse(block.context), _reverse(block.targets))
+
+
+def _plan_forwards(
+    before: Sequence[float], after: Sequence[float], targets: list[float], span: int, history: int
+) -> Iterator[PredictionBlock]:
+    """Yield blocks that advance from the times `before`, until those `after` come within reach."""
+    done = 0
+    while done < len(targets):
+        if after and after[0] - before[-1] <= span + TOLERANCE_STEPS:
+            yield PredictionBlock(_choose_gap_context(before, after, span), targets[done:])
+            return
+        max_age = min(history, span) - 1 + TOLERANCE_STEPS
+        context = [time for time in before[-history:] if before[-1] - time <= max_age]
+        steps = int(context[0] + span - context[-1] + TOLERANCE_STEPS)
+        if after:  # leave the last block half a span in which to join the far side
+            steps = min(steps, max(1, round(after[0] - context[-1]) - span // 2))
+        new_times = [context[-1] + step for step in range(1, steps + 1)]
+        reached = bisect(targets, new_times[-1] + TOLERANCE_STEPS)
+        next_context = new_times[-history:] if reached < len(targets) else []
+        yield PredictionBlock(context, sorted({*targets[done:reached], *next_context}))
+        before, done = [*context, *new_times][-history:], reached
+
+
+def _choose_gap_context(before: Sequence[float], after: Sequence[float], span: int) -> list[float]:
+    """Return the times nearest to a gap, from both sides alike, that fit within `span`."""
+    context = [before[-1], after[0]]
+    others = [*before[-span:-1], *after[1:span]]
+    for time in sorted(others, key=lambda time: max(before[-1] - time, time - after[0])):
+        if max(time, *context) - min(time, *context) <= span + TOLERANCE_STEPS:
+            context.append(time)
+    return sorted(context)
+
+
+def _reverse(times: Sequence[float]) -> list[float]:
+    """Return increasing times negated, and again in increasing order."""
+    return [-time for time in reversed(times)]

@@ -1,4 +1,11 @@
-"""The predictor's transformer blocks. Features are (B, T, grid, grid, D) throughout."""
+"""NPVP's predictor (section 4.3): from the context's features to the features at other times.
+
+`Predictor` is the paper's model, and is followed by its parts. The two variants at the end are
+subclasses that hold only their differences from it. Features are (B, T, grid, grid, D) throughout,
+and times are (T,) in frame steps.
+
+Stored optimiser states depend on the order in which the modules create their parameters.
+"""
 
 from dataclasses import dataclass
 
@@ -7,146 +14,108 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from anytween.engines.npvp.autoencoder import Normed
+from anytween.engines.npvp.autoencoder import ConvNorm
 from anytween.engines.npvp.config import NpvpArchitecture
-
-# The predictor's transformer blocks. Features are (B, T, grid, grid, D) throughout.
 
 
 @dataclass(frozen=True)
-class Memory:
-    """The encoded context, as cross-attention reads it."""
+class ContextMemory:
+    """The encoded context M_C, as the decoder's cross-attention reads it."""
 
-    keys: Tensor
+    keys: Tensor  # with the coordinates' encoding added
     values: Tensor
 
 
-def fuse(x: Tensor, places: Tensor) -> Tensor:
-    """Each frame standardised, plus its coordinates' encoding. For queries and keys only."""
-    return F.layer_norm(x, x.shape[2:]) + places
-
-
-class Attention(nn.Module):
-    """Within the windows of each frame or, without a `window`, along time at each cell."""
-
-    def __init__(self, d: NpvpArchitecture, window: int | None = None):
-        super().__init__()
-        self.query, self.key, self.value, self.out = (nn.Linear(d.width, d.width) for _ in range(4))
-        self.drop = nn.Dropout(d.dropout)
-        self.cells, self.heads = "b t y x (n d)", "(b y x) n t d"
-        self.sizes = {"n": d.heads, "y": d.grid, "x": d.grid}
-        if window:
-            self.cells, self.heads = "b t (y i) (x j) (n d)", "(b t y x) n (i j) d"
-            self.sizes |= {"y": d.grid // window, "x": d.grid // window, "i": window}
-
-    def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        parts = self.query(query), self.key(key), self.value(value)
-        q, k, v = (rearrange(x, f"{self.cells} -> {self.heads}", **self.sizes) for x in parts)
-        # Written out with keys down the rows: for so few, fused attention is several times slower.
-        scores = k @ q.mT * q.shape[-1] ** -0.5
-        seen = self.drop((scores if mask is None else scores + mask).softmax(2)).mT @ v
-        seen = rearrange(seen, f"{self.heads} -> {self.cells}", b=len(query), **self.sizes)
-        return self.out(seen)  # type: ignore[no-any-return]
-
-
-class ConvFFN(nn.Module):
-    """Its norms span a whole frame, with a gain for each cell and channel."""
-
-    def __init__(self, d: NpvpArchitecture):
-        super().__init__()
-        hidden = d.conv_hidden
-        self.widen, self.narrow = nn.Linear(d.width, hidden), nn.Linear(hidden, d.width)
-        self.spread = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden)
-        self.norms = nn.ModuleList(
-            nn.LayerNorm([d.grid, d.grid, width]) for width in (hidden, hidden, d.width)
-        )
-        self.drop = nn.Dropout(d.dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        u = F.gelu(self.norms[0](self.widen(x.flatten(0, 1))))
-        u = self.drop(F.gelu(self.norms[1](self.spread(u.movedim(3, 1)).movedim(1, 3))))
-        made: Tensor = self.drop(F.gelu(self.norms[2](self.narrow(u))))
-        return made.view(x.shape)
-
-
-class TransformerBlock(nn.Module):
-    """A VidHRFormer block. A decoder's also reads the memory."""
-
-    def __init__(self, d: NpvpArchitecture, decoder: bool):
-        super().__init__()
-        self.norms = nn.ModuleList(nn.LayerNorm(d.width) for _ in range(6 if decoder else 4))
-        self.window, self.conv, self.temporal = Attention(d, d.window), ConvFFN(d), Attention(d)
-        self.widen, self.narrow = nn.Linear(d.width, d.mlp_hidden), nn.Linear(d.mlp_hidden, d.width)
-        self.drop = nn.Dropout(d.dropout)
-        if decoder:
-            self.cross, self.conv_after = Attention(d), ConvFFN(d)
-
-    def forward(
-        self,
-        x: Tensor,
-        places: Tensor,
-        event: Tensor | None = None,
-        memory: Memory | None = None,
-        mask: Tensor | None = None,
-    ) -> Tensor:
-        u: Tensor = self.norms[0](x)
-        fused = fuse(u if event is None else u + event, places)
-        x = x + self._drop_path(self.window(fused, fused, u, None))
-        x = x + self._drop_path(self.conv(self.norms[1](x)))
-        u = self.norms[2](x)
-        fused = fuse(u, places)
-        x = x + self.drop(self.temporal(fused, fused, u, mask))
-        x = x + self.drop(self.narrow(self.drop(F.gelu(self.widen(self.norms[3](x))))))
-        if memory is not None:
-            fused = fuse(self.norms[4](x) + event, places)
-            x = x + self._drop_path(self.cross(fused, memory.keys, memory.values, None))
-            x = x + self._drop_path(self.conv_after(self.norms[5](x)))
-        return x  # type: ignore[no-any-return]
-
-    def _drop_path(self, branch: Tensor) -> Tensor:
-        if not (self.training and self.drop.p):
-            return branch
-        return torch.mul(branch, self.drop(branch.new_ones(len(branch), 1, 1, 1, 1)))
-
-
-# The predictor (section 4.3): from context grids and their times to the grids at other times.
-
-
 @dataclass(frozen=True)
-class Event:
-    """A Gaussian over the event variable."""
+class EventDistribution:
+    """A diagonal Gaussian over the event variable z_e. NPVP-D's has no variance."""
 
     mean: Tensor  # (B, 1, grid, grid, D)
-    log_variance: Tensor  # the same, or (B, 1, 1, 1, D) if all cells share one draw
+    log_variance: Tensor  # the same, or (B, 1, 1, 1, D) if all cells share their noise
 
     def sample(self, noise: Tensor) -> Tensor:
+        """Draw z_e by reparameterisation, from standard normal `noise`."""
         return self.mean + (self.log_variance / 2).exp() * noise
 
-    def divergence(self, other: "Event") -> Tensor:
-        """KL(self || other) for each clip, averaged."""
-        ratio = self.log_variance - other.log_variance
+    def kl_divergence(self, other: "EventDistribution") -> Tensor:
+        """Return KL(self || other), summed over z_e and averaged over the batch (Eq. 7)."""
+        log_ratio = self.log_variance - other.log_variance
         distance = (self.mean - other.mean).square() / other.log_variance.exp()
-        return (ratio.exp() - ratio - 1 + distance).mean() * ratio[0].numel() / 2
+        return (log_ratio.exp() - log_ratio - 1 + distance).mean() * log_ratio[0].numel() / 2
 
 
-class Coordinates(nn.Module):
-    """The Fourier feature network (section 4.2)."""
+class Predictor(nn.Module):
+    """The paper's predictor (Fig. 2). Its output does not depend on the order of the context.
 
-    def __init__(self, d: NpvpArchitecture):
+    `coordinates` and `shared_noise` are for variants. Their defaults give the paper's model.
+    """
+
+    def __init__(
+        self,
+        arch: NpvpArchitecture,
+        coordinates: "FourierFeatureNetwork | None" = None,
+        shared_noise: bool = False,
+    ):
         super().__init__()
-        self.length, self.grid = d.length, d.grid
-        # At the paper's scale neighbouring times are unrelated, which takes long to overcome.
-        scale = 1 if d.variant == "quick" else 10
-        self.frequencies = _normal(scale, d.fourier, 3) if d.fourier else None
-        sizes = (2 * d.fourier, d.fourier, d.fourier) if d.fourier else ()
-        self.hidden = nn.ModuleList(nn.Linear(size, d.fourier) for size in sizes)
-        self.out = nn.Linear(d.fourier or 3, d.width)
-        if d.variant == "quick":  # by default the encoding hardly varies at first
-            for layer, size in zip(self.hidden, sizes, strict=True):
-                layer.weight = _normal((2 / size) ** 0.5, d.fourier, size)  # He's initialisation
+        self.coordinates = coordinates or FourierFeatureNetwork(arch, frequency_std=10)
+        self.encoder = nn.ModuleList(VidHRFormerBlock(arch) for _ in range(arch.encoders))
+        self.decoder = nn.ModuleList(
+            VidHRFormerBlock(arch, cross_attention=True) for _ in range(arch.decoders)
+        )
+        self.norm = nn.LayerNorm(arch.width)
+        self.prior = EventEncoder(arch, shared_noise)  # E_C
+        if arch.stochastic:
+            self.posterior = EventEncoder(arch, shared_noise)  # E_T
+
+    def encode_context(self, features: Tensor, times: Tensor) -> ContextMemory:
+        """Encode the context's features Y_C as the memory M_C (Eq. 3)."""
+        return self.run_encoder(features, self.coordinates(times).to(features.dtype))
+
+    def encode_posterior(
+        self, targets: Tensor, at: Tensor, prior: EventDistribution
+    ) -> EventDistribution:
+        """Return the posterior of z_e given the true targets' features, for training (Eq. 8)."""
+        return self.posterior.forward(self.encode_context(targets, at).values)
+
+    def predict(
+        self, features: Tensor, times: Tensor, memory: ContextMemory, event: Tensor, at: Tensor
+    ) -> Tensor:
+        """Predict the features Y_T at the times `at` (Eq. 5). Every target's query is z_e."""
+        positions, event = self.coordinates(at).to(features.dtype), event.to(features.dtype)
+        queries = event.expand(-1, len(at), -1, -1, -1)
+        return self.run_decoder(queries, positions, event, memory).relu()
+
+    def run_encoder(
+        self, x: Tensor, positions: Tensor, mask: Tensor | None = None
+    ) -> ContextMemory:
+        """Apply the transformer encoder T_E. `positions` is the encoding of the coordinates."""
+        for block in self.encoder:
+            x = block(x, positions, mask=mask)
+        x = self.norm(x)
+        return ContextMemory(add_positions(x, positions), x)
+
+    def run_decoder(
+        self, x: Tensor, positions: Tensor, event: Tensor, memory: ContextMemory
+    ) -> Tensor:
+        """Apply the transformer decoder T_D to the queries `x`."""
+        for block in self.decoder:
+            x = block(x, positions, event, memory)
+        return self.norm.forward(x)
+
+
+class FourierFeatureNetwork(nn.Module):
+    """Encodes the (time, row, column) of each cell: Fourier features, then an MLP (section 4.2)."""
+
+    def __init__(self, arch: NpvpArchitecture, frequency_std: float):
+        super().__init__()
+        self.length, self.grid, count = arch.length, arch.grid, arch.fourier
+        self.frequencies = _make_normal_parameter(frequency_std, count, 3) if count else None
+        widths = (2 * count, count, count) if count else ()
+        self.hidden = nn.ModuleList(nn.Linear(width, count) for width in widths)
+        self.out = nn.Linear(count or 3, arch.width)
 
     def forward(self, times: Tensor) -> Tensor:
-        """(T,) to (T, grid, grid, D), in full precision."""
+        """Map times (T,) to encodings (T, grid, grid, D), always in float32."""
         cells = torch.arange(self.grid, device=times.device) / self.grid
         x = torch.stack(torch.meshgrid(times / self.length, cells, cells, indexing="ij"), -1)
         with torch.autocast(times.device.type, enabled=False):
@@ -155,113 +124,216 @@ class Coordinates(nn.Module):
                 x = torch.cat([angles.cos(), angles.sin()], -1)
             for layer in self.hidden:
                 x = layer(x).relu()
-            return self.out(x)  # type: ignore[no-any-return]
+            return self.out.forward(x)
 
 
 class EventEncoder(nn.Module):
-    def __init__(self, d: NpvpArchitecture):
-        super().__init__()
-        hidden, self.shared = d.event_hidden, d.variant == "quick"
-        self.layers = nn.ModuleList(
-            Normed(nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False))
-            for inputs, outputs, size, groups in (
-                (d.width, d.width, 3, d.width),
-                (d.width, hidden, 3, 1),
-                (hidden, hidden, 1, 1),
-            )
-        )
-        self.mean = nn.Conv2d(hidden, d.width, 1)
-        self.log_variance = nn.Conv2d(hidden, d.width, 1) if d.stochastic else None
+    """Maps a memory, averaged over time, to a distribution of z_e (Eqs. 4, 8 and 9).
 
-    def forward(self, memory: Tensor) -> Event:
-        x = memory.mean(1).movedim(3, 1)  # Eq. 4
+    With `shared_noise`, all cells have one variance and take the same draw of noise.
+    """
+
+    def __init__(self, arch: NpvpArchitecture, shared_noise: bool):
+        super().__init__()
+        width, hidden, self.shared_noise = arch.width, arch.event_hidden, shared_noise
+        convolutions = [
+            nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False),
+            nn.Conv2d(width, hidden, 3, padding=1, bias=False),
+            nn.Conv2d(hidden, hidden, 1, bias=False),
+        ]
+        self.layers = nn.ModuleList(map(ConvNorm, convolutions))
+        self.mean = nn.Conv2d(hidden, width, 1)
+        self.log_variance = nn.Conv2d(hidden, width, 1) if arch.stochastic else None
+
+    def forward(self, memory: Tensor) -> EventDistribution:
+        x = memory.mean(1).movedim(3, 1)
         for layer in self.layers:
             x = layer(x).relu_()
         mean = self.mean(x)
-        spread = self.log_variance(x) if self.log_variance else torch.full_like(mean, -torch.inf)
-        if self.shared:  # so that a sample is one outcome, and not noise that differs by cell
-            spread = spread.mean((2, 3), keepdim=True)
-        return Event(*(part.movedim(1, 3)[:, None].float() for part in (mean, spread)))
+        log_var = self.log_variance(x) if self.log_variance else torch.full_like(mean, -torch.inf)
+        if self.shared_noise:
+            log_var = log_var.mean((2, 3), keepdim=True)
+        return EventDistribution(*(part.movedim(1, 3)[:, None].float() for part in (mean, log_var)))
 
 
-class Slopes(nn.Module):
-    """How each context grid changes towards its neighbours in time."""
+class VidHRFormerBlock(nn.Module):
+    """A transformer block: spatial attention, a convolutional FFN, temporal attention and an MLP.
 
-    def __init__(self, d: NpvpArchitecture):
+    A decoder's block goes on with cross-attention to the memory and a second convolutional FFN.
+    """
+
+    def __init__(self, arch: NpvpArchitecture, cross_attention: bool = False):
         super().__init__()
-        self.plain = nn.Linear(2 * d.width, d.width)
-        self.widen = nn.Linear(3 * d.width, 2 * d.mlp_hidden)
-        self.narrow = nn.Linear(d.mlp_hidden, d.width)
+        width, hidden = arch.width, arch.mlp_hidden
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(6 if cross_attention else 4))
+        self.window, self.conv = GridAttention(arch, arch.window), ConvFFN(arch)
+        self.temporal = GridAttention(arch)
+        self.widen, self.narrow = nn.Linear(width, hidden), nn.Linear(hidden, width)
+        self.drop = nn.Dropout(arch.dropout)
+        if cross_attention:
+            self.cross, self.conv_after = GridAttention(arch), ConvFFN(arch)
 
-    def forward(self, grids: Tensor, times: Tensor) -> Tensor:
-        ordered, order = times.sort()
-        steps = ordered.diff().clamp(min=1).to(grids.dtype)[:, None, None, None]
-        slopes = F.pad(grids[:, order].diff(dim=1) / steps, [0] * 6 + [1, 1])
+    def forward(
+        self,
+        x: Tensor,
+        positions: Tensor,
+        event: Tensor | None = None,
+        memory: ContextMemory | None = None,
+        mask: Tensor | None = None,
+    ) -> Tensor:
+        """Transform `x`. `mask` is added to the temporal attention's scores, keys by queries."""
+        value: Tensor = self.norms[0](x)
+        query = add_positions(value if event is None else value + event, positions)
+        x = x + self._drop_path(self.window(query, query, value))
+        x = x + self._drop_path(self.conv(self.norms[1](x)))
+        value = self.norms[2](x)
+        query = add_positions(value, positions)
+        x = x + self.drop(self.temporal(query, query, value, mask))
+        x = x + self.drop(self.narrow(self.drop(F.gelu(self.widen(self.norms[3](x))))))
+        if memory is not None:
+            query = add_positions(self.norms[4](x) + event, positions)
+            x = x + self._drop_path(self.cross(query, memory.keys, memory.values))
+            x = x + self._drop_path(self.conv_after(self.norms[5](x)))
+        return x  # type: ignore[no-any-return]
+
+    def _drop_path(self, branch: Tensor) -> Tensor:
+        """Apply stochastic depth: in training, drop a residual branch for whole clips."""
+        if not (self.training and self.drop.p):
+            return branch
+        return torch.mul(branch, self.drop(branch.new_ones(len(branch), 1, 1, 1, 1)))
+
+
+class GridAttention(nn.Module):
+    """Multi-head attention within each frame's windows or, with no `window`, along time."""
+
+    def __init__(self, arch: NpvpArchitecture, window: int | None = None):
+        super().__init__()
+        width, grid = arch.width, arch.grid
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.drop = nn.Dropout(arch.dropout)
+        self.cells, self.heads = "b t y x (n d)", "(b y x) n t d"  # einops layouts
+        self.sizes = {"n": arch.heads, "y": grid, "x": grid}
+        if window:
+            self.cells, self.heads = "b t (y i) (x j) (n d)", "(b t y x) n (i j) d"
+            self.sizes |= {"y": grid // window, "x": grid // window, "i": window}
+
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        projected = self.query(query), self.key(key), self.value(value)
+        q, k, v = (rearrange(x, f"{self.cells} -> {self.heads}", **self.sizes) for x in projected)
+        # Written out with keys down the rows: for so few, fused attention is several times slower.
+        scores = k @ q.mT * q.shape[-1] ** -0.5
+        attended = self.drop((scores if mask is None else scores + mask).softmax(2)).mT @ v
+        attended = rearrange(attended, f"{self.heads} -> {self.cells}", b=len(query), **self.sizes)
+        return self.out.forward(attended)
+
+
+class ConvFFN(nn.Module):
+    """A feed-forward network with a depthwise 3x3 convolution, and layer norms over each frame."""
+
+    def __init__(self, arch: NpvpArchitecture):
+        super().__init__()
+        width, hidden, grid = arch.width, arch.conv_hidden, arch.grid
+        self.widen, self.narrow = nn.Linear(width, hidden), nn.Linear(hidden, width)
+        self.spread = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden)
+        self.norms = nn.ModuleList(nn.LayerNorm([grid, grid, n]) for n in (hidden, hidden, width))
+        self.drop = nn.Dropout(arch.dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = F.gelu(self.norms[0](self.widen(x.flatten(0, 1))))
+        h = self.drop(F.gelu(self.norms[1](self.spread(h.movedim(3, 1)).movedim(1, 3))))
+        return self.drop.forward(F.gelu(self.norms[2](self.narrow(h)))).view(x.shape)
+
+
+def add_positions(x: Tensor, positions: Tensor) -> Tensor:
+    """Standardise each frame and add its coordinates' encoding. Values never get this."""
+    return F.layer_norm(x, x.shape[2:]) + positions
+
+
+def _make_normal_parameter(std: float, *shape: int) -> nn.Parameter:
+    """Create a Gaussian parameter. On the meta device `randn` would import torch's compiler."""
+    return nn.Parameter(torch.normal(0, std, shape))
+
+
+class AuthorsPredictor(Predictor):
+    """The predictor as the authors' code has it, which their checkpoints need."""
+
+    def encode_context(self, features: Tensor, times: Tensor) -> ContextMemory:
+        """Encode the context with the frame that is listed last hidden from the others."""
+        mask = features.new_zeros(len(times), len(times))
+        mask[-1, :-1] = -torch.inf
+        return self.run_encoder(features, self.coordinates(times).to(features.dtype), mask)
+
+    def run_decoder(
+        self, x: Tensor, positions: Tensor, event: Tensor, memory: ContextMemory
+    ) -> Tensor:
+        """Apply the decoder to queries of zero, in place of z_e."""
+        return super().run_decoder(torch.zeros_like(x), positions, event, memory)
+
+
+class QuickPredictor(Predictor):
+    """The predictor of the small preset, with shortcuts that let it be trained on a CPU.
+
+    The Fourier features start ten times as smooth, so that nearby times start out related, and
+    their MLP has He's initialisation, without which it hardly varies at first. All cells share
+    z_e's noise, so that a sample is one coherent outcome. The methods state the other changes.
+    """
+
+    def __init__(self, arch: NpvpArchitecture):
+        coordinates = FourierFeatureNetwork(arch, frequency_std=1)
+        for layer in coordinates.hidden:
+            outputs, inputs = layer.get_parameter("weight").shape
+            layer.weight = _make_normal_parameter((2 / inputs) ** 0.5, outputs, inputs)
+        super().__init__(arch, coordinates, shared_noise=True)
+        self.slopes, self.change = TemporalDifferences(arch), nn.Linear(arch.width, arch.width)
+        for parameter in self.change.parameters():
+            nn.init.zeros_(parameter)
+
+    def encode_context(self, features: Tensor, times: Tensor) -> ContextMemory:
+        """Encode the context, with its coordinates and its rate of change added to the input."""
+        positions = self.coordinates(times).to(features.dtype)
+        return self.run_encoder(features + positions + self.slopes(features, times), positions)
+
+    def encode_posterior(
+        self, targets: Tensor, at: Tensor, prior: EventDistribution
+    ) -> EventDistribution:
+        """Return the posterior as the prior plus a residual that is the same in every cell."""
+        residual = super().encode_posterior(targets, at, prior)
+        shift = residual.mean.mean((2, 3), keepdim=True)
+        return EventDistribution(prior.mean + shift, prior.log_variance + residual.log_variance)
+
+    def predict(
+        self, features: Tensor, times: Tensor, memory: ContextMemory, event: Tensor, at: Tensor
+    ) -> Tensor:
+        """Predict each target as a residual on the context frame that is nearest in time."""
+        positions, event = self.coordinates(at).to(features.dtype), event.to(features.dtype)
+        nearest = (at[:, None] - times - 1e-3).abs().argmin(1)  # of two, the earlier
+        offsets = self.coordinates(at - times[nearest]).to(features.dtype)
+        queries = event.expand(-1, len(at), -1, -1, -1) + offsets + memory.values[:, nearest]
+        decoded = self.run_decoder(queries, positions, event, memory)
+        return torch.relu(features[:, nearest] + self.change(decoded))
+
+
+class TemporalDifferences(nn.Module):
+    """Embeds each context frame's finite differences to its two neighbours in time."""
+
+    def __init__(self, arch: NpvpArchitecture):
+        super().__init__()
+        self.plain = nn.Linear(2 * arch.width, arch.width)
+        self.widen = nn.Linear(3 * arch.width, 2 * arch.mlp_hidden)
+        self.narrow = nn.Linear(arch.mlp_hidden, arch.width)
+
+    def forward(self, features: Tensor, times: Tensor) -> Tensor:
+        sorted_times, order = times.sort()
+        steps = sorted_times.diff().clamp(min=1).to(features.dtype)[:, None, None, None]
+        slopes = F.pad(features[:, order].diff(dim=1) / steps, [0] * 6 + [1, 1])
         ranks = order.argsort()
-        into, onward = slopes[:, ranks], slopes[:, ranks + 1]
-        change = torch.cat([onward + into, onward - into], -1)
+        backward, forward = slopes[:, ranks], slopes[:, ranks + 1]
+        change = torch.cat([forward + backward, forward - backward], -1)
         # Motion is a product of change and picture, which a gate finds far sooner than an MLP.
-        gate, value = self.widen(torch.cat([grids, change], -1)).chunk(2, -1)
+        gate, value = self.widen(torch.cat([features, change], -1)).chunk(2, -1)
         return torch.add(self.plain(change), self.narrow(gate * value))
 
 
-class Predictor(nn.Module):
-    def __init__(self, d: NpvpArchitecture):
-        super().__init__()
-        self.variant = d.variant
-        self.coordinates = Coordinates(d)
-        self.encoder = nn.ModuleList(TransformerBlock(d, decoder=False) for _ in range(d.encoders))
-        self.decoder = nn.ModuleList(TransformerBlock(d, decoder=True) for _ in range(d.decoders))
-        self.norm = nn.LayerNorm(d.width)
-        self.prior = EventEncoder(d)
-        if d.stochastic:
-            self.posterior = EventEncoder(d)
-        if d.variant == "quick":
-            self.slopes, self.change = Slopes(d), nn.Linear(d.width, d.width)
-            for weight in self.change.parameters():
-                nn.init.zeros_(weight)
-
-    def remember(self, grids: Tensor, times: Tensor) -> Memory:
-        """Eq. 3."""
-        places, mask = self.coordinates(times).to(grids.dtype), None
-        if self.variant == "authors":
-            mask = grids.new_zeros(len(times), len(times))  # keys by queries
-            mask[-1, :-1] = -torch.inf
-        x = grids + places + self.slopes(grids, times) if self.variant == "quick" else grids
-        for block in self.encoder:
-            x = block(x, places, mask=mask)
-        x = self.norm(x)
-        return Memory(fuse(x, places), x)
-
-    def explain(self, grids: Tensor, at: Tensor, prior: Event) -> Event:
-        """The posterior, given the true targets."""
-        found: Event = self.posterior(self.remember(grids, at).values)
-        if self.variant != "quick":
-            return found
-        shift = found.mean.mean((2, 3), keepdim=True)
-        return Event(prior.mean + shift, prior.log_variance + found.log_variance)
-
-    def predict(
-        self, grids: Tensor, times: Tensor, memory: Memory, event: Tensor, at: Tensor
-    ) -> Tensor:
-        """Eq. 5: the grids at the times `at`."""
-        places, event = self.coordinates(at).to(grids.dtype), event.to(grids.dtype)
-        x = event.expand(-1, len(at), -1, -1, -1)
-        if self.variant == "authors":
-            x = torch.zeros_like(x)
-        elif self.variant == "quick":
-            offsets = at[:, None] - times
-            nearest = (offsets - 1e-3).abs().argmin(1, keepdim=True)  # of two, the earlier
-            x = x + self.coordinates(offsets.gather(1, nearest)[:, 0]).to(x.dtype)
-            x = x + memory.values[:, nearest[:, 0]]
-        for block in self.decoder:
-            x = block(x, places, event, memory)
-        x = self.norm(x)
-        if self.variant == "quick":
-            x = grids[:, nearest[:, 0]] + self.change(x)
-        return torch.relu(x)
-
-
-def _normal(deviation: float, *shape: int) -> nn.Parameter:
-    """On the meta device, `randn` and `normal_` would import torch's compiler, which is slow."""
-    return nn.Parameter(torch.normal(0, deviation, shape))
+PREDICTORS = {"paper": Predictor, "authors": AuthorsPredictor, "quick": QuickPredictor}

@@ -64,12 +64,12 @@ def test_half_precision_with_offload_gives_nearly_the_same(saved, tmp_path, monk
         backbone = load_backbone(folder, "kites", CPU, print)
         noisy = torch.randn(1, 2, *backbone.shape((64, 32)), generator=torch.manual_seed(0))
         with torch.inference_mode():
-            clean = backbone.denoise(noisy, backbone.levels(torch.tensor([[0.2, 0.5]])))
+            clean = backbone.denoise(noisy, backbone.get_levels(torch.tensor([[0.2, 0.5]])))
         return clean, backbone.unet if name == "videocrafter" else backbone.experts[0]
 
     full, _ = estimate(saved(name))
-    monkeypatch.setattr(latent_model, "weight_type", lambda device, half: half)
-    monkeypatch.setattr(latent_model, "fits", lambda *_: False)
+    monkeypatch.setattr(latent_model, "choose_weight_dtype", lambda device, half: half)
+    monkeypatch.setattr(latent_model, "_has_room", lambda *_: False)
     half, network = estimate(shutil.copytree(saved(name), tmp_path / "copy"))
     assert all(weight.is_meta for weight in network.parameters())
     assert half.dtype == torch.float32 and 0 < (half - full).norm() < 0.03 * full.norm()
@@ -91,7 +91,7 @@ def test_costs_are_told_before_any_weights_are_fetched(run, tmp_path, monkeypatc
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
-    monkeypatch.setattr(pretrained, "_speed", lambda: 1e11)
+    monkeypatch.setattr(pretrained, "_measure_flop_per_second", lambda: 1e11)
     assert run("some/wan") == (1, "", "anytween: Hugging Face did not serve some/wan\n")
     assert "Downloading 28.0 GB of some/wan" in told[0] and "65.9 to 453 hours" in told[0]
 
@@ -100,7 +100,7 @@ def test_the_estimate_of_operations_agrees_with_a_count():
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = diffusers.WanTransformer3DModel(**(config := WAN | {"num_layers": 4}))
         network(torch.empty(1, 16, 16, 60, 104), torch.empty(1), torch.empty(1, 512, 4096))
-    estimate = pretrained.transformer_operations(config, 16 * 30 * 52)
+    estimate = pretrained.count_transformer_flop(config, 16 * 30 * 52)
     assert estimate == pytest.approx(counter.get_total_flops(), rel=0.01)
 
 
@@ -134,5 +134,7 @@ def test_diffusers_is_needed_only_to_load(run, saved, monkeypatch):
     monkeypatch.setattr(hub, "find_spec", lambda _: None)
     with pytest.raises(anytween.AnytweenError, match=r'pip install "\.\[diffusion\]"'):
         load_backbone(saved("wan2.1"), "", CPU, print)
-    check = "import sys, anytween.engines.models; sys.exit('diffusers' in sys.modules)"
+    check = (
+        "import sys, anytween.engines.diffusion.pretrained; sys.exit('diffusers' in sys.modules)"
+    )
     assert subprocess.call([sys.executable, "-c", check]) == 0
