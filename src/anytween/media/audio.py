@@ -1,4 +1,9 @@
-"""An edit list's sound as one endless run of samples, each block (channels, samples)."""
+"""Render the audio of an edit list, and encode it for an output.
+
+Each edit's track is decoded, resampled, placed by its timestamps, time-stretched if the edit is
+slowed, and faded at its ends. Samples flow through generators in float32 blocks of (channels,
+samples), followed by endless silence, so the encoder takes just as many as the video needs.
+"""
 
 import math
 import re
@@ -14,164 +19,24 @@ from av.container import OutputContainer
 
 from anytween.errors import format_option
 from anytween.media.time_stretch import Samples, stretch
-from anytween.media.tracks import DRIFT_SECONDS, Track, TrackWindow, decode_sound
+from anytween.media.tracks import MAX_DRIFT_SECONDS, Track, TrackWindow, decode_audio
 from anytween.progress import Note
 from anytween.timeline import Edit, output_ranges
 
-# An edit list's sound as one endless run of samples, each block (channels, samples).
-
-FADE = Fraction(5, 1000)  # seconds
-_BLOCK = 4096
+_FADE_SECONDS = Fraction(5, 1000)
+_SILENCE_BLOCK_SAMPLES = 4096
 _AUDIBLE_LEVEL = 0.001  # -60 dBFS
-
-
-class SampleBuffer:
-    """Blocks of any length in, exact counts of samples out. Silence follows the last block."""
-
-    def __init__(self, blocks: Iterator[Samples], channels: int) -> None:
-        self._rest = np.zeros((channels, 0), np.float32)
-        self._blocks = chain(blocks, repeat(np.zeros((channels, _BLOCK), np.float32)))
-
-    def read(self, count: int | None) -> Iterator[Samples]:
-        """The next `count` samples, or all of them, in blocks."""
-        while count is None or count > 0:
-            if not self._rest.size:
-                self._rest = next(self._blocks)
-            block = self._rest[:, :count]
-            self._rest = self._rest[:, block.shape[1] :]
-            count = None if count is None else count - block.shape[1]
-            if block.size:
-                yield block
-
-
-def edited(
-    edits: Sequence[Edit], tracks: Sequence[Track | None], rate: int, layout: str, loops: bool
-) -> Generator[Samples, None, None]:
-    """Each span's track in turn, faded at the joins. A span without one is silent."""
-    channels = av.AudioLayout(layout).nb_channels
-    for (span, start, end), track in zip(output_ranges(edits), tracks, strict=False):
-        blocks = _decoded(track, rate, layout, span.start) if track else iter(())
-        if span.slow != 1 and track:
-            blocks = stretch(SampleBuffer(blocks, channels).read(None), rate, span.slow)
-        count = None if end is None else round(end * rate) - round(start * rate)
-        rises = loops or start > 0 or span.start > 0
-        yield from faded(SampleBuffer(blocks, channels).read(count), rate, rises, count)
-
-
-def faded(
-    blocks: Iterator[Samples], rate: int, rises: bool, count: int | None
-) -> Iterator[Samples]:
-    """Fade in if `rises`, and out if the blocks are known to end after `count` samples."""
-    length, done = float(FADE * rate), 0
-    for block in blocks:
-        index = np.arange(done, done + block.shape[1])
-        done += block.shape[1]
-        edge = np.minimum(
-            index if rises else length, length if count is None else count - 1 - index
-        )
-        gain = 0.5 - 0.5 * np.cos(np.pi * np.minimum(edge / length, 1))
-        yield block * gain.astype(np.float32)
-
-
-def _tapered(blocks: Iterator[Samples], rate: int) -> Iterator[Samples]:
-    """Faded out wherever they end, which may be before their span does."""
-    length, tail = math.ceil(FADE * rate), None
-    for block in blocks:
-        both = block if tail is None else np.concatenate([tail, block], axis=1)
-        yield both[:, :-length]
-        tail = both[:, -length:]
-    if tail is not None:
-        yield from faded(iter([tail]), rate, False, tail.shape[1])
-
-
-def as_frame(block: Samples, rate: int, layout: str) -> av.AudioFrame:
-    """A block as FFmpeg takes it."""
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block.T).reshape(1, -1), "flt", layout)
-    frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
-    return frame
-
-
-def _as_block(frame: av.AudioFrame) -> Samples:
-    # Interleaved, since PyAV miscounts the planes of frames with eight channels.
-    return frame.to_ndarray().astype(np.float32, copy=False).reshape(frame.samples, -1).T
-
-
-def _decoded(track: Track, rate: int, layout: str, start: Fraction) -> Iterator[Samples]:
-    """A track from `start` on, faded at its discontinuities, and silent in its gaps."""
-    channels, position = av.AudioLayout(layout).nb_channels, round(start * rate)
-    for window, packets in track.read_pieces():
-        if window.end is not None and window.end * rate <= position:
-            continue
-        rises = window.start is not None and window.start * rate >= position
-        if rises:
-            silence = round((window.start or 0) * rate) - position
-            yield from SampleBuffer(iter(()), channels).read(silence)
-            position += silence
-        blocks = _place_frames(decode_sound(packets), rate, layout, position, window)
-        for block in faded(_tapered(blocks, rate), rate, rises, None):
-            position += block.shape[1]
-            yield block
-
-
-def _place_frames(
-    decoded: Iterator[av.AudioFrame], rate: int, layout: str, position: int, window: TrackWindow
-) -> Iterator[Samples]:
-    """Yield the samples from `position` to the window's end, each where its timestamp puts it."""
-    channels = av.AudioLayout(layout).nb_channels
-    following = None  # the sample after the last one decoded
-    for _, frames in groupby(decoded, lambda f: (f.format.name, f.layout.name, f.rate)):
-        resampler = av.AudioResampler("flt", layout, rate)
-        for frame in chain.from_iterable(map(resampler.resample, chain(frames, [None]))):
-            first = round((frame.time or 0) * rate)
-            if following is not None and abs(first - following) < DRIFT_SECONDS * rate:
-                first = following
-            following = first + frame.samples
-            stop = following if window.end is None else min(following, round(window.end * rate))
-            if stop > max(first, position):
-                yield from SampleBuffer(iter(()), channels).read(first - position)
-                yield _as_block(frame)[:, max(0, position - first) : stop - first]
-                position = stop
-
-
-def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
-    """Return the seconds of audible sound before the picture starts, and after it ends at `end`.
-
-    Those of joined recordings are added up. With no `end`, sound after the last is not measured.
-    """
-    before = after = 0.0
-    for window, packets in track.read_pieces():
-        start = float(window.start or 0)
-        stop = float(window.end or end or math.inf)
-        if stop == math.inf:
-            packets = takewhile(partial(_is_outside, start, stop), packets)
-        first, last = start, stop
-        for frame in decode_sound(filter(partial(_is_outside, start, stop), packets)):
-            for floats in av.AudioResampler("flt").resample(frame):
-                audible = np.flatnonzero(np.abs(_as_block(floats)).max(axis=0) > _AUDIBLE_LEVEL)
-                times = (frame.time or 0) + audible / frame.rate
-                first, last = times.min(initial=first), times.max(initial=last)
-        before += start - first
-        after += last - stop if last > stop else 0
-    return before, after
-
-
-def _is_outside(start: float, stop: float, packet: "av.Packet[Any]") -> bool:
-    return not start <= (packet.pts or 0) * packet.time_base < stop
-
-
-# One sound track of an output: copied if it can be, else encoded anew.
-
 # What players expect in each container, which is less than FFmpeg would put there.
-_COPIED = {
+_COPYABLE_CODECS = {
     "mp4": "aac|mp3|e?ac3",
     "mov": r"aac|mp3|e?ac3|alac|pcm_(u8|[sf](16|24|32)[lb]e)",
     "matroska": r"aac|mp[23]|e?ac3|dts|truehd|alac|flac|opus|vorbis|pcm_(u8|s\d\d[lb]e|f32le)",
     "webm": "opus|vorbis",
 }
 _RARE_IN_MP4 = "dts|alac|flac|opus"  # it holds these too, but many players are silent
-_EXACT_ENCODERS = {"mp4": "alac", "mov": "pcm_s24le", "matroska": "flac"}
-_EXACT_CODECS = "pcm_.*|flac|alac|truehd"
-_MOST_CHANNELS = 8
+_LOSSLESS_ENCODERS = {"mp4": "alac", "mov": "pcm_s24le", "matroska": "flac"}
+_LOSSLESS_CODECS = "pcm_.*|flac|alac|truehd"
+_MAX_CHANNELS = 8
 # The channel layouts that players know in each codec. FLAC and PCM also take any other.
 _COMMON_LAYOUTS = ("mono", "stereo", "3.0", "4.0", "quad", "5.0", "5.1", "7.1")
 _LAYOUTS = {
@@ -181,53 +46,32 @@ _LAYOUTS = {
 }
 
 
-def can_copy(track: Track, muxer: str, lossless: bool) -> bool:
-    """Whether the container takes the track's packets as they are."""
-    rare = f"|{_RARE_IN_MP4}" if lossless and muxer == "mp4" else ""
-    return track.is_uniform and bool(re.fullmatch(_COPIED[muxer] + rare, track.codec or ""))
+class AudioFifo:
+    """A queue that takes blocks of any length and gives exact counts of samples, then silence."""
 
+    def __init__(self, blocks: Iterator[Samples], channels: int) -> None:
+        self._pending = np.zeros((channels, 0), np.float32)
+        self._blocks = chain(
+            blocks, repeat(np.zeros((channels, _SILENCE_BLOCK_SAMPLES), np.float32))
+        )
 
-def choose_layout(layouts: Collection[str], encoder: str, note: Note) -> str:
-    """Return the smallest layout of an encoder that has a place for each channel of `layouts`."""
-    sources = sorted(map(_complete_layout, layouts), key=lambda one: (one.nb_channels, one.name))
-    widest = sources[-1]
-    # Mono plays well from any speakers, so it needs no centre channel.
-    needed = {name for one in sources if one.name != "mono" for name in _name_speakers(one)}
-    candidates = [av.AudioLayout(name) for name in _LAYOUTS.get(encoder, _COMMON_LAYOUTS)]
-    if encoder not in _LAYOUTS and widest.nb_channels <= _MOST_CHANNELS:
-        candidates.insert(0, widest)
-
-    def rank(layout: av.AudioLayout) -> tuple[bool, bool, int, int]:
-        missing = needed - _name_speakers(layout)
-        too_few = layout.nb_channels < min(widest.nb_channels, _MOST_CHANNELS)
-        return "LFE" in missing, too_few, len(missing), layout.nb_channels
-
-    chosen = min(candidates, key=rank)
-    if widest.nb_channels > _MOST_CHANNELS:
-        note(f"Sound with {widest.nb_channels} channels is mixed down to {chosen.name}.")
-    elif _name_speakers(chosen) != _name_speakers(widest):
-        note(f"Sound in {widest.name} becomes {chosen.name}, the nearest layout that players know.")
-    return chosen.name
-
-
-def _complete_layout(name: str) -> av.AudioLayout:
-    """Give a bare count of channels the speakers that FFmpeg's resampler assumes for it."""
-    layout = av.AudioLayout(name)
-    if re.fullmatch(r"\d+ channels", name) and layout.nb_channels <= _MOST_CHANNELS:
-        return av.AudioLayout(f"{layout.nb_channels}c")
-    return layout
-
-
-def _name_speakers(layout: av.AudioLayout) -> set[str]:
-    """Name a layout's speakers. A single surround pair is the same at the side or the back."""
-    names = {channel.name for channel in layout.channels}
-    if "BL" in names:
-        return names
-    return {{"SL": "BL", "SR": "BR"}.get(name, name) for name in names}
+    def read(self, count: int | None) -> Iterator[Samples]:
+        """Yield the next `count` samples in blocks. With None, go on for ever."""
+        while count is None or count > 0:
+            if not self._pending.size:
+                self._pending = next(self._blocks)
+            block = self._pending[:, :count]
+            self._pending = self._pending[:, block.shape[1] :]
+            count = None if count is None else count - block.shape[1]
+            if block.size:
+                yield block
 
 
 class AudioEncoder:
-    """Encodes an edit list's sound as far as the picture has got."""
+    """One audio stream of an output, which is encoded in step with the video.
+
+    `tracks` has the source of each edit, or None where the edit is silent.
+    """
 
     def __init__(
         self,
@@ -238,18 +82,10 @@ class AudioEncoder:
         lossless: bool,
         note: Note,
     ) -> None:
-        present, muxer = [track for track in tracks if track], output.format.name
-        exact = lossless or (muxer != "mp4" and re.fullmatch(_EXACT_CODECS, present[0].codec or ""))
-        name = "libopus" if muxer == "webm" else _EXACT_ENCODERS[muxer] if exact else "aac"
-        if lossless and muxer == "webm":
-            note("Sound in .webm is encoded as Opus, which is lossy; .mkv keeps it exactly.")
-        unusual = re.fullmatch(f"{_EXACT_CODECS}|{_RARE_IN_MP4}", present[0].codec or "")
-        if unusual and muxer == "mp4" and not lossless:
-            note(
-                f"The sound becomes AAC, which plays everywhere; {format_option('lossless', True)} keeps its quality."
-            )
-        sources = {one for track in present for one in track.formats}
-        self._layout = choose_layout({layout for _, layout in sources}, name, note)
+        present = [track for track in tracks if track]
+        name = _choose_encoder(present[0].codec or "", output.format.name, lossless, note)
+        sources = {audio_format for track in present for audio_format in track.formats}
+        self._layout = _choose_layout({layout for _, layout in sources}, name, note)
         codec = av.Codec(name, "w")
         self._rate = max(rate for rate, _ in sources)
         if codec.audio_rates and self._rate not in codec.audio_rates:
@@ -266,29 +102,203 @@ class AudioEncoder:
             self._stream.bit_rate = (128_000 if channels <= 2 else 80_000) * channels
         else:
             formats = codec.audio_formats or ()
-            self._stream.format = max(formats, key=lambda one: one.bits)
-        present[0].label(self._stream)
-        self._blocks = edited(edits, tracks, self._rate, self._layout, loops)
-        self._tape = SampleBuffer(self._blocks, channels)
-        self._done = 0
+            self._stream.format = max(formats, key=lambda fmt: fmt.bits)
+        present[0].copy_tags(self._stream)
+        self._blocks = _render_edits(edits, tracks, self._rate, self._layout, loops)
+        self._fifo = AudioFifo(self._blocks, channels)
+        self._samples_done = 0
 
     def until(self, time: Fraction) -> Iterator["av.Packet[Any]"]:
-        """Packets up to `time`, short of what a closing fade would need."""
-        return self._encoded(self._tape.read(int((time - FADE) * self._rate) - self._done))
+        """Yield the packets up to `time`, holding back the samples that a last fade would need."""
+        return self._encode(
+            self._fifo.read(int((time - _FADE_SECONDS) * self._rate) - self._samples_done)
+        )
 
     def finish(self, end: Fraction) -> Iterator["av.Packet[Any]"]:
-        """The rest, which fades out where the picture ends."""
-        count = round(end * self._rate) - self._done
-        yield from self._encoded(faded(self._tape.read(count), self._rate, False, count))
+        """Yield the remaining packets, fading out at `end`, where the video ends."""
+        count = round(end * self._rate) - self._samples_done
+        yield from self._encode(_apply_fades(self._fifo.read(count), self._rate, False, count))
         yield from self._stream.encode(None)
 
     def close(self) -> None:
-        """Let go of the source files."""
+        """Close the source files."""
         self._blocks.close()
 
-    def _encoded(self, blocks: Iterator[Samples]) -> Iterator["av.Packet[Any]"]:
+    def _encode(self, blocks: Iterator[Samples]) -> Iterator["av.Packet[Any]"]:
         for block in blocks:
-            frame = as_frame(block, self._rate, self._layout)
-            frame.pts = self._done
-            self._done += frame.samples
+            interleaved = np.ascontiguousarray(block.T).reshape(1, -1)
+            frame = av.AudioFrame.from_ndarray(interleaved, "flt", self._layout)
+            frame.sample_rate, frame.time_base = self._rate, Fraction(1, self._rate)
+            frame.pts = self._samples_done
+            self._samples_done += frame.samples
             yield from self._stream.encode(frame)
+
+
+def can_copy(track: Track, muxer: str, lossless: bool) -> bool:
+    """Whether the container takes the track's packets as they are."""
+    rare = f"|{_RARE_IN_MP4}" if lossless and muxer == "mp4" else ""
+    return track.is_uniform and bool(
+        re.fullmatch(_COPYABLE_CODECS[muxer] + rare, track.codec or "")
+    )
+
+
+def _choose_encoder(codec: str, muxer: str, lossless: bool, note: Note) -> str:
+    """Return the name of the encoder for audio that was in `codec`, and note what it loses."""
+    if muxer == "webm":
+        if lossless:
+            note("Sound in .webm is encoded as Opus, which is lossy; .mkv keeps it exactly.")
+        return "libopus"
+    if lossless or (muxer != "mp4" and re.fullmatch(_LOSSLESS_CODECS, codec)):
+        return _LOSSLESS_ENCODERS[muxer]
+    if muxer == "mp4" and re.fullmatch(f"{_LOSSLESS_CODECS}|{_RARE_IN_MP4}", codec):
+        option = format_option("lossless", True)
+        note(f"The sound becomes AAC, which plays everywhere; {option} keeps its quality.")
+    return "aac"
+
+
+def _choose_layout(layouts: Collection[str], encoder: str, note: Note) -> str:
+    """Return the smallest layout of an encoder that has a place for each channel of `layouts`."""
+    sources = sorted(map(_complete_layout, layouts), key=lambda one: (one.nb_channels, one.name))
+    widest = sources[-1]
+    # Mono plays well from any speakers, so it needs no centre channel.
+    needed = {name for one in sources if one.name != "mono" for name in _name_speakers(one)}
+    candidates = [av.AudioLayout(name) for name in _LAYOUTS.get(encoder, _COMMON_LAYOUTS)]
+    if encoder not in _LAYOUTS and widest.nb_channels <= _MAX_CHANNELS:
+        candidates.insert(0, widest)
+
+    def rank(layout: av.AudioLayout) -> tuple[bool, bool, int, int]:
+        missing = needed - _name_speakers(layout)
+        too_few = layout.nb_channels < min(widest.nb_channels, _MAX_CHANNELS)
+        return "LFE" in missing, too_few, len(missing), layout.nb_channels
+
+    chosen = min(candidates, key=rank)
+    if widest.nb_channels > _MAX_CHANNELS:
+        note(f"Sound with {widest.nb_channels} channels is mixed down to {chosen.name}.")
+    elif _name_speakers(chosen) != _name_speakers(widest):
+        note(f"Sound in {widest.name} becomes {chosen.name}, the nearest layout that players know.")
+    return chosen.name
+
+
+def _complete_layout(name: str) -> av.AudioLayout:
+    """Give a bare count of channels the speakers that FFmpeg's resampler assumes for it."""
+    layout = av.AudioLayout(name)
+    if re.fullmatch(r"\d+ channels", name) and layout.nb_channels <= _MAX_CHANNELS:
+        return av.AudioLayout(f"{layout.nb_channels}c")
+    return layout
+
+
+def _name_speakers(layout: av.AudioLayout) -> set[str]:
+    """Name a layout's speakers. A single surround pair is the same at the side or the back."""
+    names = {channel.name for channel in layout.channels}
+    if "BL" in names:
+        return names
+    return {{"SL": "BL", "SR": "BR"}.get(name, name) for name in names}
+
+
+def _render_edits(
+    edits: Sequence[Edit], tracks: Sequence[Track | None], rate: int, layout: str, loops: bool
+) -> Generator[Samples, None, None]:
+    """Yield each edit's audio in turn, faded at the joins. An edit with no track is silent."""
+    channels = av.AudioLayout(layout).nb_channels
+    for (edit, start, end), track in zip(output_ranges(edits), tracks, strict=False):
+        blocks = _decode_track(track, rate, layout, edit.start) if track else iter(())
+        if edit.slow != 1 and track:
+            blocks = stretch(AudioFifo(blocks, channels).read(None), rate, edit.slow)
+        count = None if end is None else round(end * rate) - round(start * rate)
+        fade_in = loops or start > 0 or edit.start > 0
+        yield from _apply_fades(AudioFifo(blocks, channels).read(count), rate, fade_in, count)
+
+
+def _apply_fades(
+    blocks: Iterator[Samples], rate: int, fade_in: bool, count: int | None
+) -> Iterator[Samples]:
+    """Fade in if `fade_in`, and out if the blocks are known to end after `count` samples."""
+    length, done = float(_FADE_SECONDS * rate), 0
+    for block in blocks:
+        index = np.arange(done, done + block.shape[1])
+        done += block.shape[1]
+        edge = np.minimum(
+            index if fade_in else length, length if count is None else count - 1 - index
+        )
+        gain = 0.5 - 0.5 * np.cos(np.pi * np.minimum(edge / length, 1))
+        yield block * gain.astype(np.float32)
+
+
+def _fade_out_at_end(blocks: Iterator[Samples], rate: int) -> Iterator[Samples]:
+    """Fade out blocks whose length is not known, by holding back their last samples."""
+    length, tail = math.ceil(_FADE_SECONDS * rate), None
+    for block in blocks:
+        both = block if tail is None else np.concatenate([tail, block], axis=1)
+        yield both[:, :-length]
+        tail = both[:, -length:]
+    if tail is not None:
+        yield from _apply_fades(iter([tail]), rate, False, tail.shape[1])
+
+
+def _to_block(frame: av.AudioFrame) -> Samples:
+    # Interleaved, since PyAV miscounts the planes of frames with eight channels.
+    return frame.to_ndarray().astype(np.float32, copy=False).reshape(frame.samples, -1).T
+
+
+def _decode_track(track: Track, rate: int, layout: str, start: Fraction) -> Iterator[Samples]:
+    """Yield a track from `start` seconds on, faded at discontinuities and silent in gaps."""
+    channels, position = av.AudioLayout(layout).nb_channels, round(start * rate)
+    for window, packets in track.read_pieces():
+        if window.end is not None and window.end * rate <= position:
+            continue
+        fade_in = window.start is not None and window.start * rate >= position
+        if fade_in:
+            silence = round((window.start or 0) * rate) - position
+            yield from AudioFifo(iter(()), channels).read(silence)
+            position += silence
+        blocks = _place_frames(decode_audio(packets), rate, layout, position, window)
+        for block in _apply_fades(_fade_out_at_end(blocks, rate), rate, fade_in, None):
+            position += block.shape[1]
+            yield block
+
+
+def _place_frames(
+    decoded: Iterator[av.AudioFrame], rate: int, layout: str, position: int, window: TrackWindow
+) -> Iterator[Samples]:
+    """Yield the samples from `position` to the window's end, each where its timestamp puts it."""
+    channels = av.AudioLayout(layout).nb_channels
+    expected = None  # the sample after the last one decoded
+    for _, frames in groupby(decoded, lambda f: (f.format.name, f.layout.name, f.rate)):
+        resampler = av.AudioResampler("flt", layout, rate)
+        for frame in chain.from_iterable(map(resampler.resample, chain(frames, [None]))):
+            first = round((frame.time or 0) * rate)
+            if expected is not None and abs(first - expected) < MAX_DRIFT_SECONDS * rate:
+                first = expected
+            expected = first + frame.samples
+            stop = expected if window.end is None else min(expected, round(window.end * rate))
+            if stop > max(first, position):
+                yield from AudioFifo(iter(()), channels).read(first - position)
+                yield _to_block(frame)[:, max(0, position - first) : stop - first]
+                position = stop
+
+
+def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
+    """Return the seconds of audible audio before the video starts, and after it ends at `end`.
+
+    Those of joined recordings are added up. With no `end`, audio after the last is not measured.
+    """
+    before = after = 0.0
+    for window, packets in track.read_pieces():
+        start = float(window.start or 0)
+        stop = float(window.end or end or math.inf)
+        if stop == math.inf:
+            packets = takewhile(partial(_is_outside, start, stop), packets)
+        first, last = start, stop
+        for frame in decode_audio(filter(partial(_is_outside, start, stop), packets)):
+            for floats in av.AudioResampler("flt").resample(frame):
+                audible = np.flatnonzero(np.abs(_to_block(floats)).max(axis=0) > _AUDIBLE_LEVEL)
+                times = (frame.time or 0) + audible / frame.rate
+                first, last = times.min(initial=first), times.max(initial=last)
+        before += start - first
+        after += last - stop if last > stop else 0
+    return before, after
+
+
+def _is_outside(start: float, stop: float, packet: "av.Packet[Any]") -> bool:
+    """Whether a packet starts outside the times from `start` to `stop`."""
+    return not start <= (packet.pts or 0) * packet.time_base < stop

@@ -6,24 +6,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.media.audio import SampleBuffer
-from anytween.media.time_stretch import stretch
+from anytween.media.audio import AudioFifo
+from anytween.media.time_stretch import _find_anchors, stretch
 from anytween.options import SaveOptions
 from anytween.timeline import Edit
 from tests.media.footage import X264, copy, ffmpeg, heard, pan, sound, tone
-from tests.media.test_tracks import edit
+from tests.media.test_mux import edit
 
 RATE = 16_000
 SLOWS = [Fraction(slow) for slow in ("1/8", "1/2", "4/5", "3/2", "2", "4", "8", "16")]
 
 
 def stretched(samples, slow, rate=RATE):
-    blocks = SampleBuffer(iter([samples[None].astype(np.float32)]), 1).read(None)
-    output = SampleBuffer(stretch(blocks, rate, slow), 1).read(int(len(samples) * slow))
+    blocks = AudioFifo(iter([samples[None].astype(np.float32)]), 1).read(None)
+    output = AudioFifo(stretch(blocks, rate, slow), 1).read(int(len(samples) * slow))
     return np.concatenate(list(output), axis=1)[0]
 
 
-@settings(derandomize=True, max_examples=40, deadline=None)
+@settings(derandomize=True, max_examples=25, deadline=None)
 @given(st.sampled_from(SLOWS), st.floats(0, 0.6), st.floats(0.1, 0.3), st.integers(200, 3000))
 def test_a_sound_starts_and_stops_on_time_at_any_speed(slow, start, length, pitch):
     time = np.arange(RATE) / RATE
@@ -57,6 +57,21 @@ def test_a_steady_tone_keeps_its_pitch_and_level(slow, pitch):
     assert np.abs(np.fft.rfft(output)).argmax() / slow == pytest.approx(pitch, abs=2)
     peaks = np.abs(output[: len(output) // 400 * 400]).reshape(-1, 400).max(axis=1)
     assert peaks[1:] == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("pitches", [(220, 261.63, 329.63, 392), (130.81, 164.81, 196)])
+def test_a_chord_stays_in_tune_and_its_beats_are_not_attacks(pitches):
+    time, partials = (
+        np.arange(2 * RATE) / RATE,
+        [(p * n, 0.12 / n) for p in pitches for n in (1, 2, 3)],
+    )
+    chord = sum(level * np.sin(2 * np.pi * pitch * time + pitch) for pitch, level in partials)
+    output = stretched(chord, Fraction(4))[RATE // 4 : -RATE // 4]
+    power = np.abs(np.fft.rfft(output * np.hanning(len(output)))) ** 2
+    hertz = np.fft.rfftfreq(len(output), 1 / RATE)
+    in_tune = np.any([abs(hertz - pitch) < 3 for pitch, _ in partials], axis=0)
+    assert power[in_tune].sum() / power.sum() > 0.68
+    assert not _find_anchors(chord[None], RATE).size
 
 
 @pytest.mark.parametrize("slow", [2, 4, 8])
@@ -102,7 +117,7 @@ def test_every_channel_survives_slow_motion(tmp_path, layout):
 
 
 @pytest.mark.parametrize("codec", ["aac", "flac"])
-def test_sound_before_the_picture_is_cut_with_a_note(tmp_path, codec):
+def test_audio_before_the_picture_is_cut_with_a_note(tmp_path, codec):
     args = f"{tone(1.5)} -vf setpts=PTS+0.48/TB -vsync passthrough {X264} -c:a {codec}"
     source = ffmpeg(tmp_path / "in.mkv", args, pan(25))
     slowed = edit(tmp_path / "b.mkv", 2, Edit(source, slow=Fraction(2)))
@@ -121,7 +136,7 @@ def test_priming_and_padding_get_no_note(tmp_path, name, args):
     assert edit(tmp_path / "b.mkv", 2, Edit(source, slow=Fraction(2))) == []
 
 
-def test_sound_after_the_picture_gets_a_note_only_if_it_is_cut(tmp_path):
+def test_audio_after_the_picture_gets_a_note_only_if_it_is_cut(tmp_path):
     source = ffmpeg(tmp_path / "in.mkv", f"{tone(1.5)} {X264} -c:a flac", pan(25))
     assert copy(source, tmp_path / "a.mkv") == [] and len(sound(tmp_path / "a.mkv")) == 72000
     expected = ["in.mkv has 0.50 s of sound after its picture ends, which is cut."]

@@ -86,7 +86,7 @@ def test_every_track_is_carried(film, tmp_path, suffix):
     ],
 )
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".webm"])
-def test_sound_stays_with_the_picture(tmp_path, name, args, start, suffix):
+def test_audio_stays_with_the_picture(tmp_path, name, args, start, suffix):
     copy(ffmpeg(tmp_path / name, f"{args} {X264}", pan(25)), tmp_path / f"a{suffix}")
     assert heard(sound(tmp_path / f"a{suffix}"))[0] == pytest.approx(start, abs=0.003)
 
@@ -111,12 +111,12 @@ def test_slow_motion_keeps_the_pitch(film, tmp_path, slow):
     assert chapters(path)[1] == ("Two", pytest.approx(0.4 * slow), slow)
 
 
-def test_spans_are_laid_end_to_end_to_the_sample(film, tmp_path):
+def test_edits_are_laid_end_to_end_to_the_sample(film, tmp_path):
     other = ffmpeg(tmp_path / "b.mov", f"{tone(2, 880, 22050)} {X264} -c:a pcm_s16le", pan())
     np.save(tmp_path / "mute.npy", pan())
     path = tmp_path / "a.mkv"
-    spans = Edit(tmp_path / "mute.npy", end=HALF), Edit(film, Fraction(9, 20), Fraction(11, 20))
-    edit(path, 1.5, *spans, Edit(None, end=Fraction(2, 5)), Edit(other))
+    edits = Edit(tmp_path / "mute.npy", end=HALF), Edit(film, Fraction(9, 20), Fraction(11, 20))
+    edit(path, 1.5, *edits, Edit(None, end=Fraction(2, 5)), Edit(other))
     samples = sound(path)
     assert len(samples) == 72000 and not samples[:24000].any() and not samples[28800:48000].any()
     assert samples[24300:28500] == pytest.approx(sound(film)[21900:26100], abs=1e-4)
@@ -135,7 +135,7 @@ def test_a_loop_fades_at_both_ends(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
-def test_lossless_sound_is_exact(tmp_path, suffix):
+def test_lossless_audio_is_exact(tmp_path, suffix):
     source = ffmpeg(tmp_path / "in.mov", f"{BEEP} {X264} -c:a pcm_s16le", pan())
     edit(tmp_path / f"a{suffix}", 1, Edit(source), options=SaveOptions(lossless=True))
     assert np.array_equal(sound(tmp_path / f"a{suffix}"), sound(source))
@@ -169,11 +169,11 @@ def test_pictures_alone_say_what_is_left_out(film, tmp_path):
 
 
 @pytest.mark.parametrize("codec", ["pcm_s24le", "flac", "libopus"])
-def test_sound_in_mp4_is_what_every_player_takes(tmp_path, codec):
+def test_audio_in_mp4_is_what_every_player_takes(tmp_path, codec):
     source = ffmpeg(tmp_path / "in.mkv", f"{BEEP} {X264} -c:a {codec}", pan(25))
     (note,) = copy(source, tmp_path / "a.mp4")
     assert open_source(tmp_path / "a.mp4").facts["tracks"][0]["codec"] == "aac"
-    assert "AAC" in note and "--lossless" in note
+    assert "AAC" in note and "`lossless=True`" in note
 
 
 @pytest.mark.parametrize(
