@@ -1,6 +1,6 @@
 """Runs commands, one after another, in one of torchrun's processes or alone.
 
-What each printed, and its status, go to said-RANK.json. Networks are stand-ins.
+What each printed, and its status, go to results-RANK.json. Networks are stand-ins.
 """
 
 import io
@@ -23,34 +23,33 @@ from tests.jobs.fakes import Blender
 LOAD = loading.load_engine
 
 
-class Choosy(Blender):
+class PickyEngine(Blender):
     def synthesize(self, context, times, at, seed):
         if context[0].size[0] == 40:
             raise ModelError("this clip is too narrow")
         return super().synthesize(context, times, at, seed)
 
 
-class Means(metrics.Fvd):
-    def __init__(self, source, device):
-        self.device = device
-
-    def logits(self, pictures, extent):
-        return np.mean(pictures, axis=(1, 2, 3))[:9]
+class FrameMeans:
+    def embed(self, video, data_range):
+        return np.mean(video, axis=(1, 2, 3))[:9]
 
 
 STAND_INS = [
     (
         loading,
         "load_engine",
-        lambda options, *rest: Choosy() if options.model == "default" else LOAD(options, *rest),
+        lambda options, *rest: (
+            PickyEngine() if options.model == "default" else LOAD(options, *rest)
+        ),
     ),
-    (metrics, "Fvd", Means),
+    (metrics, "I3d", lambda *_: FrameMeans()),
     (bounded_features, "Inception", lambda *_: partial(torch.mean, dim=(2, 3))),
-    (bounded_run, "WINDOWS", 10**6),  # one video in each batch
+    (bounded_run, "WINDOWS_PER_VIDEO", 10**6),  # one video in each batch
 ]
 
 
-def said(line):
+def run_command(line):
     with redirect_stdout(io.StringIO()) as text, redirect_stderr(io.StringIO()) as errors:
         try:
             main(line.split())
@@ -61,5 +60,5 @@ def said(line):
 if __name__ == "__main__":
     for stand_in in STAND_INS:
         setattr(*stand_in)
-    answers = {line: said(line) for line in sys.argv[1:]}
-    Path(f"said-{os.environ['RANK']}.json").write_text(json.dumps(answers))
+    results = {line: run_command(line) for line in sys.argv[1:]}
+    Path(f"results-{os.environ['RANK']}.json").write_text(json.dumps(results))

@@ -11,7 +11,7 @@ import torch
 from anytween import ModelError
 from anytween.distributed import Cluster
 from anytween.engines.devices import choose_device
-from anytween.evaluation.results import MetricSource, agreed
+from anytween.evaluation.results import MetricSource, merge_sources
 from tests.analysis.footage import shot
 from tests.cli import faked, ranked
 from tests.media.footage import pan
@@ -33,7 +33,7 @@ REFUSED = "eval clips --json clips.json"
 LINES = BATCH, RERUN, FAILING, SINGLE, FOOTAGE, REFUSED, DATASET, IDLE, OWN
 
 
-def furnish(folder):
+def write_inputs(folder):
     for name in "clips", "mnist":
         (folder / name).mkdir()
     for number, name in enumerate("abc"):
@@ -57,12 +57,12 @@ def loopback():
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """The folder and answers of one process, then the folder and each rank's answers of two."""
-    alone, shared = (furnish(tmp_path_factory.mktemp(name)) for name in ("alone", "shared"))
+    alone, shared = (write_inputs(tmp_path_factory.mktemp(name)) for name in ("alone", "shared"))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(alone)
         for stand_in in ranked.STAND_INS:
             patch.setattr(*stand_in)
-        answers = {line: ranked.said(line) for line in LINES}
+        answers = {line: ranked.run_command(line) for line in LINES}
     environment = loopback()
     options = (
         f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {environment['MASTER_PORT']}"
@@ -70,7 +70,7 @@ def runs(tmp_path_factory):
     command = [sys.executable, "-m", "torch.distributed.run", *options.split()]
     command += ["-m", "tests.cli.ranked", *LINES]
     subprocess.run(command, cwd=shared, env=environment, check=True, timeout=600)
-    ranks = [json.loads((shared / f"said-{rank}.json").read_text()) for rank in range(2)]
+    ranks = [json.loads((shared / f"results-{rank}.json").read_text()) for rank in range(2)]
     return alone, answers, shared, *ranks
 
 
@@ -98,7 +98,7 @@ def test_eval_gives_what_one_process_gives(runs, line):
     assert (shared / name).read_text() == (alone / name).read_text()
 
 
-def test_the_figures_compared_are_real_ones_and_name_their_quality(runs):
+def test_the_scores_compared_are_real_ones_and_name_their_quality(runs):
     shared = runs[2]
     found = json.loads((shared / "clips.json").read_text())
     assert found["tasks"]["2:9"]["means"]["hold"]["fvd"] > 0 and "notes.txt" in found["notes"][0]
@@ -117,11 +117,11 @@ def test_a_dead_rank_does_not_hang_the_other():
     script = """
 import os
 from anytween import AnytweenError
-from anytween.cluster import Team
+from anytween.distributed import ProcessGroup
 try:
-    with Team() as team:
-        team.pooled([])
-        team.first or os._exit(9)
+    with ProcessGroup() as group:
+        group.all_gather([])
+        group.is_main or os._exit(9)
 except AnytweenError as error:
     print(error)
 """
@@ -140,14 +140,14 @@ except AnytweenError as error:
 
 def test_processes_must_have_had_the_same_networks():
     had, lacked = ({"lpips": MetricSource("vgg", why)} for why in (None, "not served"))
-    assert agreed([lacked, lacked]) == lacked
+    assert merge_sources([lacked, lacked]) == lacked
     with pytest.raises(ModelError, match="lpips"):
-        agreed([had, lacked])
+        merge_sources([had, lacked])
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr("anytween.engines.loading._run_kernel", lambda device: None)
+    monkeypatch.setattr("anytween.engines.devices._run_kernel", lambda device: None)
     assert choose_device("auto") == torch.device("cuda")
     given = {"RANK": "7", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4", "LOCAL_RANK": "3"}
     monkeypatch.setattr(os, "environ", given)

@@ -2,7 +2,6 @@ import pytest
 
 from anytween import ModelError, hub
 from anytween.engines import loading
-from anytween.evaluation import metrics
 from tests.jobs.fakes import Blender
 
 
@@ -11,8 +10,7 @@ def offline(monkeypatch):
     def refuse(repository, name):
         raise ModelError(f"Hugging Face did not serve {repository}")
 
-    for module in (metrics, metrics, hub):
-        monkeypatch.setattr(module, "fetch", refuse)
+    monkeypatch.setattr(hub, "fetch", refuse)
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ from anytween.cli import main
 from anytween.data.synthetic import spark_shots
 from anytween.engines.diffusion.denoiser import EvaluationCount
 from anytween.evaluation import bounded_features
-from anytween.evaluation.bounded_metrics import Bounds, middle_peak
+from anytween.evaluation.bounded_metrics import Bounds, measure_middle_peak
 from anytween.evaluation.bounded_run import BatchDenoiser
-from anytween.evaluation.tasks import built_in, read_prompts
+from anytween.evaluation.tasks import read_default_prompts, read_prompts
 from anytween.hub import fetch
 from tests.engines.helpers import engine_for
 
-CPU, EXTENT = torch.device("cpu"), (0, 255)
+CPU, DATA_RANGE = torch.device("cpu"), (0, 255)
 WAVES = torch.linspace(0, 40, 2 * 3 * 24 * 32).sin().abs().view(2, 3, 24, 32)
 
 
@@ -43,7 +43,7 @@ def colours(repository, device):
 
 
 def test_both_protocols_as_table_json_and_page(run, monkeypatch):
-    for kind in ("Vision", "Inception"):
+    for kind in ("VisionTransformer", "Inception"):
         monkeypatch.setattr(bounded_features, kind, colours)
     line = "--model sparks --tasks loop:16,two-bound:16 --samplers clean,fast --windows 2"
     status, table, notes = run(f"{line} --json out.json -o page")
@@ -113,18 +113,18 @@ def test_mistakes_get_one_line(run, line, words):
 def test_prompts_as_people_save_them(tmp_path, name, text, encoding):
     (tmp_path / name).write_bytes(text.encode(encoding))
     assert read_prompts(tmp_path / name) == ["a café, at dusk", "rain"]
-    assert len(set(built_in())) == 40
+    assert len(set(read_default_prompts())) == 40
 
 
 def test_motion_and_its_direction_tell_real_from_frozen_and_reversed():
     video = list(spark_shots("val")[0][:66])
-    bounds, real = Bounds(video[:16], video[50:], EXTENT), video[16:50]
+    bounds, real = Bounds(video[:16], video[50:], DATA_RANGE), video[16:50]
     forwards, backwards, frozen = (bounds.measure(v)[0] for v in (real, real[::-1], real[:1] * 34))
     assert forwards["direction"] > 0.4 > -0.4 > backwards["direction"]
     assert np.isnan(frozen["direction"]) and frozen["flicker"] > forwards["flicker"]
     assert frozen["motion"] < 0.1 * forwards["motion"]
-    assert forwards["seam"] < 2 * bounds.ordinary["seam"] < backwards["seam"]
-    assert middle_peak(np.r_[9, np.ones(8), 3, np.ones(8)]) == 3
+    assert forwards["seam"] < 2 * bounds.references["seam"] < backwards["seam"]
+    assert measure_middle_peak(np.r_[9, np.ones(8), 3, np.ones(8)]) == 3
 
 
 def test_videos_sampled_together_do_not_touch():
@@ -133,14 +133,14 @@ def test_videos_sampled_together_do_not_touch():
     noisy = torch.randn(2, 2, 6, 32, 32)
     with torch.inference_mode():
         alone = torch.cat([model().denoise(video, k) for video in noisy.chunk(2, 2)], 2)
-        assert model(count=2).denoise(noisy, k).allclose(alone, atol=0.01)
+        assert model(videos=2).denoise(noisy, k).allclose(alone, atol=0.01)
 
 
 def test_background_consistency_is_vbenchs():
     frames = np.array([[1, 0], [1, 1], [-1, 1]], np.float32)
     pairs = {bounded_features.CLIP: np.stack([frames[:-1], frames[1:]], 1)}
-    figures = bounded_features.backgrounds({bounded_features.CLIP: frames[:1]}, pairs)
-    assert figures == pytest.approx({"background": (0.5**0.5 + 0) / 2})
+    scores = bounded_features.score_background({bounded_features.CLIP: frames[:1]}, pairs)
+    assert scores == pytest.approx({"background": (0.5**0.5 + 0) / 2})
 
 
 def test_clip_is_read_from_its_whole_checkpoint(tmp_path, monkeypatch):
@@ -153,17 +153,17 @@ def test_clip_is_read_from_its_whole_checkpoint(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(hub, "fetch", lambda _, name: tmp_path / name)
     frames = torch.rand(1, 3, 224, 300)
-    mean, spread = torch.tensor(bounded_features.CLIP_COLOURS)[..., None, None]
-    expected = clip.get_image_features((frames[..., 38:262] - mean) / spread).pooler_output
+    mean, std = torch.tensor(bounded_features.CLIP_MEAN_STD)[..., None, None]
+    expected = clip.get_image_features((frames[..., 38:262] - mean) / std).pooler_output
     assert (
         torch.cosine_similarity(
-            bounded_features.Vision(bounded_features.CLIP, CPU)(frames), expected
+            bounded_features.VisionTransformer(bounded_features.CLIP, CPU)(frames), expected
         )
         > 0.999
     )
 
 
-def test_inception_gives_what_timm_gives(monkeypatch):
+def test_inception_gives_the_known_features(monkeypatch):
     monkeypatch.setattr(hub, "fetch", fetch)
     try:
         inception = bounded_features.Inception(bounded_features.INCEPTION, CPU)
@@ -171,6 +171,5 @@ def test_inception_gives_what_timm_gives(monkeypatch):
         pytest.skip("needs Inception's weights")
     with torch.inference_mode():
         found = inception(WAVES)
-    # From timm 1.0.32, on the same pictures.
     assert found[0, :4].tolist() == pytest.approx([0.07008, 0.21088, 0.02496, 0.21948], abs=1e-4)
     assert found.sum(1).tolist() == pytest.approx([546.976, 537.965], abs=0.02)

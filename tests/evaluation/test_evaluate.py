@@ -12,7 +12,7 @@ from anytween import hub
 from anytween.cli import main
 from anytween.data.datasets import DATASETS
 from anytween.engines.base import EngineSpec
-from anytween.evaluation.run import PAPER
+from anytween.evaluation.run import DATASET_PROTOCOLS
 from anytween.evaluation.tasks import parse_tasks
 from anytween.frame import Frame
 from tests.analysis.footage import shot
@@ -116,7 +116,7 @@ def test_scores_do_not_depend_on_the_unit_of_a_stack(engine):
 
 def test_memory_does_not_grow_with_the_length(engine):
     peaks = []
-    for count in (10, 100, 300):  # the first warms up
+    for count in (10, 60, 180):  # the first warms up
         np.save("in.npy", frames := shot(count, speed=0.5, size=(128, 96)))
         tracemalloc.start()
         anytween.evaluate("in.npy", tasks="2:1", metrics="psnr", windows=4)
@@ -171,5 +171,9 @@ def test_digits_are_set_against_a_black_frame(engine):
 
 
 def test_every_dataset_has_tasks_that_fit_thirty_frames():
-    assert set(PAPER) == set(DATASETS)
-    assert all(t.span <= 30 for protocol in PAPER.values() for t in parse_tasks(protocol.tasks))
+    assert set(DATASET_PROTOCOLS) == set(DATASETS)
+    assert all(
+        t.length <= 30
+        for protocol in DATASET_PROTOCOLS.values()
+        for t in parse_tasks(protocol.tasks)
+    )

@@ -6,8 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anytween import OptionError
-from anytween.engines.base import EngineSpec
-from anytween.evaluation.predict import usable
 from anytween.evaluation.tasks import parse_tasks, plan
 from tests.jobs.fakes import quick
 
@@ -25,7 +23,7 @@ def parsed(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "kind", "shown", "hidden", "horizons"),
+    ("text", "kind", "context", "hidden", "horizons"),
     [
         ("2+1:3", "interpolation", [0, 1, 5], [2, 3, 4], [1, 2, 3]),
         ("2 -> 2", "future", [0, 1], [2, 3], [1, 2]),
@@ -34,10 +32,10 @@ def parsed(text):
         ("2+2:1@2x", "interpolation", [0, 2, 4, 6], [3], [1]),
     ],
 )
-def test_the_notation(text, kind, shown, hidden, horizons):
+def test_the_notation(text, kind, context, hidden, horizons):
     (task,) = parse_tasks(text)
-    assert (task.kind, *task.places(RNG)) == (kind, shown, hidden)
-    assert task.horizons(shown, hidden) == horizons
+    assert (task.kind, *task.split_window(RNG)) == (kind, context, hidden)
+    assert task.list_horizons(context, hidden) == horizons
 
 
 @pytest.mark.parametrize(
@@ -52,31 +50,31 @@ def test_bad_tasks_are_refused(text):
 @given(WORDS | st.text("0123456789+-:@xr, ", max_size=9))
 def test_a_task_fits_its_window_and_reads_back_from_its_name(text):
     for task in parsed(text):
-        shown, hidden = task.places(RNG)
-        assert (len(shown), len(hidden)) == (task.before + task.after, task.hidden)
-        assert shown == sorted(set(shown) - set(hidden))
-        assert set(shown + hidden) <= set(range(task.span))
-        assert not any((place - shown[0]) % task.stride for place in shown)
+        context, hidden = task.split_window(RNG)
+        assert (len(context), len(hidden)) == (task.before + task.after, task.hidden)
+        assert context == sorted(set(context) - set(hidden))
+        assert set(context + hidden) <= set(range(task.length))
+        assert not any((place - context[0]) % task.stride for place in context)
         assert [str(again) for again in parse_tasks(str(task))] == [str(task)]
 
 
 def test_a_sweep_hides_the_same_frames_whatever_the_context():
     tasks = parse_tasks("1-3+1-3:2")
     assert [str(task) for task in tasks] == ["1+1:2", "2+2:2", "3+3:2"]
-    assert {(task.span, *task.places(RNG)[1]) for task in tasks} == {(8, 3, 4)}
+    assert {(task.length, *task.split_window(RNG)[1]) for task in tasks} == {(8, 3, 4)}
 
 
 @quick
 @given(st.lists(st.integers(0, 60), max_size=6), st.lists(WORDS, max_size=3), st.integers(1, 9))
-def test_windows_lie_within_shots_apart_and_in_order(lengths, words, most):
+def test_windows_lie_within_shots_apart_and_in_order(lengths, words, max_windows):
     tasks = list({task for word in words for task in parsed(word)})
-    windows = plan(lengths, tasks, most)
+    windows = plan(lengths, tasks, max_windows)
     assert all((a.shot, a.start) <= (b.shot, b.start) for a, b in pairwise(windows))
     for task in tasks:
         own = [window for window in windows if window.task == task]
-        assert len(own) == min(most, sum(length // task.span for length in lengths))
-        assert all(0 <= w.start <= lengths[w.shot] - task.span for w in own)
-        assert all(a.shot < b.shot or a.start + task.span <= b.start for a, b in pairwise(own))
+        assert len(own) == min(max_windows, sum(length // task.length for length in lengths))
+        assert all(0 <= w.start <= lengths[w.shot] - task.length for w in own)
+        assert all(a.shot < b.shot or a.start + task.length <= b.start for a, b in pairwise(own))
 
 
 def test_few_windows_are_spread_over_the_whole():
@@ -84,10 +82,3 @@ def test_few_windows_are_spread_over_the_whole():
         (0, 11),
         (2, 10),
     ]
-
-
-def test_an_engine_is_shown_only_the_nearest_frames_that_it_can_use():
-    needs = EngineSpec(context=1, history=2)
-    assert usable(needs, [0, 1, 2, 5, 6], [3, 4]) == [2, 5]
-    assert usable(needs, [0, 1, 2], [3]) == [1, 2]
-    assert usable(needs, [1, 2, 3, 4, 6, 7], [0, 5]) == [1, 2, 4, 6]

@@ -1,4 +1,4 @@
-"""Scoring a model on footage, on a benchmark dataset or on its own videos."""
+"""`anytween.evaluate`: check its arguments, run the evaluation, and write its JSON and page."""
 
 import json as jsonlib
 from collections.abc import Sequence
@@ -45,70 +45,108 @@ def evaluate(
     progress: Progress | None = None,
     **engine: Any,
 ) -> Evaluation:
-    """Hide frames of clips, or of folders of clips, rebuild them, and score the result.
+    """Hide frames of some footage, have a model rebuild them, and score it beside baselines.
 
-    With no footage, a diffusion model's `samplers` are compared on loops and bridges of its own
-    videos, made from `prompts`: a file or a list.
+    With no footage, compare a diffusion model's samplers on loops and bridges of its own videos.
+    Both need the `eval` extra. Under torchrun every process must call this; each does a share of
+    the work and returns the whole result.
 
-    `tasks`, `metrics` and `windows` (for each task) default to what suits the footage. The result
-    is also written to the file `json`, and as a page into the folder `output`, if they are given.
-    Under torchrun every process must call this, and each does a share and returns the whole.
+    Args:
+        footage: Clips or folders of clips, a folder of image triplets, or a dataset's folder.
+        model: A bundled name, a model's folder or a Hugging Face id.
+        dataset: Read the footage as this benchmark: kth, smmnist, bair, kitti or cityscapes.
+        split: The dataset's split, "test" or "val".
+        tasks: Frames shown, a colon, and frames hidden: "5+5:10" is interpolation, "5:10" the
+            future, "0+5:10" the past and "5r:10" random completion. With no footage, "loop" and
+            "two-bound", or such as "loop:84". The default suits the footage.
+        metrics: Such as "psnr,ssim,lpips". The default suits the footage. Like `tasks` and
+            `samplers`, this is a list or a string with commas.
+        windows: The most windows of footage, or the number of generated videos, for each task.
+        samples: How many samples a stochastic model draws for each window of footage.
+        samplers: With no footage, the samplers to compare.
+        prompts: With no footage, what the videos show: a list, or the path of a file.
+        pairs: With no footage, how many pairs of neighbouring frames in each gap the image
+            networks see. By default all of them, or 2 on a CPU.
+        size: Resize the footage first, as `anytween.open` does, or generate at this size.
+        i3d: The file or Hugging Face id of FVD's network. Giving it adds FVD to the metrics.
+        json: A file to write the result to.
+        output: A folder to write index.html to, with the table, curves and animations.
+        overwrite: Replace `json` and `output` if they exist.
+        progress: Called with a stage's name, the amount done and the total.
+        **engine: `quality`, `device` and `seed`, as for a job.
+
+    Returns:
+        The scores of each task, method and metric. A metric whose network cannot be downloaded
+        is marked as unavailable.
+
+    Raises:
+        OptionError: An argument is malformed, or does not go with the others.
+        InputError: The footage cannot be read, or has no shot as long as any task.
+        ModelError: The model cannot be loaded, or cannot do a task on this footage.
+        OutputError: `json` or `output` exists already, or cannot be written.
+        AnytweenError: The `eval` extra is not installed.
+
+    Example:
+        >>> result = anytween.evaluate("radar.tif", tasks="4:6", metrics="psnr,ssim")
+        >>> psnr = result.tasks["4:6"].means["model"]["psnr"]
     """
-    options = resolve_model(EngineOptions.from_keywords({"model": model, **engine}))
-    if options.prompt or options.sampler:
-        raise OptionError("evaluation takes the lists `prompts` and `samplers`, not just one")
+    engine_options = resolve_model(EngineOptions.from_keywords({"model": model, **engine}))
+    if engine_options.prompt or engine_options.sampler:
+        lists = f"{format_option('prompts')} and {format_option('samplers')}"
+        raise OptionError(f"evaluation takes the lists {lists}, not just one")
     paths = as_paths(footage)
     check_samples(samples)
     for option, count in ("windows", windows), ("pairs", pairs):
         if count is not None:
             check_integer(count, option, 1, MAX_EVAL_WINDOWS)
     if split not in ("test", "val") or (split == "val" and dataset is None):
-        raise OptionError(
-            f"{format_option('split')} chooses test or val of a {format_option('dataset')}"
-        )
+        dataset_option = format_option("dataset")
+        raise OptionError(f"{format_option('split')} chooses test or val of a {dataset_option}")
     if paths and (samplers, prompts, pairs) != (None, None, None):
-        raise OptionError(
-            f"{format_option('samplers')}, {format_option('prompts')} and {format_option('pairs')} take no footage: the model makes it"
-        )
+        first, second, last = map(format_option, ("samplers", "prompts", "pairs"))
+        raise OptionError(f"{first}, {second} and {last} take no footage: the model makes it")
     if not paths and (dataset or samples > 1):
         raise OptionError(f"{format_option('dataset')} and {format_option('samples')} need footage")
     inputs = [Path(prompts)] if isinstance(prompts, str | Path) else paths
-    shape = None if size is None else parse_size(size)
+    new_size = None if size is None else parse_size(size)
     reporter, opened = Reporter(progress), [OpenedInput.of(path) for path in inputs]
-    with ProcessGroup(reporter.notes) as team, as_memory_error():
-        if team.is_main:
+    with ProcessGroup(reporter.notes) as group, as_memory_error():
+        if group.is_main:
             _check_outputs([Path(path) for path in (json, output) if path], inputs, overwrite)
         require_extra("evaluation", "eval", "torchmetrics", "matplotlib", "jinja2")
-        team.all_gather([])  # so that no process starts on what another has refused
-        from anytween.evaluation.report import render
-        from anytween.evaluation.run import EvalOptions, evaluate_footage, evaluate_samplers
+        group.all_gather([])  # so that no process starts on what another has refused
+        from anytween.evaluation.report import render_page
+        from anytween.evaluation.run import EvalOptions, evaluate_footage
 
-        terms = EvalOptions(options, tasks, metrics, windows, shape, i3d, bool(output))
+        options = EvalOptions(engine_options, tasks, metrics, windows, new_size, i3d, bool(output))
         if paths:
             evaluation, comparisons = evaluate_footage(
-                terms, reporter, team, paths, dataset, split, samples
+                options, reporter, group, paths, dataset, split, samples
             )
         else:
+            from anytween.evaluation.bounded_run import evaluate_samplers
+
             evaluation, comparisons = evaluate_samplers(
-                terms, reporter, team, samplers, prompts, pairs
+                options, reporter, group, samplers, prompts, pairs
             )
         check_unchanged(opened)
-        scored = [*inputs, *(clip for path in paths if not dataset for clip in clips_in(path))]
-        if json and team.is_main:
-            with atomic_write(Path(json), overwrite, inputs=scored) as file:
+        protected = [*inputs, *(clip for path in paths if not dataset for clip in clips_in(path))]
+        if json and group.is_main:
+            with atomic_write(Path(json), overwrite, inputs=protected) as file:
                 file.write_text(jsonlib.dumps(asdict(evaluation), indent=1) + "\n")
-        if output and team.is_main:
-            with atomic_write(Path(output), overwrite, [PAGE], scored) as folder:
+        if output and group.is_main:
+            with atomic_write(Path(output), overwrite, [PAGE], protected) as folder:
                 folder.mkdir()
-                (folder / PAGE).write_text(render(evaluation, comparisons), "utf-8", "replace")
+                page = render_page(evaluation, comparisons)
+                (folder / PAGE).write_text(page, "utf-8", "replace")
     return evaluation
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bool) -> None:
+    """Raise before any work is done if the outputs clash with each other or with existing files."""
     if len({output.resolve() for output in outputs}) < len(outputs):
-        raise OptionError(
-            f"{format_option('json')} is a file and {format_option('output')} a folder; give them two names"
-        )
+        file, folder = format_option("json"), format_option("output")
+        raise OptionError(f"{file} is a file and {folder} a folder; give them two names")
     for output in outputs:
         refuse_input(output, inputs)
         check_free(output, overwrite, [PAGE])

@@ -1,4 +1,8 @@
-"""How a bounded video changes and moves: the metrics that need no network."""
+"""Score the frames that fill a gap between two bounds, where there is no truth to compare with.
+
+The metrics here come from optical flow and from steps, a step being the mean absolute difference
+of two neighbouring frames. `BoundedScorer` adds those of `bounded_features` and averages a task.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,150 +11,169 @@ from itertools import pairwise
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from anytween.evaluation.bounded_features import INCEPTION, Clouds, Features, backgrounds, distances
-from anytween.evaluation.results import Figures, TaskResult, WindowResult, mean, means_of, rounded
-from anytween.evaluation.sequences import Extent, Video, unit
+from anytween.evaluation.bounded_features import (
+    INCEPTION,
+    FeatureExtractor,
+    FeatureSets,
+    score_background,
+    score_frechet,
+)
+from anytween.evaluation.results import (
+    Scores,
+    TaskResult,
+    WindowResult,
+    average_scores,
+    finite_mean,
+    round_score,
+)
+from anytween.evaluation.sequences import DataRange, Video, normalize
 
-# How a bounded video changes and moves: the metrics that need no network.
+Flow = NDArray[np.float64]  # (..., H, W, 2), in pixels a frame
 
-WIDEST = 128  # pixels at which flow is measured
-STILL = 0.01  # of a pixel a frame, under which motion has no direction
+MAX_FLOW_SIDE_PIXELS = 128  # larger frames are shrunk before flow is measured
+MIN_SPEED_PIXELS = 0.01  # a frame; slower motion has no direction
 
 
 @dataclass(frozen=True)
 class Bounds:
+    """The clips before and after a gap. In a loop they are the same object."""
+
     start: Video
     end: Video
-    extent: Extent
+    data_range: DataRange
 
     @cached_property
-    def flows(self) -> Figures:
-        return np.stack([_flows(clip, self.extent) for clip in (self.start, self.end)])
+    def flows(self) -> Flow:
+        """The optical flow within each bound, (2, frames - 1, H, W, 2)."""
+        return np.stack([_estimate_flow(clip, self.data_range) for clip in (self.start, self.end)])
 
     @property
-    def ordinary(self) -> dict[str, float]:
-        """What these two metrics are divided by, once it is averaged over all videos."""
-        steps = [_steps(clip, self.extent) for clip in (self.start, self.end)]
-        return {"seam": float(np.mean(steps)), "motion": _speed(self.flows)}
+    def references(self) -> dict[str, float]:
+        """The bounds' own mean step and speed, which "seam" and "motion" are relative to."""
+        steps = [_measure_steps(clip, self.data_range) for clip in (self.start, self.end)]
+        return {"seam": float(np.mean(steps)), "motion": _mean_speed(self.flows)}
 
-    def measure(self, made: Video) -> tuple[dict[str, float], dict[str, Figures]]:
-        """Figures of the new frames, and curves over those and both bounds."""
-        whole, first, last = self.start + made + self.end, len(self.start), -len(self.end)
-        steps = np.append(np.nan, _steps(whole, self.extent))
-        drift = np.concatenate([_steps([whole[0], each], self.extent) for each in whole])
-        flows = _flows(made, self.extent)
-        late = flows[-max(1, len(made) // 4) :]
-        figures = {
+    def measure(self, fill: Video) -> tuple[dict[str, float], dict[str, Scores]]:
+        """Return the scores of a gap's frames, and curves over those frames and both bounds."""
+        video, first, last = self.start + fill + self.end, len(self.start), -len(self.end)
+        steps = np.append(np.nan, _measure_steps(video, self.data_range))  # into each frame
+        drift = np.concatenate([_measure_steps([video[0], f], self.data_range) for f in video])
+        flows = _estimate_flow(fill, self.data_range)
+        last_quarter = flows[-max(1, len(fill) // 4) :]
+        scores = {
             "flicker": 1 - steps[first + 1 : last].mean(),
             "start": steps[first],
             "end": steps[last],
             "seam": steps[last],
-            "motion": _speed(flows),
-            "direction": _agreement(late.mean(0), self.flows[1].mean(0)),
+            "motion": _mean_speed(flows),
+            "direction": _flow_cosine(last_quarter.mean(0), self.flows[1].mean(0)),
             "drift": drift[first:last].mean(),
         }
-        return figures, {"step": steps, "drift": drift}
+        return scores, {"step": steps, "drift": drift}
 
 
-def middle_peak(steps: Figures) -> float:
-    """Of the steps within a gap, the largest of the five in the middle over the median."""
+@dataclass(frozen=True)
+class VideoScores:
+    """All that is kept of one video once it has been scored. The last three are by method."""
+
+    name: str
+    data_range: DataRange
+    references: dict[str, float]
+    bound_features: list[FeatureSets] = field(default_factory=list)
+    features: dict[str, FeatureSets] = field(default_factory=dict)
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    curves: dict[str, dict[str, Scores]] = field(default_factory=dict)
+
+
+@dataclass
+class BoundedScorer:
+    """Collects the scores of one loop or two-bound task, a video at a time."""
+
+    kind: str
+    bound_frames: int
+    gap_frames: int
+    extractor: FeatureExtractor
+    videos: list[VideoScores] = field(default_factory=list)
+
+    def add(
+        self, number: int, name: str, bounds: Bounds, fills: Mapping[str, tuple[Video, float]]
+    ) -> None:
+        """Score one video. `fills` has each method's new frames and its model evaluations."""
+        extract, data_range, gap = self.extractor.extract, bounds.data_range, self.gap_frames
+        video = VideoScores(name, data_range, bounds.references)
+        clips = [bounds.start] if bounds.start is bounds.end else [bounds.start, bounds.end]
+        for index, clip in enumerate(clips, number * len(clips)):
+            video.bound_features.append(extract(clip, data_range, gap, index)[0])
+        first_frame = self.extractor.embed(bounds.start[:1], data_range, skip=INCEPTION)
+        for method, (fill, nfe) in fills.items():
+            scores, video.curves[method] = bounds.measure(fill)
+            video.features[method], pairs = extract(fill, data_range, gap, number)
+            scores |= score_background(first_frame, pairs)
+            video.scores[method] = scores | {"evaluations": nfe}
+        self.videos.append(video)
+
+    def summarize(self) -> TaskResult:
+        """Average the videos, and add the metrics that are defined only over all of them."""
+        videos, bound, names = self.videos, self.bound_frames, self.extractor.sources
+        scores = {m: {name: self._collect(m, name) for name in names} for m in videos[0].scores}
+        windows = [
+            WindowResult(video.name, 0, video.data_range, average_scores(scores, slice(n, n + 1)))
+            for n, video in enumerate(videos)
+        ]
+        means, curves = average_scores(scores), {}
+        real = [features for video in videos for features in video.bound_features]
+        for method in scores:
+            rows = [video.curves[method] for video in videos]
+            lines = {name: finite_mean(np.stack([row[name] for row in rows])) for name in rows[0]}
+            curves[method] = {name: [*map(round_score, line)] for name, line in lines.items()}
+            pooled = score_frechet([video.features[method] for video in videos], real)
+            pooled["middle"] = measure_middle_peak(lines["step"][bound + 1 : -bound])
+            means[method] |= {name: round_score(x) for name, x in pooled.items() if name in names}
+        frames = list(range(2 * bound + self.gap_frames))
+        return TaskResult(self.kind, 2 * bound, means, frames, curves, windows)
+
+    def _collect(self, method: str, metric: str) -> Scores:
+        """Return each video's score, over the mean reference of all bounds if there is one."""
+        scale = np.mean([video.references.get(metric, 1) for video in self.videos]) or np.nan
+        return np.array([video.scores[method].get(metric, np.nan) / scale for video in self.videos])
+
+
+def measure_middle_peak(steps: Scores) -> float:
+    """Return the largest of a gap's middle five steps, over the median of all its steps."""
     if len(steps) < 9 or not (median := np.median(steps)):
         return np.nan
     return float(steps[len(steps) // 2 - 2 : len(steps) // 2 + 3].max() / median)
 
 
-def _steps(video: Video, extent: Extent) -> Figures:
-    values = (unit(picture, extent) for picture in video)
-    return np.array([np.abs(b - a).mean() for a, b in pairwise(values)], float)
+def _measure_steps(video: Video, data_range: DataRange) -> Scores:
+    """Return the mean absolute difference of each two neighbouring frames, with white at 1."""
+    frames = (normalize(frame, data_range) for frame in video)
+    return np.array([np.abs(b - a).mean() for a, b in pairwise(frames)], float)
 
 
-def _flows(video: Video, extent: Extent) -> Figures:
-    """(frames - 1, h, w, 2), by Farnebäck's method."""
+def _estimate_flow(video: Video, data_range: DataRange) -> Flow:
+    """Return Farnebäck's optical flow between neighbouring frames, (frames - 1, H, W, 2)."""
     height, width = video[0].shape[:2]
-    scale = min(1, WIDEST / max(height, width))
+    scale = min(1, MAX_FLOW_SIDE_PIXELS / max(height, width))
     size = max(1, round(width * scale)), max(1, round(height * scale))
     greys = (
-        cv2.resize(255 * unit(picture, extent).mean(2), size, interpolation=cv2.INTER_AREA)
-        for picture in video
+        cv2.resize(255 * normalize(frame, data_range).mean(2), size, interpolation=cv2.INTER_AREA)
+        for frame in video
     )
-    flows = np.zeros((len(video) - 1, *size[::-1], 2), np.float32)
+    flows = np.zeros((len(video) - 1, size[1], size[0], 2), np.float32)
     for flow, (a, b) in zip(flows, pairwise(greys), strict=True):
         cv2.calcOpticalFlowFarneback(a, b, flow, 0.5, 3, 9, 2, 5, 1.1, 0)
     return flows.astype(float)
 
 
-def _speed(flows: Figures) -> float:
-    return float(np.linalg.norm(flows, axis=-1).mean())
+def _mean_speed(flow: Flow) -> float:
+    return float(np.linalg.norm(flow, axis=-1).mean())
 
 
-def _agreement(one: Figures, other: Figures) -> float:
-    """The cosine between two fields of flow."""
-    if min(_speed(one), _speed(other)) < STILL:
+def _flow_cosine(a: Flow, b: Flow) -> float:
+    """Return the cosine similarity of two flow fields, or NaN if either is still."""
+    if min(_mean_speed(a), _mean_speed(b)) < MIN_SPEED_PIXELS:
         return np.nan
-    return float(np.vdot(one, other) / (np.linalg.norm(one) * np.linalg.norm(other)))
-
-
-# The figures of one task, gathered a video at a time.
-
-
-@dataclass(frozen=True)
-class SamplerScores:
-    """All that is kept of one video. The last three are by method."""
-
-    name: str
-    extent: Extent
-    ordinary: dict[str, float]
-    real: list[Clouds] = field(default_factory=list)  # of each bound
-    clouds: dict[str, Clouds] = field(default_factory=dict)
-    figures: dict[str, dict[str, float]] = field(default_factory=dict)
-    curves: dict[str, dict[str, Figures]] = field(default_factory=dict)
-
-
-class TaskScorer:
-    def __init__(self, kind: str, bound: int, gap: int, features: Features):
-        self.kind, self.bound, self.gap, self.features = kind, bound, gap, features
-        self.entries: list[SamplerScores] = []
-
-    def add(
-        self, number: int, name: str, bounds: Bounds, made: Mapping[str, tuple[Video, float]]
-    ) -> None:
-        """`made` has each method's new frames, and the evaluations that they took."""
-        features, extent = self.features, bounds.extent
-        self.entries.append(entry := SamplerScores(name, extent, bounds.ordinary))
-        clips = [bounds.start] if bounds.start is bounds.end else [bounds.start, bounds.end]
-        for place, clip in enumerate(clips, number * len(clips)):
-            entry.real.append(features.gather(clip, extent, self.gap, place)[0])
-        firsts = features.of(bounds.start[:1], extent, but=INCEPTION)
-        for method, (video, evaluations) in made.items():
-            figures, entry.curves[method] = bounds.measure(video)
-            entry.clouds[method], pairs = features.gather(video, extent, self.gap, number)
-            figures |= backgrounds(firsts, pairs) | {"evaluations": evaluations}
-            entry.figures[method] = figures
-
-    def result(self) -> TaskResult:
-        entries = self.entries
-        each = {
-            method: {name: self._column(method, name) for name in self.features.sources}
-            for method in entries[0].figures
-        }
-        windows = [
-            WindowResult(entry.name, 0, entry.extent, means_of(each, slice(n, n + 1)))
-            for n, entry in enumerate(entries)
-        ]
-        means, curves = means_of(each), {}
-        real = [clouds for entry in entries for clouds in entry.real]
-        for method in each:
-            rows = [entry.curves[method] for entry in entries]
-            lines = {name: mean(np.stack([row[name] for row in rows])) for name in rows[0]}
-            curves[method] = {name: [*map(rounded, ys)] for name, ys in lines.items()}
-            peak = middle_peak(lines["step"][self.bound + 1 : -self.bound])
-            pooled = distances([e.clouds[method] for e in entries], real) | {"middle": peak}
-            means[method] |= {n: rounded(x) for n, x in pooled.items() if n in each[method]}
-        frames = [*range(2 * self.bound + self.gap)]
-        return TaskResult(self.kind, 2 * self.bound, means, frames, curves, windows)
-
-    def _column(self, method: str, name: str) -> Figures:
-        scale = np.mean([entry.ordinary.get(name, 1) for entry in self.entries])
-        rows = (entry.figures[method] for entry in self.entries)
-        return np.array([row.get(name, np.nan) / (scale or np.nan) for row in rows])
+    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b)))

@@ -1,16 +1,25 @@
-"""A backbone's own videos, and a sampler's way from one clip of them to another."""
+"""Compare a diffusion model's samplers on its own videos, as in the CPAG paper's Appendix B.2.
+
+The model first generates a source video. Clips of it become the bounds of a gap: its first clip at
+both ends for a loop, or its first and last for a two-bound task. Every sampler then fills that gap
+from the same seed.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
 
+from anytween.conversion import both_sides
 from anytween.distributed import ProcessGroup
+from anytween.engines import loading
+from anytween.engines.base import check_length
 from anytween.engines.diffusion.backbone import (
     Backbone,
     decode,
@@ -20,35 +29,186 @@ from anytween.engines.diffusion.backbone import (
     latents_for,
 )
 from anytween.engines.diffusion.denoiser import Denoiser, EvaluationCount, Gap
+from anytween.engines.diffusion.engine import DiffusionEngine
 from anytween.engines.diffusion.latent_model import Guided
-from anytween.engines.diffusion.samplers import IGNORED, SAMPLERS
+from anytween.engines.diffusion.samplers import IGNORED, SAMPLERS, choose_sampler, default_sampler
 from anytween.engines.tensors import reorder
-from anytween.evaluation.bounded_features import Features
-from anytween.evaluation.bounded_metrics import Bounds, TaskScorer
-from anytween.evaluation.report import Comparison, side_by_side
-from anytween.evaluation.results import TaskResult, agreed
-from anytween.evaluation.sequences import Picture, Video, extent_of
-from anytween.evaluation.tasks import LOOP, TWO_BOUND
-from anytween.progress import Progress
+from anytween.errors import OptionError, format_option
+from anytween.evaluation.bounded_features import FALLBACKS, NETWORKS, FeatureExtractor
+from anytween.evaluation.bounded_metrics import BoundedScorer, Bounds
+from anytween.evaluation.report import Comparison, encode_side_by_side
+from anytween.evaluation.results import BOUNDED, Evaluation, TaskResult, merge_sources
+from anytween.evaluation.run import CLIP_PROTOCOL, EvalOptions
+from anytween.evaluation.sequences import FrameArray, Video, find_data_range
+from anytween.evaluation.tasks import (
+    BOUNDED_KINDS,
+    LOOP,
+    Names,
+    parse_bounded,
+    parse_names,
+    read_default_prompts,
+    read_prompts,
+)
+from anytween.hub import require_extra
+from anytween.progress import Progress, Reporter
 
-# A backbone's own videos, and a sampler's way from one clip of them to another.
+SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
+DEFAULT_GAP_LATENTS = 34  # the paper's 50 frames, less the 16 of the first bound
+CPU_FRAME_PAIRS = 2  # of each gap, that the image networks see by default on a CPU
+WINDOWS_PER_VIDEO = 8  # that a sampler may denoise at once, which limits the videos in a batch
+ANIMATED_VIDEOS = 2  # of each task, on the page
+
+Fill = tuple[list[Video], float]  # each video's new frames, and the model evaluations for one
+
+
+@torch.random.fork_rng(devices=[])  # building a network draws from the caller's generator
+def evaluate_samplers(
+    options: EvalOptions,
+    reporter: Reporter,
+    group: ProcessGroup,
+    samplers: Names | None,
+    prompts: Path | Names | None,
+    pairs: int | None,
+) -> tuple[Evaluation, list[Comparison]]:
+    """Score a diffusion model's samplers, and return animations for the page too."""
+    size, model, seed = both_sides(options.size), options.engine.model, options.engine.seed
+    asked = parse_bounded(BOUNDED_KINDS if options.tasks is None else options.tasks)
+    names = [name for name in BOUNDED if name not in FALLBACKS.values()]
+    names = parse_names(names if options.metrics is None else options.metrics, BOUNDED, "metric")
+    samplers = [] if samplers is None else parse_names(samplers, SAMPLERS, "sampler")
+    prompts = read_prompts(Path(prompts)) if isinstance(prompts, str | Path) else prompts or []
+    uses_networks = any(name in NETWORKS or name in FALLBACKS for name in names)
+    if uses_networks:
+        require_extra("evaluation", "eval", "transformers", "timm")
+    engine = loading.load_engine(replace(options.engine, size=size), reporter)
+    if not isinstance(engine, DiffusionEngine):
+        example = format_option("model", "sparks")
+        raise OptionError(f"give footage to score on, or a diffusion model such as {example}")
+    backbone, config = engine.backbone, engine.backbone.config
+    tasks = [
+        (kind, gap or DEFAULT_GAP_LATENTS * config.temporal_compression) for kind, gap in asked
+    ]
+    for _, gap in tasks:
+        check_length(engine.spec, gap)
+    default = default_sampler(config)
+    samplers = samplers or ["cpag", default, "fifo", "trf", "vibid", "cpag-unmixed", "naive"]
+    for name in samplers:
+        if name not in IGNORED:
+            choose_sampler(name, config, True, reporter.note)  # refuses one that cannot run
+    if prompts and not config.text_conditioned:
+        reporter.note(f"The model {model} reads no text, so the prompts were not used.")
+    if uses_networks and not pairs and backbone.device.type == "cpu":
+        pairs = CPU_FRAME_PAIRS
+    if uses_networks and pairs:
+        advice = f"{format_option('pairs')} gives more"
+        reporter.note(f"Image networks saw at most {2 * pairs} frames of each gap; {advice}.")
+    if options.i3d:
+        names.append("fvd")
+    reporter.progress("Loading the metrics' networks", 0, 1)
+    extractor = FeatureExtractor(names, options.i3d, pairs, backbone.device)
+    extractor.sources = merge_sources(group.all_gather([extractor.sources]))
+    size, count = size or config.size, options.windows or len(prompts) or CLIP_PROTOCOL.windows
+    benchmark = SamplerBenchmark(
+        backbone, prompts or read_default_prompts(), samplers, size, seed, group, reporter.progress
+    )
+    results, comparisons = benchmark.run(tasks, count, extractor, options.animate)
+    evaluation = Evaluation(
+        model=str(model),
+        quality=options.engine.quality,
+        footage=[],
+        dataset=None,
+        split=None,
+        size=size,
+        samples=1,
+        seed=seed,
+        metrics=extractor.sources,
+        tasks=results,
+        notes=list(reporter.notes),
+    )
+    return evaluation, comparisons
 
 
 @dataclass(frozen=True)
-class BatchDenoiser(Denoiser):
-    """Several videos at once. No sampler mixes channels, so each video takes some of them."""
+class SamplerBenchmark:
+    """Runs every sampler on every task, a batch of generated videos at a time."""
 
-    count: int = 1
+    backbone: Backbone
+    prompts: Sequence[str]
+    samplers: Sequence[str]
+    size: tuple[int, int]
+    seed: int
+    group: ProcessGroup
+    progress: Progress
 
-    def denoise(self, noisy: Tensor, k: Tensor) -> Tensor:
-        apart = rearrange(noisy, "b f (n c) h w -> (b n) f c h w", n=self.count)
-        clean = super().denoise(apart, k.repeat_interleave(self.count, 0))
-        return rearrange(clean, "(b n) f c h w -> b f (n c) h w", n=self.count)
+    def run(
+        self,
+        tasks: Sequence[tuple[str, int]],
+        count: int,
+        extractor: FeatureExtractor,
+        animate: bool,
+    ) -> tuple[dict[str, TaskResult], list[Comparison]]:
+        """Return each task's result over `count` videos and, if `animate`, animations of a few.
+
+        A task is its kind and the number of frames in its gap.
+        """
+        config, comparisons = self.backbone.config, []
+        bound = 1 + (config.window - 1) * config.temporal_compression  # frames that fill a window
+        scorers = {
+            f"{kind}:{gap}": BoundedScorer(kind, bound, gap, extractor) for kind, gap in tasks
+        }
+        length = max(bound if kind == LOOP else 2 * bound + gap for kind, gap in tasks)
+        for names, batch in self._plan_batches(count):
+            sources = batch.generate(length)
+            starts = [source[:bound] for source in sources]
+            reusable: dict[tuple[str, int], Fill] = {}  # of samplers that never see the end bound
+            for task, scorer in scorers.items():
+                gap, is_loop, fills = scorer.gap_frames, scorer.kind == LOOP, {}
+                ends = starts if is_loop else [source[bound + gap :][:bound] for source in sources]
+                for name in dict.fromkeys(self.samplers):
+                    fills[name] = reusable.get((name, gap)) or batch.fill(name, starts, gap, ends)
+                    if IGNORED.get(name) == "far":
+                        reusable[name, gap] = fills[name]
+                if not is_loop:
+                    fills[SOURCE] = [source[bound:][:gap] for source in sources], np.nan
+                for n, (number, name) in enumerate(names.items()):
+                    self.progress(f"Scoring {task}", number, count)
+                    bounds = Bounds(starts[n], ends[n], find_data_range(starts[n]))
+                    own = {method: (videos[n], nfe) for method, (videos, nfe) in fills.items()}
+                    scorer.add(number, name, bounds, own)
+                    if animate and number < ANIMATED_VIDEOS:
+                        webp = self._animate(bounds, [video for video, _ in own.values()])
+                        comparisons.append(Comparison(task, name, 0, list(own), webp))
+        for scorer in scorers.values():
+            scorer.videos = self.group.all_gather(scorer.videos)
+        results = {task: scorer.summarize() for task, scorer in scorers.items()}
+        return results, self.group.all_gather(comparisons)
+
+    def _plan_batches(self, count: int) -> Iterator[tuple[dict[int, str], "VideoBatch"]]:
+        """Yield this process's batches, each after the names of its videos by their numbers."""
+        backbone, config = self.backbone, self.backbone.config
+        values = config.window * math.prod(backbone.shape(self.size))
+        step = 1 if config.text_conditioned else max(1, backbone.batch(values) // WINDOWS_PER_VIDEO)
+        for first in self.group.shard(range(0, count, step)):
+            names = {n: f"video {n}" for n in range(first, min(count, first + step))}
+            if isinstance(backbone, Guided):
+                names = {first: self.prompts[first % len(self.prompts)]}
+                backbone = backbone.prompted(names[first])
+            progress = partial(self.progress, f"Sampling video {first + 1} of {count}")
+            yield names, VideoBatch(backbone, self.size, len(names), (self.seed, first), progress)
+
+    def _animate(self, bounds: Bounds, fills: Sequence[Video]) -> bytes:
+        """Show each fill between the bounds. A loop omits its end bound, and so repeats cleanly."""
+        known = dict(enumerate(bounds.start))
+        panels = [dict(enumerate(fill, len(bounds.start))) for fill in fills]
+        if bounds.end is not bounds.start:
+            known |= enumerate(bounds.end, len(bounds.start) + len(fills[0]))
+        frame_ms = 1000 // self.backbone.config.rate
+        return encode_side_by_side(known, panels, bounds.data_range, frame_ms)
 
 
 @dataclass(frozen=True)
 class VideoBatch:
-    """Videos that share a prompt, and are sampled together."""
+    """`count` videos that share a prompt, and are sampled together."""
 
     backbone: Backbone
     size: tuple[int, int]
@@ -57,20 +217,21 @@ class VideoBatch:
     progress: Callable[[int, int], None]
 
     def generate(self, length: int) -> list[Video]:
-        stride = self.backbone.config.temporal_compression
-        none = torch.empty(0, *self.backbone.shape(self.size), device=self.backbone.device)
-        ends = [none] * self.count
-        videos, _ = self._sample("fifo", ends, length + -length % stride, ends, 0)
+        """Generate the source videos, of `length` frames each, with FIFO and no context."""
+        padding = -length % self.backbone.config.temporal_compression
+        empty = torch.empty(0, *self.backbone.shape(self.size), device=self.backbone.device)
+        contexts = [empty] * self.count
+        videos, _ = self._sample("fifo", contexts, length + padding, contexts, draw=0)
         return [video[:length] for video in videos]
 
     @torch.inference_mode()
     def fill(
         self, sampler: str, starts: Sequence[Video], length: int, ends: Sequence[Video]
-    ) -> tuple[list[Video], float]:
-        """The new frames of each video, and the evaluations that one took."""
-        before = [encode_before(self.backbone, self._tensor(clip)) for clip in starts]
-        after = [encode_after(self.backbone, self._tensor(clip)) for clip in ends]
-        return self._sample(sampler, before, length, after, 1, looped=starts is ends)
+    ) -> Fill:
+        """Make `length` frames between each video's bounds. For loops, `ends` is `starts`."""
+        before = [encode_before(self.backbone, self._to_tensor(clip)) for clip in starts]
+        after = [encode_after(self.backbone, self._to_tensor(clip)) for clip in ends]
+        return self._sample(sampler, before, length, after, draw=1, is_loop=starts is ends)
 
     @torch.inference_mode()
     def _sample(
@@ -80,102 +241,42 @@ class VideoBatch:
         length: int,
         after: list[Tensor],
         draw: int,
-        looped: bool = False,
-    ) -> tuple[list[Video], float]:
+        is_loop: bool = False,
+    ) -> Fill:
+        """Sample and decode the frames between each video's latents. `draw` varies the seed."""
         seed = np.random.SeedSequence([*self.seed, draw]).generate_state(1).item()
-        generator, tally = torch.Generator().manual_seed(seed), EvaluationCount()
-        model = BatchDenoiser(self.backbone, generator, self.progress, tally, count=self.count)
-        latents = latents_for(self.backbone, length, before[0])
-        gap = Gap(torch.cat(before, 1), latents, torch.cat(after, 1), looped)
-        made = torch.stack([*reorder(SAMPLERS[sampler](model, gap))]).chunk(self.count, 1)
+        generator, counter = torch.Generator().manual_seed(seed), EvaluationCount()
+        denoiser = BatchDenoiser(
+            self.backbone, generator, self.progress, counter, videos=self.count
+        )
+        latent_count = latents_for(self.backbone, length, before[0])
+        gap = Gap(torch.cat(before, 1), latent_count, torch.cat(after, 1), is_loop)
+        latents = torch.stack([*reorder(SAMPLERS[sampler](denoiser, gap))]).chunk(self.count, 1)
         videos = [
-            [self._picture(each) for each in decode(self.backbone, known, new)]
-            for known, new in zip(before, made, strict=True)
+            [self._to_array(frame) for frame in decode(self.backbone, context, new)]
+            for context, new in zip(before, latents, strict=True)
         ]
-        return videos, tally.evaluations / self.count
+        return videos, counter.evaluations / self.count
 
-    def _picture(self, values: Tensor) -> Picture:
-        values = finite(values)
+    def _to_array(self, frame: Tensor) -> FrameArray:
+        frame = finite(frame)
         if self.backbone.config.dtype == "uint8":
-            values = (255 * values.clamp(0, 1)).round().byte()
-        return values.movedim(0, -1).cpu().numpy()
+            frame = (255 * frame.clamp(0, 1)).round().byte()
+        return frame.movedim(0, -1).cpu().numpy()
 
-    def _tensor(self, clip: Video) -> Tensor:
-        values = torch.from_numpy(np.stack(clip)).to(self.backbone.device).movedim(-1, 1)
-        return values / 255 if values.dtype == torch.uint8 else values
-
-
-# Running every sampler on every task, from bounds that the model generates.
-
-SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
-WINDOWS = 8  # of one video, that a sampler may have denoised at once
-SHOWN = 2  # videos of each task on the page
-Made = dict[str, tuple[list[Video], float]]  # by method: a batch's frames, and one's evaluations
+    def _to_tensor(self, clip: Video) -> Tensor:
+        frames = torch.from_numpy(np.stack(clip)).to(self.backbone.device).movedim(-1, 1)
+        return frames / 255 if frames.dtype == torch.uint8 else frames
 
 
 @dataclass(frozen=True)
-class SamplerComparison:
-    backbone: Backbone
-    prompts: Sequence[str]
-    samplers: Sequence[str]
-    size: tuple[int, int]
-    seed: int
-    team: ProcessGroup
-    progress: Progress
+class BatchDenoiser(Denoiser):
+    """A denoiser of several videos stacked along the channels, which no sampler ever mixes."""
 
-    @property
-    def bound(self) -> int:
-        """Frames in a clip that fills the backbone's window."""
-        return 1 + (self.backbone.config.window - 1) * self.backbone.config.temporal_compression
+    videos: int = 1
 
-    def run(
-        self, tasks: Sequence[tuple[str, int]], count: int, features: Features, illustrated: bool
-    ) -> tuple[dict[str, TaskResult], list[Comparison]]:
-        """Each task's result over `count` videos and, if `illustrated`, its first as animations."""
-        bound, comparisons = self.bound, []
-        scorers = {f"{kind}:{gap}": TaskScorer(kind, bound, gap, features) for kind, gap in tasks}
-        length = max(bound + (gap + bound) * (kind == TWO_BOUND) for kind, gap in tasks)
-        features.sources = agreed(self.team.all_gather([features.sources]))
-        for names, batch in self._batches(count):
-            sources, kept = batch.generate(length), dict[int, Made]()
-            starts = [source[:bound] for source in sources]
-            for task, scorer in scorers.items():
-                gap, looped, made = scorer.gap, scorer.kind == LOOP, kept.get(scorer.gap, {})
-                ends = starts if looped else [source[bound + gap :][:bound] for source in sources]
-                made = {s: made.get(s) or batch.fill(s, starts, gap, ends) for s in self.samplers}
-                kept[gap] = {s: made[s] for s in made if IGNORED.get(s) == "far"}  # for any end
-                if not looped:
-                    made[SOURCE] = [source[bound:][:gap] for source in sources], np.nan
-                for n, (number, name) in enumerate(names.items()):
-                    self.progress(f"Scoring {task}", number, count)
-                    bounds = Bounds(starts[n], ends[n], extent_of(starts[n]))
-                    own = {method: (videos[n], cost) for method, (videos, cost) in made.items()}
-                    scorer.add(number, name, bounds, own)
-                    if illustrated and number < SHOWN:
-                        webp = self._animation(bounds, [video for video, _ in own.values()])
-                        comparisons.append(Comparison(task, name, 0, list(own), webp))
-        for scorer in scorers.values():
-            scorer.entries = self.team.all_gather(scorer.entries)
-        results = {task: scorer.result() for task, scorer in scorers.items()}
-        return results, self.team.all_gather(comparisons)
-
-    def _batches(self, count: int) -> Iterator[tuple[dict[int, str], VideoBatch]]:
-        """This process's, each with its videos' names by number. A prompt takes a batch alone."""
-        backbone, traits = self.backbone, self.backbone.config
-        values = traits.window * math.prod(backbone.shape(self.size))
-        most = 1 if traits.text_conditioned else max(1, backbone.batch(values) // WINDOWS)
-        for first in self.team.shard(range(0, count, most)):
-            names = {n: f"video {n}" for n in range(first, min(count, first + most))}
-            if isinstance(backbone, Guided):
-                names = {first: self.prompts[first % len(self.prompts)]}
-                backbone = backbone.prompted(names[first])
-            progress = partial(self.progress, f"Sampling video {first + 1} of {count}")
-            yield names, VideoBatch(backbone, self.size, len(names), (self.seed, first), progress)
-
-    def _animation(self, bounds: Bounds, videos: Sequence[Video]) -> bytes:
-        """A loop is left to close on itself."""
-        known = dict(enumerate(bounds.start))
-        panels = [dict(enumerate(video, self.bound)) for video in videos]
-        if bounds.end is not bounds.start:
-            known |= enumerate(bounds.end, self.bound + len(videos[0]))
-        return side_by_side(known, panels, bounds.extent, 1000 // self.backbone.config.rate)
+    def denoise(self, noisy: Tensor, k: Tensor) -> Tensor:
+        """Move the videos from the channels to the batch, denoise them, and move them back."""
+        batch = rearrange(noisy, "b f (n c) h w -> (b n) f c h w", n=self.videos)
+        denoised = super().denoise(batch, k.repeat_interleave(self.videos, 0))
+        return rearrange(denoised, "(b n) f c h w -> b f (n c) h w", n=self.videos)

@@ -1,4 +1,4 @@
-"""What can be had with no model. Each gives one of the known pictures itself where it can."""
+"""Predict the hidden frames of a window, with an engine and with baselines that need no model."""
 
 from bisect import bisect
 from collections.abc import Callable, Sequence
@@ -8,97 +8,96 @@ import numpy as np
 
 from anytween.conversion import Size, convert
 from anytween.engines.base import Engine, EngineSpec, run_engine
-from anytween.evaluation.sequences import EvalSequence, Picture
+from anytween.evaluation.sequences import EvalSequence, FrameArray, Video
 from anytween.evaluation.tasks import EvalWindow
 from anytween.frame import Frame
 from anytween.progress import Note
 
-# What can be had with no model. Each gives one of the known pictures itself where it can.
-
-Baseline = Callable[[Sequence[Picture], Sequence[int], int], Picture]
-
-
-def hold(known: Sequence[Picture], times: Sequence[int], at: int) -> Picture:
-    """The nearest frame, or the earlier of two."""
-    return known[int(np.abs(np.subtract(times, at)).argmin())]
-
-
-def blend(known: Sequence[Picture], times: Sequence[int], at: int) -> Picture:
-    """A cross-fade of the frames on each side. With only one side, it holds."""
-    whole, part = divmod(float(np.interp(at, times, range(len(times)))), 1)
-    earlier = known[int(whole)]
-    if not part:
-        return earlier
-    mixed = (1 - part) * earlier + part * known[int(whole) + 1]
-    return (mixed if earlier.dtype.kind == "f" else np.rint(mixed)).astype(earlier.dtype)
-
-
-def black(known: Sequence[Picture], times: Sequence[int], at: int) -> Picture:
-    return np.zeros_like(known[0])
-
-
-# Asking an engine and the baselines for the hidden frames of a window.
-
-MODEL = "model"  # the engine's name among the methods
+MODEL = "model"  # the engine's name among the methods; a baseline has its function's name
+# Takes the context frames, their times and the time wanted. Where the answer is a context frame it
+# returns that very array, which is then scored only once.
+Baseline = Callable[[Video, Sequence[int], int], FrameArray]
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """What every method made of one window, beside the truth."""
+
     window: EvalWindow
-    subject: EvalSequence
-    pictures: list[Picture]  # the whole window, as it really is
-    shown: list[int]
-    hidden: list[int]
-    made: dict[str, list[list[Picture]]]  # by method, sample and hidden frame
+    sequence: EvalSequence
+    truth: Video  # all of the window's frames
+    context: list[int]  # the indices of those that were shown
+    hidden: list[int]  # and of those that were predicted
+    by_method: dict[str, list[Video]]  # each sample of the hidden frames
 
     @property
     def first_frame(self) -> int:
-        """The window's place in its clip."""
-        numbers = self.subject.numbers
+        """The number, in its clip, of the window's first frame."""
+        numbers = self.sequence.frame_numbers
         return numbers[self.window.start] if numbers else self.window.start
 
 
 @dataclass(frozen=True)
 class Methods:
-    """An engine, and the baselines that it is set against."""
+    """Runs an engine, and the baselines that it is compared with, on windows."""
 
     engine: Engine
     baselines: Sequence[Baseline]
     samples: int = 1
     seed: int = 0
-    size: Size | None = None
+    size: Size | None = None  # what frames are resized to first
     note: Note = lambda _: None
 
-    def run(self, window: EvalWindow, subject: EvalSequence) -> Predictions:
-        task, place = window.task, [self.seed, window.shot, window.start]
-        frames = [*map(Frame.from_array, subject.shot[window.start : window.start + task.span])]
+    def run(self, window: EvalWindow, sequence: EvalSequence) -> Predictions:
+        """Predict a window's hidden frames. What is random depends on the seed and window alone."""
+        task, entropy = window.task, [self.seed, window.shot, window.start]
+        frames = [*map(Frame.from_array, sequence.shot[window.start : window.start + task.length])]
         frames = [convert(frame, frame.format, self.size) for frame in frames]
-        shown, hidden = task.places(np.random.default_rng(place))
-        needs = self.engine.spec
-        if len(given := usable(needs, shown, hidden)) < len(shown):
+        context, hidden = task.split_window(np.random.default_rng(entropy))
+        spec = self.engine.spec
+        usable = select_context(spec, context, hidden)
+        if len(usable) < len(context):
             self.note(
-                f"Of the frames shown, the model can use only {needs.context} on each side of a"
-                f" gap, and {needs.history} for the future or the past."
+                f"Of the frames shown, the model can use only {spec.context} on each side of a"
+                f" gap, and {spec.history} for the future or the past."
             )
-        context = [frames[n] for n in given]
-        times, at = ([(n - given[0]) / task.stride for n in part] for part in (given, hidden))
-        seeds = np.random.SeedSequence(place).generate_state(self.samples).tolist()
-        made = {
-            MODEL: [
-                [frame.to_array() for frame in run_engine(self.engine, context, times, at, seed)]
-                for seed in seeds
-            ]
-        }
-        pictures = [frame.to_array() for frame in frames]
-        known = [pictures[n] for n in shown]
-        made |= {way.__name__: [[way(known, shown, n) for n in hidden]] for way in self.baselines}
-        return Predictions(window, subject, pictures, shown, hidden, made)
+        inputs = [frames[n] for n in usable]
+        times, at = ([(n - usable[0]) / task.stride for n in part] for part in (usable, hidden))
+        samples = [
+            [frame.to_array() for frame in run_engine(self.engine, inputs, times, at, seed)]
+            for seed in np.random.SeedSequence(entropy).generate_state(self.samples).tolist()
+        ]
+        truth = [frame.to_array() for frame in frames]
+        by_method, known = {MODEL: samples}, [truth[n] for n in context]
+        for baseline in self.baselines:
+            by_method[baseline.__name__] = [[baseline(known, context, n) for n in hidden]]
+        return Predictions(window, sequence, truth, context, hidden, by_method)
 
 
-def usable(needs: EngineSpec, shown: Sequence[int], hidden: Sequence[int]) -> list[int]:
-    """The shown frames that are near enough to a hidden one for the engine to use them."""
-    near: set[int] = set()
-    for gap in {bisect(shown, place) for place in hidden}:
-        reach = needs.context if 0 < gap < len(shown) else needs.history
-        near.update(shown[max(0, gap - reach) : gap + reach])
-    return sorted(near)
+def select_context(spec: EngineSpec, context: Sequence[int], hidden: Sequence[int]) -> list[int]:
+    """Return the indices in `context` that lie near enough to a hidden frame for the engine."""
+    usable: set[int] = set()
+    for gap in {bisect(context, index) for index in hidden}:
+        reach = spec.context if 0 < gap < len(context) else spec.history
+        usable.update(context[max(0, gap - reach) : gap + reach])
+    return sorted(usable)
+
+
+def hold(known: Video, times: Sequence[int], at: int) -> FrameArray:
+    """Return the nearest known frame, or the earlier of two that are as near."""
+    return known[int(np.abs(np.subtract(times, at)).argmin())]
+
+
+def blend(known: Video, times: Sequence[int], at: int) -> FrameArray:
+    """Cross-fade the known frames on each side. Beyond the first or last, hold it."""
+    index, weight = divmod(float(np.interp(at, times, range(len(times)))), 1)
+    earlier = known[int(index)]
+    if not weight:
+        return earlier
+    mixed = (1 - weight) * earlier + weight * known[int(index) + 1]
+    return (mixed if earlier.dtype.kind == "f" else np.rint(mixed)).astype(earlier.dtype)
+
+
+def black(known: Video, times: Sequence[int], at: int) -> FrameArray:
+    """Return a frame of zeros."""
+    return np.zeros_like(known[0])

@@ -1,19 +1,21 @@
-"""The metrics by name, and what each means."""
+"""The result of an evaluation, as plain values that go into JSON, and the tables of metrics."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.errors import ModelError, OptionError
-from anytween.evaluation.tasks import words_in
+from anytween.errors import ModelError
 
-# The metrics by name, and what each means.
+Scores = NDArray[np.float64]  # NaN where a metric is undefined
+Means = dict[str, dict[str, float | None]]  # by method and metric; None where it is undefined
 
 
 @dataclass(frozen=True)
 class Metric:
+    """How one metric is presented in the table and on the page."""
+
     label: str
     ideal: float  # what the true frames score
     decimals: int
@@ -49,59 +51,67 @@ BOUNDED = {  # of a model's own videos, which have no truth
 METRICS = AGAINST_TRUTH | BOUNDED | {"step": Metric("step", 0, 4, "From the frame before.")}
 
 
-def parse_names(names: str | Sequence[str], known: Collection[str], kind: str) -> list[str]:
-    words = words_in(names)
-    for word in words:
-        if word not in known:
-            raise OptionError(f"unknown {kind} {word!r}; use any of: {', '.join(known)}")
-    return list(dict.fromkeys(words))
-
-
-# What an evaluation found, as plain values that go into JSON unchanged.
-
-Means = dict[str, dict[str, float | None]]  # by method and metric; None where there is no figure
-
-
 @dataclass(frozen=True)
 class WindowResult:
+    """The mean scores of one window of footage, or of one generated video."""
+
     clip: str
     first_frame: int
-    data_range: tuple[float, float]
+    data_range: tuple[float, float]  # the values that counted as black and as white
     means: Means
 
 
 @dataclass(frozen=True)
 class TaskResult:
-    kind: str
-    context: int  # frames shown
+    """The scores of one task: overall, at each horizon, and for each window."""
+
+    kind: str  # such as "future", "interpolation" or "loop"
+    context: int  # the number of frames shown
     means: Means
-    horizons: list[int]
+    horizons: list[int]  # the x axis of the curves, in frames
     curves: dict[str, dict[str, list[float | None]]]  # by method, metric and horizon
     windows: list[WindowResult]
 
 
 @dataclass(frozen=True)
 class MetricSource:
-    network: str | None = None  # the feature network, if the metric has one
-    unavailable: str | None = None  # why the network could not be had
+    """Which network a metric ran on, or why it could not run."""
+
+    network: str | None = None  # None if the metric needs none
+    unavailable: str | None = None  # why the network could not be loaded
     instead: str | None = None  # the metric that is given in its place
-
-
-def agreed(each: Sequence[dict[str, MetricSource]]) -> dict[str, MetricSource]:
-    """The metrics of several processes, whose figures can be pooled only if they had the same."""
-    missing = [{name for name in sources if sources[name].unavailable} for sources in each]
-    if patchy := set().union(*missing) - missing[0].intersection(*missing):
-        raise ModelError(f"only some processes could load the network of {min(patchy)}; try again")
-    return each[0]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`tasks["5:10"].means["model"]["ssim"]` is a figure; "hold" and "blend" are beside it."""
+    """The scores that `anytween.evaluate` found. Its fields are also the keys of its JSON file.
+
+    Attributes:
+        model: The model's name or path.
+        quality: The quality preset that it ran at.
+        footage: The paths scored on. Empty if a diffusion model made its own videos.
+        dataset: The benchmark dataset's name, if the footage was read as one.
+        split: That dataset's split, "test" or "val".
+        size: What frames were resized to, or generated at: (width, height), or a rule such as
+            "360p". None if they kept their size.
+        samples: How many samples were drawn for each window.
+        seed: The seed of everything random.
+        metrics: For each metric, the `network` that it ran on, why that was `unavailable`, and
+            which metric is given `instead`.
+        tasks: For each task, its `means[method][metric]`, its `curves[method][metric]` over its
+            `horizons`, and the means of each of its `windows`. A method is "model", a baseline
+            such as "hold" or "blend", or a sampler. An undefined score is None.
+        notes: Sentences for the user, such as which tasks were left out.
+
+    Example:
+        >>> result = anytween.evaluate("clip.mp4", tasks="4:5", metrics="psnr")
+        >>> means = result.tasks["4:5"].means
+        >>> gain = means["model"]["psnr"] - means["hold"]["psnr"]
+    """
 
     model: str
     quality: str
-    footage: list[str]  # none when the model made its own bounds
+    footage: list[str]
     dataset: str | None
     split: str | None
     size: tuple[int, int] | str | None
@@ -112,56 +122,57 @@ class Evaluation:
     notes: list[str]
 
     def table(self) -> list[list[str]]:
-        """A row of headings, then one for each task and method."""
+        """Return the means as text: a row of headings, then one for each task and method."""
         names = [name for name, source in self.metrics.items() if not source.instead]
         count = "windows" if self.footage else "videos"
         rows = [["task", count, "method", *(METRICS[name].label for name in names)]]
         for task, result in self.tasks.items():
             lead = [task, str(len(result.windows))]
-            for method, figures in result.means.items():
-                rows.append([*lead, method, *(self._cell(name, figures[name]) for name in names)])
+            for method, means in result.means.items():
+                rows.append([*lead, method, *(self._format(name, means[name]) for name in names)])
                 lead = ["", ""]
         return rows
 
     def footnotes(self) -> list[str]:
-        """Which network each metric ran on, or why it has no figures."""
-        return [
-            f"{METRICS[name].label} is unavailable: {source.unavailable}."
-            + (f" {METRICS[source.instead].label} is given instead." if source.instead else "")
-            if source.unavailable
-            else f"{METRICS[name].label} network: {source.network}."
-            for name, source in self.metrics.items()
-            if source.network
-        ]
+        """Return a line for each metric with a network, naming it or saying why it is missing."""
+        lines = []
+        for name, source in self.metrics.items():
+            if source.unavailable:
+                lines.append(f"{METRICS[name].label} is unavailable: {source.unavailable}.")
+                if source.instead:
+                    lines[-1] += f" {METRICS[source.instead].label} is given instead."
+            elif source.network:
+                lines.append(f"{METRICS[name].label} network: {source.network}.")
+        return lines
 
-    def _cell(self, metric: str, figure: float | None) -> str:
-        if figure is None:
+    def _format(self, metric: str, score: float | None) -> str:
+        if score is None:
             return "unavailable" if self.metrics[metric].unavailable else "-"
-        return f"{figure:.{METRICS[metric].decimals}f}"
+        return f"{score:.{METRICS[metric].decimals}f}"
 
 
-# Averaging figures of which some may be undefined.
-
-Figures = NDArray[np.float64]  # NaN where a metric is undefined
-
-
-def mean(figures: Figures, axis: int = 0) -> Figures:
-    """Of the figures that are defined."""
-    kept = np.ma.masked_invalid(figures).mean(axis, keepdims=True)
-    return np.asarray(kept.filled(np.nan)).squeeze(axis)
+def merge_sources(by_rank: Sequence[dict[str, MetricSource]]) -> dict[str, MetricSource]:
+    """Return the sources that all processes share. Raise ModelError if only some had a network."""
+    missing = [{name for name in sources if sources[name].unavailable} for sources in by_rank]
+    if uneven := set.union(*missing) - set.intersection(*missing):
+        raise ModelError(f"only some processes could load the network of {min(uneven)}; try again")
+    return by_rank[0]
 
 
-def rounded(figure: float) -> float | None:
-    """As JSON holds it."""
-    return round(float(figure), 6) if np.isfinite(figure) else None
+def finite_mean(scores: Scores, axis: int = 0) -> Scores:
+    """Average the finite scores along an axis. Where there are none, the mean is NaN."""
+    means = np.ma.masked_invalid(scores).mean(axis, keepdims=True)
+    return np.asarray(means.filled(np.nan)).squeeze(axis)
 
 
-def figure_of(figures: Figures) -> float | None:
-    return rounded(float(mean(figures)))
+def round_score(score: float | Scores) -> float | None:
+    """Return one score as the JSON holds it: to six decimals, or None if it is not finite."""
+    return round(float(score), 6) if np.isfinite(score) else None
 
 
-def means_of(figures: dict[str, dict[str, Figures]], part: slice = slice(None)) -> Means:
+def average_scores(scores: dict[str, dict[str, Scores]], part: slice = slice(None)) -> Means:
+    """Average the scores of each method and metric, or the given part of them."""
     return {
-        method: {name: figure_of(row[part]) for name, row in named.items()}
-        for method, named in figures.items()
+        method: {name: round_score(finite_mean(row[part])) for name, row in by_metric.items()}
+        for method, by_metric in scores.items()
     }

@@ -1,4 +1,4 @@
-"""From trials to figures, and from the figures of every frame to those of a task."""
+"""Score the predictions of each window against the truth, and average the windows of a task."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,130 +9,147 @@ import torch
 
 from anytween.errors import ModelError
 from anytween.evaluation import metrics
-from anytween.evaluation.metrics import MEASURES, Measure, undefined
+from anytween.evaluation.metrics import I3D_MIN_FRAMES, PIXEL_METRICS, Features, FrameMetric
 from anytween.evaluation.predict import MODEL, Predictions
 from anytween.evaluation.results import (
     METRICS,
-    Figures,
     MetricSource,
+    Scores,
     TaskResult,
     WindowResult,
-    figure_of,
-    mean,
-    means_of,
+    average_scores,
+    finite_mean,
+    round_score,
 )
-from anytween.evaluation.sequences import Extent, Picture, tensor
+from anytween.evaluation.sequences import DataRange, FrameArray, Video, stack_frames
 from anytween.evaluation.tasks import EvalTask
 from anytween.progress import Note
 
-BATCH = 1_000_000  # values scored at once
+MAX_BATCH_VALUES = 1_000_000  # scored at once
+_TRUTH = "truth"  # its name among the methods' logits
 
 
 @dataclass(frozen=True)
-class Scored:
-    """All that is kept of a trial."""
+class WindowScores:
+    """All that is kept of a window once its frames have been scored."""
 
     task: EvalTask
-    clip: str
-    first_frame: int
-    extent: Extent
-    horizons: list[int]
-    figures: dict[str, dict[str, Figures]]  # by method, metric and hidden frame
-    logits: metrics.Logits | None
+    summary: WindowResult
+    horizons: list[int]  # of its hidden frames
+    scores: dict[str, dict[str, Scores]]  # by method, metric and hidden frame
+    logits: dict[str, Features]  # I3D's, by method: (samples, 400). Empty if there is no FVD
 
 
 class Scorer:
-    """A missing network leaves its metric empty, unless the user named it."""
+    """Computes the named metrics. One whose network cannot be loaded is left undefined."""
 
     def __init__(self, names: Sequence[str], i3d: str | Path | None, device: torch.device):
-        self.i3d, self.device = i3d, device
         self.sources = dict.fromkeys(names, MetricSource())
-        self.measures = {name: MEASURES.get(name, undefined) for name in names if name != "fvd"}
-        self.videos: metrics.Fvd | None = None
+        self._i3d_source, self._device = i3d, device
+        self._i3d: metrics.I3d | None = None
+        self._metrics = {n: PIXEL_METRICS.get(n, metrics.undefined) for n in names if n != "fvd"}
 
     def load_networks(self) -> None:
+        """Download and load the networks of FVD and LPIPS, if those are asked for."""
         if "fvd" in self.sources:
-            self.videos, self.sources["fvd"] = metrics.load(self.i3d, self.device)
+            self._i3d, self.sources["fvd"] = metrics.load_i3d(self._i3d_source, self._device)
         if "lpips" in self.sources:
             try:
-                self.measures["lpips"] = metrics.Lpips(self.device)
+                self._metrics["lpips"] = metrics.Lpips(self._device)
                 self.sources["lpips"] = MetricSource(metrics.LPIPS_NETWORK)
             except ModelError as error:
                 self.sources["lpips"] = MetricSource(metrics.LPIPS_NETWORK, str(error))
 
     @torch.inference_mode()
-    def score(self, trial: Predictions) -> Scored:
-        """Every metric on the same samples. The best sample is chosen for each metric apart."""
-        task, subject, measures = trial.window.task, trial.subject, self.measures
-        rollouts = [rollout for samples in trial.made.values() for rollout in samples]
-        by_frame = [
-            compared(made, trial.pictures[place], subject.extent, measures, self.device)
-            for place, *made in zip(trial.hidden, *rollouts, strict=True)
-        ]
-        edges = np.cumsum([len(samples) for samples in trial.made.values()])[:-1]
-        tables = np.split(np.stack(by_frame, axis=-1), edges, axis=1)  # (metric, sample, frame)
-        figures = {}
-        for method, table in zip(trial.made, tables, strict=True):
-            figures[method] = dict(zip(measures, mean(table, 1), strict=True))
-            if method == MODEL and (samples := table.shape[1]) > 1:
-                figures[f"best of {samples}"] = {
-                    name: rows[np.abs(mean(rows, 1) - METRICS[name].ideal).argmin()]
-                    for name, rows in zip(measures, table, strict=True)
-                }
-        horizons = task.horizons(trial.shown, trial.hidden)
-        logits = self.videos.features(trial) if self.videos else None
-        place = subject.name, trial.first_frame
-        return Scored(task, *place, subject.extent, horizons, figures, logits)
+    def score(self, predictions: Predictions) -> WindowScores:
+        """Score each method on one window: its mean over samples, and the model's best sample.
 
-    def result(self, task: EvalTask, scored: Sequence[Scored], note: Note) -> TaskResult:
-        """Of those windows that are the task's."""
+        As in papers, the best sample is chosen separately for each metric.
+        """
+        task, sequence = predictions.window.task, predictions.sequence
+        by_method, data_range = predictions.by_method, sequence.data_range
+        videos = [video for samples in by_method.values() for video in samples]
+        by_frame = [
+            compared(frames, predictions.truth[index], data_range, self._metrics, self._device)
+            for index, *frames in zip(predictions.hidden, *videos, strict=True)
+        ]
+        edges = np.cumsum([len(samples) for samples in by_method.values()])[:-1]
+        tables = np.split(np.stack(by_frame, axis=-1), edges, axis=1)  # (metric, sample, frame)
+        scores = {}
+        for method, table in zip(by_method, tables, strict=True):
+            scores[method] = dict(zip(self._metrics, finite_mean(table, 1), strict=True))
+            if method == MODEL and table.shape[1] > 1:
+                scores[f"best of {table.shape[1]}"] = {
+                    name: rows[np.abs(finite_mean(rows, 1) - METRICS[name].ideal).argmin()]
+                    for name, rows in zip(self._metrics, table, strict=True)
+                }
+        logits = {}
+        if self._i3d and task.hidden >= I3D_MIN_FRAMES and not task.scattered:
+            truth = [predictions.truth[index] for index in predictions.hidden]
+            for method, samples in (by_method | {_TRUTH: [truth]}).items():
+                logits[method] = np.stack([self._i3d.embed(video, data_range) for video in samples])
+        means = average_scores(scores)
+        summary = WindowResult(sequence.name, predictions.first_frame, data_range, means)
+        horizons = task.list_horizons(predictions.context, predictions.hidden)
+        return WindowScores(task, summary, horizons, scores, logits)
+
+    def result(self, task: EvalTask, scored: Sequence[WindowScores], note: Note) -> TaskResult:
+        """Average the windows that belong to `task`, overall and at each horizon."""
         windows = [window for window in scored if window.task == task]
-        result = _summary(task, windows)
+        frame_horizons = np.concatenate([window.horizons for window in windows])
+        horizons = np.unique(frame_horizons).tolist()
+        scores = {
+            method: {
+                name: np.concatenate([w.scores[method][name] for w in windows]) for name in row
+            }
+            for method, row in windows[0].scores.items()
+        }
+        curves = {
+            method: {
+                name: [round_score(finite_mean(values[frame_horizons == n])) for n in horizons]
+                for name, values in row.items()
+            }
+            for method, row in scores.items()
+        }
+        means = average_scores(scores)
         if "fvd" in self.sources:
             logits = [window.logits for window in windows if window.logits]
-            for method, means in result.means.items():
-                means["fvd"] = metrics.distance(logits, method)
+            for method in means:
+                means[method]["fvd"] = _compute_fvd(logits, method)
             if len(logits) < 2 and not self.sources["fvd"].unavailable:
-                note(
-                    f"{task} has no FVD: that takes 2 windows, hiding {metrics.SHORTEST} frames"
-                    " in a row."
-                )
-        return result
+                needed = f"2 windows, hiding {I3D_MIN_FRAMES} frames in a row"
+                note(f"{task} has no FVD: that takes {needed}.")
+        summaries = [window.summary for window in windows]
+        return TaskResult(task.kind, task.before + task.after, means, horizons, curves, summaries)
 
 
 def compared(
-    made: list[Picture],
-    real: Picture,
-    extent: Extent,
-    measures: Mapping[str, Measure],
+    predicted: Video,
+    truth: FrameArray,
+    data_range: DataRange,
+    frame_metrics: Mapping[str, FrameMetric],
     device: torch.device,
-) -> Figures:
-    """(metric, picture). A picture that two methods gave is scored once."""
-    distinct = {id(picture): picture for picture in made}
-    pictures, step = list(distinct.values()), max(1, BATCH // real.size)
-    truth = tensor([real], extent, device)
-    known = torch.from_numpy(np.isfinite(real)).to(device).permute(2, 0, 1)[None]
-    table = np.empty((len(measures), len(pictures)))
-    for start in range(0, len(pictures), step):
-        batch = tensor(pictures[start : start + step], extent, device) * known
-        for row, measure in zip(table, measures.values(), strict=True):
-            row[start : start + step] = measure(batch, truth, known).cpu().numpy()
-    return table[:, [list(distinct).index(id(picture)) for picture in made]]
+) -> Scores:
+    """Score several predictions of one frame, as (metrics, predictions).
+
+    Values that are not finite in the truth are left out. An array given twice is scored once.
+    """
+    distinct = {id(frame): frame for frame in predicted}
+    frames, step = list(distinct.values()), max(1, MAX_BATCH_VALUES // truth.size)
+    target = stack_frames([truth], data_range, device)
+    mask = torch.from_numpy(np.isfinite(truth)).to(device).permute(2, 0, 1)[None]
+    table = np.empty((len(frame_metrics), len(frames)))
+    for start in range(0, len(frames), step):
+        batch = stack_frames(frames[start : start + step], data_range, device) * mask
+        for row, metric in zip(table, frame_metrics.values(), strict=True):
+            row[start : start + step] = metric(batch, target, mask).cpu().numpy()
+    return table[:, [list(distinct).index(id(frame)) for frame in predicted]]
 
 
-def _summary(task: EvalTask, windows: Sequence[Scored]) -> TaskResult:
-    """Means over frames and windows, overall and for each horizon."""
-    horizons = np.concatenate([window.horizons for window in windows])
-    steps = np.unique(horizons).tolist()
-    joined = {
-        method: {name: np.concatenate([w.figures[method][name] for w in windows]) for name in named}
-        for method, named in windows[0].figures.items()
-    }
-    curves = {
-        method: {
-            name: [figure_of(row[horizons == n]) for n in steps] for name, row in named.items()
-        }
-        for method, named in joined.items()
-    }
-    each = [WindowResult(w.clip, w.first_frame, w.extent, means_of(w.figures)) for w in windows]
-    return TaskResult(task.kind, task.before + task.after, means_of(joined), steps, curves, each)
+def _compute_fvd(windows: Sequence[dict[str, Features]], method: str) -> float | None:
+    """Return a method's FVD over the logits of all windows at once, averaged over its samples."""
+    if len(windows) < 2 or method not in windows[0]:
+        return None
+    real = np.concatenate([logits[_TRUTH] for logits in windows])
+    samples = np.stack([logits[method] for logits in windows], axis=1)
+    return float(np.mean([metrics.frechet_distance(real, sample) for sample in samples]))

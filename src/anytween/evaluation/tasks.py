@@ -1,9 +1,14 @@
-"""Lists of names, as options and arguments give them."""
+"""Parse what an evaluation is asked to do, and choose the windows of footage that it runs on.
+
+A task on footage is written as in the NPVP paper, with the frames shown before the colon and the
+frames hidden after it. A window is the run of frames that one attempt at a task takes. The tasks
+with no footage, "loop" and "two-bound", and the files of prompts for them are read here too.
+"""
 
 import codecs
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import product
@@ -13,32 +18,31 @@ import numpy as np
 
 from anytween.errors import InputError, OptionError, format_option
 
-# Lists of names, as options and arguments give them.
+Names = str | Sequence[str]  # a list, or one string with commas or spaces
 
-
-def joined(names: str | Sequence[str]) -> str:
-    return (names if isinstance(names, str) else ",".join(names)).lower()
-
-
-def words_in(names: str | Sequence[str]) -> list[str]:
-    """Parted by commas or spaces. An empty list is one empty word, which no parser takes."""
-    return re.findall(r"[^\s,]+", joined(names)) or [""]
-
-
-# Which frames of a window are shown and which are hidden, in the NPVP paper's notation.
-
-_COUNTS = r"([0-9]{1,3})(?:-([0-9]{1,3}))?"
-_TASK = rf"{_COUNTS}(?:\+{_COUNTS}|(r))?:([1-9][0-9]{{0,3}})(?:@([1-9][0-9]?)x)?"
+LOOP, TWO_BOUND = "loop", "two-bound"  # the protocols of the CPAG paper's Appendix B.2
+BOUNDED_KINDS = LOOP, TWO_BOUND
+_COUNT_PATTERN = r"([0-9]{1,3})(?:-([0-9]{1,3}))?"  # a number or a range
+_TASK_PATTERN = (
+    rf"{_COUNT_PATTERN}(?:\+{_COUNT_PATTERN}|(r))?:([1-9][0-9]{{0,3}})(?:@([1-9][0-9]?)x)?"
+)
+_BOUNDED_PATTERN = rf"({LOOP}|{TWO_BOUND})(?::([1-9][0-9]{{0,3}})f?)?"
+_MAX_PROMPT_FILE_BYTES = 10_000_000
+_MAX_TITLE_LINES = 3  # before the headings of a table of prompts
+_PROMPT_HEADINGS = ("prompt", "prompts", "caption", "text")
 
 
 @dataclass(frozen=True)
 class EvalTask:
+    """Which frames of a window are shown to the model as context, and which are hidden."""
+
     before: int  # frames shown before the hidden ones, or among them if `scattered`
     after: int
     hidden: int
     scattered: bool = False
     stride: int = 1  # shown frames are this far apart, which is one step of the engine's time
-    spare: tuple[int, int] = (0, 0)  # room for more context, so that a sweep hides the same frames
+    # Room for more context before and after, so that all tasks of a sweep hide the same frames.
+    padding: tuple[int, int] = (0, 0)
 
     def __str__(self) -> str:
         rest = "r" if self.scattered else f"+{self.after}" if self.after else ""
@@ -47,143 +51,155 @@ class EvalTask:
 
     @property
     def kind(self) -> str:
+        """The task's family, in words."""
         if self.scattered:
             return "random completion"
         return "past" if not self.before else "interpolation" if self.after else "future"
 
     @property
-    def span(self) -> int:
-        """Frames in a window."""
-        lead, trail = self._reach(self.before, 0), self._reach(self.after, 1)
-        return lead + self.hidden + trail
+    def length(self) -> int:
+        """The number of frames in a window."""
+        lead = self._count_frames(self.before + self.padding[0])
+        return lead + self.hidden + self._count_frames(self.after + self.padding[1])
 
-    def places(self, rng: np.random.Generator) -> tuple[list[int], list[int]]:
-        """The shown and the hidden frames of a window, each in order."""
+    def split_window(self, rng: np.random.Generator) -> tuple[list[int], list[int]]:
+        """Return the indices of a window's context frames and of its hidden ones, each rising."""
         if self.scattered:
-            order = rng.permutation(self.span).tolist()
+            order = rng.permutation(self.length).tolist()
             return sorted(order[: self.before]), sorted(order[self.before :])
-        first = self._reach(self.before, 0)
+        first = self._count_frames(self.before + self.padding[0])
         end = first + self.hidden
         earlier = [first - 1 - self.stride * n for n in reversed(range(self.before))]
         return earlier + [end + self.stride * n for n in range(self.after)], [*range(first, end)]
 
-    def horizons(self, shown: Sequence[int], hidden: Sequence[int]) -> list[int]:
-        """Each hidden frame's place in its gap, or else its distance from the nearest shown."""
+    def list_horizons(self, context: Sequence[int], hidden: Sequence[int]) -> list[int]:
+        """Return each hidden frame's place in its gap, or else its distance from the context."""
         if self.before and self.after:
             return [*range(1, self.hidden + 1)]
-        return [min(abs(place - known) for known in shown) for place in hidden]
+        return [min(abs(index - known) for known in context) for index in hidden]
 
-    def _reach(self, count: int, side: int) -> int:
-        return max(0, (count + self.spare[side] - 1) * self.stride + 1)
-
-
-def parse_tasks(tasks: str | Sequence[str]) -> list[EvalTask]:
-    """5+5:5 between, 5:10 future, 0+5:10 past, 5r:10 random, 2:8@2x half steps, 1-5:10 a sweep."""
-    text = re.sub(r"->|\N{RIGHTWARDS ARROW}", ":", joined(tasks))
-    named: dict[str, EvalTask] = {}
-    for word in words_in(re.sub(r"\s*([+:@])\s*", r"\1", text)):
-        for task in _sweep(word):
-            named.setdefault(str(task), task)
-    return list(named.values())
+    def _count_frames(self, context: int) -> int:
+        """Return how many frames it takes to hold that many context frames at the stride."""
+        return max(0, (context - 1) * self.stride + 1)
 
 
-def _sweep(word: str) -> list[EvalTask]:
-    found = re.fullmatch(_TASK, word)
-    if not found:
-        raise OptionError(
-            f"{format_option('tasks')} takes tasks such as 5+5:5, 5:10, 0+5:10 or 5r:10, not {word!r}"
-        )
+@dataclass(frozen=True)
+class EvalWindow:
+    """Where a task is tried: the index of a shot, and of the window's first frame in that shot."""
+
+    task: EvalTask
+    shot: int
+    start: int
+
+
+def parse_tasks(tasks: Names) -> list[EvalTask]:
+    """Parse a list of tasks on footage, dropping repeats. Raise OptionError for a bad one.
+
+    5+5:5 is interpolation, 5:10 the future, 0+5:10 the past, 5r:10 random completion, 2:8@2x the
+    future at half steps, and 1-5:10 a sweep of five tasks.
+    """
+    text = re.sub(r"->|\N{RIGHTWARDS ARROW}", ":", _join_names(tasks))
+    by_name: dict[str, EvalTask] = {}
+    for word in _split_names(re.sub(r"\s*([+:@])\s*", r"\1", text)):
+        for task in _parse_sweep(word):
+            by_name.setdefault(str(task), task)
+    return list(by_name.values())
+
+
+def _parse_sweep(word: str) -> list[EvalTask]:
+    """Parse one word, which gives several tasks if it has ranges of counts."""
+    match = re.fullmatch(_TASK_PATTERN, word)
+    if not match:
+        examples = "5+5:5, 5:10, 0+5:10 or 5r:10"
+        raise OptionError(f"{format_option('tasks')} takes tasks such as {examples}, not {word!r}")
     before, after = (
         range(int(low or 0), int(high or low or 0) + 1)
-        for low, high in (found.group(1, 2), found.group(3, 4))
+        for low, high in (match.group(1, 2), match.group(3, 4))
     )
-    scattered, hidden, stride = bool(found[5]), int(found[6]), int(found[7] or 1)
-    if not before or not after or 1 < len(before) != len(after) > 1:
+    scattered, hidden, stride = bool(match[5]), int(match[6]), int(match[7] or 1)
+    if not before or not after or (len(before) != len(after) and min(len(before), len(after)) > 1):
         raise OptionError(f"in the task {word}, ranges must rise, and be of one length")
-    if not before[0] + after[0]:
+    if before[0] == after[0] == 0:
         raise OptionError(f"the task {word} shows no frame")
     if scattered and stride > 1:
         raise OptionError(f"in the task {word}, frames drawn at random cannot have a stride")
     if before[-1] and after[-1] and (hidden + 1) % stride:
         sizes = f"{stride - 1}, {2 * stride - 1} or so on"
         raise OptionError(f"in the task {word}, a gap at {stride}x holds {sizes} frames")
-    return [
-        EvalTask(
-            b, a, hidden, scattered, stride, (0 if scattered else before[-1] - b, after[-1] - a)
-        )
-        for b, a in np.stack(np.broadcast_arrays(before, after), axis=1).tolist()
-    ]
+    tasks = []
+    for lead, trail in np.stack(np.broadcast_arrays(before, after), axis=1).tolist():
+        padding = (0, 0) if scattered else (before[-1] - lead, after[-1] - trail)
+        tasks.append(EvalTask(lead, trail, hidden, scattered, stride, padding))
+    return tasks
 
 
-# Choosing the stretches of each shot that a task is tried on.
+def plan(lengths: Sequence[int], tasks: Sequence[EvalTask], max_windows: int) -> list[EvalWindow]:
+    """Spread each task's windows evenly over shots of these lengths, and sort all by position.
 
-
-@dataclass(frozen=True)
-class EvalWindow:
-    task: EvalTask
-    shot: int
-    start: int
-
-
-def plan(lengths: Sequence[int], tasks: Sequence[EvalTask], most: int) -> list[EvalWindow]:
-    """Up to `most` windows for each task, spread evenly, in the order of their first frames.
-
-    As in the paper, a task's windows do not overlap, and a shot's two ends share its remainder.
+    As in the NPVP paper, a task's windows do not overlap, and a shot's two ends share what is left.
     """
     windows = []
     for task in tasks:
-        counts, remainders = np.divmod(np.array(lengths, np.int64), task.span)
+        counts, remainders = np.divmod(np.array(lengths, np.int64), task.length)
         edges = np.cumsum([0, *counts])
-        wanted = min(most, int(edges[-1]))
-        for pick in (2 * np.arange(wanted) + 1) * edges[-1] // max(1, 2 * wanted):
-            shot = int(np.searchsorted(edges, pick, "right")) - 1
-            start = remainders[shot] // 2 + (pick - edges[shot]) * task.span
+        wanted = min(max_windows, int(edges[-1]))
+        for index in (2 * np.arange(wanted) + 1) * edges[-1] // max(1, 2 * wanted):
+            shot = int(np.searchsorted(edges, index, "right")) - 1
+            start = remainders[shot] // 2 + (index - edges[shot]) * task.length
             windows.append(EvalWindow(task, shot, int(start)))
     return sorted(windows, key=lambda window: (window.shot, window.start))
 
 
-# The two protocols of the paper's Appendix B.2, by name.
-
-KINDS = LOOP, TWO_BOUND = "loop", "two-bound"
-GAP = 34  # latents: the paper's 50 frames, less the 16 of the first bound
-
-
-def parse_bounded(tasks: str | Sequence[str]) -> list[tuple[str, int | None]]:
-    """Each task's kind, and its number of new frames if it gives one: loop, two-bound:84."""
-    asked = []
-    for word in words_in(tasks):
-        if not (found := re.fullmatch(rf"({'|'.join(KINDS)})(?::([1-9][0-9]{{0,3}})f?)?", word)):
+def parse_bounded(tasks: Names) -> list[tuple[str, int | None]]:
+    """Parse tasks such as loop and two-bound:84 into each one's kind and number of new frames."""
+    parsed = []
+    for word in _split_names(tasks):
+        match = re.fullmatch(_BOUNDED_PATTERN, word)
+        if not match:
             raise OptionError(
-                f"with no footage, {format_option('tasks')} takes loop, two-bound or such as loop:84, not {word!r}"
+                f"with no footage, {format_option('tasks')} takes loop, two-bound or such as"
+                f" loop:84, not {word!r}"
             )
-        if found[2] == "1":
+        if match[2] == "1":
             raise OptionError(f"the task {word} needs at least 2 new frames")
-        asked.append((found[1], int(found[2]) if found[2] else None))
-    return asked
+        parsed.append((match[1], int(match[2]) if match[2] else None))
+    return parsed
 
 
-# What a text-to-video model is asked to show: our list, or the user's file.
+def parse_names(names: Names, known: Collection[str], kind: str) -> list[str]:
+    """Parse a list of metrics or samplers, dropping repeats. Raise OptionError for an unknown."""
+    words = _split_names(names)
+    for word in words:
+        if word not in known:
+            raise OptionError(f"unknown {kind} {word!r}; use any of: {', '.join(known)}")
+    return list(dict.fromkeys(words))
 
-LARGEST = 10_000_000  # bytes
-TITLES = 3  # lines that may come before the headings
-HEADINGS = ("prompt", "prompts", "caption", "text")
+
+def _join_names(names: Names) -> str:
+    return (names if isinstance(names, str) else ",".join(names)).lower()
 
 
-def built_in() -> list[str]:
+def _split_names(names: Names) -> list[str]:
+    """Split at commas and spaces. An empty list gives one empty word, which no parser takes."""
+    return re.findall(r"[^\s,]+", _join_names(names)) or [""]
+
+
+def read_default_prompts() -> list[str]:
+    """Return the prompts that come with the package."""
     return (files(__package__) / "prompts.txt").read_text("utf-8").splitlines()
 
 
 def read_prompts(path: Path) -> list[str]:
-    """One a line. Of a table, the column under a heading such as "prompt"."""
+    """Read prompts from a text file with one a line, or from a table. Raise InputError if none."""
     try:
         with path.open("rb") as file:
-            stored = file.read(LARGEST + 1)
-        wide = stored.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = stored[:LARGEST].decode("utf-16" if wide else "utf-8-sig")
-        if len(stored) > LARGEST or "\0" in text:
+            data = file.read(_MAX_PROMPT_FILE_BYTES + 1)
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data[:_MAX_PROMPT_FILE_BYTES].decode("utf-16" if is_utf16 else "utf-8-sig")
+        if len(data) > _MAX_PROMPT_FILE_BYTES or "\0" in text:
             raise InputError(f"{path} is not a list of prompts; give a text file, one a line")
         lines = [line for line in text.splitlines(keepends=True) if line.strip(",;\t \r\n")]
-        cells = _column(lines) if lines and path.suffix.lower() in (".csv", ".tsv") else lines
+        cells = _read_column(lines) if lines and path.suffix.lower() in (".csv", ".tsv") else lines
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (UnicodeError, csv.Error) as error:
@@ -193,12 +209,12 @@ def read_prompts(path: Path) -> list[str]:
     return prompts
 
 
-def _column(lines: list[str]) -> list[str]:
-    """With no such heading, a row is one prompt, whatever commas it holds."""
-    for title, mark in product(range(min(len(lines), TITLES + 1)), ",;\t"):
-        headings, *rows = csv.reader(lines[title:], delimiter=mark)
-        for place, heading in enumerate(headings):
-            if heading.strip().lower() in HEADINGS and len(headings) > 1:
-                return [row[place] for row in rows if place < len(row)]
+def _read_column(lines: list[str]) -> list[str]:
+    """Return the column under a heading such as "prompt". With none, each row is one prompt."""
+    for skipped, delimiter in product(range(min(len(lines), _MAX_TITLE_LINES + 1)), ",;\t"):
+        headings, *rows = csv.reader(lines[skipped:], delimiter=delimiter)
+        for column, heading in enumerate(headings):
+            if heading.strip().lower() in _PROMPT_HEADINGS and len(headings) > 1:
+                return [row[column] for row in rows if column < len(row)]
     cells = [",".join(row).strip(",") for row in csv.reader(lines)]
-    return cells[cells[0].strip().lower() in HEADINGS :]
+    return cells[1:] if cells[0].strip().lower() in _PROMPT_HEADINGS else cells

@@ -3,6 +3,7 @@ import pytest
 
 from anytween import ModelError
 from anytween.engines.base import EngineSpec
+from anytween.evaluation.predict import select_context
 from anytween.training.validate import quick_scores
 from tests.jobs.fakes import Blender, ramp
 
@@ -17,8 +18,15 @@ def test_a_perfect_engine_beside_holding():
     assert scores["2:1"]["hold"] == pytest.approx(one_step, abs=0.02)
 
 
-def test_the_contract_is_checked():
+def test_the_engines_spec_is_checked():
     engine = Blender()
-    engine.needs = EngineSpec(2, 2, size=(64, 64))
-    with pytest.raises(ModelError, match="--size 64x64"):
+    engine.spec = EngineSpec(2, 2, size=(64, 64))
+    with pytest.raises(ModelError, match='size="64x64"'):
         quick_scores(engine, [ramp(range(4))[..., None]], ["2:1"], 1)
+
+
+def test_an_engine_is_shown_only_the_nearest_frames_that_it_can_use():
+    spec = EngineSpec(context=1, history=2)
+    assert select_context(spec, [0, 1, 2, 5, 6], [3, 4]) == [2, 5]
+    assert select_context(spec, [0, 1, 2], [3]) == [1, 2]
+    assert select_context(spec, [1, 2, 3, 4, 6, 7], [0, 5]) == [1, 2, 4, 6]
