@@ -14,7 +14,7 @@ from anytween.data.synthetic import spark_shots
 from anytween.engines.diffusion.denoiser import EvaluationCount
 from anytween.evaluation import bounded_features
 from anytween.evaluation.bounded_metrics import Bounds, measure_middle_peak
-from anytween.evaluation.bounded_run import BatchDenoiser
+from anytween.evaluation.bounded_run import BatchDenoiser, VideoBatch
 from anytween.evaluation.tasks import read_default_prompts, read_prompts
 from anytween.hub import fetch
 from tests.engines.helpers import engine_for
@@ -42,7 +42,13 @@ def colours(repository, device):
     return partial(torch.mean, dim=(2, 3))
 
 
+def draw_sparks(batch, length):
+    """Stands for generating the source videos, which is slow. Another test does generate them."""
+    return [list(spark_shots("val")[n][:length]) for n in range(batch.count)]
+
+
 def test_both_protocols_as_table_json_and_page(run, monkeypatch):
+    monkeypatch.setattr(VideoBatch, "generate", draw_sparks)
     for kind in ("VisionTransformer", "Inception"):
         monkeypatch.setattr(bounded_features, kind, colours)
     line = "--model sparks --tasks loop:16,two-bound:16 --samplers clean,fast --windows 2"
