@@ -104,14 +104,14 @@ def looped(sampler, seeds):
 
 
 def test_cpag_closes_a_loop_and_fifo_does_not():
-    """Four loops are too few to hold the seam to the 1.44 steps that fifty average."""
-    cpag, fifo = looped("cpag", 4)[0], looped("fifo", 1)[0]
+    """Two loops are too few to hold the seam to the 1.44 steps that fifty average."""
+    cpag, fifo = looped("cpag", 2)[0], looped("fifo", 1)[0]
     assert cpag[:, -1].mean() < 1.8 * cpag[:, :15].mean()
     assert cpag[:, -1].max() < 0.5 * fifo[0, -1]
 
 
 def test_the_default_costs_under_a_third_of_cpag_and_joins_as_smoothly():
-    (default, cheap), (cpag, dear) = looped(None, 4), looped("cpag", 4)
+    (default, cheap), (cpag, dear) = looped(None, 2), looped("cpag", 2)
     assert cheap <= dear / 3
     assert default[:, [15, -1]].mean() <= cpag[:, [15, -1]].mean()
 

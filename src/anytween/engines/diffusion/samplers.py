@@ -1,6 +1,6 @@
 """The samplers: CPAG, two cheaper forms of it, FIFO-Diffusion, and two time-reversal baselines.
 
-Each `sample_*` takes a `Denoiser` and a `Gap`, and yields the gap's clean latents with their
+Each `sample_*` takes a `Denoiser` and a `LatentGap`, and yields the gap's clean latents with their
 indices, as they finish. All but the last two are settings of one loop, `diagonal_denoise`.
 
 `latents` are noisy (the paper's z), `denoised` is the model's prediction of the clean latents, and

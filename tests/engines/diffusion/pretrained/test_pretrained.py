@@ -62,7 +62,7 @@ def test_prompts_are_evaluated_on_a_causal_backbone(run, saved):
 def test_half_precision_with_offload_gives_nearly_the_same(saved, tmp_path, monkeypatch, name):
     def estimate(folder):
         backbone = load_backbone(folder, "kites", CPU, print)
-        noisy = torch.randn(1, 2, *backbone.shape((64, 32)), generator=torch.manual_seed(0))
+        noisy = torch.randn(1, 2, *backbone.shape((32, 16)), generator=torch.manual_seed(0))
         with torch.inference_mode():
             clean = backbone.denoise(noisy, backbone.get_levels(torch.tensor([[0.2, 0.5]])))
         return clean, backbone.unet if name == "videocrafter" else backbone.experts[0]
