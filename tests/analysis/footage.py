@@ -1,4 +1,4 @@
-"""Generated shots, and the survey's findings in a form that is easy to compare."""
+"""Generated shots, and the flags that `scan` gives them, in a form that is easy to compare."""
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -23,8 +23,8 @@ def shot(
     width, height = size
     wide = width + int(count * speed) + 2
     scene = np.zeros((height, wide, 3), np.float32) + rng.uniform(-35, 35, 3).astype(np.float32)
-    for cells, weight in ((4, 0.45), (12, 0.3), (40, 0.25)):
-        noise = rng.uniform(0, 255, (cells, cells * wide // height + 1, 3)).astype(np.float32)
+    for layout, weight in ((4, 0.45), (12, 0.3), (40, 0.25)):
+        noise = rng.uniform(0, 255, (layout, layout * wide // height + 1, 3)).astype(np.float32)
         scene += weight * cv2.resize(noise, (wide, height), interpolation=cv2.INTER_CUBIC)
     moves = (np.array([[1, 0, -speed * t], [0, 1, 0]], np.float32) for t in range(count))
     return np.stack([cv2.warpAffine(scene, move, size) for move in moves]).clip(0, 255).astype("u1")
@@ -44,13 +44,14 @@ def timed(pictures: Iterable[Any], ticks: Sequence[int] | None = None) -> list[T
 def flags(frames: Iterable[TimedFrame]) -> dict[str, list[int]]:
     """The frames that carry each flag. Flags that no frame carries are left out."""
     result: dict[str, list[int]] = {}
-    for index, finding in enumerate(scan(frames)):
-        frozen = finding.frozen_for and f"frozen for {finding.frozen_for}"
-        for name in (finding.cut and "cut", finding.repeat and "repeat", finding.damage, frozen):
+    for index, scanned in enumerate(scan(frames)):
+        frozen = scanned.frozen_frames and f"frozen for {scanned.frozen_frames}"
+        for name in (scanned.cut and "cut", scanned.repeat and "repeat", scanned.damage, frozen):
             if name:
                 result.setdefault(name, []).append(index)
     return result
 
 
 def found(pictures: Iterable[Any], ticks: Sequence[int] | None = None) -> dict[str, list[int]]:
+    """The same for arrays, which are timed as `timed` does it."""
     return flags(timed(pictures, ticks))

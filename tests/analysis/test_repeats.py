@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from anytween.analysis.repeats import LONGEST_HOLD
+from anytween.analysis.repeats import MAX_HOLD_FRAMES
 from anytween.data.synthetic import meadow
 from anytween.frame import Frame, PixelFormat
 from benchmarks.detection import decode, encode, timeline
@@ -22,7 +22,7 @@ def through_x264(pictures, crf):
 
 
 @pytest.mark.parametrize(
-    "repeats", [[1], [15], [1, 2, 3], [12, 13, 14], [4, 6, 7, 11], [*range(4, 4 + LONGEST_HOLD)]]
+    "repeats", [[1], [15], [1, 2, 3], [12, 13, 14], [4, 6, 7, 11], [*range(4, 4 + MAX_HOLD_FRAMES)]]
 )
 @pytest.mark.parametrize("speed", [0.5, 2, 8])
 def test_stalls_anywhere(repeats, speed):
@@ -50,7 +50,7 @@ def test_cadences(holds):
     assert found(shot(8, speed=4).repeat(counts, 0)) == {"repeat": repeats}
 
 
-@pytest.mark.parametrize("length", [LONGEST_HOLD + 1, 40])
+@pytest.mark.parametrize("length", [MAX_HOLD_FRAMES + 1, 40])
 def test_long_freeze_is_reported_where_it_ends(length):
     pictures = stalled(shot(length + 10, speed=1), range(5, 5 + length))
     assert found(pictures) == {f"frozen for {length}": [5 + length]}
@@ -98,7 +98,7 @@ def test_cursor_keeps_a_frame_from_being_a_repeat():
 
 def test_change_of_colour_alone_is_motion():
     luma = stalled(shot()[..., 0], [5])
-    form = PixelFormat("yuv", luma.dtype, 8)
-    frames = [Frame((y, c[..., 1], c[..., 2]), form) for y, c in zip(luma, shot(), strict=True)]
+    fmt = PixelFormat("yuv", luma.dtype, 8)
+    frames = [Frame((y, c[..., 1], c[..., 2]), fmt) for y, c in zip(luma, shot(), strict=True)]
     assert found(luma) == {"repeat": [5]}
     assert found(frames) == {}

@@ -1,4 +1,4 @@
-"""An engine whose answers can be worked out by hand, and reels to give it."""
+"""An engine whose answers can be worked out by hand, and streams to give it."""
 
 import weakref
 from bisect import bisect
@@ -40,16 +40,14 @@ class Blender:
         return (self._frame(context, times, time) for time in at)
 
     def _frame(self, context: Sequence[Frame], times: Sequence[float], time: float) -> Frame:
-        place = min(max(bisect(times, time), 1), len(times) - 1)
-        part = (time - times[place - 1]) / (times[place] - times[place - 1])
-        form, pairs = (
-            context[0].format,
-            zip(*(f.planes for f in context[place - 1 :][:2]), strict=True),
-        )
-        planes = [(1 - part) * a.astype(float) + part * b for a, b in pairs]
-        if form.dtype.kind != "f":
-            planes = [np.rint(plane).clip(0, form.peak) for plane in planes]
-        frame = Frame(tuple(plane.astype(form.dtype) for plane in planes), form)
+        index = min(max(bisect(times, time), 1), len(times) - 1)
+        weight = (time - times[index - 1]) / (times[index] - times[index - 1])
+        fmt = context[0].format
+        pairs = zip(context[index - 1].planes, context[index].planes, strict=True)
+        planes = [(1 - weight) * a.astype(float) + weight * b for a, b in pairs]
+        if fmt.dtype.kind != "f":
+            planes = [np.rint(plane).clip(0, fmt.peak) for plane in planes]
+        frame = Frame(tuple(plane.astype(fmt.dtype) for plane in planes), fmt)
         self.alive.add(frame)
         return frame
 
@@ -68,6 +66,7 @@ class Dreamer(Blender):
 
 
 def maker(notes: list[str] | None = None, seed: int = 0) -> EngineRunner:
+    """A runner for a new `Blender`, which appends its notes to `notes`."""
     note = ([] if notes is None else notes).append
     return EngineRunner(Blender(), "blend", seed, note, lambda stage, done, total: None)
 
@@ -75,15 +74,15 @@ def maker(notes: list[str] | None = None, seed: int = 0) -> EngineRunner:
 def reel_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) -> VideoStream:
     """The pictures at 24 a second, or at those multiples of that step."""
     frames = timed(pictures, ticks)
-    video = VideoInfo(frames[0].frame.size, frames[0].frame.format, RATE, len(frames), not ticks)
-    return VideoStream(video, lambda: iter(frames), [Edit(Path("in.mp4"))])
+    info = VideoInfo(frames[0].frame.size, frames[0].frame.format, RATE, len(frames), not ticks)
+    return VideoStream(info, lambda: iter(frames), [Edit(Path("in.mp4"))])
 
 
 def lingering(pictures: Iterable[np.ndarray], steps: Fraction) -> VideoStream:
-    """A reel whose last frame lasts that many steps, as a GIF's often does."""
-    reel = reel_of(pictures)
-    *rest, last = reel.frames()
-    return replace(reel, frames=lambda: iter([*rest, replace(last, duration=steps / RATE)]))
+    """A stream whose last frame lasts that many steps, as a GIF's often does."""
+    stream = reel_of(pictures)
+    *rest, last = stream.frames()
+    return replace(stream, frames=lambda: iter([*rest, replace(last, duration=steps / RATE)]))
 
 
 def ramp(times: Iterable[float]) -> np.ndarray:
@@ -95,11 +94,12 @@ def ramp(times: Iterable[float]) -> np.ndarray:
 
 def moments(frames: Iterable[TimedFrame]) -> list[float]:
     """The time that each frame of a ramp shows."""
-    return [float(shown.frame.planes[0][0, 0]) for shown in frames]
+    return [float(frame.frame.planes[0][0, 0]) for frame in frames]
 
 
 def made(frames: Iterable[TimedFrame]) -> list[int]:
-    return [number for number, shown in enumerate(frames) if shown.made_by]
+    """The numbers of the frames that are not real: made by an engine, or held."""
+    return [number for number, frame in enumerate(frames) if frame.made_by]
 
 
 def gapless(frames: Sequence[TimedFrame]) -> bool:

@@ -7,7 +7,6 @@ from PIL import Image
 
 import anytween
 from anytween.jobs.bridge import bridge
-from anytween.jobs.shots import NOTHING_IN_COMMON
 from tests.analysis.footage import shot
 from tests.jobs.fakes import gapless, lingering, made, maker, moments, ramp, reel_of
 from tests.media.footage import (
@@ -53,7 +52,8 @@ def test_unrelated_stills_are_joined_and_the_user_is_told(tmp_path):
         Image.fromarray(shot(1, seed)[0]).save(tmp_path / name)
     result = anytween.bridge(tmp_path / "a.png", tmp_path / "b.jpg", "0.2s").save()
     assert (result.path.name, result.frames) == ("a-bridged.mp4", 7)
-    assert result.notes == [NOTHING_IN_COMMON] and "diffusion extra" in NOTHING_IN_COMMON
+    (note,) = result.notes
+    assert note.startswith("The two ends have nothing in common") and "diffusion extra" in note
 
 
 def test_stills_keep_their_transparency_under_the_default_name(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from anytween.errors import InputError
 from anytween.jobs.extend import extend
-from anytween.jobs.stream import silence
+from anytween.jobs.stream import silent_edit
 from tests.analysis.footage import shot
 from tests.jobs.fakes import RATE, gapless, lingering, made, maker, moments, ramp, reel_of
 
@@ -15,11 +15,11 @@ def extended(pictures, after=0, before=0):
 
 def test_both_ends_carry_on_and_the_sound_waits():
     source = reel_of(ramp(range(25)))
-    reel = extend(source, maker(notes := []), after=3, before=2)
-    frames = list(reel.frames())
+    stream = extend(source, maker(notes := []), after=3, before=2)
+    frames = list(stream.frames())
     assert moments(frames) == pytest.approx(range(-2, 28)) and gapless(frames)
-    assert made(frames) == [0, 1, 27, 28, 29] and reel.info.count == 30
-    assert reel.edits == [silence(2 / RATE), *source.edits]
+    assert made(frames) == [0, 1, 27, 28, 29] and stream.info.count == 30
+    assert stream.edits == [silent_edit(2 / RATE), *source.edits]
     assert not notes
 
 

@@ -11,7 +11,8 @@ from PIL import Image
 import anytween
 from anytween.data.synthetic import meadow
 from anytween.errors import InputError
-from anytween.jobs.loop import loop
+from anytween.frame import Frame
+from anytween.jobs.loop import loop, loop_points
 from tests.analysis.footage import shot
 from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
 from tests.media.footage import ffmpeg, pan, sound, tone
@@ -20,16 +21,16 @@ from tests.media.footage import ffmpeg, pan, sound, tone
 @quick
 @given(st.integers(2, 40), st.booleans(), st.none() | st.integers(1, 12), st.integers(-1, 3))
 def test_at_least_half_is_kept_in_order_with_its_sound(count, keep_all, new, miscount):
-    reel = reel_of(ramp(range(count)))
-    reel = replace(reel, info=replace(reel.info, count=max(2, count + miscount)))
-    looped = loop(reel, maker(), keep_all, new)
+    stream = reel_of(ramp(range(count)))
+    stream = replace(stream, info=replace(stream.info, count=max(2, count + miscount)))
+    looped = loop(stream, maker(), keep_all, new)
     frames = list(looped.frames())
     kept = [Fraction(t) for t in moments(frames[: len(frames) - len(made(frames))])]
     assert kept == list(range(int(kept[0]), int(kept[-1]) + 1))
     assert len(kept) == count if keep_all else 2 * len(kept) >= count
     assert new in (None, len(made(frames))) and gapless(frames) and looped.info.loops
     assert looped.edits[0].start == kept[0] / RATE
-    assert sum(span.end - span.start for span in looped.edits) == len(frames) / RATE
+    assert sum(edit.end - edit.start for edit in looped.edits) == len(frames) / RATE
 
 
 def test_one_frame_is_refused():
@@ -72,3 +73,32 @@ def test_sound_that_stops_inside_a_loop_does_not_click(tmp_path, keep_all, secon
     source = ffmpeg(tmp_path / "in.mkv", f"{tone(seconds)} -c:v ffv1 -c:a flac", pan(25))
     samples = sound(anytween.open(source).loop(keep_all, f"{new}f").save().path)
     assert np.abs(np.diff(np.tile(samples, 2))).max() < 0.03 and not samples[48000:].any()
+
+
+POSES = [
+    Frame.from_array(p) for p in np.random.default_rng(0).integers(0, 256, (400, 18, 32), "u1")
+]
+
+
+def points(poses, min_length):
+    return loop_points((POSES[pose] for pose in poses), len(poses), min_length)
+
+
+@quick
+@given(st.integers(3, 12), st.integers(26, 300))
+def test_a_cycle_loops_over_as_many_whole_periods_as_fit(period, count):
+    start, end, read = points([number % period for number in range(count)], count // 2)
+    assert read == count and (end - start) % period == 0 and end - start > count - 2 - period
+
+
+def test_the_same_picture_moving_the_other_way_is_no_match():
+    swing = [*range(9), *range(7, 0, -1), 0, 1, 2, 3, 20, 21, 22, 23]
+    start, end, _ = points(swing, 12)
+    assert end - start == 16
+
+
+def test_a_long_clip_tries_only_so_many_starts(monkeypatch):
+    monkeypatch.setattr("anytween.jobs.loop.MAX_START_FRAMES", 8)
+    poses = np.arange(400)
+    poses[74:77] = poses[349:352] = 0, 1, 2
+    assert points(poses, 200) == (75, 350, 400)

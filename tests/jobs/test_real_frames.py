@@ -40,24 +40,24 @@ MOVING = [
 
 
 def encoded(pictures):
-    return reel_of(shown.frame for shown in through_x264(pictures, 23))
+    return reel_of(timed.frame for timed in through_x264(pictures, 23))
 
 
-def with_video(reel, **facts):
-    return replace(reel, info=replace(reel.info, **facts))
+def with_info(stream, **facts):
+    return replace(stream, info=replace(stream.info, **facts))
 
 
-def retimed(reel, factor=1, repeats="auto", notes=None):
-    return list(retime(reel, maker(notes), factor * RATE, Fraction(1), repeats).frames())
+def retimed(stream, factor=1, repeats="auto", notes=None):
+    return list(retime(stream, maker(notes), factor * RATE, Fraction(1), repeats).frames())
 
 
-def repaired(reel, repeats="auto", notes=None):
-    return list(repair(reel, maker(notes), None, repeats).frames())
+def repaired(stream, repeats="auto", notes=None):
+    return list(repair(stream, maker(notes), None, repeats).frames())
 
 
-def assert_left_alone(reel):
-    assert repaired(reel) == list(reel.frames())
-    faults = inspect(reel.frames(), reel.info)
+def assert_left_alone(stream):
+    assert repaired(stream) == list(stream.frames())
+    faults = inspect(stream.frames(), stream.info)
     assert (faults.stalls, faults.dropped, faults.damaged) == ([], [], [])
 
 
@@ -70,12 +70,12 @@ def bead():
 
 
 def test_repeated_measurements_are_kept_unless_smoothing_is_asked_for():
-    reel, notes = with_video(reel_of(bead()), measured=True), []
-    assert retimed(reel, notes=notes) == list(reel.frames())
-    assert "Kept 16 repeated frames" in notes[0] and "--repeats smooth" in notes[0]
-    assert_left_alone(reel)
-    assert len(made(retimed(reel, repeats="smooth"))) == 16
-    assert len(made(repaired(reel, "smooth"))) == 16
+    stream, notes = with_info(reel_of(bead()), measured=True), []
+    assert retimed(stream, notes=notes) == list(stream.frames())
+    assert "Kept 16 repeated frames" in notes[0] and '`repeats="smooth"`' in notes[0]
+    assert_left_alone(stream)
+    assert len(made(retimed(stream, repeats="smooth"))) == 16
+    assert len(made(repaired(stream, "smooth"))) == 16
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(48, None)])
@@ -83,29 +83,29 @@ def test_repeated_measurements_are_kept_unless_smoothing_is_asked_for():
 def test_a_stimulus_in_measurements_is_kept_unless_it_is_named(rows, value):
     pictures = shot()
     pictures[5, rows] = value
-    reel = with_video(reel_of(pictures), measured=True)
-    assert_left_alone(reel)
-    assert made(repair(reel, maker(), [range(5, 6)]).frames()) == [5]
+    stream = with_info(reel_of(pictures), measured=True)
+    assert_left_alone(stream)
+    assert made(repair(stream, maker(), [range(5, 6)]).frames()) == [5]
 
 
 def test_a_measurement_that_has_stopped_is_extended_from_where_it_stopped():
     pictures = shot(8, speed=1)[[0, 1, 2, 3, 4, 5, 6, 7, 7]]
-    reel = with_video(reel_of(pictures), measured=True)
-    *_, new = extend(reel, maker(), 1, 0).frames()
+    stream = with_info(reel_of(pictures), measured=True)
+    *_, new = extend(stream, maker(), 1, 0).frames()
     assert np.array_equal(new.frame.to_array(), pictures[-1])
 
 
 def test_measurements_stay_measurements_after_a_bridge():
-    stack = with_video(reel_of(bead()), measured=True)
+    stack = with_info(reel_of(bead()), measured=True)
     assert bridge(reel_of(bead()), stack, maker(), 2).info.measured
 
 
 @pytest.mark.parametrize(("scene", "options"), SWITCHING)
 def test_pictures_that_switch_are_neither_replaced_nor_blended(scene, options):
-    reel = encoded(screens.film(scene, HOLDS, **options))
-    assert_left_alone(reel)
-    doubled = retimed(reel, 2)
-    assert [shown.frame for shown in doubled[::2]] == [shown.frame for shown in reel.frames()]
+    stream = encoded(screens.film(scene, HOLDS, **options))
+    assert_left_alone(stream)
+    doubled = retimed(stream, 2)
+    assert [timed.frame for timed in doubled[::2]] == [timed.frame for timed in stream.frames()]
     changes = np.cumsum(HOLDS)[:-1]
     blended = [n for n, at in enumerate(changes, 1) if doubled[2 * at - 1].made_by != "hold"]
     # A typed space changes nothing, or only moves the caret.
@@ -115,14 +115,14 @@ def test_pictures_that_switch_are_neither_replaced_nor_blended(scene, options):
 @pytest.mark.parametrize(("scene", "options"), MOVING)
 def test_drawings_that_move_on_twos_are_smoothed(scene, options):
     frames = retimed(encoded(screens.film(scene, [2] * 6, **options)))
-    assert [shown.made_by for shown in frames[:-1]] == [None, "blend"] * 5 + [None]
+    assert [timed.made_by for timed in frames[:-1]] == [None, "blend"] * 5 + [None]
 
 
 def test_a_title_that_fades_in_is_blended():
     titles = [
         screens.write(screens.page(), "Title", 99, 200, 3, (245 - 30 * n,) * 3) for n in range(7)
     ]
-    assert {shown.made_by for shown in retimed(reel_of(titles), 2)[3:-1:2]} == {"blend"}
+    assert {timed.made_by for timed in retimed(reel_of(titles), 2)[3:-1:2]} == {"blend"}
 
 
 def test_a_wait_between_words_is_no_freeze():
@@ -133,7 +133,7 @@ def test_a_wait_between_words_is_no_freeze():
 def test_the_choice_of_repeats_overrides_and_is_named_in_the_note(job):
     stall, notes = reel_of(stalled(shot(), [4, 8])), []
     assert made(job(stall, notes=notes)) == [4, 8]
-    assert notes[-1] == "Replaced 2 repeated frames; --repeats keep leaves repeats alone."
+    assert notes[-1] == 'Replaced 2 repeated frames; `repeats="keep"` leaves repeats alone.'
     assert not made(job(stall, repeats="keep"))
     typed = reel_of(screens.film(screens.typing, [2, 2, 1]))
     assert made(job(typed, repeats="smooth")) == [1, 3]
@@ -145,17 +145,17 @@ def test_the_choice_of_repeats_overrides_and_is_named_in_the_note(job):
 def test_a_strobe_is_kept(speed, beat, gain):
     gains = np.array([1 if lit == "1" else gain for lit in beat * 4])
     pictures = shot(len(gains), speed=speed) * gains[:, None, None, None]
-    reel = reel_of(pictures.clip(0, 255).astype("u1"))
-    assert repaired(reel) == list(reel.frames())
+    stream = reel_of(pictures.clip(0, 255).astype("u1"))
+    assert repaired(stream) == list(stream.frames())
 
 
 @pytest.mark.parametrize("length", [1, 2, 4, 6])
 def test_a_white_flash_is_kept_and_never_blended(length):
     pictures = shot(10 + length)
     pictures[5:-5] = 255
-    reel = encoded(pictures)
-    assert_left_alone(reel)
-    doubled = retimed(reel, 2)
+    stream = encoded(pictures)
+    assert_left_alone(stream)
+    doubled = retimed(stream, 2)
     assert doubled[9].made_by == doubled[9 + 2 * length].made_by == "hold"
 
 
@@ -164,9 +164,9 @@ def test_a_white_flash_is_kept_and_never_blended(length):
 def test_an_insert_is_a_shot_of_its_own(length, seed, speed):
     pictures = shot(10 + length, speed=0.5)
     pictures[5:-5] = shot(length, seed, speed)
-    reel = reel_of(pictures)
-    assert_left_alone(reel)
-    assert inspect(reel.frames(), reel.info).cuts == [5, 5 + length]
+    stream = reel_of(pictures)
+    assert_left_alone(stream)
+    assert inspect(stream.frames(), stream.info).cuts == [5, 5 + length]
 
 
 @pytest.mark.parametrize("block", [1, 4, 8])
@@ -178,16 +178,16 @@ def test_whole_frames_of_noise_and_scattered_black_frames_are_still_mended(block
 
 
 def test_a_pause_after_which_the_action_resumes_is_no_drop():
-    reel = reel_of(shot(8), [0, 1, 2, 3, 9, 10, 11, 12])
-    assert_left_alone(reel)
-    assert [shown.made_by for shown in retimed(reel)[3:10]] == [None, *["hold"] * 5, None]
+    stream = reel_of(shot(8), [0, 1, 2, 3, 9, 10, 11, 12])
+    assert_left_alone(stream)
+    assert [timed.made_by for timed in retimed(stream)[3:10]] == [None, *["hold"] * 5, None]
 
 
 def test_a_gap_across_which_the_action_jumps_is_a_drop_only_in_video():
     ticks = [0, 1, 2, 3, 9, 10, 11, 12]
-    reel = reel_of(shot(13)[ticks], ticks)
-    assert made(repaired(reel)) == [4, 5, 6, 7, 8]
-    assert not made(repair(reel, maker(), None, animated=True).frames())
+    stream = reel_of(shot(13)[ticks], ticks)
+    assert made(repaired(stream)) == [4, 5, 6, 7, 8]
+    assert not made(repair(stream, maker(), None, animated=True).frames())
 
 
 def test_a_screen_recorded_only_when_it_changes_has_no_drops():

@@ -6,14 +6,23 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from anytween.errors import OptionError
-from anytween.jobs.repair import LONGEST_GAP, OutputFrame, RepairLog, plan, repair
+from anytween.jobs.repair import (
+    MAX_GAP_FRAMES,
+    Faults,
+    OutputFrame,
+    RepairLog,
+    inspect,
+    plan,
+    repair,
+)
+from anytween.timeline import format_frames
 from tests.analysis.footage import shot, timed
 from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
 
 
-def repaired(reel, named=None):
+def repaired(stream, named=None):
     notes = []
-    return list(repair(reel, maker(notes), named).frames()), notes
+    return list(repair(stream, maker(notes), named).frames()), notes
 
 
 @quick
@@ -23,18 +32,18 @@ def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounte
     kinds = "".join(kind * (1 if kind == "c" else count) for kind, count in runs)
     truth = np.arange(len(kinds)) + 1000 * np.cumsum([kind == "c" for kind in kinds])
     source = timed(ramp(np.where([kind == "b" for kind in kinds], -1, truth)))
-    cells = (
-        OutputFrame(shown, n, bad=kinds[n] == "b", usable=kinds[n] != "b", cut=kinds[n] == "c")
-        for n, shown in enumerate(source)
+    layout = (
+        OutputFrame(frame, n, faulty=kinds[n] == "b", usable=kinds[n] != "b", cut=kinds[n] == "c")
+        for n, frame in enumerate(source)
     )
-    blender, tally = maker(), RepairLog()
-    frames = list(blender.run_plan(plan(cells, blender.engine.spec, tally), RATE))
+    runner, log = maker(), RepairLog()
+    frames = list(runner.run_plan(plan(layout, runner.engine.spec, log), RATE))
     rebuilt = made(frames)
     assert gapless(frames) and len(frames) == len(source)
     assert all(frames[n] is source[n] for n in range(len(source)) if n not in rebuilt)
     assert [moments(frames)[n] for n in rebuilt] == pytest.approx(truth[rebuilt], abs=1e-9)
-    assert tally.frames[None, False] == set(rebuilt)
-    assert set().union(*tally.frames.values()) == {n for n, k in enumerate(kinds) if k == "b"}
+    assert log.frames[None, False] == set(rebuilt)
+    assert set().union(*log.frames.values()) == {n for n, k in enumerate(kinds) if k == "b"}
 
 
 def test_stalls_and_solid_frames_are_found_and_listed():
@@ -44,13 +53,13 @@ def test_stalls_and_solid_frames_are_found_and_listed():
     assert made(frames) == [5, 11, 12, 13, 19]
     assert notes == [
         "Rebuilt frames 5,11-13,19.",
-        "Replaced 4 repeated frames; --repeats keep leaves repeats alone.",
+        'Replaced 4 repeated frames; `repeats="keep"` leaves repeats alone.',
     ]
 
 
 def test_sound_footage_passes_through():
-    reel = reel_of(shot(8))
-    assert repaired(reel) == (list(reel.frames()), ["No frame needed repair."])
+    stream = reel_of(shot(8))
+    assert repaired(stream) == (list(stream.frames()), ["No frame needed repair."])
 
 
 def test_dropped_frames_are_put_back():
@@ -61,24 +70,24 @@ def test_dropped_frames_are_put_back():
 
 
 def test_a_last_frame_that_lingers_is_not_a_gap():
-    reel = reel_of(ramp(range(5)))
-    *rest, last = reel.frames()
+    stream = reel_of(ramp(range(5)))
+    *rest, last = stream.frames()
     source = [*rest, replace(last, duration=3 * last.duration)]
-    assert repaired(replace(reel, frames=lambda: iter(source)))[0] == source
+    assert repaired(replace(stream, frames=lambda: iter(source)))[0] == source
 
 
 def test_a_long_drop_is_reported():
-    ticks = [0, 1, 2, 4 + LONGEST_GAP, 5 + LONGEST_GAP]
-    reel = reel_of(ramp(ticks), ticks)
-    frames, notes = repaired(reel)
-    assert frames == list(reel.frames())
+    ticks = [0, 1, 2, 4 + MAX_GAP_FRAMES, 5 + MAX_GAP_FRAMES]
+    stream = reel_of(ramp(ticks), ticks)
+    frames, notes = repaired(stream)
+    assert frames == list(stream.frames())
     assert notes == ["Did not rebuild what was dropped after frame 2: the gap is too long."]
 
 
 def test_a_drop_at_a_cut_is_reported():
-    reel = reel_of([*shot(5), *shot(5, seed=1)], [0, 1, 2, 3, 4, 6, 7, 8, 9, 10])
-    frames, notes = repaired(reel)
-    assert frames == list(reel.frames())
+    stream = reel_of([*shot(5), *shot(5, seed=1)], [0, 1, 2, 3, 4, 6, 7, 8, 9, 10])
+    frames, notes = repaired(stream)
+    assert frames == list(stream.frames())
     assert notes == ["Did not rebuild what was dropped after frame 4: the gap spans a cut."]
 
 
@@ -117,8 +126,8 @@ def test_only_named_frames_are_rebuilt_even_at_the_ends():
     ],
 )
 def test_named_frames_that_cannot_be_rebuilt_stay_as_they_were(named, why):
-    reel = reel_of([*shot(8), *shot(8, seed=1)])
-    assert repaired(reel, [named]) == (list(reel.frames()), [f"Did not rebuild frames {why}."])
+    stream = reel_of([*shot(8), *shot(8, seed=1)])
+    assert repaired(stream, [named]) == (list(stream.frames()), [f"Did not rebuild frames {why}."])
 
 
 def test_named_frames_may_overlap_in_any_order():
@@ -145,6 +154,40 @@ def test_a_frame_past_the_end_is_refused_before_any_work():
 
 
 def test_an_estimated_count_does_not_refuse_a_frame_that_exists():
-    reel = reel_of(ramp(range(6)))
-    frames, _ = repaired(replace(reel, info=replace(reel.info, count=3)), [range(4, 5)])
+    stream = reel_of(ramp(range(6)))
+    frames, _ = repaired(replace(stream, info=replace(stream.info, count=3)), [range(4, 5)])
     assert made(frames) == [4]
+
+
+def inspected(pictures, ticks=None):
+    stream = reel_of(pictures, ticks)
+    return inspect(stream.frames(), stream.info)
+
+
+def test_each_kind_of_fault_is_listed():
+    first, second = shot(20), shot(12, seed=1)
+    first[4], first[10] = first[3], 0
+    ticks = [*range(15), *range(17, 32)]
+    pictures = [*first[:15], *first[17:], *second]
+    assert inspected(pictures, ticks) == Faults(
+        frames=30,
+        duration=32 / 24,
+        cuts=[18],
+        stalls=[4],
+        dropped=[{"after": 14, "count": 2}],
+        damaged=[{"frame": 10, "kind": "solid"}],
+    )
+
+
+def test_long_freezes_and_solid_stretches_are_listed():
+    pictures = shot(36)
+    pictures[5:15], pictures[22:29] = pictures[4], 0
+    faults = inspected(pictures)
+    assert faults.stalls == list(range(5, 15))
+    assert [entry["frame"] for entry in faults.damaged] == list(range(22, 29))
+
+
+def test_lists_of_frames_are_short_enough_to_read():
+    assert format_frames([4]) == "frame 4"
+    assert format_frames([0, 1, 2, 9]) == "frames 0-2,9"
+    assert format_frames(range(0, 4000, 2)).endswith(",36,38,... (2,000 in all)")

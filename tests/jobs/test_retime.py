@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from anytween.analysis.faults import FrameFlags
 from anytween.errors import InputError, OptionError
-from anytween.jobs.retime import frames_in, plan, retime
+from anytween.jobs.retime import count_frames, plan, retime
 from tests.analysis.footage import shot
 from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
 
@@ -16,18 +16,18 @@ RATES = st.sampled_from([Fraction(n) for n in ("1", "10", "24", "25", "48", "600
 SLOWS = st.sampled_from([Fraction(n) for n in ("1", "1/3", "5/2", "4")])
 
 
-def retimed(reel, rate, slow=1, notes=None):
-    return list(retime(reel, maker(notes), Fraction(rate), Fraction(slow)).frames())
+def retimed(stream, rate, slow=1, notes=None):
+    return list(retime(stream, maker(notes), Fraction(rate), Fraction(slow)).frames())
 
 
 @settings(quick, max_examples=20)
 @given(st.integers(2, 12), RATES, SLOWS)
 @example(8, Fraction(4), Fraction(1))  # a frame at 0.25 s would mostly lie beyond the end
 def test_the_length_is_the_nearest_whole_count(count, rate, slow):
-    reel = retime(reel_of(ramp(range(count))), maker(), rate, slow)
-    frames = list(reel.frames())
-    assert len(frames) == reel.info.count == frames_in(count / RATE * slow, rate)
-    assert gapless(frames) and {shown.duration for shown in frames} == {1 / rate}
+    stream = retime(reel_of(ramp(range(count))), maker(), rate, slow)
+    frames = list(stream.frames())
+    assert len(frames) == stream.info.count == count_frames(count / RATE * slow, rate)
+    assert gapless(frames) and {timed.duration for timed in frames} == {1 / rate}
 
 
 @quick
@@ -35,35 +35,35 @@ def test_the_length_is_the_nearest_whole_count(count, rate, slow):
 def test_each_frame_shows_its_own_moment_and_none_mixes_two_shots(steps, rate, slow):
     ticks = np.cumsum([0, *(step for step, _ in steps)]).tolist()
     shots = np.cumsum([0, *(cut for _, cut in steps)])
-    reel = reel_of(ramp(ticks + 10_000 * shots), ticks)
+    stream = reel_of(ramp(ticks + 10_000 * shots), ticks)
     cuts = [False, *(cut for _, cut in steps)]
-    findings, blender = map(FrameFlags, reel.frames(), cuts), maker()
-    steps = plan(findings, reel.info, blender.engine.spec, rate, slow, blender.note)
-    frames = list(blender.run_plan(steps, RATE))
+    flagged, runner = map(FrameFlags, stream.frames(), cuts), maker()
+    items = plan(flagged, stream.info, runner.engine.spec, rate, slow, runner.note)
+    frames = list(runner.run_plan(items, RATE))
     assert gapless(frames)
-    for shown, value in zip(frames, moments(frames), strict=True):
-        tick = float(shown.time / slow * RATE)
+    for timed, value in zip(frames, moments(frames), strict=True):
+        tick = float(timed.time / slow * RATE)
         last = np.searchsorted(ticks, tick + 0.0201 * min(1, RATE / rate / slow)) - 1
-        expected = ticks[last] if shown.made_by in (None, "hold") else tick
+        expected = ticks[last] if timed.made_by in (None, "hold") else tick
         value -= 10_000 * shots[last]
-        if shown.made_by == "blend" and np.diff(ticks)[max(0, last - 1) : last + 1].max() > 13:
+        if timed.made_by == "blend" and np.diff(ticks)[max(0, last - 1) : last + 1].max() > 13:
             assert ticks[last] < value < ticks[last] + 60  # beside a pause, the pace is its own
         else:
             assert value == pytest.approx(expected)
 
 
 def test_doubling_keeps_every_known_frame():
-    reel = reel_of(ramp(range(5)))
-    frames = retimed(reel, 48)
-    assert [s.frame for s in frames[::2]] == [s.frame for s in reel.frames()]
+    stream = reel_of(ramp(range(5)))
+    frames = retimed(stream, 48)
+    assert [s.frame for s in frames[::2]] == [s.frame for s in stream.frames()]
     assert moments(frames) == pytest.approx([0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4])
     assert [s.made_by for s in frames[-3:]] == ["blend", None, "hold"]
 
 
 def test_slow_motion_runs_on_to_the_end_and_slows_the_sound():
-    reel = retime(reel_of(ramp(range(4))), maker(), RATE, Fraction(4))
-    assert moments(reel.frames()) == pytest.approx(np.arange(16) / 4)
-    assert [span.slow for span in reel.edits] == [4]
+    stream = retime(reel_of(ramp(range(4))), maker(), RATE, Fraction(4))
+    assert moments(stream.frames()) == pytest.approx(np.arange(16) / 4)
+    assert [edit.slow for edit in stream.edits] == [4]
 
 
 def test_a_variable_rate_comes_out_even():
@@ -72,8 +72,8 @@ def test_a_variable_rate_comes_out_even():
 
 
 def from_a_phone(ticks):
-    reel = reel_of(ramp(ticks), ticks)
-    return replace(reel, info=replace(reel.info, jitter=Fraction(1, 10)))
+    stream = reel_of(ramp(ticks), ticks)
+    return replace(stream, info=replace(stream.info, jitter=Fraction(1, 10)))
 
 
 @pytest.mark.parametrize(("rate", "slow"), [(24, 1), (48, 1), (24, 4), (48, 4)])
@@ -87,13 +87,13 @@ def test_jitter_costs_no_real_frame(rate, slow):
 def after_a_phase_shift():
     """Frames whose later steps are a quarter of a step late, give or take some jitter."""
     ticks = [n + (n > 3) * Fraction(25 + 3 * (-1) ** n, 100) for n in range(12)]
-    reel = reel_of(ramp(ticks), ticks)
-    return replace(reel, info=replace(reel.info, jitter=Fraction(1, 3)))
+    stream = reel_of(ramp(ticks), ticks)
+    return replace(stream, info=replace(stream.info, jitter=Fraction(1, 3)))
 
 
 def test_real_frames_stay_evenly_spaced_after_a_phase_shift():
     frames = retimed(after_a_phase_shift(), 48)
-    real = [number for number, shown in enumerate(frames) if not shown.made_by]
+    real = [number for number, timed in enumerate(frames) if not timed.made_by]
     assert real == [0, 2, 4, 6, *range(9, 24, 2)]
 
 
@@ -136,8 +136,8 @@ def test_holes_are_filled_even_at_the_ends():
 
 
 def test_a_loop_leads_back_to_its_start():
-    reel = reel_of(ramp([0, 1, 2, 1]))
-    frames = retimed(replace(reel, info=replace(reel.info, loops=True)), 48)
+    stream = reel_of(ramp([0, 1, 2, 1]))
+    frames = retimed(replace(stream, info=replace(stream.info, loops=True)), 48)
     assert moments(frames)[-1] == pytest.approx(0.5)
 
 

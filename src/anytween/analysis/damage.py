@@ -1,4 +1,12 @@
-"""Frames that hold no usable picture."""
+"""Detection of damaged frames, which hold no usable picture.
+
+There are four kinds. Two show in the frame alone: "undecodable", where the decoder failed, and
+"missing", where every value is NaN. Two are judged against the neighbours: "solid", a flat colour
+that comes and goes abruptly, and "garbled", where part of the picture is unlike two neighbours that
+agree with each other.
+
+An *insert*, a few frames of another real picture, looks garbled, but is flagged as a short shot.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -6,144 +14,160 @@ from itertools import takewhile
 import cv2
 import numpy as np
 
-from anytween.analysis.cuts import fades
+from anytween.analysis.cuts import NOISE_LEVELS, is_fade
 from anytween.analysis.thumbnail import (
-    BLOCK,
-    Map,
+    BLOCK_PIXELS,
+    FloatArray,
     ScanEntry,
     Thumbnail,
-    aligned,
-    centred,
-    correlation,
-    detail,
-    difference,
-    likeness,
-    pooled,
-    windows,
+    abs_diff,
+    align,
+    average_pool,
+    cosine_similarity,
+    detail_similarity,
+    extract_detail,
+    iter_windows,
+    subtract_mean,
 )
 from anytween.timeline import TimedFrame
 
-LONGEST_SOLID = 4  # frames; a longer run is a shot of its own
-LONGEST_GARBLED = 3
-LOOK_AHEAD = LONGEST_SOLID + 1  # the good frame after the run, and one more to rule out a fade
+MAX_SOLID_FRAMES = 4  # a longer run is a shot of its own
+MAX_GARBLED_FRAMES = 3
+LOOK_AHEAD_FRAMES = MAX_SOLID_FRAMES + 1  # the good frame after a run, and one to rule out a fade
 
-NOISE = 4.0  # levels; a smaller departure is never damage
-FLAT = 0.04  # share of the neighbours' contrast that a codec leaves in a solid frame...
-GHOST = 0.5  # ...or, in faint footage, this many levels...
-FAINT_FLAT = 0.15  # ...while that is under this share
+SOLID_CONTRAST_SHARE = 0.04  # of the neighbours' contrast: what a codec leaves in a solid frame...
+GHOST_LEVELS = 0.5  # ...or, in faint footage, this much...
+GHOST_CONTRAST_SHARE = 0.15  # ...as long as that is under this share
 
-GARBLED_AREA = 0.05  # smaller things do appear for one frame: birds, sparks, raindrops
-DEPARTURE = 0.25  # of the contrast: the least by which a garbled block stands out
+MIN_GARBLED_SHARE = 0.05  # of the picture; smaller things do appear for one frame, as birds do
+OUTLIER_CONTRAST_SHARE = 0.25  # the least by which a garbled block stands out
 # How many times as far a frame is from both neighbours as they are from each other.
-SUSPECT = 1.3  # in those blocks, before motion is matched; steady motion gives 0.5 to 1
-CONFIRMED = 2.5  # there and overall, after; an arm that sweeps past the lens stays under this
-RELIT = 0.4  # correlation of detail above which the picture is still there, in other light
-WHITE = 0.8  # a patch that rises above this is a burst of light, whose detail is clipped
+SUSPECT_RATIO = 1.3  # in those blocks, before motion compensation; steady motion gives 0.5 to 1
+GARBLED_RATIO = 2.5  # there and overall, after it; an arm sweeping past the lens stays under this
+RELIT_CORRELATION = 0.4  # of detail; above this the picture is still there, in other light
+CLIPPED_BRIGHTNESS = 0.8  # a patch that rises above this is a burst of light, which has no detail
 
-# An insert is a few frames of another real picture.
 INTACT_SHARE = 0.1  # of the blocks with detail; garbling leaves more of them as they were...
-INTACT_ERROR = 0.5  # ...which is to within this share of their own detail
-BROAD_PIXELS = 4  # coarse pixels between values that are unrelated in noise...
-BROAD_CORRELATION = 0.25  # ...and correlate at least this well in a picture
-SAME_SHOT = 0.65  # likeness of an insert's frames to each other
+INTACT_ERROR_SHARE = 0.5  # ...which is to within this share of their own detail
+AUTOCORRELATION_LAG_PIXELS = 4  # at half size, values this far apart are unrelated in noise...
+MIN_AUTOCORRELATION = 0.25  # ...and correlate at least this well in a picture
+INSERT_SIMILARITY = 0.65  # of the detail of an insert's frames to each other
 
 
-def known_damage(shown: TimedFrame) -> str | None:
-    """The damage that a frame shows by itself, without its neighbours."""
-    if shown.broken:
+def known_damage(timed: TimedFrame) -> str | None:
+    """Return "undecodable", "missing" or None: the damage that shows without any neighbours."""
+    if timed.broken:
         return "undecodable"
-    planes = shown.frame.planes
+    planes = timed.frame.planes
+    # One pixel settles it for nearly every frame.
     if all(np.isnan(p[0, 0]) for p in planes) and all(np.isnan(p).all() for p in planes):
         return "missing"
     return None
 
 
 def detect_damage(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
-    """Mark short runs of solid and of garbled frames, and the cuts around a short insert."""
-    for past, entry, coming in windows(entries, 2, LOOK_AHEAD):
+    """Set `damage` on short runs of solid or garbled frames, and `cut` around an insert."""
+    for past, entry, future in iter_windows(entries, 2, LOOK_AHEAD_FRAMES):
         if not entry.damage:
-            ahead = [later for later in (entry, *coming) if not later.damage]
+            candidates = [later for later in (entry, *future) if not later.damage]
             before = [earlier.thumbnail for earlier in reversed(past)]
-            pictures = [later.thumbnail for later in ahead]
-            solid = _solid_run(before, pictures, ending=len(coming) < LOOK_AHEAD)
-            length = solid or _garbled_run(before, pictures)
-            if length and not solid and _is_insert(before[0], pictures[:length]):
-                entry.cut = ahead[length].cut = True
+            onward = [later.thumbnail for later in candidates]
+            solid = _count_solid(before, onward, at_clip_end=len(future) < LOOK_AHEAD_FRAMES)
+            garbled = 0 if solid else _count_garbled(before, onward)
+            if garbled and _is_insert(before[0], onward[:garbled]):
+                entry.cut = candidates[garbled].cut = True
             else:
-                for damaged in ahead[:length]:
+                for damaged in candidates[: solid or garbled]:
                     damaged.damage = "solid" if solid else "garbled"
         yield entry
 
 
-def _solid_run(before: list[Thumbnail], pictures: list[Thumbnail], ending: bool) -> int:
-    """How many of the pictures, from the first, are flat colour that comes and goes abruptly."""
-    normal = before[0] if before else max(pictures, key=lambda picture: picture.contrast)
-    run = list(takewhile(lambda picture: _flat(picture, normal), pictures))
-    after = pictures[len(run) :]
-    if not 0 < len(run) <= LONGEST_SOLID or not (after or ending) or len(before + after) < 2:
+def _count_solid(before: list[Thumbnail], onward: list[Thumbnail], at_clip_end: bool) -> int:
+    """Return the length of the run of solid frames that `onward` starts with, or 0.
+
+    `before` holds the good frames before it, nearest first. A run that fades in or out is no fault.
+    """
+    normal = before[0] if before else max(onward, key=lambda thumbnail: thumbnail.contrast)
+    run = list(takewhile(lambda thumbnail: _is_flat(thumbnail, normal), onward))
+    after = onward[len(run) :]
+    if not 0 < len(run) <= MAX_SOLID_FRAMES or not (after or at_clip_end):
+        return 0
+    if len(before + after) < 2:
         return 0
     for side, solid in ((before, run[0]), (after, run[-1])):
-        if side and (not _flat(solid, side[0]) or _gap(solid, side[0]) <= NOISE * solid.level):
-            return 0
-        if side and fades(side[1:], side[0], solid):
+        if side and not _is_abrupt(solid, side):
             return 0
     return len(run)
 
 
-def _flat(picture: Thumbnail, normal: Thumbnail) -> bool:
-    ghost = min(GHOST * picture.level, FAINT_FLAT * normal.contrast)
-    return picture.contrast < max(FLAT * normal.contrast, ghost)
+def _is_abrupt(solid: Thumbnail, side: list[Thumbnail]) -> bool:
+    """Return whether a solid frame breaks off from the frames on one side, given nearest first."""
+    change = float(abs_diff(solid.half_size, side[0].half_size).max())
+    if change <= NOISE_LEVELS * solid.level or not _is_flat(solid, side[0]):
+        return False
+    return not is_fade(side[1:], side[0], solid)
 
 
-def _gap(first: Thumbnail, second: Thumbnail) -> float:
-    return float(difference(first.coarse, second.coarse).max())
+def _is_flat(thumbnail: Thumbnail, normal: Thumbnail) -> bool:
+    """Return whether a frame has almost no contrast, compared with a normal frame near it."""
+    ghost = min(GHOST_LEVELS * thumbnail.level, GHOST_CONTRAST_SHARE * normal.contrast)
+    return thumbnail.contrast < max(SOLID_CONTRAST_SHARE * normal.contrast, ghost)
 
 
-def _garbled_run(before: list[Thumbnail], pictures: list[Thumbnail]) -> int:
-    """How many of the pictures, from the first, depart from two neighbours that agree."""
-    for length, after in enumerate(pictures[1 : LONGEST_GARBLED + 1] if before else [], 1):
-        if all(_garbled(before[0], picture, after) for picture in pictures[:length]):
+def _count_garbled(before: list[Thumbnail], onward: list[Thumbnail]) -> int:
+    """Return the length of the run of garbled frames that `onward` starts with, or 0."""
+    for length, after in enumerate(onward[1 : MAX_GARBLED_FRAMES + 1], 1):
+        if before and all(_is_garbled(before[0], suspect, after) for suspect in onward[:length]):
             return length
     return 0
 
 
-def _garbled(before: Thumbnail, picture: Thumbnail, after: Thumbnail) -> bool:
-    least = max(DEPARTURE * max(before.contrast, after.contrast), NOISE * picture.level)
-    first, middle, last = before.coarse, picture.coarse, after.coarse
-    away = np.minimum(_blocks(first, middle), _blocks(last, middle))
-    between = _blocks(first, last)
-    suspect = away > SUSPECT * between + least
-    if suspect.mean() < GARBLED_AREA or picture.blank_beside(before):
+def _is_garbled(before: Thumbnail, suspect: Thumbnail, after: Thumbnail) -> bool:
+    """Return whether part of `suspect` is unlike both neighbours, where those two agree.
+
+    Blocks are compared as they are, which clears nearly every frame, and then after motion
+    compensation. Last, a patch that has only been lit differently is excused.
+    """
+    contrast = max(before.contrast, after.contrast)
+    margin = max(OUTLIER_CONTRAST_SHARE * contrast, NOISE_LEVELS * suspect.level)
+    first, middle, last = before.half_size, suspect.half_size, after.half_size
+    to_neighbours = np.minimum(_block_diff(first, middle), _block_diff(last, middle))
+    between_neighbours = _block_diff(first, last)
+    outliers = to_neighbours > SUSPECT_RATIO * between_neighbours + margin
+    if outliers.mean() < MIN_GARBLED_SHARE or suspect.is_blank_beside(before):
         return False  # a blank frame that is not solid is the bottom of a fade
-    expected = aligned(first, middle)
-    away = np.minimum(away, _blocks(expected, middle))
-    away = np.minimum(away, _blocks(aligned(last, middle), middle))
-    between = np.minimum(between, _blocks(aligned(last, first), first))
-    odd = away > CONFIRMED * cv2.blur(between, (3, 3)) + least
-    if odd.mean() < GARBLED_AREA or away.mean() < CONFIRMED * between.mean():
+    expected = align(first, middle)
+    to_neighbours = np.minimum(to_neighbours, _block_diff(expected, middle))
+    to_neighbours = np.minimum(to_neighbours, _block_diff(align(last, middle), middle))
+    between_neighbours = np.minimum(between_neighbours, _block_diff(align(last, first), first))
+    outliers = to_neighbours > GARBLED_RATIO * cv2.blur(between_neighbours, (3, 3)) + margin
+    agrees_overall = to_neighbours.mean() < GARBLED_RATIO * between_neighbours.mean()
+    if outliers.mean() < MIN_GARBLED_SHARE or agrees_overall:
         return False
-    area = odd.repeat(BLOCK // 2, 0).repeat(BLOCK // 2, 1)
-    if np.median(middle[0][area]) > max(WHITE, float(np.median(first[0][area]))):
+    mask = outliers.repeat(BLOCK_PIXELS // 2, 0).repeat(BLOCK_PIXELS // 2, 1)
+    if np.median(middle[0][mask]) > max(CLIPPED_BRIGHTNESS, float(np.median(first[0][mask]))):
         return False
-    return correlation(detail(middle[0])[area], detail(expected[0])[area]) < RELIT
+    details = extract_detail(middle[0])[mask], extract_detail(expected[0])[mask]
+    return cosine_similarity(*details) < RELIT_CORRELATION
 
 
 def _is_insert(before: Thumbnail, run: list[Thumbnail]) -> bool:
-    """Whether the run shows another picture altogether, which is not noise."""
-    first = run[0].coarse
-    if any(likeness(first, later.coarse) < SAME_SHOT for later in run[1:]):
+    """Return whether a run shows one other picture, with no noise and nothing left of `before`."""
+    first = run[0].half_size
+    if any(detail_similarity(first, later.half_size) < INSERT_SIMILARITY for later in run[1:]):
         return False
-    values, lag = centred(first), BROAD_PIXELS
-    across = correlation(values[..., lag:], values[..., :-lag])
-    down = correlation(values[:, lag:], values[:, :-lag])
-    if max(across, down) < BROAD_CORRELATION:
+    centred, lag = subtract_mean(first), AUTOCORRELATION_LAG_PIXELS
+    horizontal = cosine_similarity(centred[..., lag:], centred[..., :-lag])
+    vertical = cosine_similarity(centred[:, lag:], centred[:, :-lag])
+    if max(horizontal, vertical) < MIN_AUTOCORRELATION:
         return False
-    expected = aligned(before.coarse, first)
-    texture = _blocks(expected, np.stack([cv2.blur(channel, (5, 5)) for channel in expected]))
+    expected = align(before.half_size, first)
+    texture = _block_diff(expected, np.stack([cv2.blur(channel, (5, 5)) for channel in expected]))
     detailed = texture > max(float(texture.mean()) / 2, before.level)
-    intact = detailed & (_blocks(expected, first) < INTACT_ERROR * texture + before.level)
+    intact = detailed & (_block_diff(expected, first) < INTACT_ERROR_SHARE * texture + before.level)
     return bool(intact.sum() <= INTACT_SHARE * detailed.sum())
 
 
-def _blocks(first: Map, second: Map) -> Map:
-    return pooled(difference(first, second), BLOCK // 2)
+def _block_diff(first: FloatArray, second: FloatArray) -> FloatArray:
+    """Return the mean absolute difference in each block of two half-size images."""
+    return average_pool(abs_diff(first, second), BLOCK_PIXELS // 2)

@@ -1,4 +1,11 @@
-"""One streaming pass that says what each frame is: a cut, a repeat, damaged, or none."""
+"""Flagging each frame of a clip as a cut, a repeat, damaged, or followed by dropped frames.
+
+`scan` runs the detectors, which judge by appearance alone. `find_faults` then clears the flags of
+whatever is meant to be there: flashes, strobes, typing, pauses, and anything in measured data.
+Every job sees its input through `find_faults`, so `inspect` lists exactly what `repair` rebuilds.
+
+A *step* is the usual time from one frame to the next: 1 / rate.
+"""
 
 import math
 from collections import deque
@@ -12,280 +19,299 @@ import numpy as np
 
 from anytween.analysis import cuts, damage, repeats
 from anytween.analysis.change_type import FrameChange, faint_ratio
-from anytween.analysis.repeats import SPECKS, jumps
-from anytween.analysis.thumbnail import FrameDiff, ScanEntry, Thumbnail, stepped
+from anytween.analysis.repeats import PIXEL_NOISE_LEVELS, is_jump
+from anytween.analysis.thumbnail import FrameDiff, ScanEntry, Thumbnail, attach_diffs
 from anytween.errors import format_option
 from anytween.frame import Frame
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
-# One streaming pass that says what each frame is: a cut, a repeat, damaged, or none.
+Repeats = Literal["auto", "smooth", "keep"]  # which repeated frames to replace; see `find_faults`
 
-LOOK_AHEAD = damage.LOOK_AHEAD + cuts.LOOK_AHEAD + repeats.LOOK_AHEAD
+LOOK_AHEAD_FRAMES = damage.LOOK_AHEAD_FRAMES + cuts.LOOK_AHEAD_FRAMES + repeats.LOOK_AHEAD_FRAMES
+APPARENT_DAMAGE = ("solid", "garbled")  # judged from the picture, so possibly deliberate
+
+WHITE_SHARE = 0.85  # of the peak; video's white is 0.92
+WHITE_CHROMA_SHARE = 0.1  # of the peak: the most colour in a white flash
+MAX_STROBE_SECONDS = Fraction(1, 4)  # the longest period of a strobe...
+MAX_STROBE_FRAMES = 12  # ...which also bounds the frames that wait in memory
+FOOTAGE_FAINT_RATIO = 1.0  # thumbnails with a higher `faint_ratio` are not graphics
+MAX_SWITCH_REGIONS = 2  # more separate changes in every frame are many small things in motion
+JITTER_STEPS = Fraction(3, 5)  # a timestamp may be this late without a frame having been lost
+MIN_PAUSE_STEPS = Fraction(5, 2)  # a shorter wait is one dropped frame, or an uneven clock
+PAUSE_FLOW_RATIO = 1.2  # to the optical flow of a usual step; across lost frames it is 1.26 or more
 
 
 @dataclass(frozen=True)
 class FrameFlags:
-    """A frame and what is wrong with it, or special about it."""
+    """A frame, and what the detectors found in it.
+
+    Attributes:
+        timed: The frame.
+        cut: It starts a new shot, judged against the last undamaged frame.
+        repeat: It shows the last picture again while the action goes on.
+        damage: "solid", "garbled", "undecodable", "missing", or None.
+        frozen_frames: The length of the freeze just before it: a run too long to flag as repeats.
+        blank_frames: The length of the solid run just before it, if too long to flag as damage.
+        starts_freeze: It starts a long hold, whose end may have `frozen_frames` set.
+        diff: Its difference from the last undamaged frame, unless it is damaged or the first.
+        effect: It looks damaged but is deliberate, as a flash is. It is kept, and never blended.
+        switch: It replaces the last picture at once, as a typed letter does.
+        pause: It lasts long because the action waits, and not because frames were dropped.
+
+    `scan` leaves the last three False, and `find_faults` sets them.
+    """
 
     timed: TimedFrame
-    cut: bool = False  # starts a new shot, judged against the last good frame
-    repeat: bool = False  # shows the last picture again while the action goes on
-    damage: str | None = None  # "solid", "garbled", "undecodable" or "missing"
-    frozen_for: int = 0  # ends a freeze of this many frames, too long to be marked as repeats
-    blank_for: int = 0  # ends an abrupt run of this many solid frames, too long to be damage
-    freezes: bool = False  # starts a freeze that may end in `frozen_for`
-    step: FrameDiff | None = field(default=None, compare=False)  # from the last good frame
-    # Only `review` sets these.
-    effect: bool = False  # looks damaged but is meant, as a flash is: kept, and never blended
-    switch: bool = False  # replaces the last picture at once, as a typed letter does
-    pause: bool = False  # stays long because the action waits
+    cut: bool = False
+    repeat: bool = False
+    damage: str | None = None
+    frozen_frames: int = 0
+    blank_frames: int = 0
+    starts_freeze: bool = False
+    diff: FrameDiff | None = field(default=None, compare=False)
+    effect: bool = False
+    switch: bool = False
+    pause: bool = False
 
-
-def scan(frames: Iterable[TimedFrame]) -> Iterator[FrameFlags]:
-    """One finding for each frame, in order, reading at most `LOOK_AHEAD` frames beyond it."""
-    waiting: deque[TimedFrame] = deque()
-
-    def entries() -> Iterator[ScanEntry]:
-        thumbnail = None
-        for shown in frames:
-            waiting.append(shown)
-            thumbnail = Thumbnail.of(shown.frame, thumbnail)
-            yield ScanEntry(thumbnail, shown.time, damage.known_damage(shown))
-
-    blank, picture = 0, None
-    for entry in repeats.detect_repeats(cuts.detect_cuts(stepped(damage.detect_damage(entries())))):
-        blank_for = 0
-        if picture and (blank or entry.cut) and entry.thumbnail.blank_beside(picture):
-            blank += 1
-        elif not entry.damage:
-            blank_for = blank if entry.cut and blank > damage.LONGEST_SOLID else 0
-            blank, picture = 0, entry.thumbnail
-        yield FrameFlags(
-            waiting.popleft(),
-            entry.cut,
-            entry.repeat,
-            entry.damage,
-            entry.frozen_for,
-            blank_for,
-            entry.freezes,
-            entry.step,
-        )
-
-
-# Dropped frames, which show as gaps in timestamps or in file numbers.
-
-JITTER = Fraction(3, 5)  # of a step: a clock may be this late without having lost a frame
-
-
-def with_drops(findings: Iterable[FrameFlags], rate: Fraction) -> Iterator[tuple[FrameFlags, int]]:
-    """Each finding, and how many frames are missing after it. The last may stay any time."""
-    for finding, following in pairwise(chain(findings, [None])):
-        if finding:
-            missing = math.ceil(finding.timed.duration * rate - 1 - JITTER)
-            yield finding, max(0, missing) if following else 0
-
-
-# Which of the survey's findings are faults, and which are how the footage is meant to be.
-#
-# Every job sees its input through `review`, so `inspect` lists exactly what `repair` mends.
-
-Repeats = Literal["auto", "smooth", "keep"]
-
-GUESSED_DAMAGE = ("solid", "garbled")  # judged from the picture, so possibly deliberate
-
-WHITE_SHARE = 0.85  # of the peak; video's white is 0.92
-TINT_SHARE = 0.1  # of the peak: the most colour in a white flash
-STROBE_SECONDS = Fraction(1, 4)  # the longest period of a strobe...
-STROBE_FRAMES = 12  # ...which also bounds the frames that wait in memory
-PAUSE_STEPS = Fraction(5, 2)  # a shorter wait is one dropped frame, or an uneven clock
-PAUSE_TRAVEL = 1.2  # times a usual step's distance; across lost frames it is 1.26 or more
-FOOTAGE_RATIO = 1.0  # a thumbnail whose faint ratio is above this is no graphic
-SWITCHED_REGIONS = 2  # more separate changes in every frame are many small things in motion
+    @property
+    def is_usable(self) -> bool:
+        """Whether the frame shows the action at its own time, so that an engine can go by it."""
+        return not (self.damage or self.repeat or self.effect)
 
 
 def find_faults(
     frames: Iterable[TimedFrame],
-    video: VideoInfo,
+    info: VideoInfo,
     repeats: Repeats = "auto",
     note: Note | None = None,
 ) -> Iterator[FrameFlags]:
-    """One finding for each frame, in which `repeat` and `damage` mark only frames to replace."""
-    findings = scan(frames)
-    if video.measured:
-        findings = _spare_measurements(findings, repeats, note or (lambda _: None))
-    else:
-        findings = _spare_flashes(_spare_strobes(findings, video.rate))
-    if repeats == "keep":
-        findings = (replace(finding, repeat=False, frozen_for=0) for finding in findings)
-    if not video.measured or video.format.colour in ("rgb", "yuv"):
-        findings = _judge_changes(findings, smooth=repeats == "smooth")
-    return findings if video.measured else _mark_pauses(findings, video)
+    """Yield each frame's flags, with `repeat` and `damage` set only on frames to be replaced.
 
-
-def count_drops(
-    findings: Iterable[FrameFlags], video: VideoInfo, animated: bool
-) -> Iterator[tuple[FrameFlags, int]]:
-    """Each reviewed finding, and how many frames were lost after it.
-
-    None are lost in a pause, or in an `animated` image, whose delays are all deliberate.
+    `repeats` is "keep" to flag no repeats, "smooth" to flag all that `scan` finds, or "auto" to
+    flag those that interrupt motion, and none in measured data. `note` hears what was kept there.
     """
-    for finding, dropped in with_drops(findings, video.rate):
-        yield finding, 0 if finding.pause or animated else dropped
+    flagged = scan(frames)
+    if info.measured:
+        flagged = _keep_measurements(flagged, repeats, note or (lambda _: None))
+    else:
+        flagged = _keep_flashes(_keep_strobes(flagged, info.rate))
+    if repeats == "keep":
+        flagged = (replace(flags, repeat=False, frozen_frames=0) for flags in flagged)
+    if not info.measured or info.format.colour in ("rgb", "yuv"):
+        flagged = _classify_changes(flagged, smooth=repeats == "smooth")
+    return flagged if info.measured else _flag_pauses(flagged, info.rate)
+
+
+def scan(frames: Iterable[TimedFrame]) -> Iterator[FrameFlags]:
+    """Yield the detectors' flags for each frame, reading at most `LOOK_AHEAD_FRAMES` beyond it."""
+    pending: deque[TimedFrame] = deque()  # the frames whose thumbnails are in the detectors
+
+    def iter_entries() -> Iterator[ScanEntry]:
+        thumbnail = None
+        for timed in frames:
+            pending.append(timed)
+            thumbnail = Thumbnail.from_frame(timed.frame, thumbnail)
+            yield ScanEntry(thumbnail, timed.time, damage.known_damage(timed))
+
+    entries = attach_diffs(damage.detect_damage(iter_entries()))
+    blank_run, last_picture = 0, None
+    for entry in repeats.detect_repeats(cuts.detect_cuts(entries)):
+        blank_frames, may_be_blank = 0, blank_run or entry.cut  # a blank run starts with a cut
+        if last_picture and may_be_blank and entry.thumbnail.is_blank_beside(last_picture):
+            blank_run += 1
+        elif not entry.damage:
+            blank_frames = blank_run if entry.cut and blank_run > damage.MAX_SOLID_FRAMES else 0
+            blank_run, last_picture = 0, entry.thumbnail
+        yield FrameFlags(
+            pending.popleft(),
+            cut=entry.cut,
+            repeat=entry.repeat,
+            damage=entry.damage,
+            frozen_frames=entry.frozen_frames,
+            blank_frames=blank_frames,
+            starts_freeze=entry.starts_freeze,
+            diff=entry.diff,
+        )
+
+
+def with_drops(
+    flagged: Iterable[FrameFlags], rate: Fraction, animated: bool = False
+) -> Iterator[tuple[FrameFlags, int]]:
+    """Yield each frame's flags, and how many frames the timestamps show to be dropped after it.
+
+    None are dropped in a pause, after the last frame, which may last any time, or in an `animated`
+    image such as a GIF, whose delays are all deliberate.
+    """
+    for flags, following in _pair_with_next(flagged):
+        dropped = max(0, math.ceil(flags.timed.duration * rate - 1 - JITTER_STEPS))
+        yield flags, dropped if following and not (flags.pause or animated) else 0
 
 
 def describe_replaced(count: int) -> str:
-    """The note of a job that has replaced this many repeats."""
-    return f"Replaced {_repeated_frames(count)}; {format_option('repeats', 'keep')} leaves repeats alone."
+    """Return the note for a job that has replaced `count` repeated frames."""
+    keep = format_option("repeats", "keep")
+    return f"Replaced {_format_repeats(count)}; {keep} leaves repeats alone."
 
 
-def _repeated_frames(count: int) -> str:
-    """Such as "1 repeated frame" or "1,200 repeated frames"."""
+def _format_repeats(count: int) -> str:
+    """Return words such as "1 repeated frame" or "1,200 repeated frames"."""
     return f"{count:,} repeated frame{'' if count == 1 else 's'}"
 
 
-def _as_effect(finding: FrameFlags) -> FrameFlags:
-    return replace(finding, damage=None, effect=True)
+def _pair_with_next(
+    flagged: Iterable[FrameFlags],
+) -> Iterator[tuple[FrameFlags, FrameFlags | None]]:
+    """Yield each frame's flags with the next frame's, or with None for the last frame."""
+    return ((flags, following) for flags, following in pairwise(chain(flagged, [None])) if flags)
 
 
-def _spare_measurements(
-    findings: Iterable[FrameFlags], repeats: Repeats, note: Note
+def _keep_measurements(
+    flagged: Iterable[FrameFlags], repeats: Repeats, note: Note
 ) -> Iterator[FrameFlags]:
-    """A measurement may equal the last one, or be blank or unlike its neighbours, and be true."""
-    repeated = odd = 0
-    for number, finding in enumerate(findings):
+    """Clear the flags that rest on appearance, and tell the user what was kept.
+
+    A measurement may equal the last one, or be blank or unlike its neighbours, and still be true.
+    """
+    kept_repeats = kept_damage = first_damaged = 0
+    for number, flags in enumerate(flagged):
         if repeats == "auto":
-            repeated += finding.repeat
-            finding = replace(finding, repeat=False, frozen_for=0)
-        if finding.damage in GUESSED_DAMAGE:
-            if not odd:
-                first_odd = number
-            odd += 1
-            finding = _as_effect(finding)
-        yield replace(finding, blank_for=0)
-    if repeated:
+            kept_repeats += flags.repeat
+            flags = replace(flags, repeat=False, frozen_frames=0)
+        if flags.damage in APPARENT_DAMAGE:
+            if not kept_damage:
+                first_damaged = number
+            kept_damage += 1
+            flags = replace(flags, damage=None, effect=True)
+        yield replace(flags, blank_frames=0)
+    if kept_repeats:
         note(
-            f"Kept {_repeated_frames(repeated)}, since stacks, images and timed frames may be"
+            f"Kept {_format_repeats(kept_repeats)}, since stacks, images and timed frames may be"
             f" measurements; {format_option('repeats', 'smooth')} replaces repeats."
         )
-    if odd:
-        others = f" and {odd - 1:,} more" if odd > 1 else ""
+    if kept_damage:
+        others = f" and {kept_damage - 1:,} more" if kept_damage > 1 else ""
         note(
-            f"Kept what looks solid or garbled in frame {first_odd}{others}, since it may be a"
-            f" measurement; repair {format_option('frames')} rebuilds the frames that it names."
+            f"Kept what looks solid or garbled in frame {first_damaged}{others}, since it may be a"
+            f" measurement; repair rebuilds any frame that {format_option('frames')} names."
         )
 
 
-def _spare_flashes(findings: Iterable[FrameFlags]) -> Iterator[FrameFlags]:
-    """Decoders and capture cards fail to black, grey or green. White is a flash."""
-    last = None
-    for finding in findings:
-        if finding.damage == "solid" and _is_white(finding.timed.frame):
-            finding = _as_effect(finding)
-        if finding.blank_for and last and _is_white(last):
-            finding = replace(finding, blank_for=0)
-        last = finding.timed.frame
-        yield finding
+def _keep_flashes(flagged: Iterable[FrameFlags]) -> Iterator[FrameFlags]:
+    """Flag solid white as an effect. Decoders and capture cards fail to black, grey or green."""
+    previous = None
+    for flags in flagged:
+        if flags.damage == "solid" and _is_white(flags.timed.frame):
+            flags = replace(flags, damage=None, effect=True)
+        if flags.blank_frames and previous and _is_white(previous):
+            flags = replace(flags, blank_frames=0)
+        previous = flags.timed.frame
+        yield flags
 
 
 def _is_white(frame: Frame) -> bool:
-    brightness, *tints = Thumbnail.of(frame).channels.mean(axis=(1, 2))
-    return bool(brightness > WHITE_SHARE and np.abs(tints).max(initial=0) < TINT_SHARE)
+    luma, *chroma = Thumbnail.from_frame(frame).channels.mean(axis=(1, 2))
+    return bool(luma > WHITE_SHARE and np.abs(chroma).max(initial=0) < WHITE_CHROMA_SHARE)
 
 
-def _spare_strobes(findings: Iterable[FrameFlags], rate: Fraction) -> Iterator[FrameFlags]:
-    """What looks like damage, but comes three times or more at a quick, even beat, is a strobe."""
-    longest = min(STROBE_FRAMES, max(4, int(STROBE_SECONDS * rate)))
-    source = iter(findings)
-    coming = deque(islice(source, 1))
-    onsets: deque[int] = deque(maxlen=2)  # where the last runs of damage began
-    number, was_odd, strobing = 0, False, False
-    while coming:
-        odd = coming[0].damage in GUESSED_DAMAGE
-        if odd and not was_odd:
-            coming.extend(islice(source, max(0, 2 * longest + 1 - len(coming))))
-            flags = pairwise(finding.damage in GUESSED_DAMAGE for finding in coming)
-            later = [number + n for n, (last, this) in enumerate(flags, 1) if this and not last]
-            periods = np.diff([*onsets, number, *later[:2]])
-            strobing = any(max(p) <= longest and np.ptp(p) <= 1 for p in pairwise(periods))
-            onsets.append(number)
-        finding = coming.popleft()
-        yield _as_effect(finding) if odd and strobing else finding
-        number, was_odd = number + 1, odd
-        coming.extend(islice(source, 0 if coming else 1))
+def _keep_strobes(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[FrameFlags]:
+    """Flag apparent damage as an effect if it comes three times or more at a quick, even beat.
+
+    Frames are read ahead only where a run of damage starts, far enough to see the next two runs.
+    """
+    max_period = min(MAX_STROBE_FRAMES, max(4, int(MAX_STROBE_SECONDS * rate)))
+    source = iter(flagged)
+    queue = deque(islice(source, 1))
+    past_onsets: deque[int] = deque(maxlen=2)  # the frame numbers at which the last runs started
+    number, was_damaged, is_strobe = 0, False, False
+    while queue:
+        is_damaged = queue[0].damage in APPARENT_DAMAGE
+        if is_damaged and not was_damaged:
+            queue.extend(islice(source, max(0, 2 * max_period + 1 - len(queue))))
+            states = pairwise(flags.damage in APPARENT_DAMAGE for flags in queue)
+            onsets = [n for n, (last, this) in enumerate(states, number + 1) if this and not last]
+            periods = np.diff([*past_onsets, number, *onsets[:2]])
+            is_strobe = any(max(p) <= max_period and np.ptp(p) <= 1 for p in pairwise(periods))
+            past_onsets.append(number)
+        flags = queue.popleft()
+        yield replace(flags, damage=None, effect=True) if is_damaged and is_strobe else flags
+        number, was_damaged = number + 1, is_damaged
+        if not queue:
+            queue.extend(islice(source, 1))
 
 
-def _judge_changes(findings: Iterable[FrameFlags], smooth: bool) -> Iterator[FrameFlags]:
-    """Mark switches, and unless all are to be smoothed, keep the repeats that are not in motion."""
-    held: FrameFlags | None = None  # the last good frame that is not a repeat
-    leads: deque[FrameChange] = deque(maxlen=2)  # the last changes in its shot, up to that frame
-    run: list[FrameFlags] = []  # the repeats of that frame that are still to be judged
+def _classify_changes(flagged: Iterable[FrameFlags], smooth: bool) -> Iterator[FrameFlags]:
+    """Set `switch`, and unless `smooth`, clear the repeats and freezes that interrupt no motion.
+
+    This keeps the waits between typed letters or slides, which the detectors take for repeats.
+    """
+    last_usable: FrameFlags | None = None
+    recent: deque[FrameChange] = deque(maxlen=2)  # the last changes in its shot, up to that frame
+    hold: list[FrameFlags] = []  # the repeats since then, which wait for the change that ends them
     froze_in_motion = False
-    for finding in chain(findings, [None]):
-        if finding and finding.repeat:
-            run.append(finding)
+    for flags in flagged:
+        if flags.repeat:
+            hold.append(flags)
             continue
         change = None
-        if finding and finding.step and held and not finding.cut:
-            change = FrameChange((run[-1] if run else held).timed.frame, finding.timed.frame)
-        stalled = bool(run) and (smooth or _is_stall(leads, change))
-        yield from (replace(repeat, repeat=stalled) for repeat in run)
-        if not finding:
-            return
-        if finding.freezes:
-            froze_in_motion = smooth or _is_stall(leads, None)
-        if change and finding.step and not stalled:
-            if run:
-                switch = change.is_crisp or change.is_switch
-            else:
-                switch = _is_switch(change, finding.step, leads)
-            finding = replace(finding, switch=switch)
-        yield finding if froze_in_motion else replace(finding, frozen_for=0)
-        run = []
-        if not (finding.damage or finding.effect):
-            held = finding
+        if flags.diff and last_usable and not flags.cut:
+            change = FrameChange((hold[-1] if hold else last_usable).timed.frame, flags.timed.frame)
+        is_stall = bool(hold) and (smooth or _is_stall(recent, change))
+        yield from (replace(held, repeat=is_stall) for held in hold)
+        if flags.starts_freeze:
+            froze_in_motion = smooth or _is_stall(recent, None)
+        if change and hold and not is_stall:
+            flags = replace(flags, switch=change.is_graphics or change.is_switch)
+        elif change and flags.diff and not hold:
+            flags = replace(flags, switch=_is_switch(change, flags.diff, recent))
+        yield flags if froze_in_motion else replace(flags, frozen_frames=0)
+        hold = []
+        if flags.is_usable:
+            last_usable = flags
             if change:
-                leads.append(change)
+                recent.append(change)
             else:
-                leads.clear()
+                recent.clear()
+    yield from (replace(held, repeat=smooth or _is_stall(recent, None)) for held in hold)
 
 
 def _is_stall(before: Sequence[FrameChange], after: FrameChange | None) -> bool:
-    """Whether a hold interrupts motion, given the changes before it and the one after, if any."""
+    """Return whether a hold interrupts motion, given the changes before it and the one after it.
+
+    Where the shot ends with the hold, the last change before it stands in for `after`.
+    """
     if not after:
-        return bool(before) and _is_stall([*before][:-1], before[-1])
+        return bool(before) and _is_stall(list(before)[:-1], before[-1])
     # One typed space only moves the caret, so graphics must have been moving already.
-    return after.is_motion and not (after.is_crisp and before and before[-1].is_switch)
+    return after.is_motion and not (after.is_graphics and before and before[-1].is_switch)
 
 
-def _is_switch(change: FrameChange, step: FrameDiff, before: Sequence[FrameChange]) -> bool:
-    """Whether text or graphics change at once. The thumbnails rule out most steps cheaply."""
-    if step.sharpest <= SPECKS * step.end.level:
+def _is_switch(change: FrameChange, diff: FrameDiff, before: Sequence[FrameChange]) -> bool:
+    """Return whether text or graphics change at once. `diff` rules out most frames cheaply."""
+    is_noise = diff.pixel_max <= PIXEL_NOISE_LEVELS * diff.end.level
+    if is_noise or faint_ratio(diff.pixels) > FOOTAGE_FAINT_RATIO:
         return False
-    if faint_ratio(step.pixels) > FOOTAGE_RATIO:
+    if not change.is_graphics or len(change.regions) > MAX_SWITCH_REGIONS:
         return False
-    if not change.is_crisp or change.region_count > SWITCHED_REGIONS:
+    return change.is_switch and not (before and change.is_fade_after(before[-1]))
+
+
+def _flag_pauses(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[FrameFlags]:
+    """Set `pause` on each long frame after which the action resumes where it stopped."""
+    for flags, following in _pair_with_next(flagged):
+        if following and flags.timed.duration * rate > 1 + JITTER_STEPS:
+            flags = replace(flags, pause=following.switch or _is_pause(flags, following, rate))
+        yield flags
+
+
+def _is_pause(flags: FrameFlags, following: FrameFlags, rate: Fraction) -> bool:
+    """Return whether the picture has moved no further after a long frame than after a usual one."""
+    before, across = flags.diff, following.diff
+    if not across or following.cut or flags.timed.duration * rate < MIN_PAUSE_STEPS:
         return False
-    return change.is_switch and not (before and change.continues(before[-1]))
-
-
-def _mark_pauses(findings: Iterable[FrameFlags], video: VideoInfo) -> Iterator[FrameFlags]:
-    """Mark each frame that stays long because the action waits, and not because frames are lost."""
-    for finding, following in pairwise(chain(findings, [None])):
-        if finding and following and finding.timed.duration * video.rate > 1 + JITTER:
-            finding = replace(finding, pause=following.switch or _waits(finding, following, video))
-        if finding:
-            yield finding
-
-
-def _waits(finding: FrameFlags, following: FrameFlags, video: VideoInfo) -> bool:
-    """Whether the picture has moved no further after a long frame than after a usual one."""
-    before, across = finding.step, following.step
-    if not across or following.cut or finding.timed.duration * video.rate < PAUSE_STEPS:
-        return False
-    if not before or finding.cut or before.seconds * video.rate > 1 + JITTER:
+    if not before or flags.cut or before.seconds * rate > 1 + JITTER_STEPS:
         return False  # there is no usual step to compare with
-    if jumps(replace(across, seconds=before.seconds), [before]):
+    if is_jump(replace(across, seconds=before.seconds), [before]):
         return False
-    # In fast motion the change levels off, and only the distance moved shows a jump.
-    return across.travel <= PAUSE_TRAVEL * before.travel
+    # In fast motion the difference saturates, and only the optical flow shows a jump.
+    return across.flow_length <= PAUSE_FLOW_RATIO * before.flow_length

@@ -1,11 +1,18 @@
-"""Small copies of frames, on which every judgement is made."""
+"""Thumbnails of frames, and the tools with which the detectors compare them.
+
+Every frame is shrunk to about the same area, so that one set of thresholds suits all sizes. Since
+floats may be in any units, thresholds are relative: to the picture's contrast, or to a *level*, the
+size of one integer code value.
+
+An *image* here is a float32 array of shape (C, H, W), with brightness in its first channel.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Self
 
 import cv2
@@ -14,290 +21,305 @@ from numpy.typing import NDArray
 
 from anytween.frame import Frame, PixelFormat, Plane, resize_plane
 
-# Small copies of frames, on which every judgement is made.
+FloatArray = NDArray[np.float32]
 
-Map = NDArray[np.float32]
+THUMBNAIL_PIXELS = 160 * 96  # averages away most grain and codec noise, yet shows a cursor in 4K
+BLOCK_PIXELS = 8  # side of the squares over which differences are averaged
+MIN_SIDE_PIXELS = 4 * BLOCK_PIXELS  # optical flow needs this much, however thin the frame
+MAX_NAN_SHARE = 0.25  # a thumbnail pixel made from more NaN than this is unknown
+BLANK_CONTRAST_RATIO = 0.02  # to the difference from a neighbour; less contrast is lost in it
+TUNED_FRAME_PIXELS = 640 * 360  # a smaller frame is averaged less, so keeps more codec noise...
+MAX_NOISE_GAIN = 2.0  # ...up to this many times as much
 
-AREA = 160 * 96  # averages away grain and most codec noise, yet a cursor in 4K still shows
-BLOCK = 8  # side of the squares over which change is pooled
-SHORTEST_SIDE = 4 * BLOCK  # optical flow needs this much, however thin the frame
-HOLE = 0.25  # a pixel made from more than this share of NaN is unknown
-BLANK = 0.02  # contrast, as a share of a change, that is lost in it
-TUNED_AREA = 640 * 360  # a smaller frame is averaged less, so more of its codec's noise is left...
-MOST_GRAIN = 2.0  # ...up to this many times as much
+LETTERBOX_RANGE_RATIO = 0.08  # a line at the border with this much of a busy line's range is a bar
+DETAIL_SIGMA_PIXELS = 3.0  # the blur that separates structure from lighting
+DETAIL_FLOOR = 0.05  # detail under this share of the contrast may be noise, so is not amplified
+DETAIL_UNIT_LEVELS = 40  # 8-bit levels for one unit of detail, which rarely exceeds three
+FLOW_SIGMA_PIXELS = 3.0  # smooths the flow; a rougher one could bend any picture into any other
+SPREAD_FLOOR = 0.1  # share of the widest channel's spread added to each, as grey scenes lack chroma
 
 
 @dataclass(frozen=True, eq=False)
 class Thumbnail:
-    """Brightness, then any colour differences, as (C, H, W) in units of the format's peak."""
+    """A small copy of a frame.
 
-    channels: Map
-    level: float  # the scale of rounding and codec noise; 0 for floats, whose units are unknown
-    grain: float  # how many times more of that noise it keeps than a large frame's thumbnail
+    Attributes:
+        channels: Brightness, then any chroma, as (C, H, W) in units of the format's peak.
+        level: One code value in those units: the scale of rounding and codec noise. 0 for floats.
+        noise_gain: How many times as much codec noise it keeps as a large frame's thumbnail.
+    """
+
+    channels: FloatArray
+    level: float
+    noise_gain: float
 
     @classmethod
-    def of(cls, frame: Frame, last: Self | None = None) -> Self:
-        """The `last` thumbnail gives the size, and fills holes of NaN so that they are no event."""
-        form = frame.format
-        size = (last.channels.shape[2], last.channels.shape[1]) if last else _fitted(*frame.size)
-        planes = tuple(
-            resize_plane(plane, size).astype(np.float32, copy=False) for plane in frame.planes
-        )
-        grey = Frame(planes, form).brightness(size)
-        colours = np.stack(planes[:-1] if form.alpha else planes) / np.float32(form.peak)
-        tints = colours[1:] - (np.float32(0.5) if form.colour == "yuv" else colours.mean(axis=0))
-        if form.alpha:
-            tints *= planes[-1] / np.float32(form.peak)
-        channels = np.concatenate([grey[None], tints])
-        if last and form.dtype.kind == "f" and (holes := ~np.isfinite(frame.planes[0])).any():
-            channels = np.where(resize_plane(holes, size) > HOLE, last.channels, channels)
-        return cls(channels, _level(form), last.grain if last else _grain(frame))
+    def from_frame(cls, frame: Frame, previous: Self | None = None) -> Self:
+        """Shrink a frame.
+
+        `previous` sets the size, so that the two can be compared, and fills in the frame's NaN
+        pixels, so that they do not count as a change.
+        """
+        fmt = frame.format
+        size = _choose_size(*frame.size)
+        if previous:
+            size = previous.channels.shape[2], previous.channels.shape[1]
+        planes = tuple(resize_plane(p, size).astype(np.float32, copy=False) for p in frame.planes)
+        luma = Frame(planes, fmt).brightness(size)
+        colours = np.stack(planes[:-1] if fmt.alpha else planes) / np.float32(fmt.peak)
+        chroma = colours[1:] - (np.float32(0.5) if fmt.colour == "yuv" else colours.mean(axis=0))
+        if fmt.alpha:
+            chroma *= planes[-1] / np.float32(fmt.peak)
+        channels = np.concatenate([luma[None], chroma])
+        if not previous:
+            return cls(channels, _level_size(fmt), _estimate_noise_gain(frame))
+        if fmt.dtype.kind == "f" and (holes := ~np.isfinite(frame.planes[0])).any():
+            unknown = resize_plane(holes, size) > MAX_NAN_SHARE
+            channels = np.where(unknown, previous.channels, channels)
+        return cls(channels, _level_size(fmt), previous.noise_gain)
 
     @cached_property
-    def coarse(self) -> Map:
-        """The channels at half the size, for all that does not hang on small things."""
-        return np.stack([pooled(channel, 2) for channel in self.channels])
+    def half_size(self) -> FloatArray:
+        """The channels as (C, H/2, W/2), for every test that need not see small objects."""
+        return np.stack([average_pool(channel, 2) for channel in self.channels])
 
     @cached_property
     def contrast(self) -> float:
-        """The spread of the picture's values: the yardstick, since units are arbitrary."""
-        return float(self.coarse.var(axis=(1, 2), dtype=np.float64).sum() ** 0.5)
+        """The standard deviation of the picture, with its channels' variances summed."""
+        return float(self.half_size.var(axis=(1, 2), dtype=np.float64).sum() ** 0.5)
 
-    def blank_beside(self, other: Self) -> bool:
-        """Whether this is a plain colour, next to how far it is from the other picture."""
-        return self.contrast <= BLANK * float(difference(self.coarse, other.coarse).mean())
-
-
-def difference(first: Map, second: Map) -> Map:
-    """Absolute difference, summed over channels: (C, H, W) to (H, W)."""
-    total: Map = np.abs(first - second).sum(axis=0)
-    return total
+    def is_blank_beside(self, other: Self) -> bool:
+        """Return whether this is one flat colour, compared with how far it is from `other`."""
+        distance = float(abs_diff(self.half_size, other.half_size).mean())
+        return self.contrast <= BLANK_CONTRAST_RATIO * distance
 
 
-def pooled(values: Map, side: int) -> Map:
-    """The mean of each square of a map."""
-    height, width = values.shape
-    size = width // side, height // side
-    return np.asarray(cv2.resize(values, size, interpolation=cv2.INTER_AREA), np.float32)
+def _choose_size(width: int, height: int) -> tuple[int, int]:
+    """Return a size in whole blocks, of about the frame's shape and `THUMBNAIL_PIXELS` in area."""
+    area, block = THUMBNAIL_PIXELS, BLOCK_PIXELS
+    across = np.clip((area * width / height) ** 0.5, MIN_SIDE_PIXELS, area / MIN_SIDE_PIXELS)
+    return block * round(across / block), block * round(area / across / block)
 
 
-def _fitted(width: int, height: int) -> tuple[int, int]:
-    """Every frame gives about the same area, so one set of thresholds fits all sizes."""
-    across = np.clip((AREA * width / height) ** 0.5, SHORTEST_SIDE, AREA / SHORTEST_SIDE)
-    return BLOCK * round(across / BLOCK), BLOCK * round(AREA / across / BLOCK)
-
-
-def _level(form: PixelFormat) -> float:
-    if form.dtype.kind == "f":
+def _level_size(fmt: PixelFormat) -> float:
+    """Return `Thumbnail.level`. All YUV counts as 8-bit, since deep video is no less lossy."""
+    if fmt.dtype.kind == "f":
         return 0.0
-    return 1 / 255 if form.colour == "yuv" else 1 / form.peak  # deep video is no less lossy
+    return 1 / 255 if fmt.colour == "yuv" else 1 / fmt.peak
 
 
-def _grain(frame: Frame) -> float:
-    """Only YUV has been through a lossy codec."""
-    excess = (TUNED_AREA / frame.planes[0].size) ** 0.25 if frame.format.colour == "yuv" else 1
-    return float(np.clip(excess, 1, MOST_GRAIN))
-
-
-# How far two pictures show the same thing, whatever the motion and the light between them.
-
-BAR = 0.08  # a line at the border that varies this much less than the busy ones is a bar
-DETAIL_BLUR = 3.0  # pixels; separates structure from lighting
-FLOW_BLUR = 3.0  # pixels; a rougher flow could bend any picture into any other
-FAINT = 0.05  # detail under this share of the contrast may be noise, so is not amplified
-DETAIL_LEVELS = 40  # 8-bit levels for one unit of detail, which rarely exceeds three
-PALE = 0.1  # share of the widest channel's spread added to each, as a grey scene has no tint
-
-
-def framed(first: Thumbnail, second: Thumbnail) -> tuple[Map, Map]:
-    """Both pictures without the letterbox that they share, which would make them look alike."""
-    pair = np.stack([first.coarse, second.coarse])  # (2, C, H, W)
-    for axis, along in ((2, 2), (3, 1)):
-        spread = np.ptp(pair[:, 0], axis=(0, along))
-        busy = np.flatnonzero(spread > BAR * np.percentile(spread, 90))
-        if len(busy) and busy[-1] - busy[0] > SHORTEST_SIDE // 2:
-            # The line next to a bar is part bar.
-            start, stop = busy[0] + (busy[0] > 0), busy[-1] + (busy[-1] == len(spread) - 1)
-            pair = pair.take(range(start, stop), axis)
-    return pair[0], pair[1]
-
-
-def likeness(first: Map, second: Map) -> float:
-    """Correlation of detail, once tone and motion are matched: 1 if alike, 0.2 by chance."""
-    darker, brighter = sorted((first[0], second[0]), key=np.mean)
-    toned = np.empty(darker.size, np.float32)  # what is clipped in one is now clipped in both
-    toned[darker.argsort(axis=None)] = np.sort(brighter, axis=None)
-    return _registered(detail(toned.reshape(darker.shape)), detail(brighter))[0]
-
-
-def layout(first: Map, second: Map) -> float:
-    """Correlation of broad areas of light and colour, which outlast detail in fast motion."""
-    return correlation(centred(first), centred(aligned(second, first)))
-
-
-def palette_shift(first: Map, second: Map) -> float:
-    """Earth mover's distance between the values of each channel, in units of their spread."""
-    ranked = np.sort(np.stack([first, second]).reshape(2, len(first), -1)).astype(np.float64)
-    spread = ranked.std(axis=2).mean(axis=0)
-    moved = np.abs(ranked[0] - ranked[1]).mean(axis=1)
-    if not spread.any():
-        return np.inf if moved.any() else 0.0
-    return float((moved / (spread + PALE * spread.max())).mean())
-
-
-def aligned(source: Map, target: Map) -> Map:
-    """The channels of `source`, moved to where they are in `target`."""
-    moves = flow(target, source)
-    return np.stack([warped(channel, moves) for channel in source])
-
-
-def flow(start: Map, end: Map) -> Map:
-    """Where each pixel of `start` has gone in `end`, as offsets (H, W, 2)."""
-    return _registered(detail(start[0]), detail(end[0]))[1]
-
-
-def detail(grey: Map) -> Map:
-    """A picture with its local brightness and contrast divided out."""
-    grey = grey - np.median(grey)
-    grey /= np.abs(grey).mean() or 1
-    fine = grey - _blurred(grey, DETAIL_BLUR)
-    return fine / (_blurred(np.abs(fine), DETAIL_BLUR) + np.float32(FAINT))
-
-
-def centred(channels: Map) -> Map:
-    """Each channel less its mean."""
-    rest: Map = channels - channels.mean(axis=(1, 2), keepdims=True)
-    return rest
-
-
-def correlation(first: Map, second: Map) -> float:
-    """The cosine between two maps, and 0 if either is blank."""
-    a, b = first.astype(np.float64), second.astype(np.float64)
-    norm = float((a * a).sum() * (b * b).sum()) ** 0.5
-    return float((a * b).sum()) / norm if norm else 0.0
-
-
-def _registered(target: Map, source: Map) -> tuple[float, Map]:
-    """The best correlation found, and the flow that gives it."""
-    solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    solver.setFinestScale(0)
-    fixed, moving = (
-        cv2.convertScaleAbs(d.clip(-3), None, DETAIL_LEVELS, 128) for d in (target, source)
-    )
-    pan, _ = cv2.phaseCorrelate(target, source)  # reaches further than the flow does
-    trials = []
-    for start in {(0, 0), (round(pan[0]), round(pan[1]))}:
-        moves = np.full((*target.shape, 2), start, np.float32)
-        rest = solver.calc(fixed, warped(moving, moves), np.zeros_like(moves))
-        moves += _blurred(rest, FLOW_BLUR)
-        trials.append((correlation(target, warped(source, moves)), moves))
-    return max(trials, key=lambda trial: trial[0])
-
-
-def warped(plane: Plane, moves: Map) -> Plane:
-    places = np.indices(plane.shape, np.float32)[::-1].transpose(1, 2, 0) + moves
-    return cv2.remap(plane, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-
-
-def _blurred(values: Plane, sigma: float) -> Map:
-    return np.asarray(cv2.GaussianBlur(values, (0, 0), sigma), np.float32)
-
-
-# The change from one good frame to the next.
+def _estimate_noise_gain(frame: Frame) -> float:
+    """Return `Thumbnail.noise_gain`. Only YUV is taken to have been through a lossy codec."""
+    if frame.format.colour != "yuv":
+        return 1.0
+    return float(np.clip((TUNED_FRAME_PIXELS / frame.planes[0].size) ** 0.25, 1, MAX_NOISE_GAIN))
 
 
 @dataclass(frozen=True, eq=False)
 class FrameDiff:
-    """Two pictures and the time between them. Measures are made on demand, once."""
+    """The difference between two thumbnails that are `seconds` apart. Its measures are cached."""
 
     start: Thumbnail
     end: Thumbnail
     seconds: float
 
     @cached_property
-    def pixels(self) -> Map:
-        """The change at each pixel of the thumbnail."""
-        return difference(self.start.channels, self.end.channels)
+    def pixels(self) -> FloatArray:
+        """The absolute difference at each pixel, as (H, W)."""
+        return abs_diff(self.start.channels, self.end.channels)
 
     @cached_property
-    def blocks(self) -> Map:
-        """The mean change in each block."""
-        return pooled(self.pixels, BLOCK)
-
-    @cached_property
-    def peak(self) -> float:
-        """The change in the block that changes most, so that small movers count in full."""
-        return float(self.blocks.max())
+    def blocks(self) -> FloatArray:
+        """The mean difference in each square of `BLOCK_PIXELS`."""
+        return average_pool(self.pixels, BLOCK_PIXELS)
 
     @cached_property
     def mean(self) -> float:
-        """The change over the whole picture."""
+        """The mean difference over the whole picture."""
         return float(self.blocks.mean())
 
     @cached_property
-    def sharpest(self) -> float:
-        """The change at the pixel that changes most: all that a cursor leaves."""
+    def block_max(self) -> float:
+        """The largest difference in any block, in which a small moving object counts in full."""
+        return float(self.blocks.max())
+
+    @cached_property
+    def pixel_max(self) -> float:
+        """The largest difference at any pixel, which is the only trace that a cursor leaves."""
         return float(self.pixels.max())
 
     @cached_property
-    def travel(self) -> float:
-        """How far what changes has moved, in coarse pixels. Costly, but it does not level off."""
-        distance = np.linalg.norm(flow(self.start.coarse, self.end.coarse), axis=2)
-        return float(np.average(distance, weights=pooled(self.pixels, 2))) if self.peak else 0.0
+    def flow_length(self) -> float:
+        """The mean optical flow of what changes, in half-size pixels.
 
-    def share(self, seconds: float) -> float:
-        """How much of this step would fit in that time, if it is the shorter."""
+        This is slow to compute, but unlike the differences it does not saturate in fast motion.
+        """
+        if not self.block_max:
+            return 0.0
+        lengths = np.linalg.norm(estimate_flow(self.start.half_size, self.end.half_size), axis=2)
+        return float(np.average(lengths, weights=average_pool(self.pixels, 2)))
+
+    def share_within(self, seconds: float) -> float:
+        """Return the share of this change, at most 1, that would happen in `seconds`."""
         return seconds / self.seconds if seconds < self.seconds else 1.0
-
-
-# Frames under review, and the sliding window through which each pass sees them.
 
 
 @dataclass(eq=False)
 class ScanEntry:
-    """What is known of a frame so far. It holds no full-size picture, so is cheap to keep."""
+    """One frame on its way through the detectors, which fill in its flags.
+
+    The flags are those of `faults.FrameFlags`. It holds no full-size picture, so is cheap to keep.
+    """
 
     thumbnail: Thumbnail
     time: Fraction
     damage: str | None = None
-    step: FrameDiff | None = None  # from the last good frame, if there is one and this one is good
+    diff: FrameDiff | None = None
     cut: bool = False
     repeat: bool = False
-    frozen_for: int = 0
-    freezes: bool = False
+    frozen_frames: int = 0
+    starts_freeze: bool = False
 
 
-def windows(
+def iter_windows(
     entries: Iterable[ScanEntry], behind: int, ahead: int
 ) -> Iterator[tuple[list[ScanEntry], ScanEntry, list[ScanEntry]]]:
-    """Each entry, between the last `behind` good ones and the next `ahead`, good or not."""
+    """Yield (past, entry, future) for each entry, both lists in time order.
+
+    `past` is the last `behind` undamaged entries, and `future` the next `ahead`, damaged or not.
+    """
     source = iter(entries)
     past: deque[ScanEntry] = deque(maxlen=behind)
-    coming = deque(islice(source, ahead + 1))
-    while coming:
-        entry = coming.popleft()
-        yield list(past), entry, list(coming)
+    future = deque(islice(source, ahead + 1))
+    while future:
+        entry = future.popleft()
+        yield list(past), entry, list(future)
         if not entry.damage:
             past.append(entry)
-        coming.extend(islice(source, 1))
+        future.extend(islice(source, 1))
 
 
-def stepped(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
-    """Give each good frame its step from the last good one."""
-    for past, entry, _ in windows(entries, 1, 0):
+def attach_diffs(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
+    """Set each undamaged entry's `diff` to its difference from the last undamaged one."""
+    for past, entry, _ in iter_windows(entries, 1, 0):
         if past and not entry.damage:
-            entry.step = FrameDiff(
-                past[0].thumbnail, entry.thumbnail, float(entry.time - past[0].time)
-            )
+            seconds = float(entry.time - past[0].time)
+            entry.diff = FrameDiff(past[0].thumbnail, entry.thumbnail, seconds)
         yield entry
 
 
-def steps(entries: Iterable[ScanEntry]) -> list[FrameDiff]:
-    """The steps into these frames, up to the first that is known to be a cut."""
-    found = []
-    for entry in entries:
-        if entry.cut:
-            break
-        if entry.step:
-            found.append(entry.step)
-    return found
+def collect_shot_diffs(entries: Iterable[ScanEntry]) -> list[FrameDiff]:
+    """Return the entries' diffs, up to the first entry that is already flagged as a cut."""
+    return [entry.diff for entry in takewhile(lambda entry: not entry.cut, entries) if entry.diff]
+
+
+def crop_letterbox(first: Thumbnail, second: Thumbnail) -> tuple[FloatArray, FloatArray]:
+    """Return both half-size images without the bars they share, which make them look alike."""
+    pair = np.stack([first.half_size, second.half_size])  # (2, C, H, W)
+    for axis, line_axis in ((2, 2), (3, 1)):  # rows, then columns
+        ranges = np.ptp(pair[:, 0], axis=(0, line_axis))
+        busy = np.flatnonzero(ranges > LETTERBOX_RANGE_RATIO * np.percentile(ranges, 90))
+        if len(busy) and busy[-1] - busy[0] > MIN_SIDE_PIXELS // 2:
+            # The line next to a bar is part bar, so it goes too.
+            start = busy[0] + 1 if busy[0] > 0 else 0
+            stop = busy[-1] if busy[-1] < len(ranges) - 1 else len(ranges)
+            pair = pair.take(range(start, stop), axis)
+    return pair[0], pair[1]
+
+
+def detail_similarity(first: FloatArray, second: FloatArray) -> float:
+    """Return how well two images' fine detail correlates, once histograms and motion are matched.
+
+    It is 1 for the same picture, and about 0.2 by chance.
+    """
+    darker, brighter = sorted((first[0], second[0]), key=np.mean)
+    matched = np.empty(darker.size, np.float32)  # what is clipped in one is now clipped in both
+    matched[darker.argsort(axis=None)] = np.sort(brighter, axis=None)
+    return _register(extract_detail(matched.reshape(darker.shape)), extract_detail(brighter))[0]
+
+
+def layout_similarity(first: FloatArray, second: FloatArray) -> float:
+    """Return how well two images' broad areas correlate. These survive fast motion best."""
+    return cosine_similarity(subtract_mean(first), subtract_mean(align(second, first)))
+
+
+def histogram_distance(first: FloatArray, second: FloatArray) -> float:
+    """Return the earth mover's distance between two images' channels, in standard deviations."""
+    ranked = np.sort(np.stack([first, second]).reshape(2, len(first), -1)).astype(np.float64)
+    spreads = ranked.std(axis=2).mean(axis=0)
+    distances = np.abs(ranked[0] - ranked[1]).mean(axis=1)
+    if not spreads.any():
+        return np.inf if distances.any() else 0.0
+    return float((distances / (spreads + SPREAD_FLOOR * spreads.max())).mean())
+
+
+def align(source: FloatArray, target: FloatArray) -> FloatArray:
+    """Warp the image `source` by optical flow so that it lines up with `target`."""
+    flow = estimate_flow(target, source)
+    return np.stack([warp(channel, flow) for channel in source])
+
+
+def estimate_flow(start: FloatArray, end: FloatArray) -> FloatArray:
+    """Return the optical flow from one image to another, as (H, W, 2) offsets in pixels."""
+    return _register(extract_detail(start[0]), extract_detail(end[0]))[1]
+
+
+def _register(target: FloatArray, source: FloatArray) -> tuple[float, FloatArray]:
+    """Align two planes of detail, and return their correlation and the flow that gives it.
+
+    DIS flow is tried from rest, and from a global shift, which reaches further. The better wins.
+    """
+    solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+    solver.setFinestScale(0)
+    fixed, moving = (
+        cv2.convertScaleAbs(d.clip(-3), None, DETAIL_UNIT_LEVELS, 128) for d in (target, source)
+    )
+    pan, _ = cv2.phaseCorrelate(target, source)
+    candidates = []
+    for shift in {(0, 0), (round(pan[0]), round(pan[1]))}:
+        flow = np.full((*target.shape, 2), shift, np.float32)
+        residual = solver.calc(fixed, warp(moving, flow), np.zeros_like(flow))
+        flow += gaussian_blur(residual, FLOW_SIGMA_PIXELS)
+        candidates.append((cosine_similarity(target, warp(source, flow)), flow))
+    return max(candidates, key=lambda candidate: candidate[0])
+
+
+def extract_detail(luma: FloatArray) -> FloatArray:
+    """High-pass filter an (H, W) plane and normalise its local contrast, to remove the lighting."""
+    luma = luma - np.median(luma)
+    luma /= np.abs(luma).mean() or 1
+    fine = luma - gaussian_blur(luma, DETAIL_SIGMA_PIXELS)
+    return fine / (gaussian_blur(np.abs(fine), DETAIL_SIGMA_PIXELS) + np.float32(DETAIL_FLOOR))
+
+
+def warp(plane: Plane, flow: FloatArray) -> Plane:
+    """Backward-warp an (H, W) plane by an (H, W, 2) flow."""
+    grid = np.indices(plane.shape, np.float32)[::-1].transpose(1, 2, 0) + flow
+    return cv2.remap(plane, grid, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+def abs_diff(first: FloatArray, second: FloatArray) -> FloatArray:
+    """Return the absolute difference of two images, summed over channels, as (H, W)."""
+    return np.asarray(np.abs(first - second).sum(axis=0))
+
+
+def subtract_mean(image: FloatArray) -> FloatArray:
+    """Subtract each channel's mean from it."""
+    return np.asarray(image - image.mean(axis=(1, 2), keepdims=True))
+
+
+def cosine_similarity(first: FloatArray, second: FloatArray) -> float:
+    """Return the cosine between two arrays, or 0 if either is all zeros."""
+    a, b = first.astype(np.float64), second.astype(np.float64)
+    norm = float((a * a).sum() * (b * b).sum()) ** 0.5
+    return float((a * b).sum()) / norm if norm else 0.0
+
+
+def average_pool(plane: FloatArray, side: int) -> FloatArray:
+    """Return the mean of each `side` by `side` square of an (H, W) plane."""
+    size = plane.shape[1] // side, plane.shape[0] // side
+    return np.asarray(cv2.resize(plane, size, interpolation=cv2.INTER_AREA), np.float32)
+
+
+def gaussian_blur(plane: Plane, sigma: float) -> FloatArray:
+    return np.asarray(cv2.GaussianBlur(plane, (0, 0), sigma), np.float32)

@@ -1,27 +1,32 @@
-"""Two clips or stills, joined by new frames."""
+"""The bridge job, which joins two clips or stills with new frames between them.
+
+The two may differ in size, pixel format, colour profile and frame rate, so `conform_streams` first
+converts the second to match the first, and tells the user what that changes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
-from anytween.conversion import HDR_TRANSFERS, Side, add_bars, convert, is_measured, is_numbers
-from anytween.errors import InputError, format_option
+from anytween.conversion import HDR_TRANSFERS, add_bars, convert, is_measured, is_numbers
+from anytween.errors import InputError
 from anytween.frame import Frame
+from anytween.jobs.edges import Seam, even_positions
 from anytween.jobs.retime import retime
-from anytween.jobs.runner import EngineRunner, shift_frames
-from anytween.jobs.shots import Seam, evenly
-from anytween.jobs.stream import VideoStream, silence, trim_edits
+from anytween.jobs.runner import EngineRunner
+from anytween.jobs.stream import VideoStream, shift_frames, silent_edit, trim_edits
+from anytween.jobs.stream import resize_stream as resize_stream
 from anytween.media.icc import are_equivalent, convert_profile, effective_profile
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
-# Two clips or stills, joined by new frames.
 
-
-def bridge(first: VideoStream, second: VideoStream, maker: EngineRunner, count: int) -> VideoStream:
-    """`first`, `count` new frames, and `second`, which has the same size, format and rate."""
+def bridge(
+    first: VideoStream, second: VideoStream, runner: EngineRunner, count: int
+) -> VideoStream:
+    """Return `first`, `count` new frames, and `second`. The two must have been conformed."""
     rate = first.info.rate
-    video = replace(
+    info = replace(
         first.info,
         count=first.info.count + count + second.info.count,
         constant_rate=first.info.constant_rate and second.info.constant_rate,
@@ -29,117 +34,105 @@ def bridge(first: VideoStream, second: VideoStream, maker: EngineRunner, count: 
         # A still has no repeats to protect, so it leaves the choice to the other clip.
         measured=any(side.info.measured and side.info.count > 1 for side in (first, second)),
     )
-    seam = Seam.between(
-        first.iter_with_progress("Reading", maker.progress), second.frames(), video, maker
-    )
+    with_progress = first.iter_with_progress("Reading", runner.progress)
+    seam = Seam.from_frames(with_progress, second.frames(), info, runner)
+    request = seam.build_request(runner.engine.spec, even_positions(count))
 
     def frames() -> Iterator[TimedFrame]:
         yield from first.frames()
-        yield from maker.submit(seam.request(maker, evenly(count)), rate)
+        yield from runner.submit(request, rate)
         yield from shift_frames(second.frames(), seam.start + count / rate)
 
-    edits = [
-        *trim_edits(first.edits, Fraction(0), seam.start),
-        silence(count / rate),
-        *second.edits,
-    ]
-    return VideoStream(video, frames, edits)
-
-
-# Making one clip's frames fit another's.
-
-
-def resize_stream(reel: VideoStream, size: tuple[int, int] | Side, note: Note) -> VideoStream:
-    own = reel.info
-    if isinstance(size, Side):
-        size = size(own.size, own.pixel_aspect, even=own.format.subsampling != (1, 1))
-    else:
-        width, height = size
-        unstretched = width * own.size[1] / (own.size[0] * own.pixel_aspect)
-        if abs(height - unstretched) > max(2, height / 50):  # more than rounding
-            note(
-                f"The picture was stretched to {width}x{height}; {format_option('size', width)} keeps its shape."
-            )
-    video = replace(own, size=size, pixel_aspect=Fraction(1))
-    return reel.map_frames(video, lambda frame: convert(frame, video.format, size))
+    first_edits = trim_edits(first.edits, Fraction(0), seam.start)
+    return VideoStream(info, frames, [*first_edits, silent_edit(count / rate), *second.edits])
 
 
 def conform_streams(
-    first: VideoStream, second: VideoStream, maker: EngineRunner
+    first: VideoStream, second: VideoStream, runner: EngineRunner
 ) -> tuple[VideoStream, VideoStream]:
-    """The second clip conformed to the first, except that images take the rate of a video."""
-    _refuse_unlike(first, second)
+    """Return both streams, with the second converted to the first's size, format, colours and rate.
+
+    If only the second has a real frame rate, as when a still leads into a video, both take that.
+    """
+    _check_compatible(first, second)
     if second.info.has_timestamps and not first.info.has_timestamps:
         first = first.with_rate(second.info.rate)
-    like, own = first.info, second.info
-    if (own.size, own.pixel_aspect) != (like.size, like.pixel_aspect):
-        sizes = ("{}x{}".format(*video.size) for video in (own, like))
-        maker.note("The second clip was fitted from {} to the first's {}.".format(*sizes))
-    losses = {
-        "colour": like.format.colour == "grey" != own.format.colour,
-        "transparency": own.format.alpha > like.format.alpha,
-        "bit depth": own.format.depth > like.format.depth,
-    }
-    if lost := " and ".join(name for name, loses in losses.items() if loses):
-        maker.note(f"The second clip loses its {lost} to match the first.")
-    if (own.size, own.pixel_aspect, own.format) != (like.size, like.pixel_aspect, like.format):
-        video = replace(own, size=like.size, pixel_aspect=like.pixel_aspect, format=like.format)
-        second = second.map_frames(video, lambda frame: _fitted(frame, own, like))
-    first, second = _match_display(first, second, effective_profile(own), maker.note)
-    if not own.has_timestamps or own.count == 1:
-        second = second.with_rate(like.rate)
-    elif own.rate != like.rate:
-        rates = (f"{float(video.rate):.5g}" for video in (own, like))
-        maker.note(
-            "The second clip was retimed from {} fps to the first's {}; the frames made for that"
-            " count as new, along with the bridge's own.".format(*rates)
+    source, target = second.info, first.info
+    second = _match_frames(second, target, runner.note)
+    first, second = _match_display(first, second, effective_profile(source), runner.note)
+    if not source.has_timestamps or source.count == 1:
+        second = second.with_rate(target.rate)
+    elif source.rate != target.rate:
+        runner.note(
+            f"The second clip was retimed from {float(source.rate):.5g} fps to the first's"
+            f" {float(target.rate):.5g}; the frames made for that count as new, along with the"
+            " bridge's own."
         )
-        second = retime(second, maker, like.rate, Fraction(1))
+        second = retime(second, runner, target.rate, Fraction(1))
     return first, second
+
+
+def _check_compatible(first: VideoStream, second: VideoStream) -> None:
+    """Raise InputError if converting the second clip would change what its values mean."""
+    formats = first.info.format, second.info.format
+    both_float = all(fmt.dtype.kind == "f" for fmt in formats)
+    if any(map(is_numbers, formats)) and not both_float and formats[0].dtype != formats[1].dtype:
+        raise InputError(
+            f"the clips hold {formats[0].dtype} and {formats[1].dtype} values, which may not share"
+            " a scale; save both as one type first"
+        )
+    if any(fmt.colour == "bands" for fmt in formats):
+        one, other = (len(next(stream.frames()).frame.planes) for stream in (first, second))
+        if one != other:
+            raise InputError(f"the clips have {one} and {other} channels; they need the same")
+    transfers = [HDR_TRANSFERS.get(fmt.transfer, "SDR") for fmt in formats]
+    if transfers[0] != transfers[1]:
+        kinds = " and ".join(transfers)
+        raise InputError(f"the clips are {kinds} video; tone map one to the other first")
+
+
+def _match_frames(second: VideoStream, target: VideoInfo, note: Note) -> VideoStream:
+    """Convert the second clip to the size and pixel format of `target`, and note what it loses."""
+    source = second.info
+    same_shape = (source.size, source.pixel_aspect) == (target.size, target.pixel_aspect)
+    if not same_shape:
+        old_size, new_size = ("{}x{}".format(*info.size) for info in (source, target))
+        note(f"The second clip was fitted from {old_size} to the first's {new_size}.")
+    losses = {
+        "colour": target.format.colour == "grey" and source.format.colour != "grey",
+        "transparency": source.format.alpha and not target.format.alpha,
+        "bit depth": source.format.depth > target.format.depth,
+    }
+    if lost := " and ".join(name for name, is_lost in losses.items() if is_lost):
+        note(f"The second clip loses its {lost} to match the first.")
+    if same_shape and source.format == target.format:
+        return second
+    info = replace(source, size=target.size, pixel_aspect=target.pixel_aspect, format=target.format)
+    return second.map_frames(info, lambda frame: _letterbox(frame, source, target))
+
+
+def _letterbox(frame: Frame, source: VideoInfo, target: VideoInfo) -> Frame:
+    """Scale a frame to fit `target` without distortion, and pad it with black bars."""
+    width, height = source.size[0] * source.pixel_aspect / target.pixel_aspect, source.size[1]
+    target_width, target_height = target.size
+    scale = min(target_width / width, Fraction(target_height, height))
+    # Bars are a multiple of 4 pixels, to hold whole chroma samples. The picture takes up the rest.
+    left = (target_width - width * scale) // 8 * 4
+    top = (target_height - height * scale) // 8 * 4
+    picture = convert(frame, target.format, (target_width - 2 * left, target_height - 2 * top))
+    return add_bars(picture, left, top) if left or top else picture
 
 
 def _match_display(
     first: VideoStream, second: VideoStream, profile: bytes | None, note: Note
 ) -> tuple[VideoStream, VideoStream]:
-    """Convert the second clip from `profile` to the first's, whose display the result has."""
-    like, own = first.info.display, second.info.display
-    if (own.projection, own.stereo) != (like.projection, like.stereo):
+    """Convert the second clip from its ICC `profile` to the first's, and merge display metadata."""
+    display, other = first.info.display, second.info.display
+    if (other.projection, other.stereo) != (display.projection, display.stereo):
         note("The clips differ in 360-degree projection or stereo layout; the first's is used.")
     target = effective_profile(first.info)
     if not is_measured(first.info.format) and not are_equivalent(profile, target):
         note("The second clip's colours were converted to the first's colour profile.")
-        second = second.map_frames(
-            second.info, lambda frame: convert_profile(frame, profile, target)
-        )
-    display = replace(like, dropped=like.dropped | own.dropped)
+        second = second.map_frames(second.info, lambda f: convert_profile(f, profile, target))
+    display = replace(display, dropped=display.dropped | other.dropped)
     return replace(first, info=replace(first.info, display=display)), second
-
-
-def _refuse_unlike(first: VideoStream, second: VideoStream) -> None:
-    """Raise if conforming would change what the second clip's values mean."""
-    forms = first.info.format, second.info.format
-    floats = all(form.dtype.kind == "f" for form in forms)
-    if any(map(is_numbers, forms)) and not floats and forms[0].dtype != forms[1].dtype:
-        raise InputError(
-            f"the clips hold {forms[0].dtype} and {forms[1].dtype} values, which may not share a"
-            " scale; save both as one type first"
-        )
-    if any(form.colour == "bands" for form in forms):
-        ours, theirs = (len(next(reel.frames()).frame.planes) for reel in (first, second))
-        if ours != theirs:
-            raise InputError(f"the clips have {ours} and {theirs} channels; they need the same")
-    one, other = (HDR_TRANSFERS.get(form.transfer, "SDR") for form in forms)
-    if one != other:
-        raise InputError(f"the clips are {one} and {other} video; tone map one to the other first")
-
-
-def _fitted(frame: Frame, own: VideoInfo, like: VideoInfo) -> Frame:
-    """As large as it can be without distortion, between black bars."""
-    shape = own.size[0] * own.pixel_aspect / like.pixel_aspect, Fraction(own.size[1])
-    scale = min(room / side for room, side in zip(like.size, shape, strict=True))
-    # Bars are whole chroma samples wide, and the slivers that are left over are not worth one.
-    left, top = (
-        (room - side * scale) // 8 * 4 for room, side in zip(like.size, shape, strict=True)
-    )
-    picture = convert(frame, like.format, (like.size[0] - 2 * left, like.size[1] - 2 * top))
-    return add_bars(picture, left, top) if left or top else picture

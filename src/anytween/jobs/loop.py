@@ -1,4 +1,12 @@
-"""A clip whose end leads back to its start."""
+"""The loop job, which makes a clip's end lead smoothly back to its start.
+
+1. `find_loop_points` finds two moments, at least half the clip apart, that look and move alike. The
+   clip is trimmed to them, less a few frames to make room for the seam.
+2. `_pace_seam` chooses how many new frames close the seam, and where they lie, so that the picture
+   changes there at the same speed as beside it.
+
+A frame's *change* here is its mean absolute difference in brightness from the frame before.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,166 +19,176 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.jobs.runner import EngineRunner, shift_frames
-from anytween.jobs.shots import Seam, evenly
-from anytween.jobs.stream import VideoStream, trim_edits
+from anytween.jobs.edges import Seam, even_positions
+from anytween.jobs.runner import EngineRunner
+from anytween.jobs.stream import VideoStream, shift_frames, trim_edits
 from anytween.timeline import TimedFrame
 
-# A clip whose end leads back to its start.
+DEFAULT_SEAM_FRAMES = 6  # the new frames tried first, and the real ones trimmed to make room
+GENERATED_SEAM_FRAMES = 34  # the default for a generative engine, as in the CPAG paper
+MAX_SEAM_FRAMES = 48  # unless more are asked for
+PACING_ATTEMPTS = 4
+PACING_PIXELS = 640 * 480  # larger frames are shrunk to this to measure their change
+MIN_CHANGE_RATIO = 0.7  # of a change in the seam to the smallest beside it
+MAX_CHANGE_RATIO = 1.1  # of a change in the seam to the largest beside it
 
-USUAL = 6  # new frames to start from, and real ones that give way to them
-INVENTED = 34  # new frames from an engine that invents, as in the CPAG paper
-MOST = 48  # new frames, unless more are asked for
-TRIES = 4
-SMALLEST, LARGEST = 0.7, 1.1  # a step in the seam, against the least and greatest beside it
-MEASURED_AREA = 640 * 480  # larger frames are shrunk to this to measure a step
+DESCRIPTOR_SIZE = (32, 18)  # the width and height at which frames are compared for loop points
+DESCRIPTOR_SAMPLES = 6  # pixels averaged along each side of one of those cells
+MOTION_WEIGHT = 3.0  # of the difference from the frame before, against the picture itself
+MAX_START_FRAMES = 2048  # candidates, evenly spread, so that memory does not grow with length
+END_BATCH_FRAMES = 128  # candidate ends that are compared with all the starts at once
+LENGTH_BONUS = 0.15  # a loop of the whole clip wins unless one of half is better by this share
 
 
-def loop(reel: VideoStream, maker: EngineRunner, keep_all: bool, count: int | None) -> VideoStream:
-    """At least half of the clip, or all of it, then `count` new frames, or as many as it takes."""
-    needs = maker.engine.spec
-    if needs.generative:
-        count = count or math.ceil(INVENTED / needs.block) * needs.block
-        keep_all = keep_all or reel.info.count < 2
-    elif reel.info.count < 2:
+def loop(
+    stream: VideoStream, runner: EngineRunner, keep_all: bool, count: int | None
+) -> VideoStream:
+    """Return at least half of the clip, followed by new frames that lead back to its start.
+
+    With `keep_all` nothing is trimmed. `count` is the number of new frames, or None to choose it.
+    """
+    info, spec = stream.info, runner.engine.spec
+    if spec.generative:
+        count = count or math.ceil(GENERATED_SEAM_FRAMES / spec.block) * spec.block
+        keep_all = keep_all or info.count < 2
+    elif info.count < 2:
         raise InputError("the input has only one frame, and a loop needs at least two frames")
-    rate = reel.info.rate
-    first, stop = (0, None) if keep_all else _points(reel, maker, count or USUAL)
-    begins = next(islice(reel.frames(), first, None)).time
+    seam_frames = count or DEFAULT_SEAM_FRAMES
+    first, stop = (0, None) if keep_all else _choose_trim(stream, runner, seam_frames)
+    start = next(islice(stream.frames(), first, None)).time
 
-    def kept(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
-        return shift_frames(islice(frames, first, stop), -begins)
+    def trim(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
+        return shift_frames(islice(frames, first, stop), -start)
 
-    seam = Seam.between(
-        kept(reel.iter_with_progress("Reading", maker.progress)),
-        kept(reel.frames()),
-        reel.info,
-        maker,
-    )
-    parts = _paced(seam, maker, count)
+    with_progress = stream.iter_with_progress("Reading", runner.progress)
+    seam = Seam.from_frames(trim(with_progress), trim(stream.frames()), info, runner)
+    positions = _pace_seam(seam, runner, count)
 
     def frames() -> Iterator[TimedFrame]:
-        return chain(kept(reel.frames()), maker.submit(seam.request(maker, parts), rate))
+        request = seam.build_request(spec, positions)
+        return chain(trim(stream.frames()), runner.submit(request, info.rate))
 
-    video = replace(reel.info, count=(stop or reel.info.count) - first + len(parts), loops=True)
-    # The sound of the frames that gave way plays on under the new ones.
-    edits = trim_edits(reel.edits, begins, begins + seam.start) if keep_all else reel.edits
-    return VideoStream(
-        video, frames, trim_edits(edits, begins, begins + seam.start + len(parts) / rate)
-    )
+    looped = replace(info, count=(stop or info.count) - first + len(positions), loops=True)
+    # The audio of the trimmed frames plays on under the new ones. With none trimmed, it is silent.
+    edits = trim_edits(stream.edits, start, start + seam.start) if keep_all else stream.edits
+    end = start + seam.start + len(positions) / info.rate
+    return VideoStream(looped, frames, trim_edits(edits, start, end))
 
 
-def _points(reel: VideoStream, maker: EngineRunner, replaced: int) -> tuple[int, int]:
-    """The first frame to keep, and the first after those. Up to `replaced` more would close it."""
-    count, read = -1, reel.info.count
-    while read != count:  # again only if the clip was not as long as it claimed
-        count = read
-        replaced = min(replaced, count // 4)
-        frames = (
-            shown.frame for shown in reel.iter_with_progress("Finding loop points", maker.progress)
-        )
-        start, end, read = loop_points(frames, count, max(2, math.ceil(count / 2)) + replaced)
-    first = start + (replaced + 1) // 2
-    stop = max(end - replaced // 2, first + min(2, count))
-    maker.note(f"The loop keeps frames {first}-{stop - 1} of the input's {count}.")
+def _choose_trim(stream: VideoStream, runner: EngineRunner, seam_frames: int) -> tuple[int, int]:
+    """Return the first frame to keep and the first after those, leaving room for the seam."""
+    count, frames_read = -1, stream.info.count
+    while frames_read != count:  # a second time only if the estimated count was wrong
+        count = frames_read
+        seam_frames = min(seam_frames, count // 4)
+        min_length = max(2, math.ceil(count / 2)) + seam_frames
+        source = stream.iter_with_progress("Finding loop points", runner.progress)
+        start, end, frames_read = loop_points((timed.frame for timed in source), count, min_length)
+    first = start + (seam_frames + 1) // 2
+    stop = max(end - seam_frames // 2, first + min(2, count))
+    runner.note(f"The loop keeps frames {first}-{stop - 1} of the input's {count}.")
     return first, stop
 
 
-def _paced(seam: Seam, maker: EngineRunner, count: int | None) -> list[Fraction]:
-    """Parts of the way across the seam at which the picture changes about as fast as beside it."""
-    parts = evenly(count or USUAL)
-    beside = [_steps(shown.frame for shown in side) for side in (seam.leaving, seam.arriving)]
-    usual = [step for steps in beside for step in steps if step > 0]
-    if not usual or maker.engine.spec.grid:
-        return parts
-    low, high, aim = SMALLEST * min(usual), LARGEST * max(usual), float(np.mean(usual))
-    tried = []
-    for attempt in range(TRIES):
-        maker.progress("Pacing the seam", attempt, TRIES)
-        made = maker.submit(seam.request(maker, parts), seam.rate)
-        steps = _steps(s.frame for s in chain(seam.leaving[-1:], made, seam.arriving[:1]))
-        fault = max(max(steps) / high, low / max(min(steps), 1e-3 * low))
-        tried.append((fault, parts))
-        if fault <= 1:
-            break
-        way = np.cumsum([0, *np.maximum(steps, 0.05 * aim)])
-        mean = way[-1] / len(steps)
-        frames = count or (
-            len(parts) if 1.2 * low < mean < aim else _next_count(len(parts), mean / aim)
-        )
-        spots = np.interp(
-            np.array(evenly(frames), float) * way[-1], way, np.array([0, *parts, 1], float)
-        )
-        parts = [Fraction(round(spot * 10**6), 10**6) for spot in spots]
-    return min(tried)[1]
+def _pace_seam(seam: Seam, runner: EngineRunner, count: int | None) -> list[Fraction]:
+    """Return positions across the seam at which the picture changes about as fast as beside it.
 
-
-def _next_count(count: int, excess: float) -> int:
-    """For steps `excess` times too large. Part of each is motion, which does not shrink."""
-    return min(MOST, max(0, round((count + 1) * excess ** (1.5 if excess > 1 else 1)) - 1))
-
-
-def _steps(frames: Iterable[Frame]) -> list[float]:
-    """The mean absolute change from each frame to the next."""
-    pictures = (frame.brightness(frame.size_within(MEASURED_AREA)) for frame in frames)
-    return [float(np.abs(later - earlier).mean()) for earlier, later in pairwise(pictures)]
-
-
-# Loop points: two moments, at least half a clip apart, that look and move alike.
-
-Sketch = NDArray[np.float32]
-
-GRID = (32, 18)
-SAMPLES = 6  # pixels averaged along each side of a cell of the grid
-STARTS = 2048  # the most that are tried, evenly spread, so that memory does not grow with length
-BLOCK = 128  # ends compared at once
-MOTION = 3.0  # a change between frames weighs this many times as much as the picture
-LONGER = 0.15  # a loop of the whole clip wins unless one of half is better by this share
-
-
-def loop_points(frames: Iterable[Frame], count: int, shortest: int) -> tuple[int, int, int]:
-    """A frame, one at least `shortest` later that could stand in for it, and the frames read.
-
-    `count` is how many frames to expect. With no such pair, the points are the clip's ends.
+    Each attempt makes the frames and measures their changes. If any is out of range, the positions
+    are respaced to even the changes out, and their number is adjusted unless `count` fixes it.
     """
-    stride = math.ceil(max(1, count - shortest) / STARTS)
-    numbers = np.arange(0, max(1, count - shortest), stride)
-    starts = np.zeros((len(numbers), 2 * GRID[0] * GRID[1]), np.float32)
-    sketches, read = _sketches(frames), 0
-    best = (math.inf, 0, 0)
-    while block := list(islice(sketches, BLOCK)):
-        ends, places = np.stack(block), np.arange(read, read + len(block))
-        read += len(block)
-        chosen = (places % stride == 0) & (places <= numbers[-1])
-        starts[places[chosen] // stride] = ends[chosen]
-        if places[-1] < shortest:
+    spec, positions = runner.engine.spec, even_positions(count or DEFAULT_SEAM_FRAMES)
+    usual = [c for side in (seam.before, seam.after) for c in _measure_changes(side) if c > 0]
+    if not usual or spec.grid:  # nothing moves, or the engine cannot make frames at other times
+        return positions
+    low, high = MIN_CHANGE_RATIO * min(usual), MAX_CHANGE_RATIO * max(usual)
+    ideal = float(np.mean(usual))
+    attempts = []
+    for attempt in range(PACING_ATTEMPTS):
+        runner.progress("Pacing the seam", attempt, PACING_ATTEMPTS)
+        made = runner.submit(seam.build_request(spec, positions), seam.rate)
+        changes = _measure_changes(chain(seam.before[-1:], made, seam.after[:1]))
+        excess = max(max(changes) / high, low / max(min(changes), 1e-3 * low))
+        attempts.append((excess, positions))
+        if excess <= 1:  # every change is in range
+            break
+        cumulative = np.cumsum([0, *np.maximum(changes, 0.05 * ideal)])  # strictly rising
+        mean, length = cumulative[-1] / len(changes), len(positions)
+        if not count and not 1.2 * low < mean < ideal:
+            length = _adjust_length(length, mean / ideal)
+        even = np.array(even_positions(length), float) * cumulative[-1]
+        respaced = np.interp(even, cumulative, np.array([0, *positions, 1], float))
+        positions = [Fraction(round(position * 10**6), 10**6) for position in respaced]
+    return min(attempts)[1]
+
+
+def _adjust_length(length: int, ratio: float) -> int:
+    """Return a new length for a seam whose changes are `ratio` times what they should be.
+
+    It grows more than in proportion, since part of each change is motion, which does not shrink.
+    """
+    exponent = 1.5 if ratio > 1 else 1
+    return min(MAX_SEAM_FRAMES, max(0, round((length + 1) * ratio**exponent) - 1))
+
+
+def _measure_changes(frames: Iterable[TimedFrame]) -> list[float]:
+    """Return the change of each frame after the first."""
+    lumas = (timed.frame.brightness(timed.frame.size_within(PACING_PIXELS)) for timed in frames)
+    return [float(np.abs(later - earlier).mean()) for earlier, later in pairwise(lumas)]
+
+
+def loop_points(frames: Iterable[Frame], count: int, min_length: int) -> tuple[int, int, int]:
+    """Find the two most alike frames that are at least `min_length` apart, in one pass.
+
+    `count` is how many frames to expect. Returns the two frames' numbers, which are the first and
+    the last if the clip is too short, and how many frames there really were.
+    """
+    stride = math.ceil(max(1, count - min_length) / MAX_START_FRAMES)
+    start_numbers = np.arange(0, max(1, count - min_length), stride)
+    starts = np.zeros((len(start_numbers), 2 * math.prod(DESCRIPTOR_SIZE)), np.float32)
+    descriptors, frames_read = _iter_descriptors(frames), 0
+    best_cost, best = math.inf, (0, 0)
+    while batch := list(islice(descriptors, END_BATCH_FRAMES)):
+        ends, end_numbers = np.stack(batch), np.arange(frames_read, frames_read + len(batch))
+        frames_read += len(batch)
+        is_start = (end_numbers % stride == 0) & (end_numbers <= start_numbers[-1])
+        starts[end_numbers[is_start] // stride] = ends[is_start]
+        if end_numbers[-1] < min_length:
             continue
-        squares = np.einsum("ij,ij->i", starts, starts)[:, None], np.einsum("ij,ij->i", ends, ends)
+        start_norms, end_norms = (np.einsum("ij,ij->i", rows, rows) for rows in (starts, ends))
+        costs = start_norms[:, None] + end_norms - 2 * starts @ ends.T  # squared distances
         # The floor is above the rounding error, so that among equals the longest wins.
-        costs = np.maximum(sum(squares) - 2 * starts @ ends.T, 1e-5 * squares[0][0] + 1e-30)
-        lengths = places - numbers[:, None]
-        costs = np.where(lengths < shortest, np.inf, costs * (1 - LONGER) ** (2 * lengths / count))
+        costs = np.maximum(costs, 1e-5 * start_norms[:1] + 1e-30)
+        lengths = end_numbers - start_numbers[:, None]
+        costs = costs * (1 - LENGTH_BONUS) ** (2 * lengths / count)
+        costs[lengths < min_length] = np.inf
         row, column = np.unravel_index(costs.argmin(), costs.shape)
-        best = min(best, (costs[row, column], int(numbers[row]), int(places[column])))
-    return (best[1], best[2], read) if best[0] < math.inf else (0, read - 1, read)
+        points = int(start_numbers[row]), int(end_numbers[column])
+        best_cost, best = min((best_cost, best), (costs[row, column], points))
+    start, end = best if best_cost < math.inf else (0, frames_read - 1)
+    return start, end, frames_read
 
 
-def _sketches(frames: Iterable[Frame]) -> Iterator[Sketch]:
-    """Each frame's picture and its change, which for the first frame is that of the second."""
-    pictures = map(_picture, frames)
+def _iter_descriptors(frames: Iterable[Frame]) -> Iterator[NDArray[np.float32]]:
+    """Yield a vector for each frame: its shrunken picture, then its difference from the last.
+
+    The first frame, which has none before it, takes the second one's difference.
+    """
+    pictures = map(_shrink, frames)
     opening = list(islice(pictures, 2))
     if len(opening) < 2:
         yield from (np.concatenate([picture, 0 * picture]) for picture in opening)
         return
-    level = opening[0].mean()  # taken out, to keep the squares small
-    for earlier, picture in pairwise(chain([2 * opening[0] - opening[1]], opening, pictures)):
-        yield np.concatenate([picture - level, MOTION * (picture - earlier)])
+    offset = opening[0].mean()  # taken out, to keep the squares small
+    for previous, picture in pairwise(chain([2 * opening[0] - opening[1]], opening, pictures)):
+        yield np.concatenate([picture - offset, MOTION_WEIGHT * (picture - previous)])
 
 
-def _picture(frame: Frame) -> Sketch:
-    """From a sample of the pixels: reading all of them would cost as much as decoding."""
-    stride = max(
-        1, min(side // (SAMPLES * cells) for side, cells in zip(frame.size, GRID, strict=True))
-    )
+def _shrink(frame: Frame) -> NDArray[np.float32]:
+    """Return a frame's brightness at `DESCRIPTOR_SIZE`, flattened.
+
+    Only a sample of the pixels is read, since reading all would cost as much as decoding.
+    """
+    cell_side = min(frame.size[0] // DESCRIPTOR_SIZE[0], frame.size[1] // DESCRIPTOR_SIZE[1])
+    stride = max(1, cell_side // DESCRIPTOR_SAMPLES)
     sample = Frame(tuple(plane[::stride, ::stride] for plane in frame.planes), frame.format)
-    return sample.brightness(GRID).ravel()
+    return sample.brightness(DESCRIPTOR_SIZE).ravel()

@@ -1,257 +1,297 @@
-"""Rebuilding stalled, dropped and damaged frames, and leaving all others alone."""
+"""The repair job, which rebuilds faulty frames, and the inspect job, which only lists them.
+
+`repair` lays the output out as one `OutputFrame` for each frame, the dropped ones included. A run
+of faulty ones is a *gap*. Each gap is interpolated from the good frames on both sides, or
+extrapolated at an end of the clip. A gap that is too long or spans a cut is left as it is, and a
+note gives the reason. Every other frame passes through untouched.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, islice
 
-from anytween.analysis.faults import (
-    FrameFlags,
-    Repeats,
-    count_drops,
-    describe_replaced,
-    find_faults,
-)
+from anytween.analysis.faults import FrameFlags, Repeats, describe_replaced, find_faults, with_drops
 from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
-from anytween.progress import Note, Progress
+from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo, format_frames
 
-# Rebuilding stalled, dropped and damaged frames, and leaving all others alone.
-
-LONGEST_GAP = 12  # frames rebuilt between two good ones; more would be invention
-LONGEST_END = 3  # frames rebuilt at an end of the clip, from one side only
-LONGEST_INVENTED = 1000  # frames in any gap, for an engine that invents; they wait in memory
-TOO_LONG = "the gap is too long"
-
-
-@dataclass(frozen=True)
-class OutputFrame:
-    """One frame's place in the result."""
-
-    shown: TimedFrame  # for a dropped frame, the one before it at the dropped frame's time
-    number: int  # in the input
-    bad: bool = False  # to be rebuilt
-    dropped: bool = False
-    usable: bool = True  # as context
-    cut: bool = False
-    repeat: bool = False  # bad because it repeats the frame before
-
-
-class RepairLog:
-    """Which of the input's frames were rebuilt, and which were left and why."""
-
-    def __init__(self) -> None:
-        # By obstacle, if there was one, and by whether these are frames that gaps follow.
-        self.frames: defaultdict[tuple[str | None, bool], set[int]] = defaultdict(set)
-        self.repeats = 0  # how many of the rebuilt frames were repeats
-
-    def add(self, numbers: Iterable[int], obstacle: str | None, dropped: bool = False) -> None:
-        for number in numbers:
-            self.frames[obstacle, dropped].add(number)
-
-    def tell(self, note: Note) -> None:
-        if not self.frames:
-            note("No frame needed repair.")
-        for (obstacle, dropped), numbers in self.frames.items():
-            which = ("what was dropped after " if dropped else "") + format_frames(sorted(numbers))
-            note(f"Did not rebuild {which}: {obstacle}." if obstacle else f"Rebuilt {which}.")
-        if self.repeats:
-            note(describe_replaced(self.repeats))
-
-
-def repair(
-    reel: VideoStream,
-    maker: EngineRunner,
-    named: Sequence[range] | None,
-    repeats: Repeats = "auto",
-    animated: bool = False,
-) -> VideoStream:
-    """Rebuild the `named` frames, or else all that are found to be faulty.
-
-    The long delays of an `animated` image are not dropped frames.
-    """
-    rate = reel.info.rate
-    if named and reel.info.count_known:
-        _check_early(reel, named, maker.progress)
-
-    def frames() -> Iterator[TimedFrame]:
-        tally = RepairLog()
-        if named:
-            cells = _named(reel, named, repeats)
-        else:
-            findings = find_faults(reel.frames(), reel.info, repeats, maker.note)
-            cells = _found(count_drops(findings, reel.info, animated), tally)
-        yield from maker.run_plan(plan(cells, maker.engine.spec, tally), rate)
-        tally.tell(maker.note)
-
-    return replace(reel, frames=frames)
-
-
-def _check_early(reel: VideoStream, named: Sequence[range], progress: Progress) -> None:
-    """The reel's count is an estimate, so frames are counted before a number is refused."""
-    if any(span.stop > reel.info.count for span in named):
-        _check(named, sum(1 for _ in reel.iter_with_progress("Counting frames", progress)))
-
-
-def _check(named: Sequence[range], count: int) -> None:
-    if (last := max(span[-1] for span in named)) >= count:
-        raise OptionError(f"there is no frame {last}: the clip has frames 0 to {count - 1}")
-
-
-def _found(findings: Iterable[tuple[FrameFlags, int]], tally: RepairLog) -> Iterator[OutputFrame]:
-    for number, (finding, dropped) in enumerate(findings):
-        tally.add(range(number - finding.frozen_for, number), "the freeze is too long")
-        tally.add(range(number - finding.blank_for, number), "the solid stretch is too long")
-        shown, bad = finding.timed, bool(finding.repeat or finding.damage)
-        if dropped > LONGEST_GAP:
-            tally.add([number], TOO_LONG, dropped=True)
-            dropped = 0
-        step = shown.duration / (dropped + 1)
-        usable = not (bad or finding.effect)
-        yield OutputFrame(
-            replace(shown, duration=step),
-            number,
-            bad,
-            usable=usable,
-            cut=finding.cut,
-            repeat=finding.repeat,
-        )
-        for i in range(1, dropped + 1):
-            place = replace(shown, time=shown.time + i * step, duration=step)
-            yield OutputFrame(place, number, bad=True, dropped=True, usable=False)
-
-
-def _named(reel: VideoStream, named: Sequence[range], repeats: Repeats) -> Iterator[OutputFrame]:
-    spans = sorted(named, key=lambda span: span.start)
-    starts = [span.start for span in spans]
-    reaches = [0, *accumulate((span.stop for span in spans), max)]  # spans may overlap
-    originals: deque[tuple[TimedFrame, bool]] = deque()
-
-    def marked() -> Iterator[TimedFrame]:
-        """As broken, named frames are neither taken for cuts nor allowed to hide one."""
-        for number, shown in enumerate(reel.frames()):
-            bad = number < reaches[bisect_right(starts, number)]
-            originals.append((shown, bad))
-            yield replace(shown, broken=shown.broken or bad)
-
-    number = -1
-    for number, finding in enumerate(find_faults(marked(), reel.info, repeats)):
-        shown, bad = originals.popleft()
-        usable = not (finding.damage or finding.repeat or finding.effect)
-        yield OutputFrame(shown, number, bad, usable=usable, cut=finding.cut)
-    _check(named, number + 1)
-
-
-def plan(
-    cells: Iterable[OutputFrame], needs: EngineSpec, tally: RepairLog
-) -> Iterator[TimedFrame | Request]:
-    """Good frames as they are, and a request for each gap that can be filled honestly."""
-    source = iter(cells)
-    coming: deque[OutputFrame] = deque()
-    past: deque[TimedFrame] = deque(maxlen=needs.history)
-    last: TimedFrame | None = None  # held back, since frames that stay dropped lengthen it
-
-    def read(count: int) -> bool:
-        while len(coming) < count and (cell := next(source, None)):
-            coming.append(cell)
-        return bool(coming)
-
-    while read(1):
-        if coming[0].cut:
-            past.clear()
-        if not coming[0].bad:
-            cell = coming.popleft()
-            yield from [last] if last else []
-            last = cell.shown
-            past.extend([cell.shown] if cell.usable else [])
-            continue
-        length, longest = 0, LONGEST_INVENTED if needs.generative else LONGEST_GAP
-        while length < len(coming) and coming[length].bad and length <= longest:
-            length += 1
-            read(length + 1)
-        read(max(length, LONGEST_GAP) + 1 + needs.history)
-        context, obstacle = _context(list(past), list(coming), length, needs)
-        slots = []
-        while read(1) and coming[0].bad:
-            cell = coming.popleft()
-            tally.add([cell.number], obstacle, cell.dropped)
-            if not obstacle:
-                tally.repeats += cell.repeat
-                slots.append(Target(cell.shown.time, cell.shown.time, cell.shown.duration))
-            elif cell.dropped and last:
-                last = replace(last, duration=last.duration + cell.shown.duration)
-            else:
-                yield from [last] if last else []
-                last = cell.shown
-        if obstacle:
-            past.clear()
-        else:
-            yield from [last] if last else []
-            last = None
-            yield Request(context, slots)
-    yield from [last] if last else []
-
-
-def _context(
-    past: list[TimedFrame], coming: list[OutputFrame], length: int, needs: EngineSpec
-) -> tuple[list[TimedFrame], str | None]:
-    """The frames to rebuild the first `length` of `coming` from, or why there are none."""
-    after: list[TimedFrame] = []
-    for index, cell in enumerate(coming):
-        if cell.cut and index:
-            if after:
-                break
-            return [], "the gap spans a cut"
-        after += [cell.shown] if index >= length and cell.usable else []
-    longest = (
-        LONGEST_INVENTED if needs.generative else LONGEST_GAP if past and after else LONGEST_END
-    )
-    if length > longest:
-        return [], TOO_LONG
-    if length % needs.block:
-        return [], f"the model makes frames in blocks of {needs.block}"
-    if past and after:
-        return past[-needs.context :] + after[: needs.context], None
-    context = past or after[: needs.history]
-    enough = len(context) > (0 if needs.generative else 1)
-    return context, None if enough else "there are too few good frames beside the gap"
-
-
-# Listing what is wrong with a clip.
+MAX_GAP_FRAMES = 12  # rebuilt between two good frames; more would be invention
+MAX_EDGE_GAP_FRAMES = 3  # rebuilt from one side only, as at an end of the clip
+MAX_GENERATED_GAP_FRAMES = 1000  # in any gap, for a generative engine; they wait in memory
+GAP_TOO_LONG = "the gap is too long"
 
 
 @dataclass
 class Faults:
-    """Frames are numbered from 0, in the order in which they are read."""
+    """What `inspect` found. The fields are the keys of its JSON, and frames are numbered from 0.
+
+    Attributes:
+        frames: The number of frames read.
+        duration: The clip's length in seconds.
+        cuts: The first frame of each shot but the first.
+        stalls: The frames that only repeat the one before.
+        dropped: For each gap in the timestamps, the frame that it comes "after" and its "count".
+        damaged: For each damaged frame, its number as "frame", and its "kind".
+    """
 
     frames: int = 0
-    duration: float = 0.0  # seconds
-    cuts: list[int] = field(default_factory=list)  # the first frame of each new shot
-    stalls: list[int] = field(default_factory=list)  # frames that only repeat the one before
-    dropped: list[dict[str, int]] = field(default_factory=list)  # `count` are lost `after` a frame
-    damaged: list[dict[str, int | str]] = field(default_factory=list)  # each `frame` and its `kind`
+    duration: float = 0.0
+    cuts: list[int] = field(default_factory=list)
+    stalls: list[int] = field(default_factory=list)
+    dropped: list[dict[str, int]] = field(default_factory=list)
+    damaged: list[dict[str, int | str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class OutputFrame:
+    """One frame's place in the output of `repair`, and what is to be done there.
+
+    Attributes:
+        timed: The input frame. For a dropped frame, the one before it, at the dropped one's time.
+        number: That frame's number in the input.
+        faulty: It is to be rebuilt.
+        dropped: It is faulty because the input has no frame here.
+        repeat: It is faulty because it repeats the frame before.
+        usable: It may serve as context.
+        cut: It starts a new shot.
+    """
+
+    timed: TimedFrame
+    number: int
+    faulty: bool = False
+    dropped: bool = False
+    repeat: bool = False
+    usable: bool = True
+    cut: bool = False
+
+
+class RepairLog:
+    """Collects which of the input's frames were rebuilt, and which were left and why.
+
+    Attributes:
+        frames: Sets of frame numbers. The key holds the reason for leaving them, or None if they
+            were rebuilt, and whether the fault is that frames were dropped after them.
+        repeats: How many of the rebuilt frames were repeats.
+    """
+
+    def __init__(self) -> None:
+        self.frames: defaultdict[tuple[str | None, bool], set[int]] = defaultdict(set)
+        self.repeats = 0
+
+    def add(self, numbers: Iterable[int], reason: str | None, dropped: bool = False) -> None:
+        """Record that these frames were left for `reason`, or rebuilt if that is None."""
+        for number in numbers:
+            self.frames[reason, dropped].add(number)
+
+    def report(self, note: Note) -> None:
+        """Give the user one sentence for each outcome."""
+        if not self.frames:
+            note("No frame needed repair.")
+        for (reason, dropped), numbers in self.frames.items():
+            which = ("what was dropped after " if dropped else "") + format_frames(sorted(numbers))
+            note(f"Did not rebuild {which}: {reason}." if reason else f"Rebuilt {which}.")
+        if self.repeats:
+            note(describe_replaced(self.repeats))
 
 
 def inspect(
-    frames: Iterable[TimedFrame], video: VideoInfo, note: Note | None = None, animated: bool = False
+    frames: Iterable[TimedFrame], info: VideoInfo, note: Note | None = None, animated: bool = False
 ) -> Faults:
-    """The cuts, and the faults that `repair` would mend or report."""
+    """Return a clip's cuts, and the faults that `repair` would rebuild or report."""
     faults = Faults()
-    findings = find_faults(frames, video, note=note)
-    for number, (finding, dropped) in enumerate(count_drops(findings, video, animated)):
+    flagged = find_faults(frames, info, note=note)
+    for number, (flags, dropped) in enumerate(with_drops(flagged, info.rate, animated)):
         if dropped:
             faults.dropped.append({"after": number, "count": dropped})
-        blanks = range(number - finding.blank_for, number)
+        blanks = range(number - flags.blank_frames, number)
         faults.damaged += [{"frame": blank, "kind": "solid"} for blank in blanks]
-        faults.stalls += range(number - finding.frozen_for, number + finding.repeat)
-        if finding.cut:
+        faults.stalls += range(number - flags.frozen_frames, number)
+        if flags.repeat:
+            faults.stalls.append(number)
+        if flags.cut:
             faults.cuts.append(number)
-        if finding.damage:
-            faults.damaged.append({"frame": number, "kind": finding.damage})
+        if flags.damage:
+            faults.damaged.append({"frame": number, "kind": flags.damage})
         faults.frames = number + 1
-        faults.duration = float(finding.timed.time + finding.timed.duration)
+        faults.duration = float(flags.timed.time + flags.timed.duration)
     return faults
+
+
+def repair(
+    stream: VideoStream,
+    runner: EngineRunner,
+    named: Sequence[range] | None,
+    repeats: Repeats = "auto",
+    animated: bool = False,
+) -> VideoStream:
+    """Rebuild the frames whose numbers are `named`, or else all that are found to be faulty.
+
+    `animated` marks an image such as a GIF, whose long delays are not dropped frames.
+    """
+    info = stream.info
+    if named and info.count_known and any(numbers.stop > info.count for numbers in named):
+        # The count is only an estimate, so the frames are counted before a number is refused.
+        count = sum(1 for _ in stream.iter_with_progress("Counting frames", runner.progress))
+        _check_frames_exist(named, count)
+
+    def frames() -> Iterator[TimedFrame]:
+        log = RepairLog()
+        if named:
+            layout = _lay_out_named(stream, named, repeats)
+        else:
+            flagged = find_faults(stream.frames(), info, repeats, runner.note)
+            layout = _lay_out_detected(with_drops(flagged, info.rate, animated), log)
+        yield from runner.run_plan(plan(layout, runner.engine.spec, log), info.rate)
+        log.report(runner.note)
+
+    return replace(stream, frames=frames)
+
+
+def _check_frames_exist(named: Sequence[range], count: int) -> None:
+    """Raise OptionError if a named frame lies beyond a clip of `count` frames."""
+    last = max(numbers[-1] for numbers in named)
+    if last >= count:
+        raise OptionError(f"there is no frame {last}: the clip has frames 0 to {count - 1}")
+
+
+def _lay_out_detected(
+    flagged: Iterable[tuple[FrameFlags, int]], log: RepairLog
+) -> Iterator[OutputFrame]:
+    """Yield an output frame for each input frame, and for each that was dropped after it."""
+    for number, (flags, dropped) in enumerate(flagged):
+        log.add(range(number - flags.frozen_frames, number), "the freeze is too long")
+        log.add(range(number - flags.blank_frames, number), "the solid stretch is too long")
+        if dropped > MAX_GAP_FRAMES:
+            log.add([number], GAP_TOO_LONG, dropped=True)
+            dropped = 0
+        timed = replace(flags.timed, duration=flags.timed.duration / (dropped + 1))
+        faulty = bool(flags.repeat or flags.damage)
+        yield OutputFrame(
+            timed, number, faulty, repeat=flags.repeat, usable=flags.is_usable, cut=flags.cut
+        )
+        for index in range(1, dropped + 1):
+            stand_in = replace(timed, time=timed.time + index * timed.duration)
+            yield OutputFrame(stand_in, number, faulty=True, dropped=True, usable=False)
+
+
+def _lay_out_named(
+    stream: VideoStream, named: Sequence[range], repeats: Repeats
+) -> Iterator[OutputFrame]:
+    """Yield an output frame for each input frame, with only the named ones faulty.
+
+    Detection still runs, to find the cuts and to keep other faulty frames out of the context.
+    """
+    ranges = sorted(named, key=lambda numbers: numbers.start)
+    starts = [numbers.start for numbers in ranges]
+    # The ranges may overlap, so this holds the furthest stop among the first 0, 1, 2... of them.
+    stops = [0, *accumulate((numbers.stop for numbers in ranges), max)]
+    pending: deque[tuple[TimedFrame, bool]] = deque()
+
+    def hide_named() -> Iterator[TimedFrame]:
+        """Mark the named frames as broken, so that they neither pass for a cut nor hide one."""
+        for number, timed in enumerate(stream.frames()):
+            is_named = number < stops[bisect_right(starts, number)]
+            pending.append((timed, is_named))
+            yield replace(timed, broken=timed.broken or is_named)
+
+    number = -1
+    for number, flags in enumerate(find_faults(hide_named(), stream.info, repeats)):
+        timed, is_named = pending.popleft()
+        yield OutputFrame(timed, number, faulty=is_named, usable=flags.is_usable, cut=flags.cut)
+    _check_frames_exist(named, number + 1)
+
+
+def plan(
+    layout: Iterable[OutputFrame], spec: EngineSpec, log: RepairLog
+) -> Iterator[TimedFrame | Request]:
+    """Yield the output in order: the frames that stay, and a request for each gap that is filled.
+
+    A dropped frame that cannot be rebuilt gives its time back to the frame before it.
+    """
+    last: TimedFrame | None = None  # held back, since it may yet be lengthened
+    for item in _replace_gaps(layout, spec, log):
+        if last and isinstance(item, OutputFrame) and item.dropped:
+            last = replace(last, duration=last.duration + item.timed.duration)
+            continue
+        if last:
+            yield last
+        last = item.timed if isinstance(item, OutputFrame) else None
+        if isinstance(item, Request):
+            yield item
+    if last:
+        yield last
+
+
+def _replace_gaps(
+    layout: Iterable[OutputFrame], spec: EngineSpec, log: RepairLog
+) -> Iterator[OutputFrame | Request]:
+    """Pass the layout on, with a request in place of each gap that can be filled."""
+    source = iter(layout)
+    past: deque[TimedFrame] = deque(maxlen=spec.history)  # usable frames of the current shot
+    future: deque[OutputFrame] = deque()
+    max_length = MAX_GENERATED_GAP_FRAMES if spec.generative else MAX_GAP_FRAMES
+
+    def read_ahead(count: int) -> bool:
+        """Fill `future` up to `count` frames, and return whether the clip had that many left."""
+        future.extend(islice(source, max(0, count - len(future))))
+        return len(future) >= count
+
+    while read_ahead(1):
+        if future[0].cut:
+            past.clear()
+        if not future[0].faulty:
+            if future[0].usable:
+                past.append(future[0].timed)
+            yield future.popleft()
+            continue
+        length = 0  # counted only far enough to know that it is too long
+        while length <= max_length and read_ahead(length + 1) and future[length].faulty:
+            length += 1
+        read_ahead(max(length, MAX_GAP_FRAMES) + 1 + spec.history)
+        context, reason = _choose_context(list(past), future, length, spec)
+        targets = []
+        while read_ahead(1) and future[0].faulty:
+            frame = future.popleft()
+            log.add([frame.number], reason, frame.dropped)
+            if reason:
+                yield frame
+            else:
+                log.repeats += frame.repeat
+                targets.append(Target(frame.timed.time, frame.timed.time, frame.timed.duration))
+        if reason:
+            past.clear()
+        else:
+            yield Request(context, targets)
+
+
+def _choose_context(
+    before: list[TimedFrame], future: Iterable[OutputFrame], length: int, spec: EngineSpec
+) -> tuple[list[TimedFrame], str | None]:
+    """Return the context for a gap and None, or no frames and the reason why it cannot be filled.
+
+    The gap is the first `length` frames of `future`, and `before` holds the usable frames up to it.
+    """
+    after: list[TimedFrame] = []
+    for index, frame in enumerate(future):
+        if frame.cut and index > 0:
+            if not after:
+                return [], "the gap spans a cut"
+            break
+        if index >= length and frame.usable:
+            after.append(frame.timed)
+    max_length = MAX_GAP_FRAMES if before and after else MAX_EDGE_GAP_FRAMES
+    if length > (MAX_GENERATED_GAP_FRAMES if spec.generative else max_length):
+        return [], GAP_TOO_LONG
+    if length % spec.block:
+        return [], f"the model makes frames in blocks of {spec.block}"
+    if before and after:
+        return before[-spec.context :] + after[: spec.context], None
+    context = before or after[: spec.history]
+    if len(context) < (1 if spec.generative else 2):  # it takes two frames to show motion
+        return [], "there are too few good frames beside the gap"
+    return context, None

@@ -1,185 +1,237 @@
-"""A new frame rate, or slow motion."""
+"""The retime job: a new frame rate, slow motion, or both.
+
+Output frame k shows the source at k / (rate * slow) seconds. Where a source frame lies at that
+moment it passes through untouched, and elsewhere the engine interpolates. The stages are:
+
+1. `_snap_to_grid` moves frames whose timestamps only jitter onto the output's moments.
+2. `_select_context` leaves out repeats and missing frames, and marks where the action breaks.
+3. `_split_pauses` makes a very long frame wait, instead of creeping towards the next.
+4. `plan` fills the interval after each frame: by interpolation, or at a break by holding it.
+"""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import islice, takewhile
 
 from anytween.analysis.faults import FrameFlags, Repeats, describe_replaced, find_faults
 from anytween.engines.base import EngineSpec
 from anytween.errors import InputError, OptionError, format_option
-from anytween.jobs.runner import HOLD, EngineRunner, Request, Target, shift_frames
-from anytween.jobs.shots import ContextFrame, Interval, intervals
-from anytween.jobs.stream import VideoStream, slow_edits
+from anytween.jobs.runner import HOLD, EngineRunner, Request, Target, hold_frame
+from anytween.jobs.stream import VideoStream, shift_frames, slow_edits
 from anytween.limits import MAX_FRAMES_PER_INPUT_FRAME, MAX_PAUSE_FRAMES
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
-PAUSE = 13  # usual steps; a longer one is a pause, and the picture waits instead of creeping
-NEAR = Fraction(1, 50)  # of a step: a target this close to a known frame is that frame
-NUDGE = Fraction(1, 7)  # of a step: the most that a frame moves, except at a multiple of its rate
+MAX_GAP_STEPS = 13  # a frame that lasts longer is a pause
+SAME_TIME_STEPS = Fraction(1, 50)  # a target this close to a source frame is that frame
+MAX_SNAP_STEPS = Fraction(1, 7)  # the most that a frame is moved, except at a multiple of its rate
+
+
+@dataclass(frozen=True)
+class ContextFrame:
+    """A source frame that the engine may be given. It lasts until the next such frame."""
+
+    timed: TimedFrame
+    continuous: bool  # the action runs on from the one before, with no cut, switch or flash
+    pause: bool = False  # the action waits while it is shown
+
+
+@dataclass(frozen=True)
+class FrameInterval:
+    """The time from one context frame to the next, and the unbroken run of frames on each side."""
+
+    before: list[TimedFrame]  # ends with the frame that opens the interval
+    after: list[TimedFrame]  # starts with the frame that closes it; empty at the end of the clip
+    continuous: bool  # the action runs on across it
 
 
 def retime(
-    reel: VideoStream,
-    maker: EngineRunner,
+    stream: VideoStream,
+    runner: EngineRunner,
     rate: Fraction,
     slow: Fraction,
     repeats: Repeats = "auto",
 ) -> VideoStream:
-    """The same action at `rate` frames a second, lasting `slow` times as long."""
-    density = rate * slow / reel.info.rate
-    if reel.info.count < 2:
+    """Return the same action at `rate` frames a second, lasting `slow` times as long."""
+    info = stream.info
+    multiplier = rate * slow / info.rate  # output frames for each source frame
+    if info.count < 2:
         raise InputError("the input has only one frame, and retiming needs at least two frames")
-    if density > MAX_FRAMES_PER_INPUT_FRAME:
+    if multiplier > MAX_FRAMES_PER_INPUT_FRAME:
+        example = format_option("fps", "4x")
         raise OptionError(
-            f"that would make {round(density):,} frames for each one, and the limit is {MAX_FRAMES_PER_INPUT_FRAME:,};"
-            f" give a multiple, such as {format_option('fps', '4x')}"
+            f"that would make {round(multiplier):,} frames for each one, and the limit is"
+            f" {MAX_FRAMES_PER_INPUT_FRAME:,}; give a multiple, such as {example}"
         )
+    # At a whole multiple all frames move alike. At other rates, moving some would add judder.
+    jitter = info.jitter if multiplier.denominator == 1 else min(info.jitter, MAX_SNAP_STEPS)
 
     def frames() -> Iterator[TimedFrame]:
-        end = Fraction(0)
+        source_end = Fraction(0)
 
-        def source() -> Iterator[TimedFrame]:
-            nonlocal end
-            for shown in reel.frames():
-                end = shown.time + shown.duration
-                yield shown
+        def read_source() -> Iterator[TimedFrame]:
+            nonlocal source_end
+            for timed in stream.frames():
+                source_end = timed.time + timed.duration
+                yield timed
 
-        # At a whole multiple all frames move alike. At other rates, moving some would add judder.
-        jitter = reel.info.jitter if density.denominator == 1 else min(reel.info.jitter, NUDGE)
-        reach = jitter / reel.info.rate
-        known = _settled(source(), 1 / (rate * slow), reach) if reach else source()
-        findings = find_faults(known, reel.info, repeats, maker.note)
-        steps = plan(findings, reel.info, maker.engine.spec, rate, slow, maker.note)
-        made = maker.run_plan(steps, reel.info.rate)
-        last = next(made)  # held back: at a lower rate, only the clip's end shows if it belongs
-        for shown in made:
+        source = read_source()
+        if jitter:
+            source = _snap_to_grid(source, 1 / (rate * slow), jitter / info.rate)
+        flagged = find_faults(source, info, repeats, runner.note)
+        items = plan(flagged, info, runner.engine.spec, rate, slow, runner.note)
+        output = runner.run_plan(items, info.rate)
+        last = next(output)  # held back: at a lower rate, only the clip's end shows if it belongs
+        for timed in output:
             yield last
-            last = shown
-        if last.time * rate < frames_in(end * slow, rate):
+            last = timed
+        if last.time * rate < count_frames(source_end * slow, rate):
             yield last
 
-    count = frames_in(reel.info.count / reel.info.rate * slow, rate)
-    video = replace(reel.info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0))
-    if video.calibration:
-        video = replace(video, calibration=video.calibration.denser(density))
-    return VideoStream(video, frames, slow_edits(reel.edits, slow))
+    count = count_frames(info.count / info.rate * slow, rate)
+    retimed = replace(info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0))
+    if info.calibration:
+        retimed = replace(retimed, calibration=info.calibration.denser(multiplier))
+    return VideoStream(retimed, frames, slow_edits(stream.edits, slow))
 
 
-def frames_in(duration: Fraction, rate: Fraction) -> int:
-    """The count that comes nearest to `duration`."""
+def count_frames(duration: Fraction, rate: Fraction) -> int:
+    """Return the number of frames, at least 1, that comes nearest to `duration` seconds."""
     return max(1, math.floor(duration * rate + Fraction(1, 2)))
 
 
 def plan(
-    findings: Iterable[FrameFlags],
-    video: VideoInfo,
-    needs: EngineSpec,
+    flagged: Iterable[FrameFlags],
+    info: VideoInfo,
+    spec: EngineSpec,
     rate: Fraction,
     slow: Fraction,
     note: Note,
 ) -> Iterator[TimedFrame | Request]:
-    """Output frame k shows the moment k / (rate * slow) of the source."""
-    pace, usual = 1 / (rate * slow), 1 / video.rate
-    near = min(pace, usual) * NEAR
-    index = 0
-    opening: list[TimedFrame] = []
-    keys = _paused(_keys(findings, note), usual)
-    for interval in intervals(keys, needs.history, needs.context):
+    """Yield the output in order: source frames, held frames, and requests for the rest."""
+    spacing, step = 1 / (rate * slow), 1 / info.rate  # of output and source frames, in source time
+    tolerance = min(spacing, step) * SAME_TIME_STEPS
+    index = 0  # of the next output frame
+    opening: list[TimedFrame] = []  # the first frames of a clip that loops, which follow its last
+    for interval in _iter_intervals(_split_pauses(_select_context(flagged, note), step), spec):
         first = interval.before[-1]
         end = first.time + first.duration
-        stop = frames_in(end, 1 / pace)
+        stop = count_frames(end, 1 / spacing)  # the first output frame after the interval
         if interval.after:
-            stop = math.ceil((end - near) / pace)
-        elif video.loops and opening:
-            interval = replace(interval, after=list(shift_frames(opening, end)), joined=True)
+            stop = math.ceil((end - tolerance) / spacing)
+        elif opening:
+            interval = replace(interval, after=list(shift_frames(opening, end)), continuous=True)
         if stop - index > MAX_PAUSE_FRAMES:
             raise InputError(
                 f"the frame at {float(first.time):g} s would be held for {stop - index:,} frames,"
                 f" and the limit is {MAX_PAUSE_FRAMES:,}; check the input's times"
             )
-        if video.loops and len(opening) < needs.context:
+        if info.loops and len(opening) < spec.context:
             opening.append(first)
-        if index < stop and abs(index * pace - first.time) <= near:
+        if index < stop and abs(index * spacing - first.time) <= tolerance:
             yield replace(first, time=index / rate, duration=1 / rate)
             index += 1
-        slots = (Target(k * pace, k / rate, 1 / rate) for k in range(index, stop))
-        context = _context(interval, needs, usual, slow)
+        targets = (Target(k * spacing, k / rate, 1 / rate) for k in range(index, stop))
+        context = _choose_context(interval, spec, step, slow)
         if not context:
-            yield from (TimedFrame(first.frame, slot.time, slot.duration, HOLD) for slot in slots)
+            yield from hold_frame(first.frame, targets)
         elif index < stop:
-            yield Request(context, list(slots))
+            yield Request(context, list(targets))
         index = max(index, stop)
 
 
-def _settled(frames: Iterable[TimedFrame], pace: Fraction, reach: Fraction) -> Iterator[TimedFrame]:
-    """Each frame that is within `reach` of a multiple of `pace`, moved there.
+def _choose_context(
+    interval: FrameInterval, spec: EngineSpec, step: Fraction, slow: Fraction
+) -> list[TimedFrame]:
+    """Return the frames to make an interval's new frames from, or none to hold its first frame."""
+    if interval.continuous:
+        return interval.before[-spec.context :] + interval.after
+    # A shot's last frame stays for one step, as in the source. In slow motion that would be a
+    # freeze, so the motion is extrapolated.
+    extrapolate = slow > 1 and len(interval.before) > 1 and interval.before[-1].duration <= 2 * step
+    return interval.before if extrapolate else []
+
+
+def _snap_to_grid(
+    frames: Iterable[TimedFrame], spacing: Fraction, max_shift: Fraction
+) -> Iterator[TimedFrame]:
+    """Move each frame to a multiple of `spacing` seconds, if there is one within `max_shift`.
 
     A frame about halfway between two multiples moves the way that the one before it did, so that
-    even steps stay even.
+    even steps stay even. A frame that is left with no duration is dropped.
     """
 
-    def settle(time: Fraction, lean: Fraction) -> Fraction:
-        targets = (round((time + bias) / pace) * pace for bias in (lean, 0))
-        return next((target for target in targets if abs(target - time) <= reach), time)
+    def snap(time: Fraction, bias: Fraction) -> Fraction:
+        candidates = (round(near / spacing) * spacing for near in (time + bias, time))
+        return next((snapped for snapped in candidates if abs(snapped - time) <= max_shift), time)
 
     end = None
-    for shown in frames:
-        start = settle(shown.time, Fraction(0)) if end is None else end
-        end = settle(shown.time + shown.duration, (start - shown.time) / 2)
+    for timed in frames:
+        start = snap(timed.time, Fraction(0)) if end is None else end
+        end = snap(timed.time + timed.duration, (start - timed.time) / 2)
         if start < end:
-            yield replace(shown, time=start, duration=end - start)
+            yield replace(timed, time=start, duration=end - start)
 
 
-def _context(
-    interval: Interval, needs: EngineSpec, usual: Fraction, slow: Fraction
-) -> list[TimedFrame]:
-    """What the interval's frames are made from; nothing if its first frame is to be held."""
-    if interval.joined:
-        return interval.before[-needs.context :] + interval.after
-    # A shot's last frame stays for one step, as in the source. Slowed, that would be a freeze.
-    runs_on = slow > 1 and len(interval.before) > 1 and interval.before[-1].duration <= 2 * usual
-    return interval.before if runs_on else []
+def _select_context(flagged: Iterable[FrameFlags], note: Note) -> Iterator[ContextFrame]:
+    """Yield the frames to work from. A repeat or a missing frame lengthens the one before it.
 
-
-def _keys(findings: Iterable[FrameFlags], note: Note) -> Iterator[ContextFrame]:
-    """The frames to work from, each lasting until the next, looking through repeats and holes."""
-    held: ContextFrame | None = None
-    apart, repeats = True, 0
-    for finding in findings:
-        shown, lost = finding.timed, finding.damage in ("missing", "undecodable")
-        if lost:
+    A damaged frame or a flash is kept, with a break on both sides so that it is never blended.
+    """
+    pending: ContextFrame | None = None  # held back until its duration is known
+    after_break, repeats = True, 0
+    for flags in flagged:
+        timed, is_missing = flags.timed, flags.damage in ("missing", "undecodable")
+        if is_missing:
             note("Missing or undecodable frames were filled in from the frames beside them.")
-        repeats += finding.repeat
-        if finding.repeat or lost:
-            if held:
-                duration = shown.time + shown.duration - held.shown.time
-                held = replace(held, shown=replace(held.shown, duration=duration))
+        repeats += flags.repeat
+        if flags.repeat or is_missing:
+            if pending:
+                duration = timed.time + timed.duration - pending.timed.time
+                pending = replace(pending, timed=replace(pending.timed, duration=duration))
             continue
-        if held:
-            yield held
-        elif shown.time:  # the clip opens with a hole
-            yield ContextFrame(TimedFrame(shown.frame, Fraction(0), shown.time, HOLD), joined=False)
-        alone = bool(finding.damage or finding.effect)
-        held = ContextFrame(
-            shown, not (apart or alone or finding.cut or finding.switch), finding.pause
-        )
-        apart = alone
-    if not held:
+        if pending:
+            yield pending
+        elif timed.time:  # the clip opens with missing frames, for which this one stands in
+            stand_in = TimedFrame(timed.frame, Fraction(0), timed.time, HOLD)
+            yield ContextFrame(stand_in, continuous=False)
+        continuous = flags.is_usable and not (after_break or flags.cut or flags.switch)
+        pending = ContextFrame(timed, continuous, flags.pause)
+        after_break = not flags.is_usable
+    if not pending:
         raise InputError("every frame of the input is missing or undecodable")
     if repeats:
         note(describe_replaced(repeats))
-    yield held
+    yield pending
 
 
-def _paused(keys: Iterable[ContextFrame], usual: Fraction) -> Iterator[ContextFrame]:
+def _split_pauses(frames: Iterable[ContextFrame], step: Fraction) -> Iterator[ContextFrame]:
     """Split each pause into a still, and one last step in which the action resumes."""
-    for key in keys:
-        shown = key.shown
-        if shown.duration <= PAUSE * usual and not key.pause:
-            yield key
+    for frame in frames:
+        timed = frame.timed
+        if timed.duration <= MAX_GAP_STEPS * step and not frame.pause:
+            yield frame
             continue
-        still = shown.duration - usual
-        yield replace(key, shown=replace(shown, duration=still))
-        yield ContextFrame(TimedFrame(shown.frame, shown.time + still, usual, HOLD), joined=False)
+        wait = timed.duration - step
+        yield replace(frame, timed=replace(timed, duration=wait))
+        yield ContextFrame(TimedFrame(timed.frame, timed.time + wait, step, HOLD), continuous=False)
+
+
+def _iter_intervals(frames: Iterable[ContextFrame], spec: EngineSpec) -> Iterator[FrameInterval]:
+    """Yield the interval after each frame, with as many frames around it as the engine can use."""
+    source = iter(frames)
+    past: deque[TimedFrame] = deque(maxlen=spec.history)
+    future = deque(islice(source, spec.context + 1))
+    while future:
+        current = future.popleft()
+        if not current.continuous:
+            past.clear()
+        past.append(current.timed)
+        after = list(future)
+        after[1:] = takewhile(lambda later: later.continuous, after[1:])
+        continuous = bool(after) and after[0].continuous
+        yield FrameInterval(list(past), [later.timed for later in after], continuous)
+        future.extend(islice(source, 1))

@@ -1,91 +1,130 @@
-"""How jobs ask an engine for frames."""
+"""Requests for new frames, and the runner that has an engine make them.
+
+Jobs count time in seconds and engines in frame steps, and this is the one place that converts. It
+also gives each request its own seed, and submits requests early to keep the engine busy.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import count
 
 import numpy as np
 
 from anytween.engines.base import Engine, run_engine
+from anytween.frame import Frame
 from anytween.progress import Note, Progress
 from anytween.timeline import TimedFrame
 
-HOLD = "hold"  # stands for the model of a frame that only repeats another
-KNOWN_AHEAD = 8  # known frames that may wait behind early requests, beyond one for each new frame
-Asked = tuple[Iterable[TimedFrame], int]  # frames, and how many of them the engine makes
+HOLD = "hold"  # the `made_by` of a frame that only repeats another
+EXTRA_QUEUED_FRAMES = 8  # real frames that may queue behind a request, beyond the engine's prefetch
 
 
 @dataclass(frozen=True)
 class Target:
-    """A frame to make: the moment that it shows, and when and how long it is on screen."""
+    """A frame to make. All times are in seconds.
 
-    source_time: Fraction  # on the context's clock
+    Attributes:
+        source_time: The moment of the action that it shows, on the context frames' clock.
+        time: When it appears in the output.
+        duration: How long it stays there.
+    """
+
+    source_time: Fraction
     time: Fraction
     duration: Fraction
 
 
 @dataclass(frozen=True)
 class Request:
-    context: Sequence[TimedFrame]  # in time order
+    """One call to an engine: the known frames, in time order, and the frames to make from them."""
+
+    context: Sequence[TimedFrame]
     targets: Sequence[Target]
 
 
 @dataclass(frozen=True)
 class EngineRunner:
-    """An engine as one job uses it, and the job's way of speaking to the user."""
+    """Runs one job's requests on an engine, and carries the job's callbacks.
+
+    Attributes:
+        engine: Makes the frames.
+        model: The model's name, which becomes each new frame's `made_by`.
+        seed: The user's seed.
+        note: Takes a sentence for the user.
+        progress: Takes progress reports.
+        sample: Which of several results of the same job this is.
+    """
 
     engine: Engine
     model: str
     seed: int
     note: Note
     progress: Progress
-    sample: int = 0  # which of several results of the same job this is
+    sample: int = 0
 
-    def submit(self, request: Request, rate: Fraction, place: int = 0) -> Iterator[TimedFrame]:
-        """The request's frames. `place` tells it from the job's other requests, for its seed."""
+    def submit(self, request: Request, rate: Fraction, index: int = 0) -> Iterator[TimedFrame]:
+        """Start a request, and return an iterator that waits for its frames.
+
+        `rate` is the context's frame rate. The request's seed comes from the user's seed, the
+        sample and `index`, which is its position among the job's requests.
+        """
         if not request.targets:
             return iter(())
         origin = request.context[0].time if request.context else request.targets[0].source_time
-        context = [shown.frame for shown in request.context]
-        times = [float((shown.time - origin) * rate) for shown in request.context]
-        at = [float((slot.source_time - origin) * rate) for slot in request.targets]
-        seeds = np.random.SeedSequence(self.seed, spawn_key=(self.sample, place))
-        seed = int(seeds.generate_state(1)[0])
-        made = zip(run_engine(self.engine, context, times, at, seed), request.targets, strict=True)
-        return (TimedFrame(frame, slot.time, slot.duration, self.model) for frame, slot in made)
+        context = [timed.frame for timed in request.context]
+        times = [float((timed.time - origin) * rate) for timed in request.context]
+        at = [float((target.source_time - origin) * rate) for target in request.targets]
+        seeds = np.random.SeedSequence(self.seed, spawn_key=(self.sample, index))
+        frames = run_engine(self.engine, context, times, at, int(seeds.generate_state(1)[0]))
+        made = zip(frames, request.targets, strict=True)
+        return (TimedFrame(frame, t.time, t.duration, self.model) for frame, t in made)
 
     def run_plan(
         self, plan: Iterable[TimedFrame | Request], rate: Fraction
     ) -> Iterator[TimedFrame]:
-        """The plan's frames in order, each request replaced by what the engine makes for it.
+        """Yield a plan's frames in order, with each request replaced by the frames made for it.
 
-        Requests are asked as early as the engine wants, so that it can overlap them.
+        A request is submitted as soon as it is read from the plan, and queued. Its frames are
+        collected only when `_is_due` says so, which lets the engine work on several at once.
         """
-        waiting: deque[Asked] = deque()
-        places, ahead = count(), 0
-        for step in plan:
-            if isinstance(step, TimedFrame):
-                waiting.append(([step], 0))
+        queue: deque[tuple[Iterable[TimedFrame], int]] = deque()  # frames, and how many are new
+        indices, prefetch = count(), 0
+        for item in plan:
+            if isinstance(item, TimedFrame):
+                queue.append(([item], 0))
             else:
-                waiting.append((self.submit(step, rate, next(places)), len(step.targets)))
-                ahead = self.engine.spec.prefetch(step.context[0].frame.size) if step.context else 0
-            while waiting and _due(waiting, ahead):
-                yield from waiting.popleft()[0]
-        for frames, _ in waiting:
+                queue.append((self.submit(item, rate, next(indices)), len(item.targets)))
+                context = item.context
+                prefetch = self.engine.spec.prefetch(context[0].frame.size) if context else 0
+            while queue and _is_due([new_frames for _, new_frames in queue], prefetch):
+                yield from queue.popleft()[0]
+        for frames, _ in queue:
             yield from frames
 
 
+def _is_due(new_frames: Sequence[int], prefetch: int) -> bool:
+    """Return whether to yield the head of the queue now, or else to read more of the plan first.
+
+    `new_frames` holds the number of frames that the engine makes for each entry in the queue, which
+    is 0 for a real frame. `prefetch` is how many the engine wants to have been asked for early.
+
+    A real frame is ready, so it goes at once. Collecting a request blocks until it is finished, and
+    nothing is submitted meanwhile, so it waits until the engine has `prefetch` later frames to go
+    on with. But where requests are rare, as in `repair`, that would pile the clip up in memory. So
+    it also goes when too many real frames are queued: more than the one for each new frame that
+    doubling the rate needs, plus `EXTRA_QUEUED_FRAMES`.
+    """
+    head, *behind = new_frames
+    return head == 0 or sum(behind) >= prefetch or behind.count(0) > prefetch + EXTRA_QUEUED_FRAMES
+
+
 def even_targets(start: Fraction, frames: int, rate: Fraction) -> list[Target]:
-    """Evenly spaced slots, each shown at its own moment."""
+    """Return that many targets, one step apart from `start` on, each showing its own moment."""
     return [Target(start + i / rate, start + i / rate, 1 / rate) for i in range(frames)]
 
 
-def shift_frames(frames: Iterable[TimedFrame], by: Fraction) -> Iterator[TimedFrame]:
-    return (replace(shown, time=shown.time + by) for shown in frames)
-
-
-def _due(waiting: deque[Asked], ahead: int) -> bool:
-    first, *later = (new for _, new in waiting)
-    return not first or sum(later) >= ahead or later.count(0) > ahead + KNOWN_AHEAD
+def hold_frame(frame: Frame, targets: Iterable[Target]) -> Iterator[TimedFrame]:
+    """Fill the targets with copies of one frame, where there is no motion to go by."""
+    return (TimedFrame(frame, target.time, target.duration, HOLD) for target in targets)

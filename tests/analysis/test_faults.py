@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from anytween.analysis.faults import LOOK_AHEAD, scan
+from anytween.analysis.faults import LOOK_AHEAD_FRAMES, scan
 from anytween.frame import Frame, PixelFormat
 from benchmarks.detection import decode, timeline
 from tests.analysis.footage import flags, found, shot, timed
@@ -21,14 +21,14 @@ def eventful():
     return pictures
 
 
-def test_findings_stream_in_order_with_bounded_look_ahead():
+def test_flags_stream_in_order_with_bounded_look_ahead():
     frames, read = timed(shot(40)), []
-    findings = scan(read.append(shown) or shown for shown in frames)
-    for index, finding in enumerate(findings):
-        assert finding.timed is frames[index]
-        assert len(read) <= index + 1 + LOOK_AHEAD
+    flagged = scan(read.append(frame) or frame for frame in frames)
+    for index, frame_flags in enumerate(flagged):
+        assert frame_flags.timed is frames[index]
+        assert len(read) <= index + 1 + LOOK_AHEAD_FRAMES
     assert index == 39
-    assert LOOK_AHEAD <= 16
+    assert LOOK_AHEAD_FRAMES <= 16
 
 
 def test_shortest_clips():
@@ -65,11 +65,11 @@ def test_any_units(dtype, gain, offset, channels):
 
 
 def test_picture_held_in_alpha():
-    black, form = (
+    black, fmt = (
         np.zeros((96, 160), np.uint8),
         PixelFormat("rgb", np.dtype(np.uint8), 8, alpha=True),
     )
-    assert found(Frame((black, black, black, p[..., 0]), form) for p in eventful()) == EVENTS
+    assert found(Frame((black, black, black, p[..., 0]), fmt) for p in eventful()) == EVENTS
 
 
 @needs_data
