@@ -6,6 +6,7 @@ import numpy as np
 from tests.analysis.footage import shot
 
 SIZE = (640, 360)
+PHOTO = shot(1, size=SIZE)[0]
 WORDS = "The quick brown fox jumps over a lazy dog, and will see 100 more of them today."
 
 
@@ -40,12 +41,12 @@ def counter(n, scale=1.5):
 
 
 def clock(n):
-    return write(shot(1, size=SIZE)[0], f"12:04:{n + 7:02}", 400, 60, 0.8, (255, 255, 255))
+    return write(PHOTO.copy(), f"12:04:{n + 7:02}", 400, 60, 0.8, (255, 255, 255))
 
 
 def subtitles(n):
     line = " ".join(np.random.default_rng(n).permutation(WORDS.split())[:6])
-    return write(shot(1, size=SIZE)[0], line, 120, 330, 0.8, (255, 255, 255))
+    return write(PHOTO.copy(), line, 120, 330, 0.8, (255, 255, 255))
 
 
 def slides(n):
@@ -82,7 +83,7 @@ def scrolling(n, speed=10):
 
 
 def ball(n, speed=16, radius=20, plain=False, colour=(255, 240, 60)):
-    picture = page() if plain else shot(1, size=SIZE)[0]
+    picture = page() if plain else PHOTO.copy()
     return cv2.circle(picture, (40 + speed * n, 180), radius, colour, -1, cv2.LINE_AA)
 
 

@@ -72,17 +72,20 @@ def test_picture_held_in_alpha():
     assert found(Frame((black, black, black, p[..., 0]), fmt) for p in eventful()) == EVENTS
 
 
+@pytest.mark.slow
 @needs_data
 def test_real_cuts():
     assert flags(timeline(decode(DATA / "whole/bikes.mp4"))) == {"cut": [30, 76, 137, 187, 242]}
 
 
+@pytest.mark.slow
 @needs_data
 def test_real_conversion_from_24_to_25_a_second():
     pictures = decode(DATA / "whole/bigbuckbunny.mp4")
     assert flags(timeline(pictures)) == {"repeat": [7, 32, 57, 82, 107]}
 
 
+@pytest.mark.slow
 @needs_data
 @pytest.mark.parametrize("name", ["val/davis_drift-straight", "train/tos_face", "extra/fireworks"])
 def test_real_fast_motion_is_nothing(name):

@@ -38,6 +38,7 @@ def test_the_way_across_starts_at_the_last_frame_however_long_that_lasts(steps):
     assert moments(frames) == pytest.approx(range(12)) and gapless(frames)
 
 
+@pytest.mark.slow
 def test_frames_that_were_cut_out_come_back(tmp_path):
     frames = shot(16)
     np.save(tmp_path / "a.npy", frames[:4])

@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, r
 from tests.media.footage import ffmpeg, pan, sound, tone
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(2, 40), st.booleans(), st.none() | st.integers(1, 12), st.integers(-1, 3))
 def test_at_least_half_is_kept_in_order_with_its_sound(count, keep_all, new, miscount):
@@ -38,10 +40,16 @@ def test_one_frame_is_refused():
         loop(reel_of(ramp([0])), maker(), False, None)
 
 
+@cache
+def meadow_clip():
+    return [meadow(t / 16, (256, 144)) for t in range(44)]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_all", [False, True])
 @pytest.mark.parametrize("scene", ["meadow", "pan"])
 def test_the_seam_neither_jumps_nor_freezes_nor_blurs(tmp_path, scene, keep_all):
-    source = shot(40) if scene == "pan" else [meadow(t / 16, (256, 144)) for t in range(44)]
+    source = shot(40) if scene == "pan" else meadow_clip()
     np.save(tmp_path / "in.npy", source)
     result = anytween.open(tmp_path / "in.npy").loop(keep_all).save()
     assert result.path.name == "in-loop.npy"
@@ -54,7 +62,7 @@ def test_the_seam_neither_jumps_nor_freezes_nor_blurs(tmp_path, scene, keep_all)
 
 
 def test_a_gif_loops_and_sound_fades_at_the_seam(tmp_path):
-    source = ffmpeg(tmp_path / "in.mkv", f"{tone(1)} -c:v ffv1 -c:a flac", shot(25))
+    source = ffmpeg(tmp_path / "in.mkv", f"{tone(1)} -c:v ffv1 -c:a flac", shot(25, size=(64, 48)))
     clip = anytween.open(source).loop(duration="4f")
     result = clip.save(tmp_path / "loop.mkv")
     first, last = map(int, re.search(r"frames (\d+)-(\d+)", result.notes[0]).groups())

@@ -100,6 +100,7 @@ def test_measurements_stay_measurements_after_a_bridge():
     assert bridge(reel_of(bead()), stack, maker(), 2).info.measured
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scene", "options"), SWITCHING)
 def test_pictures_that_switch_are_neither_replaced_nor_blended(scene, options):
     stream = encoded(screens.film(scene, HOLDS, **options))
@@ -112,6 +113,7 @@ def test_pictures_that_switch_are_neither_replaced_nor_blended(scene, options):
     assert all(scene is screens.typing and screens.WORDS[n] == " " for n in blended)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scene", "options"), MOVING)
 def test_drawings_that_move_on_twos_are_smoothed(scene, options):
     frames = retimed(encoded(screens.film(scene, [2] * 6, **options)))
@@ -139,6 +141,7 @@ def test_the_choice_of_repeats_overrides_and_is_named_in_the_note(job):
     assert made(job(typed, repeats="smooth")) == [1, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("speed", [0, 2])
 @pytest.mark.parametrize("beat", ["10", "1100", "1110", "111000", "100000", "111110"])
 @pytest.mark.parametrize("gain", [0, 0.15, 8])
