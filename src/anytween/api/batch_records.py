@@ -20,6 +20,7 @@ from anytween.api.save import Result, stem_of
 from anytween.errors import InputError, format_option
 from anytween.files import BROWSER_FILES, atomic_write
 from anytween.jobs.stream import VideoStream
+from anytween.media.mp4_boxes import is_fragmented
 from anytween.progress import Progress, Reporter
 
 RECORDS = ".anytween"  # a folder beside the outputs, with a file for each input and job
@@ -155,22 +156,8 @@ def _has_stated_length(source: media.Source) -> bool:
     """Return whether the file's header gives its length, which exposes a truncated copy."""
     container = source.facts.get("container")
     if container == "mov":
-        return not _is_fragmented(source.path)
+        return not is_fragmented(source.path)
     return container in ("npy", "webp")
-
-
-def _is_fragmented(path: Path) -> bool:
-    """Return whether an MP4 has a movie fragment among its top-level boxes."""
-    with path.open("rb") as file:
-        while len(header := file.read(8)) == 8:
-            size, kind = int.from_bytes(header[:4]), header[4:]
-            if kind == b"moof":
-                return True
-            remaining = int.from_bytes(file.read(8)) - 16 if size == 1 else size - 8
-            if remaining < 0:  # the box runs to the end of the file
-                break
-            file.seek(remaining, 1)
-    return False
 
 
 def choose_stems(

@@ -64,6 +64,12 @@ def read_header(path: Path, track_id: int, size: tuple[int, int]) -> TrackHeader
         )
 
 
+def is_fragmented(path: Path) -> bool:
+    """Return whether a file has a movie fragment among its top-level boxes."""
+    with path.open("rb") as file:
+        return any(_find(file, _get_root(file), b"moof"))
+
+
 def build_boxes(info: VideoInfo) -> bytes:
     """Return the boxes for a stereo mode, projection, HDR levels and ICC profile, or b""."""
     display, levels, boxes = info.display, LightLevels.from_info(info), b""
