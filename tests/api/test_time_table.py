@@ -15,6 +15,7 @@ from tests.jobs.fakes import quick, ramp, reel_of
 
 START = datetime(2024, 5, 13, 23, 55)
 MOMENTS = [START + timedelta(minutes=minutes) for minutes in (0, 5, 15)]
+EXIF = "2024:05:01 12:00:0"
 LAYOUTS = [
     ("", "%Y-%m-%d_%H-%M"),
     ("", "%Y-%m-%dT%H-%M-%S"),
@@ -130,6 +131,17 @@ def test_zones(zone, hours):
         ("time (UTC)|2024-03-31 01:30|2024-03-31 03:00|2024-03-31 03:30", 5400),
         ("12/05/2024|13/05/2024", 86_400),
         ("5/12/2024 1:00 PM|5/13/2024 1:00 PM", 86_400),
+        ("weekday,time|Mon,08:00|Mon,09:00", 3600),
+        ("weekday,date,time|Mon,20240513,08:00|Tue,20240514,09:00", 90_000),
+        ("time,site|08:00,Marburg|09:00,Junction", 3600),
+        (f"SourceFile,DateTimeOriginal,SubSecTimeOriginal|a,{EXIF}0,05|b,{EXIF}1,5", "1.45"),
+        (f"CreateDate,SubSecTime,SubSecTimeDigitized|{EXIF}0,100,100|{EXIF}0,35,35", "1/4"),
+        (f"DATETIMEORIGINAL,SUBSECTIMEORIGINAL|{EXIF}0,05|{EXIF}1,5", "1.45"),
+        (f"Date Time Original,Sub Sec Time Original|{EXIF}0,05|{EXIF}1,5", "1.45"),
+        (f"SourceFile,SubSecDateTimeOriginal|a,{EXIF}0.05|b,{EXIF}1.5", "1.45"),
+        ("date,hour|2024-05-01,12.5|2024-05-01,13", 1800),
+        ("date,hour|2024-05-01,12.50|2024-05-01,12.75", 900),
+        ("date,hour|2024-05-01,12.100|2024-05-01,12.200", 360),
         (",time|0,0.0|1,2.5", "5/2"),
         (",0|0,0.0|1,2.5", "5/2"),
         (",0|0,2024-05-01 12:00:00|1,2024-05-01 12:05:00", 300),
@@ -169,6 +181,31 @@ def test_the_first_step_in_seconds(text, step):
         ("date,heure|2024-05-01,12:00|2024-05-02,13:00", "'date' and 'heure' both bear"),
         ("date,forecast hour|2024-05-01,3|2024-05-02,6", "both bear"),
         ("day,time|Mon,12:00|Tue,13:00", "both bear"),
+        ("weekday,time|Mon,08:00|Tue,09:00|Wed,10:00|Fri,11:00", "'time' and 'weekday' both bear"),
+        ("weekday,time|1,08:00|2,09:00", "both bear"),
+        ("x,time (h)|Monday,8|Tuesday,9", "both bear"),
+        ("Tag,time|Mo,08:00|Di,09:00", "both bear"),
+        ("when,time|1 May,08:00|2 May,09:00", "both bear"),
+        ("when,time|05/01,08:00|05/02,09:00", "both bear"),
+        ("Datum,time|20240501,08:00|20240502,09:00", "both bear"),
+        ("Datum,time|2024-05-01,8|2024-05-02,9", "both bear"),
+        ("time,hundredths|12:00:00,5|12:00:01,50", "both bear"),
+        (f"DateTimeOriginal,SubSecDateTimeOriginal|{EXIF}0,{EXIF}0.1|{EXIF}1,{EXIF}1.9", "both"),
+        ("date|240130|240131|240201|240202", "a date or a number"),
+        ("date|240131|240201", "a date or a number"),
+        ("month|202311|202312|202401|202402", "a date or a number"),
+        ("202311|202312|202401", "a date or a number"),
+        ("week|202351|202352|202401", "a date or a number"),
+        ("day|2023364|2023365|2024001", "a date or a number"),
+        ("23364|23365|24001", "a date or a number"),
+        ("2401312350|2401312355|2402010000", "a date or a number"),
+        ("1150|1158|1203|1210", "clock time or a number"),
+        ("950|955|1000", "clock time or a number"),
+        ("95958|95959|100001", "clock time or a number"),
+        ("125959.0|125959.5|130000.0", "clock time or a number"),
+        ("12.50|12.55|13.00", "clock time or a number"),
+        ("date,hour|2024-05-01,12.50|2024-05-01,12.55|2024-05-01,13.00", "clock time or a number"),
+        ("date,hour|2024-05-01,12.10|2024-05-01,12.20", "line 2: '12.10' .* fraction of an hour"),
         ("day,time|1,0.5|2,0.75", "both bear"),
         ("month,day,time|5,1,12:00|6,2,12:00", "both bear"),
         ("time,tz|2024-05-01 12:00,2|2024-05-01 13:00,1", "both bear"),
@@ -179,6 +216,13 @@ def test_the_first_step_in_seconds(text, step):
 def test_what_has_two_readings_is_refused(text, words):
     with pytest.raises(InputError, match=words):
         parse(text.replace("|", "\n"))
+
+
+@pytest.mark.parametrize("first", [0, 98, 1158, 45_290, 200_001, 240_129, 2_023_363, 1_701_011_258])
+@pytest.mark.parametrize("steps", [(1, 1, 1, 1), (1, 1, 2, 1), (50, 50, 50), (40, 40, 80, 40)])
+def test_counters_and_unix_times_stay_numbers(first, steps):
+    seconds = [0, *accumulate(steps)]
+    assert parse("\n".join(str(first + n) for n in seconds)).seconds == seconds
 
 
 HEADINGS = [

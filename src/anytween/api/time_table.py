@@ -15,6 +15,7 @@ from pathlib import Path
 
 from anytween.api.time_values import (
     DAY_SECONDS,
+    DOTTED_CLOCK,
     HOUR_SECONDS,
     MINUTE_SECONDS,
     UNIT_SECONDS,
@@ -32,14 +33,26 @@ _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # and not a spreadsheet's err
 _MISSING_VALUES = {"nan", "nat", "na", "n/a", "null", "none", "inf"}
 _AM_OR_PM = re.compile(r"[AP]\.?M\.?", re.IGNORECASE)
 _ZONE = re.compile(r"UTC|GMT|[ECMP][SD]T|[CEW]ES?T|BST|(UTC|GMT)?[+-][0-9]{2}:[0-9]{2}")
-_WEEKDAY = re.compile(
-    r"(mon|tues?|wed|wednes|thu|thurs?|fri|sat|satur|sun)(day)?\.?", re.IGNORECASE
+_WEEKDAY = re.compile(  # in English, German, French or Spanish
+    r"((mon|tues?|wed|wednes|thu|thurs?|fri|sat|satur|sun)(day)?|mo|tu|we|th|fr|sa|su|di|mi|do|so"
+    r"|(mon|diens|donners|frei|sams|sonn)tag|mittwoch|(lun|mar|mercre|jeu|vendre|same)(di|t?es)?"
+    r"|mer|ven|sam|dim(anche)?|mi[eé](rcoles)?|jue(ves)?|vie(rnes)?|s[aá]b(ado)?|dom(ingo)?)\.?",
+    re.IGNORECASE,
+)
+# A date that is incomplete or has no separators: May, 1 May, 05/01, 1.5., Day 3, 20240501.
+_PARTIAL_DATE = re.compile(
+    r"[0-9 ./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(r?uary|ch|il|[ety]|ust|t?ember|ober)?[0-9 ,./-]*|[0-3]?[0-9](/[0-3]?[0-9]|\.[01]?[0-9]\.)"
+    r"|[01][0-9]-[0-3][0-9]|(day|week)[ _]?[0-9]+|(19|20)[0-9]{2}[01][0-9][0-3][0-9]",
+    re.IGNORECASE,
 )
 
 # Words in headings.
 _TIME_WORDS = {"t", "time", "times", "timestamp", "timestamps", "datetime", "date", "dates"}
 _RELATED_WORDS = {"elapsed", "clock", "utc", "gmt", "epoch", "hhmm", "hhmmss", "day", "hour"}
 _RELATED_WORDS |= {"hours", "minute", "minutes"} | (_TIME_WORDS - {"t"})
+_RELATED_WORDS |= {"weekday", "dayofweek", "dow", "wday", "yday", "dayofyear", "julian", "jday"}
+_SUBSECOND_HEADING = re.compile(r"(sub|centi|frac(tion(al)?)?)sec|(hundredths|tenths)$")
 _ZONE_WORDS = {"zone", "timezone", "tz", "utcoffset", "dst"}
 _DURATION_WORDS = {"exposure", "integration", "duration", "interval", "delta", "latency", "per"}
 _FILLER_WORDS = {"of", "in", "the", "utc", "gmt", "local", "elapsed", "number", "no"}
@@ -178,7 +191,8 @@ def _classify_heading(heading: str) -> str | None:
     """Return the role that a heading suggests, or None if it has nothing to do with the time.
 
     The roles are "time"; the fields "year", "month", "doy" (day of the year), "day", "hour",
-    "minute", "second" and "fraction"; "zone"; "unit"; and "related", which only mentions a time.
+    "minute", "second", "fraction" (in a stated unit) and "subsecond"; "zone"; "unit"; and
+    "related", which only mentions a time.
     """
     words = split_words(heading)
     core = [word for word in words if word not in _FILLER_WORDS]
@@ -193,6 +207,8 @@ def _classify_heading(heading: str) -> str | None:
         return "zone"
     if core in (["unit"], ["units"], ["time", "unit"], ["time", "units"]):
         return "unit"
+    if _SUBSECOND_HEADING.match("".join(core)):
+        return "subsecond"
     if core == ["day", "year"]:
         return "doy"
     if words[0] in _TIME_WORDS:
@@ -251,14 +267,15 @@ def _assign_roles(columns: list[TextColumn], path: Path) -> dict[str, TextColumn
     classified = [(_classify_heading(column.heading), column) for column in columns]
     if not columns[0].heading and columns[0].content.startswith("date"):  # a pandas DatetimeIndex
         classified[0] = "time", columns[0]
-    if all(role in (None, "related", "zone", "unit") for role, _ in classified):
-        classified = [
-            ("time" if role == "related" else role, column) for role, column in classified
-        ]
+    if all(role in (None, "related", "zone", "unit", "subsecond") for role, _ in classified):
+        has_subseconds = any(role == "subsecond" for role, _ in classified)
+        for n, (role, column) in enumerate(classified):
+            if role == "related" or (has_subseconds and column.content in ("clock", "datetime")):
+                classified[n] = "time", column
     has_maximum = any("max" in column.words for column in columns)
     has_time = any(role == "time" and column.content != "date" for role, column in classified)
     roles: dict[str, TextColumn] = {}
-    others = []
+    others: list[tuple[str | None, TextColumn]] = []
     for role, column in classified:
         first = column.cells[0]
         is_other_quantity = (has_time or has_maximum) and column.heading.lower() in _AMBIGUOUS_WORDS
@@ -271,9 +288,8 @@ def _assign_roles(columns: list[TextColumn], path: Path) -> dict[str, TextColumn
             continue
         elif role == "zone" and column.content == "number":
             role = "numbered zone"
-        elif _WEEKDAY.fullmatch(first):
-            if not any(other.content.startswith("date") for other in columns):
-                others.append((role, column))
+        elif _WEEKDAY.fullmatch(first) and role != "month":
+            others.append((None, column))
             continue
         elif role in (None, "related") or is_other_quantity:
             others.append((role, column))
@@ -283,13 +299,17 @@ def _assign_roles(columns: list[TextColumn], path: Path) -> dict[str, TextColumn
         elif role in ("time", "day") and is_compact_date:
             dates = [f"{cell[:4]}-{cell[4:6]}-{cell[6:]}" for cell in column.cells]
             role, column = "date", TextColumn(column.heading, dates)
+        elif "subsectime" in "".join(column.words) and all(map(str.isdecimal, column.cells)):
+            milliseconds = [f"0.{digits}e3" for digits in column.cells]  # EXIF's 5 is 0.5 s
+            role, column = "fraction", TextColumn("subseconds (ms)", milliseconds)
         elif role == "time":
             role = "number"
         assert role is not None
-        if role in roles:
+        if role in roles and roles[role] != column:
             raise _conflict_error(path, roles[role], column)
         roles[role] = column
     _check_other_columns(roles, others, path)
+    _check_unused_dates(roles, [column for _, column in others], path)
     return roles
 
 
@@ -309,6 +329,17 @@ def _check_other_columns(
         if role == "related" and column.content == missing and missing not in roles:
             roles[missing] = column
         elif (role or column.content in (missing, "datetime")) and len({*column.cells}) > 1:
+            raise _conflict_error(path, next(iter(roles.values())), column)
+
+
+def _check_unused_dates(roles: dict[str, TextColumn], others: list[TextColumn], path: Path) -> None:
+    """Raise InputError if `roles` has no date, and another column's cells name several days."""
+    if not roles or {"date", "datetime", "doy"} & {*roles} or {"month", "day"} <= {*roles}:
+        return
+    for column in others:
+        cells = {*column.cells} - {""}
+        are_days = all(_WEEKDAY.fullmatch(cell) or _PARTIAL_DATE.fullmatch(cell) for cell in cells)
+        if len(cells) > 1 and (are_days or column.content == "date"):
             raise _conflict_error(path, next(iter(roles.values())), column)
 
 
@@ -339,6 +370,11 @@ def _add_field(times: TimeColumn, column: TextColumn) -> TimeColumn:
     unit_s, own_s = field.unit_s, times.unit_s
     if unit_s is None or own_s is None:
         raise _conflict_error(times.path, times.column, column)
+    if unit_s == HOUR_SECONDS and all(map(DOTTED_CLOCK.fullmatch, column.cells)):
+        for row, cell in enumerate(column.cells):
+            if cell.partition(".")[2] not in ("", "0", "00", "5"):
+                readings = "could end in minutes or in a fraction of an hour"
+                raise field.make_error(row, f"{readings}; write 12:50, or a fraction as 12.500")
     known_s = [stamp.value * own_s + stamp.offset_s for stamp in times.timestamps]
     added_s = [stamp.value * unit_s for stamp in field.timestamps]
     kind = times.timestamps[0].kind

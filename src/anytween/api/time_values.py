@@ -35,6 +35,8 @@ _UNIT_NAMES = {  # by their length in seconds
 }
 UNIT_SECONDS = {name: Decimal(s) for s, names in _UNIT_NAMES.items() for name in names.split()}
 
+_MIN_EVENNESS_GAIN = Decimal("1.15")  # more than months of 28 and 31 days can account for
+
 TimeKind = Literal[  # worded for messages
     "a number",
     "a length of time",
@@ -65,6 +67,22 @@ _CLOCK_WITHOUT_COLONS = re.compile(
     r"([0-9]{1,2})([-._])([0-9]{2})\2([0-9]{2})|([0-9]{2})([0-9]{2})([0-9]{2})?(?![0-9])"
 )
 _COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{2}){0,3}")
+# Other dates that pass for plain numbers, by their count of digits.
+_DIGIT_DATE_FORMATS = {
+    4: ("%y%m", "%m%d"),
+    5: ("%y%j",),
+    6: ("%y%m%d", "%Y%m", "%G%V"),
+    7: ("%Y%j",),
+    8: ("%y%m%d%H", "%m%d%Y", "%d%m%Y"),
+    9: ("%Y%j%H",),
+    10: ("%y%m%d%H%M",),
+    11: ("%Y%j%H%M",),
+    12: ("%y%m%d%H%M%S",),
+    13: ("%Y%j%H%M%S",),
+    17: ("%Y%m%d%H%M%S%f",),
+}
+_DIGIT_CLOCK = re.compile(r"([0-2]?[0-9])([0-5][0-9])([0-5][0-9](?:\.[0-9]+)?)?")
+DOTTED_CLOCK = re.compile(r"([0-2]?[0-9])(?:\.([0-5][0-9]?))?")  # 12.05, or 12.5 for 12.50
 _MONTH_NAME = re.compile(r"(?<![A-Z])(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)")
 
 
@@ -146,14 +164,16 @@ def parse_column(column: TextColumn, lines: list[int], path: Path) -> TimeColumn
             raise times.make_error(row, f"is {kind}, but the first is {first_kind}")
     if times.timestamps[0].kind != "a number":
         return times
-    if all(_COMPACT_DATE.fullmatch(cell) for cell in column.cells):
+    unit_s = _find_unit(column, path)
+    is_compact = all(_COMPACT_DATE.fullmatch(cell) for cell in column.cells)
+    if is_compact or ((unit_s is None or unit_s >= DAY_SECONDS) and _could_be_dates(column)):
         raise InputError(
             f"{path}, line {lines[0]}: {column.cells[0]} could be a date or a number;"
             " write dates as 2024-05-01T12:30, or numbers with a decimal point"
         )
-    unit_s = _find_unit(column, path)
-    if unit_s in (None, HOUR_SECONDS) and _are_clocks_without_colons(column):
-        raise times.make_error(0, "could be a clock time or a number; write 12:05, or 1205.0")
+    if unit_s in (None, HOUR_SECONDS) and _could_be_clocks(column):
+        number = "a fraction of an hour as 12.500" if unit_s else 'head numbers "time (s)"'
+        raise times.make_error(0, f"could be a clock time or a number; write 12:05, or {number}")
     return replace(times, unit_s=unit_s)
 
 
@@ -205,15 +225,42 @@ def _find_unit(column: TextColumn, path: Path) -> Decimal | None:
     return units_s.pop() if units_s else None
 
 
-def _are_clocks_without_colons(column: TextColumn) -> bool:
-    """Return whether numbers such as 1150, 1155, 1200 are evenly spaced only as clock times."""
-    clocks = "[0-2][0-9]([0-5][0-9]){2}" if len(column.cells[0]) == 6 else "[0-2][0-9][0-5][0-9]"
-    if not all(re.fullmatch(clocks, cell) for cell in column.cells):
+def _could_be_dates(column: TextColumn) -> bool:
+    """Return whether numbers such as 240131, 240201 are dates by their heading or their spacing."""
+    width = len(column.cells[0])
+    is_headed = width in (6, 7, 8) and bool({"date", "dates", "month"} & {*column.words})
+    for fmt in _DIGIT_DATE_FORMATS.get(width, ()):
+        with suppress(ValueError):
+            # A week needs its weekday. strptime also takes fields of one digit, hence the check.
+            dates = [datetime.strptime(f"{cell} 1", f"{fmt} %u") for cell in column.cells]
+            pairs = zip(dates, column.cells, strict=True)
+            if all(1900 <= d.year < 2100 and f"{d:{fmt}}"[:width] == cell for d, cell in pairs):
+                seconds = [Decimal((day - dates[0]).total_seconds()) for day in dates]
+                if is_headed or _is_more_even(seconds, column.cells):
+                    return True
+    return False
+
+
+def _could_be_clocks(column: TextColumn) -> bool:
+    """Return whether numbers such as 1155, 1200 or 11.55, 12.00 are more even as clock times."""
+    cells = column.cells
+    if "year" in column.words or all(cell.endswith(".0") for cell in cells):
         return False
-    numbers = [int(cell) for cell in column.cells]
-    counts = [n // 10_000 * 3600 + n // 100 % 100 * 60 + n % 100 for n in numbers]
-    as_numbers, as_clocks = ({b - a for a, b in pairwise(each)} for each in (numbers, counts))
-    return len(as_clocks) == 1 < len(as_numbers)
+    has_two_decimals = any(re.search(r"\.[0-9]{2}$", cell) for cell in cells)
+    if has_two_decimals and Decimal(cells[0]) >= 1 and all(map(DOTTED_CLOCK.fullmatch, cells)):
+        cells = [f"{Decimal(cell) * 100:.0f}" for cell in cells]
+    if not all(map(_DIGIT_CLOCK.fullmatch, cells)):
+        return False
+    counts = [n // 10_000 * 3600 + n // 100 % 100 * 60 + n % 100 for n in map(Decimal, cells)]
+    return _is_more_even(counts, cells)
+
+
+def _is_more_even(times: Sequence[Decimal], cells: Sequence[str]) -> bool:
+    """Return whether `times` rise in clearly more even steps than `cells` do as plain numbers."""
+    steps, plain = ([b - a for a, b in pairwise(each)] for each in (times, map(Decimal, cells)))
+    if min(steps + plain) <= 0:
+        return False
+    return max(steps) / min(steps) * _MIN_EVENNESS_GAIN < max(plain) / min(plain)
 
 
 def _parse_cell(cell: str, notation: _Notation) -> Timestamp:
