@@ -2,9 +2,9 @@ import json
 import os
 import pkgutil
 import socket
-import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from anytween import InputError, ModelError, OptionError, OutputError
 from anytween.distributed import Cluster
 from tests.analysis.footage import shot
 from tests.engines.npvp.tiny import model
+from tests.training.forking import start_module
 
 events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
 
@@ -28,6 +29,13 @@ def clip(tmp_path):
 
 def train(clip, name="model", **options):
     return anytween.train(clip, clip.parent / name, **{"budget": "1ms", "device": "cpu", **options})
+
+
+@pytest.fixture
+def quick(clip, monkeypatch):
+    """Options for a run of three cheap steps and no validation, where only its running matters."""
+    monkeypatch.setattr("anytween.training.validate.compare_models", lambda *_: {})
+    return {"start": model(clip.parent / "start")}
 
 
 def config_of(trained):
@@ -108,46 +116,53 @@ def test_a_model_that_cannot_be_fine_tuned_so(clip):
     start = model(clip.parent / "start")
     with pytest.raises(OptionError, match="spans 11 frames, and the model at most 10"):
         train(clip, start=start, task="5:6")
-    with pytest.raises(ModelError, match="not grey; leave out --from"):
+    with pytest.raises(ModelError, match="not grey; leave out `start`"):
         train(clip, start=model(clip.parent / "bands", channels=2))
     (start / "config.json").write_text('{"format_version": 1, "engine": "npvp"}')
     with pytest.raises(ModelError, match="damaged"):
         train(clip, start=start)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
 @pytest.mark.parametrize("launcher", ["torchrun", "srun --ntasks-per-node", "srun -n"])
 def test_two_processes_write_one_model(clip, launcher):
-    command = ["-m", "anytween", "train", clip, "-o", clip.parent / "model", "--budget", "1ms"]
+    np.save(clip, np.load(clip)[:15, :16, :16])
+    output, log = clip.parent / "model", clip.parent / "stdout.txt"
+    command = ["train", str(clip), "-o", str(output), "--budget", "1ms"]
     command += ["--engine", "npvp", "--device", "cpu"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    given = os.environ | {"OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    given |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    env |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     if launcher == "torchrun":
-        start = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", port]
-        runs = [([sys.executable, *start, *command], given)]
+        torchrun = ["--nproc-per-node", "2", "--master-port", port, "--start-method", "fork"]
+        torchrun += ["--run-path", str(Path(anytween.__file__).with_name("__main__.py"))]
+        processes = [start_module("torch.distributed.run", torchrun + command, env, log)]
     else:
-        given |= {"SLURM_NTASKS": "2", "SLURM_NNODES": "1", "SLURM_NODEID": "0"}
-        given |= {"SLURM_NTASKS_PER_NODE": "2"} if "per-node" in launcher else {}
+        env |= {"SLURM_NTASKS": "2", "SLURM_NNODES": "1", "SLURM_NODEID": "0"}
+        env |= {"SLURM_NTASKS_PER_NODE": "2"} if "per-node" in launcher else {}
         ranks = ({"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01")
-        runs = [([sys.executable, *command], given | rank) for rank in ranks]
-    started = [subprocess.Popen(line, env=env, stdout=subprocess.PIPE) for line, env in runs]
-    said = b"".join(process.communicate(timeout=240)[0] for process in started)
-    assert [process.returncode for process in started] == [0] * len(runs)
-    assert said.count(b"Wrote ") == 1 and b"3 steps" in said
-    assert (clip.parent / "model" / "model.safetensors").is_file()
+        processes = [start_module("anytween", command, env | rank, log) for rank in ranks]
+    for process in processes:
+        process.join(240)
+        process.terminate()
+    assert [process.exitcode for process in processes] == [0] * len(processes)
+    assert log.read_text().count("Wrote ") == 1 and "3 steps" in log.read_text()
+    assert (output / "model.safetensors").is_file()
 
 
 @pytest.mark.parametrize("given", [{}, {"SLURM_PROCID": "0", "ENVIRONMENT": "BATCH"}])
-def test_a_run_in_an_allocation_without_srun_trains_alone(clip, monkeypatch, given):
+def test_a_run_in_an_allocation_without_srun_trains_alone(clip, quick, monkeypatch, given):
     for name, value in {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "mine", **given}.items():
         monkeypatch.setenv(name, value)
     assert Cluster.current() == Cluster()
-    assert train(clip).steps == 1
+    assert train(clip, **quick).steps == 3
 
 
-@pytest.mark.parametrize("step", ["training.setups.setup_for", "engines.folder.write_model"])
-def test_a_second_run_is_kept_out_from_the_first_step_to_the_last(clip, monkeypatch, step):
+@pytest.mark.parametrize(
+    "step", ["training.setup.set_up_training", "engines.model_files.write_model"]
+)
+def test_a_second_run_is_kept_out_from_the_first_step_to_the_last(clip, quick, monkeypatch, step):
     usual, refused = pkgutil.resolve_name(f"anytween.{step}"), []
 
     def with_a_rival(*arguments):
@@ -157,14 +172,16 @@ def test_a_second_run_is_kept_out_from_the_first_step_to_the_last(clip, monkeypa
         return usual(*arguments)
 
     monkeypatch.setattr(f"anytween.{step}", with_a_rival)
-    assert train(clip).steps == 1 and len(refused) == 1
+    assert train(clip, **quick).steps == 3 and len(refused) == 1
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
-def test_a_model_of_private_footage_is_private(clip):
+def test_a_model_of_private_footage_is_private(clip, quick):
+    for path in quick["start"], *quick["start"].iterdir():
+        path.chmod(0o755)  # so that only the footage is private
     (clips := clip.parent / "clips").mkdir()
     clip.rename(clips / clip.name).chmod(0o600)
-    trained = train(clips)
+    trained = train(clips, **quick)
     for path in trained.workshop, trained.path, *trained.path.iterdir():
         assert path.stat().st_mode & 0o077 == 0
 
@@ -193,15 +210,15 @@ def test_a_refused_run_leaves_no_folder(clip):
 @pytest.mark.parametrize(
     ("output", "options", "error", "words"),
     [
-        ("model", {"budget": "20"}, OptionError, "--budget"),
+        ("model", {"budget": "20"}, OptionError, "`budget`"),
         ("model", {"engine": "other"}, OptionError, "unknown engine"),
-        ("model", {"seed": 2**64}, OptionError, "--seed"),
-        ("model", {"stride": 0}, OptionError, "--stride"),
-        ("model", {"task": "2:2", "engine": "motion"}, OptionError, "--task does not go with"),
-        ("model", {"task": "5r:5"}, OptionError, "--task takes one task"),
-        ("model", {"task": "3:0"}, OptionError, "--task takes one task"),
+        ("model", {"seed": 2**64}, OptionError, "`seed`"),
+        ("model", {"stride": 0}, OptionError, "`stride`"),
+        ("model", {"task": "2:2", "engine": "motion"}, OptionError, "`task` does not go with"),
+        ("model", {"task": "5r:5"}, OptionError, "`task` takes one task"),
+        ("model", {"task": "3:0"}, OptionError, "`task` takes one task"),
         ("model", {"task": "20:10"}, InputError, "needs 30 frames in a row"),
-        ("model", {"stride": 10}, InputError, "3 frames in a row at --stride 10.* is 2"),
+        ("model", {"stride": 10}, InputError, "3 frames in a row at `stride=10`.* is 2"),
         ("model", {"preset": "huge"}, OptionError, "unknown preset"),
         ("model", {"ablation": "9"}, OptionError, "unknown ablation"),
         ("model", {"start": "default", "engine": "npvp"}, OptionError, "of the motion engine"),

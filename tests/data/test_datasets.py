@@ -1,3 +1,4 @@
+import gzip
 import struct
 from fractions import Fraction
 
@@ -7,10 +8,10 @@ import pytest
 from PIL import Image
 
 from anytween import InputError, OptionError
-from anytween.data.datasets import DATASETS, read_dataset
+from anytween.data.datasets import DATASETS, DIGIT_POSITIONS, _random_trajectory, read_dataset
 
 
-def picture(path, level, size=(48, 24)):
+def write_image(path, level, size=(48, 24)):
     """A grey centre square, between white margins that a crop must lose."""
     path.parent.mkdir(parents=True, exist_ok=True)
     pixels = np.full((size[1], size[0], 3), 255, np.uint8)
@@ -25,7 +26,7 @@ def levels(shot):
     return frames[:, 0, 0, 0].tolist()
 
 
-def film(path, count):
+def write_video(path, count):
     path.parent.mkdir(exist_ok=True)
     with av.open(str(path), "w") as file:
         stream = file.add_stream("ffv1", Fraction(25), width=160, height=120, pix_fmt="bgr0")
@@ -37,10 +38,10 @@ def film(path, count):
 
 
 @pytest.mark.parametrize("folder", ["", "walking"])
-def test_kth_keeps_the_listed_stretches_and_splits_by_person(tmp_path, folder):
+def test_kth_keeps_the_listed_ranges_and_splits_by_person(tmp_path, folder):
     spans = {"01": "1-2, 3-4, 8-99", "05": "2-4", "17": "5-7"}
     for person in spans:
-        film(tmp_path / folder / f"person{person}_walking_d1_uncomp.avi", 9)
+        write_video(tmp_path / folder / f"person{person}_walking_d1_uncomp.avi", 9)
     with pytest.raises(InputError, match=r"no 00sequences\.txt"):
         read_dataset("kth", tmp_path, "train")
     lines = [f"person{person}_walking_d1\t\tframes\t{text}" for person, text in spans.items()]
@@ -92,7 +93,7 @@ def test_a_bad_tfrecord_is_named(tmp_path, data):
 def test_bair_as_folders_is_read_lazily(tmp_path):
     for example in (2, 10):
         for number in range(3):
-            picture(
+            write_image(
                 tmp_path / f"test/example_{example}/{number:04}.png", example + number, (64, 64)
             )
     (tmp_path / "test/example_10/0002.png").write_bytes(b"broken")
@@ -105,8 +106,8 @@ def test_bair_as_folders_is_read_lazily(tmp_path):
 def test_kitti_splits_by_drive(tmp_path):
     for drive in range(15):
         folder = tmp_path / f"2011_09_2{drive // 8}/2011_09_2{drive // 8}_drive_{drive:04}_sync"
-        picture(folder / "image_02/data/0000000000.png", drive)
-        picture(folder / "image_03/data/0000000000.png", 99)
+        write_image(folder / "image_02/data/0000000000.png", drive)
+        write_image(folder / "image_03/data/0000000000.png", 99)
     shots = {split: read_dataset("kitti", tmp_path, split) for split in ("train", "val", "test")}
     drives = {split: [levels(shot)[0] for shot in shots[split]] for split in shots}
     assert drives == {"train": [*range(2, 10), 14], "val": [0, 1], "test": [10, 11, 12, 13]}
@@ -118,7 +119,7 @@ def test_kitti_splits_by_drive(tmp_path):
 def test_cityscapes_breaks_where_the_numbers_or_the_sequence_do(tmp_path):
     for sequence, number in ((0, 1), (0, 2), (0, 7), (0, 8), (1, 9), (1, 10)):
         name = f"leftImg8bit_sequence/val/bonn/bonn_{sequence:06}_{number:06}_leftImg8bit.png"
-        picture(tmp_path / name, number)
+        write_image(tmp_path / name, number)
     shots = read_dataset("cityscapes", tmp_path, "val")
     assert [levels(shot) for shot in shots] == [[1, 2], [7, 8], [9, 10]]
 
@@ -134,3 +135,35 @@ def test_a_wrong_folder_gets_one_line(tmp_path, name):
 def test_an_unknown_dataset_lists_the_known(tmp_path):
     with pytest.raises(OptionError, match="kth, smmnist, bair, kitti, cityscapes"):
         read_dataset("ucf", tmp_path, "test")
+
+
+def test_a_digit_goes_straight_until_it_meets_a_wall():
+    turns = 0
+    for seed in range(40):
+        corners = np.array(_random_trajectory(np.random.default_rng(seed)))
+        assert corners.min() >= 0 and corners.max() < DIGIT_POSITIONS
+        assert abs(np.diff(corners, axis=0)).max() <= 4
+        at_wall = np.isin(corners, (0, DIGIT_POSITIONS - 1)).any(1)
+        turned = np.diff(corners, 2, axis=0).any(1)
+        assert (at_wall[1:-1] | at_wall[2:])[turned].all()
+        turns += turned.sum()
+    assert turns > 40
+
+
+def test_digit_shots_are_repeatable_and_the_splits_share_no_digit(tmp_path):
+    images = np.arange(1, 41, dtype=np.uint8).repeat(28 * 28)
+    (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(
+        gzip.compress(bytes(16) + images.tobytes())
+    )
+    train, val = (read_dataset("smmnist", tmp_path, split) for split in ("train", "val"))
+    assert np.array_equal(train[7][:][10:15], train[7][10:15])
+    assert train[7][:2].shape == (2, 64, 64, 1)
+    assert not set(train[0].images.flat) & set(val[0].images.flat)
+    with pytest.raises(InputError, match="no MNIST file t10k-images-idx3-ubyte"):
+        read_dataset("smmnist", tmp_path, "test")
+
+
+def test_an_mnist_file_that_ends_after_its_header(tmp_path):
+    (tmp_path / "train-images-idx3-ubyte").write_bytes(bytes(16))
+    with pytest.raises(InputError, match="too few digits"):
+        read_dataset("smmnist", tmp_path, "train")

@@ -26,7 +26,7 @@ CHECKPOINT = Path("npvp-tuned-training/checkpoint.ckpt")
 @pytest.fixture(autouse=True)
 def released(desk, monkeypatch):
     shutil.copytree(VERSION_1, desk.folder, dirs_exist_ok=True)
-    monkeypatch.setattr("anytween.training.validate.compare", lambda *_: {})
+    monkeypatch.setattr("anytween.training.validate.compare_models", lambda *_: {})
 
 
 def train(engine="npvp", output=None, **options):

@@ -1,4 +1,4 @@
-"""Training a model on the user's footage, or on a benchmark dataset."""
+"""The public `train` function: check the arguments, train, write the model, and validate it."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,7 +9,7 @@ from anytween.api.inputs import ResolvedPath
 from anytween.api.parse import GivenSize, as_paths, parse_budget, parse_size
 from anytween.data.shots import clips_in
 from anytween.distributed import Cluster
-from anytween.engines.loading import BUNDLED
+from anytween.engines.loading import BUNDLED, load_engine
 from anytween.errors import ModelError, OutOfMemoryError, OutputError, as_memory_error
 from anytween.files import atomic_write, check_free, find_audience, refuse_input, restrict
 from anytween.hub import require_extra
@@ -20,13 +20,28 @@ from anytween.progress import Progress, Reporter, pass_progress_errors
 
 @dataclass(frozen=True)
 class Trained:
-    path: Path  # the model
-    workshop: Path  # the TensorBoard curves and pictures
+    """What `train` wrote, and how well the model does.
+
+    When several processes train together, `scores`, `verdict` and `notes` are empty on all but
+    the first.
+
+    Attributes:
+        path: The model's folder, which any job takes as its `model`.
+        workshop: The run directory, which holds the TensorBoard curves and pictures.
+        steps: The optimiser steps taken, including those before a resume.
+        seconds: The time spent on those steps.
+        scores: PSNR in dB on held-out footage, as `scores[task][method]`. The methods are "model"
+            (the new one), "default" and "hold" (a held frame). Empty if it could not be measured.
+        verdict: A sentence that says whether the model beats the default one.
+        notes: Sentences for the user, such as which files were skipped.
+    """
+
+    path: Path
+    workshop: Path
     steps: int
     seconds: float
-    # PSNR on held-out footage, by task, of the "model", the "default" one and "hold".
     scores: dict[str, dict[str, float]]
-    verdict: str  # whether it beats the default model; empty on all but the first of many processes
+    verdict: str
     notes: list[str]
 
 
@@ -50,70 +65,111 @@ def train(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Trained:
-    """Train on clips, or folders of clips, for `budget`, and write the model's folder `output`.
+    """Train a model on footage, and compare it with the default model on a held-out part.
 
-    `start` is a model to fine-tune, as in `--from`. Curves and a checkpoint go to `output` +
-    "-training"; a stopped run goes on from there. `progress` counts seconds.
+    A checkpoint and TensorBoard logs go to the folder `output` + "-training". After a stop, the
+    same call resumes from there; only `budget` and `device` may change. Under torchrun or srun,
+    every process makes the same call. Needs the "train" extra.
+
+    Args:
+        footage: A clip, a folder of clips, or several of either. "sparks" is a generated scene.
+        output: The model's folder, which appears once training has finished.
+        engine: "motion", "npvp" or "diffusion". By default it is the engine of `start`; or else
+            "npvp" with `dataset`, `preset`, `task` or `ablation`, "diffusion" for "sparks", and
+            otherwise "motion".
+        budget: The time to spend on training steps, such as "20m" or "2h". Reading the footage and
+            the closing comparison come on top.
+        start: A model to fine-tune: a bundled name, a folder or a Hugging Face id.
+        dataset: The benchmark that `footage` holds: "kth", "smmnist", "bair", "kitti" or
+            "cityscapes".
+        size: Resize the footage first, as in `anytween.open`. Not for the motion engine.
+        stride: Learn from every Nth frame.
+        preset: NPVP's size and hyperparameters: "small", or a dataset's name for the paper's.
+        task: The only task for NPVP to learn, such as "5+5:5" or "5:10". By default it learns
+            every layout of context frames.
+        ablation: A row of the NPVP paper's Table 9: "1", "2", "3", "4" or "npvp-d".
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        seed: Seeds the initial weights, the held-out part and the batches.
+        overwrite: Replace a model that is already at `output`.
+        progress: Called as `progress(stage, done, total)`, counting seconds. With a total of -1,
+            `stage` is a sentence to show at once.
+
+    Returns:
+        The model's path, its scores and the verdict.
+
+    Raises:
+        OptionError: An option is malformed, does not suit the engine, or differs from the stopped
+            run's.
+        InputError: The footage cannot be read, or is too short or too small to learn from.
+        OutputError: `output` exists or cannot be written, or another run is training there.
+        ModelError: `start` or the checkpoint cannot be loaded, or does not suit the footage.
+        OutOfMemoryError: The machine or its GPU has too little memory.
+
+    Example:
+        ```python
+        trained = anytween.train("radar.tif", "radar-model", engine="npvp", budget="20m")
+        print(trained.verdict)
+        anytween.open("radar.tif").extend(after="6f", model=trained.path).save()
+        ```
     """
     engine_options = EngineOptions(device=device, seed=seed)
     seconds = parse_budget(budget)
     check_integer(stride, "stride", 1, MAX_STRIDE_FRAMES)
-    shape = None if size is None else parse_size(size)
+    parsed_size = None if size is None else parse_size(size)
     require_extra("training", "train", "lightning", "tensorboard")
     from anytween.engines.devices import choose_device
-    from anytween.engines.loading import load_engine
     from anytween.engines.model_files import CONFIG, WEIGHTS, write_model
-    from anytween.training.run_dir import finish, lock_run_dir
-    from anytween.training.setup import TrainOptions, setup_for
+    from anytween.training.run_dir import finish_run, lock_run_dir
+    from anytween.training.setup import TrainOptions, set_up_training
     from anytween.training.trainer import TrainingModule, fit
-    from anytween.training.validate import compare, verdict
+    from anytween.training.validate import compare_models, format_verdict
 
     reporter, folder = Reporter(progress), Path(output)
-    where = choose_device(device, reporter.warn)
-    workshop = Path(f"{folder.resolve()}-training")
+    torch_device = choose_device(device, reporter.warn)
+    run_dir = Path(f"{folder.resolve()}-training")
     paths = as_paths(footage)
     refuse_input(folder, paths)
     if folder.is_file():
         raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")
     options = TrainOptions(
-        paths, engine, start, dataset, shape, stride, preset, task, ablation, seconds, seed
+        paths, engine, start, dataset, parsed_size, stride, preset, task, ablation, seconds, seed
     )
 
-    def report(stage: str, elapsed: float) -> None:
+    def on_step(stage: str, elapsed: float) -> None:
         reporter.progress(f"Training ({stage})", int(min(elapsed, seconds)), int(seconds))
 
-    # Every process checks, so that none waits for one that has been refused.
-    check_free(folder, overwrite, (CONFIG, WEIGHTS))
-    chief, model = Cluster.current().rank == 0, ResolvedPath.of(folder)
-    with lock_run_dir(workshop) if chief else nullcontext():
-        setup = setup_for(options, reporter.note)
-        learned_from = _list_learned_from(paths, dataset, start)
-        if chief:  # its checkpoint and its pictures show the footage too
-            restrict(workshop, find_audience(learned_from))
-        learner = TrainingModule(setup.recipe, seconds, seed, report)
-        fit(learner, workshop, options.lasting(), where, reporter.warn if chief else reporter.note)
-        if not chief:
-            return Trained(model.name, workshop, learner.steps, learner.elapsed, {}, "", [])
-        with atomic_write(model.name, overwrite, (CONFIG, WEIGHTS), learned_from) as temporary:
+    check_free(folder, overwrite, (CONFIG, WEIGHTS))  # on all ranks, so none is left waiting
+    is_main, model = Cluster.current().rank == 0, ResolvedPath.of(folder)
+    with lock_run_dir(run_dir) if is_main else nullcontext():
+        setup = set_up_training(options, reporter.note)
+        sources = _list_sources(paths, dataset, start)
+        if is_main:  # its checkpoint and its pictures show the footage too
+            restrict(run_dir, find_audience(sources))
+        module = TrainingModule(setup.recipe, seconds, seed, on_step)
+        note = reporter.warn if is_main else reporter.note
+        fit(module, run_dir, options.list_resume_options(), torch_device, note)
+        if not is_main:
+            return Trained(model.name, run_dir, module.steps, module.elapsed, {}, "", [])
+        with atomic_write(model.name, overwrite, (CONFIG, WEIGHTS), sources) as temporary:
             temporary.mkdir()
             write_model(temporary, setup.recipe.config(), setup.recipe.network.state_dict())
-        finish(workshop)
+        finish_run(run_dir)
     try:
         with as_memory_error():
             new = load_engine(replace(engine_options, model=model.name), Reporter())
             default = load_engine(engine_options, Reporter())
-            scores = compare(new, default, setup, seconds)
-        said = verdict(scores)
+            scores = compare_models(new, default, setup, seconds)
+        verdict = format_verdict(scores)
     except (ModelError, OutOfMemoryError) as error:  # the model is whole all the same
-        scores, said = {}, f"It could not be tried on the held-out footage: {error}."
+        scores, verdict = {}, f"It could not be tried on the held-out footage: {error}."
     notes = list(reporter.notes)
-    return Trained(model.name, workshop, learner.steps, learner.elapsed, scores, said, notes)
+    return Trained(model.name, run_dir, module.steps, module.elapsed, scores, verdict, notes)
 
 
-def _list_learned_from(
+def _list_sources(
     footage: Sequence[Path], dataset: str | None, start: str | Path | None
 ) -> list[Path]:
-    """The files and folders that a model must be no more readable than, as absolute paths."""
+    """List the absolute paths that a model learns from. It must be no more readable than any."""
     clips = [] if dataset else [clip for path in footage for clip in clips_in(path)]
-    tuned = [Path(start)] if start and start not in BUNDLED else []
-    return [path.absolute() for path in (*footage, *clips, *tuned)]
+    base = [Path(start)] if start and start not in BUNDLED else []
+    return [path.absolute() for path in (*footage, *clips, *base)]

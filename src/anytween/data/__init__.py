@@ -1,1 +1,1 @@
-"""Clips to learn from and test on."""
+"""Data for training and evaluation: the user's footage, benchmark datasets and generated scenes."""

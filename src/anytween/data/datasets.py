@@ -1,11 +1,14 @@
-"""Finding a dataset's files."""
+"""Readers for the NPVP paper's benchmarks: KTH, Stochastic Moving MNIST, BAIR, KITTI, Cityscapes.
+
+Each takes the folder as its publisher distributes it, and crops and resizes frames as the paper
+does. It returns shots of 8 bits that read their frames only when they are sliced.
+"""
 
 import gzip
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import groupby
 from pathlib import Path
 from typing import overload
 
@@ -21,29 +24,61 @@ from anytween.hub import require_extra
 from anytween.media import open_source
 from anytween.media.image_reader import broken_image
 
-# Finding a dataset's files.
+CACHE_FRAMES = 20_000  # 1 GB at 128 pixels, which spares decoding megapixels again
+
+KTH_SIDE_PIXELS = 64
+KTH_PERSONS = {"train": {*range(1, 17)} - {5}, "val": {5}, "test": {*range(17, 26)}}
+KTH_LISTING = "00sequences.txt"
+GREY = PixelFormat("grey", np.dtype(np.uint8), 8)
+
+BAIR_SIDE_PIXELS, BAIR_FRAMES = 64, 30
+RECORD_HEADER_BYTES, RECORD_FOOTER_BYTES = 12, 4  # a TFRecord's length and checksum; a checksum
+
+DRIVING_SIDE_PIXELS = 128
+KITTI_HELD_OUT = {0: "val", 1: "val"} | dict.fromkeys(range(10, 14), "test")  # drives in name order
+
+MNIST_SIDE_PIXELS, MNIST_FRAMES = 64, 30
+DIGIT_SIDE_PIXELS = 32
+DIGIT_POSITIONS = MNIST_SIDE_PIXELS - DIGIT_SIDE_PIXELS  # on each axis
+MAX_DIGIT_STEP_PIXELS = 4
 
 
-def found(root: Path, pattern: str) -> list[Path]:
-    """The matches in `root`, or else at the first level below that has any, as archives nest."""
+def read_dataset(name: str, root: Path, split: Split) -> Sequence[Shot]:
+    """Return the shots of one split of the dataset `name`, which lies in the folder `root`."""
+    if name not in DATASETS:
+        raise OptionError(f"unknown dataset {name!r}; use one of: {', '.join(DATASETS)}")
+    if split not in SPLITS:
+        raise OptionError(f"unknown split {split!r}; use one of: {', '.join(SPLITS)}")
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder; give the one that holds {name}")
+    try:
+        return DATASETS[name](root, split)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or root}: {error.strerror}") from error
+
+
+def dataset_root(footage: Sequence[Path]) -> Path:
+    """Return the one path that the user gave for a dataset. Raise OptionError for any more."""
+    if len(footage) != 1:
+        raise OptionError(f"{format_option('dataset')} takes one folder, the dataset's own")
+    return footage[0]
+
+
+def _find_files(root: Path, pattern: str) -> list[Path]:
+    """Glob in `root` or, since archives nest, at the first of two levels below that has a match."""
     for depth in range(3):
         if paths := sorted(root.glob("*/" * depth + pattern)):
             return paths
     return []
 
 
-def lacking(root: Path, dataset: str, what: str) -> InputError:
-    return InputError(f"{root} does not hold {dataset}: there is no {what}")
-
-
-# Shots whose frames are image files.
-
-KEPT = 20_000  # prepared frames: 1 GB at 128 pixels, which spares decoding megapixels again
+def _missing_error(root: Path, dataset: str, expected: str) -> InputError:
+    return InputError(f"{root} does not hold {dataset}: there is no {expected}")
 
 
 @dataclass(frozen=True)
 class ImageShot:
-    """The centre square of each file, in RGB, at `side` pixels."""
+    """A `Shot` of image files: the centre square of each, in RGB, at `side` pixels."""
 
     files: Sequence[Path]
     side: int
@@ -52,12 +87,12 @@ class ImageShot:
         return len(self.files)
 
     def __getitem__(self, frames: slice, /) -> NDArray[np.uint8]:
-        squares = [_square(file, self.side) for file in self.files[frames]]
+        squares = [_read_square(file, self.side) for file in self.files[frames]]
         return np.array(squares, np.uint8).reshape(-1, self.side, self.side, 3)
 
 
-@lru_cache(maxsize=KEPT)
-def _square(file: Path, side: int) -> NDArray[np.uint8]:
+@lru_cache(maxsize=CACHE_FRAMES)
+def _read_square(file: Path, side: int) -> NDArray[np.uint8]:
     try:
         with Image.open(file) as image:
             square = ImageOps.fit(image.convert("RGB"), (side, side), Image.Resampling.LANCZOS)
@@ -66,44 +101,21 @@ def _square(file: Path, side: int) -> NDArray[np.uint8]:
     return np.asarray(square)
 
 
-# KTH actions: grey frames of one person, at 64 pixels, split by person.
-
-KTH_SIDE_PIXELS = 64
-GREY = PixelFormat("grey", np.dtype(np.uint8), 8)
-PERSONS = {"train": {*range(1, 17)} - {5}, "val": {5}, "test": {*range(17, 26)}}
-LISTING = "00sequences.txt"
-
-
-@dataclass(frozen=True)
-class KthShot:
-    """Frames of one video during which the person is in view."""
-
-    video: Path
-    numbers: range
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, frames: slice, /) -> NDArray[np.uint8]:
-        prepared = _prepared(self.video)
-        if len(prepared) < self.numbers.stop:
-            raise InputError(f"{self.video} is truncated or damaged")
-        return prepared[list(self.numbers[frames])]
-
-
-def kth(root: Path, split: Split) -> list[KthShot]:
-    videos = found(root, "person[0-9][0-9]_*.avi")
+def read_kth(root: Path, split: Split) -> Sequence[Shot]:
+    """Read KTH actions: grey videos of one person each, split by person."""
+    videos = _find_files(root, "person[0-9][0-9]_*.avi")
     if not videos:
-        raise lacking(root, "KTH", "personNN_<action>_dN_uncomp.avi")
-    if not (listings := found(root, LISTING)):
-        raise lacking(root, "all of KTH", f"{LISTING}, which says when a person is in view")
-    lines = re.findall(r"(person\w+)\s+frames(.*)", listings[0].read_text(encoding="latin-1"))
-    listed = dict(lines)
+        raise _missing_error(root, "KTH", "personNN_<action>_dN_uncomp.avi")
+    listings = _find_files(root, KTH_LISTING)
+    if not listings:
+        expected = f"{KTH_LISTING}, which says when a person is in view"
+        raise _missing_error(root, "all of KTH", expected)
+    ranges = dict(re.findall(r"(person\w+)\s+frames(.*)", listings[0].read_text("latin-1")))
     shots = [
-        KthShot(video, numbers)
+        KthShot(video, indices)
         for video in videos
-        if int(video.name[6:8]) in PERSONS[split]
-        for numbers in _in_view(listed.get(video.stem.removesuffix("_uncomp"), ""), video)
+        if int(video.name[6:8]) in KTH_PERSONS[split]
+        for indices in _parse_kth_ranges(ranges.get(video.stem.removesuffix("_uncomp"), ""), video)
     ]
     if not shots:
         raise InputError(
@@ -113,44 +125,72 @@ def kth(root: Path, split: Split) -> list[KthShot]:
     return shots
 
 
-def _in_view(spans: str, video: Path) -> list[range]:
-    """The listing counts from 1, and may run past a video's end. Spans that touch are one."""
+@dataclass(frozen=True)
+class KthShot:
+    """The frames of one KTH video during which the person is in view."""
+
+    video: Path
+    indices: range
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, frames: slice, /) -> NDArray[np.uint8]:
+        decoded = _decode_kth_video(self.video)
+        if len(decoded) < self.indices.stop:
+            raise InputError(f"{self.video} is truncated or damaged")
+        return decoded[list(self.indices[frames])]
+
+
+def _parse_kth_ranges(text: str, video: Path) -> list[range]:
+    """Parse the listing's "1-95, 96-185" into indices from 0, merging ranges that touch.
+
+    Some of its ranges run past their video's end, and are cut there.
+    """
     count = open_source(video).info.count
-    joined: list[range] = []
-    for first, last in re.findall(r"([0-9]+)-([0-9]+)", spans):
+    merged: list[range] = []
+    for first, last in re.findall(r"([0-9]+)-([0-9]+)", text):
         start = int(first) - 1
-        if joined and joined[-1].stop >= start:
-            start = joined.pop().start
-        joined.append(range(start, min(int(last), count)))
-    return [numbers for numbers in joined if numbers]
+        if merged and merged[-1].stop >= start:
+            start = merged.pop().start
+        merged.append(range(start, min(int(last), count)))
+    return [indices for indices in merged if indices]
 
 
 @cache  # the whole dataset is 1.2 GB at this size
-def _prepared(video: Path) -> NDArray[np.uint8]:
-    squares = []
-    for shown in open_source(video).frames(lambda _: None):
-        grey = Image.fromarray(convert(shown.frame, GREY).planes[0])
-        centre = ImageOps.fit(grey, (min(grey.size),) * 2, Image.Resampling.NEAREST)
-        squares.append(
-            np.asarray(centre.resize((KTH_SIDE_PIXELS, KTH_SIDE_PIXELS), Image.Resampling.BILINEAR))
-        )
+def _decode_kth_video(video: Path) -> NDArray[np.uint8]:
+    """Return the centre square of every frame, resized: (T, 64, 64, 1)."""
+    squares, size = [], (KTH_SIDE_PIXELS, KTH_SIDE_PIXELS)
+    for timed in open_source(video).frames(lambda _: None):
+        grey = Image.fromarray(convert(timed.frame, GREY).planes[0])
+        centre = ImageOps.fit(grey, (min(grey.size), min(grey.size)), Image.Resampling.NEAREST)
+        squares.append(np.asarray(centre.resize(size, Image.Resampling.BILINEAR)))
     return np.stack(squares)[..., None]
 
 
-# BAIR robot pushing: 30 colour frames of 64 pixels from the camera image_aux1.
-
-BAIR_SIDE_PIXELS, BAIR_FRAMES = 64, 30
-HEAD, TAIL = 12, 4  # bytes around a TFRecord: its length and a checksum, then another checksum
-VALIDATING = 20  # one training clip in this many, taken from the end
+def read_bair(root: Path, split: Split) -> Sequence[Shot]:
+    """Read BAIR robot pushing, from TFRecords or PNGs. The last twentieth of "train" validates."""
+    part = "test" if split == "test" else "train"
+    shots: list[Shot]
+    if files := _find_files(root, f"{part}/*.tfrecords"):
+        require_extra("reading TFRecords", "eval", "google.protobuf")
+        shots = [shot for file in sorted(files, key=_numeric_key) for shot in _index_records(file)]
+    else:
+        folders = sorted(_find_files(root, f"{part}/example_*"), key=_numeric_key)
+        shots = [ImageShot(sorted(f.glob("[0-9]*.png")), BAIR_SIDE_PIXELS) for f in folders]
+    if not shots:
+        raise _missing_error(root, "BAIR", f"{part}/*.tfrecords or {part}/example_N/0000.png")
+    val_count = max(1, len(shots) // 20)
+    return {"train": shots[:-val_count], "val": shots[-val_count:], "test": shots}[split]
 
 
 @dataclass(frozen=True)
 class BairShot:
-    """One tf.train.Example in a TFRecord file."""
+    """The frames of the camera image_aux1 in one tf.train.Example of a TFRecord file."""
 
     file: Path
-    start: int
-    size: int
+    offset: int
+    nbytes: int
 
     def __len__(self) -> int:
         return BAIR_FRAMES
@@ -159,52 +199,38 @@ class BairShot:
         from google.protobuf.message import DecodeError
 
         try:
-            (features,) = _fields(np.fromfile(self.file, "u1", self.size, offset=self.start).data)
-            named = dict(map(_fields, _fields(features)))
-            lists = [named[b"%d/image_aux1/encoded" % n] for n in range(BAIR_FRAMES)[frames]]
-            pixels = bytearray().join(_fields(_fields(feature)[0])[0] for feature in lists)
-            return np.frombuffer(pixels, np.uint8).reshape(
-                len(lists), BAIR_SIDE_PIXELS, BAIR_SIDE_PIXELS, 3
-            )
+            example = np.fromfile(self.file, np.uint8, self.nbytes, offset=self.offset)
+            (features,) = _parse_fields(example.data)
+            by_name = dict(map(_parse_fields, _parse_fields(features)))
+            images = [by_name[b"%d/image_aux1/encoded" % n] for n in range(BAIR_FRAMES)[frames]]
+            # Each is a Feature, which holds a BytesList, which holds the raw pixels.
+            pixels = bytearray().join(_parse_fields(_parse_fields(one)[0])[0] for one in images)
+            shape = len(images), BAIR_SIDE_PIXELS, BAIR_SIDE_PIXELS, 3
+            return np.frombuffer(pixels, np.uint8).reshape(shape)
         except (DecodeError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"{self.file} is damaged, or not BAIR's softmotion30_44k") from error
 
 
-def bair(root: Path, split: Split) -> Sequence[Shot]:
-    part = "test" if split == "test" else "train"
-    shots: list[Shot] = []
-    if files := found(root, f"{part}/*.tfrecords"):
-        require_extra("reading TFRecords", "eval", "google.protobuf")
-        shots += [record for file in sorted(files, key=_natural) for record in _records(file)]
-    else:
-        folders = sorted(found(root, f"{part}/example_*"), key=_natural)
-        shots += [
-            ImageShot(sorted(folder.glob("[0-9]*.png")), BAIR_SIDE_PIXELS) for folder in folders
-        ]
-    if not shots:
-        raise lacking(root, "BAIR", f"{part}/*.tfrecords or {part}/example_N/0000.png")
-    edge = len(shots) - max(1, len(shots) // VALIDATING)
-    return {"train": shots[:edge], "val": shots[edge:], "test": shots}[split]
-
-
-def _natural(path: Path) -> tuple[int, str]:
+def _numeric_key(path: Path) -> tuple[int, str]:
+    """Return a sort key that puts example_9 before example_10."""
     return len(path.name), path.name
 
 
-def _records(file: Path) -> Iterator[BairShot]:
-    start, end = 0, file.stat().st_size
+def _index_records(file: Path) -> Iterator[BairShot]:
+    """Yield a shot for each record of a TFRecord file, reading only the records' lengths."""
+    offset, end = 0, file.stat().st_size
     with file.open("rb", buffering=0) as stream:
-        while start < end:
-            stream.seek(start)
-            size = int.from_bytes(stream.read(8), "little")
-            yield BairShot(file, start + HEAD, size)
-            start += HEAD + size + TAIL
-    if start != end:
+        while offset < end:
+            stream.seek(offset)
+            nbytes = int.from_bytes(stream.read(8), "little")
+            yield BairShot(file, offset + RECORD_HEADER_BYTES, nbytes)
+            offset += RECORD_HEADER_BYTES + nbytes + RECORD_FOOTER_BYTES
+    if offset != end:
         raise InputError(f"{file} is truncated, or not a TFRecord file")
 
 
-def _fields(message: bytes | memoryview) -> list[bytes]:
-    """A message's fields in order. An Example is only nested byte strings, so needs no schema."""
+def _parse_fields(message: bytes | memoryview) -> list[bytes]:
+    """Return a protobuf's fields in order. An Example only nests bytes, so needs no schema."""
     from google.protobuf.empty_pb2 import Empty
     from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -212,21 +238,15 @@ def _fields(message: bytes | memoryview) -> list[bytes]:
     return [fields[number].data for number in range(len(fields))]
 
 
-# KITTI raw and Cityscapes: colour frames from a moving car, at 128 pixels.
-
-DRIVING_SIDE_PIXELS = 128
-HELD_OUT = {"val": range(2), "test": range(10, 14)}  # KITTI's drives, by their place in name order
-
-
-def kitti(root: Path, split: Split) -> list[ImageShot]:
-    """One shot for each drive, from the left colour camera."""
-    drives = found(root, "*_drive_*_sync/image_02/data")
+def read_kitti(root: Path, split: Split) -> Sequence[Shot]:
+    """Read KITTI raw: one shot for each drive, from the left colour camera."""
+    drives = _find_files(root, "*_drive_*_sync/image_02/data")
     if not drives:
-        raise lacking(root, "KITTI", "<date>/<date>_drive_NNNN_sync/image_02/data")
+        raise _missing_error(root, "KITTI", "<date>/<date>_drive_NNNN_sync/image_02/data")
     shots = [
         ImageShot(sorted(drive.glob("[0-9]*.png")), DRIVING_SIDE_PIXELS)
-        for place, drive in enumerate(drives)
-        if split == next((name for name, places in HELD_OUT.items() if place in places), "train")
+        for index, drive in enumerate(drives)
+        if KITTI_HELD_OUT.get(index, "train") == split
     ]
     if not shots:
         raise InputError(
@@ -236,29 +256,45 @@ def kitti(root: Path, split: Split) -> list[ImageShot]:
     return shots
 
 
-def cityscapes(root: Path, split: Split) -> list[ImageShot]:
-    """One shot for each run of consecutive frame numbers in a sequence."""
-    numbered = [
-        (name[1], int(name[2]), file)
-        for file in found(root, f"{split}/*/*_leftImg8bit.png")
-        if (name := re.fullmatch(r"(\w[\w-]*_[0-9]+)_([0-9]+)_leftImg8bit", file.stem))
-    ]
-    runs = groupby(enumerate(numbered), lambda entry: (entry[1][0], entry[1][1] - entry[0]))
-    shots = [ImageShot([file for _, (*_, file) in run], DRIVING_SIDE_PIXELS) for _, run in runs]
-    if max(map(len, shots), default=0) < 2:  # the stills of leftImg8bit have the same layout
-        wanted = f"run of {split}/<city>/<city>_<sequence>_<frame>_leftImg8bit.png"
-        raise lacking(root, "Cityscapes' leftImg8bit_sequence", wanted)
-    return shots
+def read_cityscapes(root: Path, split: Split) -> Sequence[Shot]:
+    """Read Cityscapes: one shot for each run of consecutive frame numbers in a sequence."""
+    runs: list[list[Path]] = []
+    following = None  # the sequence and frame number that would continue the last run
+    for file in _find_files(root, f"{split}/*/*_leftImg8bit.png"):
+        if match := re.fullmatch(r"(\w[\w-]*_[0-9]+)_([0-9]+)_leftImg8bit", file.stem):
+            sequence, number = match[1], int(match[2])
+            if (sequence, number) != following:
+                runs.append([])
+            runs[-1].append(file)
+            following = sequence, number + 1
+    if max(map(len, runs), default=0) < 2:  # the stills of leftImg8bit have the same layout
+        expected = f"run of {split}/<city>/<city>_<sequence>_<frame>_leftImg8bit.png"
+        raise _missing_error(root, "Cityscapes' leftImg8bit_sequence", expected)
+    return [ImageShot(files, DRIVING_SIDE_PIXELS) for files in runs]
 
 
-# Stochastic Moving MNIST: two digits that take a new, random velocity at each wall.
-
-MNIST_SIDE_PIXELS, DIGIT, FASTEST, MNIST_FRAMES = 64, 32, 4, 30
-ROOM = MNIST_SIDE_PIXELS - DIGIT
+def read_moving_mnist(root: Path, split: Split) -> Sequence["DigitShot"]:
+    """Generate Stochastic Moving MNIST from MNIST's files. A twentieth of "train" validates."""
+    prefix = "t10k" if split == "test" else "train"
+    path = min(filter(Path.is_file, root.rglob(f"{prefix}-images?idx3-ubyte*")), default=None)
+    if path is None:
+        raise InputError(f"{root} has no MNIST file {prefix}-images-idx3-ubyte")
+    try:
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        images = np.frombuffer(data, np.uint8, offset=16).reshape(-1, 28, 28)
+    except (OSError, EOFError, ValueError) as error:
+        raise InputError(f"{path} is not a whole MNIST file: {error}") from error
+    if len(images) < 2:
+        raise InputError(f"{path} is not a whole MNIST file: it has too few digits")
+    val_count = len(images) // 20 + 1
+    parts = {"train": images[:-val_count], "val": images[-val_count:], "test": images}
+    return DigitShots(parts[split], split)
 
 
 @dataclass(frozen=True)
 class DigitShot:
+    """A grey `Shot` of two bouncing digits, rendered from its seed whenever it is read."""
+
     images: NDArray[np.uint8]  # (count, 28, 28), to choose from
     seed: tuple[int, int]
 
@@ -266,20 +302,21 @@ class DigitShot:
         return MNIST_FRAMES
 
     def __getitem__(self, frames: slice) -> NDArray[np.uint8]:
-        rng, times = np.random.default_rng(self.seed), range(MNIST_FRAMES)[frames]
-        canvas = np.zeros((len(times), MNIST_SIDE_PIXELS, MNIST_SIDE_PIXELS, 1), np.uint16)
+        rng, side = np.random.default_rng(self.seed), DIGIT_SIDE_PIXELS
+        shape = len(range(MNIST_FRAMES)[frames]), MNIST_SIDE_PIXELS, MNIST_SIDE_PIXELS, 1
+        clip = np.zeros(shape, np.uint16)
         for _ in range(2):
             image = Image.fromarray(self.images[rng.integers(len(self.images))])
-            digit = np.asarray(image.resize((DIGIT, DIGIT), Image.Resampling.BILINEAR))
-            corners = _walk(rng)
-            for picture, time in zip(canvas, times, strict=True):
-                y, x = corners[time]
-                picture[y : y + DIGIT, x : x + DIGIT, 0] += digit
-        return canvas.clip(0, 255).astype(np.uint8)
+            digit = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
+            for canvas, (y, x) in zip(clip, _random_trajectory(rng)[frames], strict=True):
+                canvas[y : y + side, x : x + side, 0] += digit
+        return clip.clip(0, 255).astype(np.uint8)
 
 
 @dataclass(frozen=True)
 class DigitShots(Sequence[DigitShot]):
+    """A split of Stochastic Moving MNIST, too long for a list. An index is its shot's seed."""
+
     images: NDArray[np.uint8]
     split: Split
 
@@ -297,67 +334,27 @@ class DigitShots(Sequence[DigitShot]):
         return DigitShot(self.images, (SPLITS.index(self.split), chosen))
 
 
-def moving_digits(root: Path, split: Split) -> Sequence[DigitShot]:
-    """Seeded shots of the MNIST digits in `root`. A twentieth of its training digits validate."""
-    name = f"{'t10k' if split == 'test' else 'train'}-images?idx3-ubyte*"
-    path = next((found for found in sorted(root.rglob(name)) if found.is_file()), None)
-    if path is None:
-        raise InputError(f"{root} has no MNIST file {name.replace('?', '-')[:-1]}")
-    try:
-        stored = path.read_bytes()
-        stored = gzip.decompress(stored) if path.suffix == ".gz" else stored
-        images = np.frombuffer(stored, np.uint8, offset=16).reshape(-1, 28, 28)
-    except (OSError, EOFError, ValueError) as error:
-        raise InputError(f"{path} is not a whole MNIST file: {error}") from error
-    if len(images) < 2:
-        raise InputError(f"{path} is not a whole MNIST file: it has too few digits")
-    spare = len(images) // 20 + 1
-    parts = {"train": images[:-spare], "val": images[-spare:], "test": images}
-    return DigitShots(parts[split], split)
-
-
-def _walk(rng: np.random.Generator) -> list[tuple[int, ...]]:
-    """A digit's corner in each frame."""
-    corner, velocity = rng.integers(ROOM, size=2), rng.integers(-FASTEST, FASTEST + 1, 2)
+def _random_trajectory(rng: np.random.Generator) -> list[tuple[int, ...]]:
+    """Return a digit's corner (y, x) in each frame. At a wall it takes a new, random velocity."""
+    limit = MAX_DIGIT_STEP_PIXELS
+    corner, velocity = rng.integers(DIGIT_POSITIONS, size=2), rng.integers(-limit, limit + 1, 2)
     corners = []
     for _ in range(MNIST_FRAMES):
         for axis in (0, 1):
-            if not 0 <= corner[axis] < ROOM:
+            if not 0 <= corner[axis] < DIGIT_POSITIONS:
                 inwards = 1 if corner[axis] < 0 else -1
-                corner[axis] = 0 if inwards > 0 else ROOM - 1
-                velocity[axis] = inwards * rng.integers(1, FASTEST + 1)
-                velocity[1 - axis] = rng.integers(-FASTEST, FASTEST + 1)
+                corner[axis] = 0 if inwards > 0 else DIGIT_POSITIONS - 1
+                velocity[axis] = inwards * rng.integers(1, limit + 1)
+                velocity[1 - axis] = rng.integers(-limit, limit + 1)
         corners.append(tuple(corner.tolist()))
         corner += velocity
     return corners
 
 
-# The benchmark datasets of the NPVP paper, read as they are distributed and prepared as there.
-
 DATASETS: dict[str, Callable[[Path, Split], Sequence[Shot]]] = {
-    "kth": kth,
-    "smmnist": moving_digits,
-    "bair": bair,
-    "kitti": kitti,
-    "cityscapes": cityscapes,
+    "kth": read_kth,
+    "smmnist": read_moving_mnist,
+    "bair": read_bair,
+    "kitti": read_kitti,
+    "cityscapes": read_cityscapes,
 }
-
-
-def dataset_root(footage: Sequence[Path]) -> Path:
-    if len(footage) != 1:
-        raise OptionError(f"{format_option('dataset')} takes one folder, the dataset's own")
-    return footage[0]
-
-
-def read_dataset(name: str, root: Path, split: Split) -> Sequence[Shot]:
-    """One split's shots, of 8 bits. Their frames are read only when they are asked for."""
-    if name not in DATASETS:
-        raise OptionError(f"unknown dataset {name!r}; use one of: {', '.join(DATASETS)}")
-    if split not in SPLITS:
-        raise OptionError(f"unknown split {split!r}; use one of: {', '.join(SPLITS)}")
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder; give the one that holds {name}")
-    try:
-        return DATASETS[name](root, split)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename or root}: {error.strerror}") from error

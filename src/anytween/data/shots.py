@@ -1,4 +1,8 @@
-"""An unbroken run of frames, as training and evaluation read it."""
+"""Finding the clips in the user's footage, dividing them into shots, and sampling from shots.
+
+A clip is a file or a folder of images. A shot is a run of evenly spaced frames with no cut, gap or
+damage in it, and is the unit that both training and evaluation work on.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,27 +19,22 @@ from anytween.frame import Frame, PixelFormat
 from anytween.media import PIPE, Source, open_source
 from anytween.progress import Note
 
-# An unbroken run of frames, as training and evaluation read it.
-
 Split = Literal["train", "val", "test"]
 SPLITS = get_args(Split)
 
 
 class Shot(Protocol):
-    """Evenly spaced frames. An array is one; others read or draw their frames when asked."""
+    """Evenly spaced frames. A (T, H, W, C) array is one; others decode or render on demand."""
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, frames: slice, /) -> NDArray[Any]:
-        """(frames, H, W, C)."""
+        """Return a slice of the frames, as (T, H, W, C)."""
         ...
 
 
-# The user's footage: its clips, and their shots, none of which spans a cut or a gap.
-
-
 def clips_in(path: Path) -> list[Path]:
-    """A file or an image folder is one clip; any other folder is searched for clips."""
+    """List the clips at `path`. A file or a folder of images is one; other folders are searched."""
     if not path.is_dir():
         return [path]
     try:
@@ -43,7 +42,7 @@ def clips_in(path: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     files = [entry for entry in entries if entry.is_file()]
-    if 2 * sum(map(is_image_name, files)) > len(files) > 1:
+    if len(files) > 1 and sum(map(is_image_name, files)) > len(files) / 2:
         return [path]
     return [clip for entry in entries for clip in clips_in(entry)]
 
@@ -52,12 +51,15 @@ def read_clips(
     footage: Sequence[Path],
     read: Callable[[Source], None],
     note: Note,
-    share: Callable[[Sequence[Path]], Sequence[Path]] = list,
+    shard: Callable[[Sequence[Path]], Sequence[Path]] = list,
 ) -> None:
-    """Read a share of the clips under `footage`. A folder's other files are skipped."""
+    """Open each clip under `footage` and call `read` on it. `shard` picks this process's clips.
+
+    A clip that cannot be used is skipped with a note, unless the user named it directly.
+    """
     if PIPE in footage:
         raise InputError("footage is read many times, so it cannot come from standard input")
-    for clip in share([clip for path in footage for clip in clips_in(path)]):
+    for clip in shard([clip for path in footage for clip in clips_in(path)]):
         try:
             read(open_source(clip))
         except InputError as error:
@@ -67,38 +69,42 @@ def read_clips(
 
 
 def good_frames(source: Source, note: Note) -> Iterator[tuple[int, int, Frame]]:
-    """Each frame that is neither damaged nor a repeat, after its shot's number and its own."""
-    shot, leap = 0, False
-    findings = with_drops(scan(source.frames(note)), source.info.rate)
-    for number, (finding, dropped) in enumerate(findings):
-        shot += bool(finding.cut or finding.damage or leap)
-        leap = dropped > 0
-        if not (finding.damage or finding.repeat):
-            yield shot, number, finding.timed.frame
+    """Yield (shot index, frame index, frame) for each frame that is not damaged or a duplicate."""
+    shot_index, after_gap = 0, False
+    scanned = with_drops(scan(source.frames(note)), source.info.rate)
+    for index, (flags, dropped) in enumerate(scanned):
+        if flags.cut or flags.damage or after_gap:
+            shot_index += 1
+        after_gap = dropped > 0
+        if not (flags.damage or flags.repeat):
+            yield shot_index, index, flags.timed.frame
 
 
 def frame_to_picture(frame: Frame, size: Size | None = None) -> NDArray[Any]:
-    """(H, W, C) in RGB, grey or bands, at full range and over black."""
-    form = frame.format
-    colour = "rgb" if form.colour == "yuv" else form.colour
-    return convert(frame, PixelFormat(colour, form.dtype, 8 * form.dtype.itemsize), size).to_array()
-
-
-# Random clips of shots, for models that learn the pixels themselves.
+    """Convert a frame to (H, W, C) in RGB, grey or bands, at full range and with no alpha."""
+    fmt = frame.format
+    colour = "rgb" if fmt.colour == "yuv" else fmt.colour
+    return convert(frame, PixelFormat(colour, fmt.dtype, 8 * fmt.dtype.itemsize), size).to_array()
 
 
 def draw_clip(
     shots: Sequence[Shot], stride: int, rng: np.random.Generator, frames: int, size: tuple[int, int]
 ) -> NDArray[np.float32]:
-    """(frames, H, W, C) with white at 1, cropped or mirrored out to `size`. Some shot must fit."""
-    span = (frames - 1) * stride + 1
-    while len(shot := shots[int(rng.integers(len(shots)))]) < span:
-        pass
-    start = int(rng.integers(len(shot) - span + 1))
-    clip = shot[start : start + span][::stride]
-    spare = np.subtract(clip.shape[1:3], size[::-1])
-    y, x = rng.integers(spare.clip(0) + 1)
-    clip = clip[:, y : y + size[1], x : x + size[0]]
-    if spare.min() < 0:
-        clip = np.pad(clip, [(0, 0), *((0, n) for n in (-spare).clip(0)), (0, 0)], "symmetric")
+    """Draw a random clip of frames `stride` apart, as (frames, H, W, C) with white at 1.
+
+    It is cropped at random, or padded by reflection, to `size`: (width, height). The caller must
+    have checked that some shot is long enough.
+    """
+    length, (width, height) = (frames - 1) * stride + 1, size
+    shot: Shot = np.empty(0)
+    while len(shot) < length:
+        shot = shots[int(rng.integers(len(shots)))]
+    start = int(rng.integers(len(shot) - length + 1))
+    clip = shot[start : start + length][::stride]
+    margin = np.subtract(clip.shape[1:3], (height, width))
+    y, x = rng.integers(margin.clip(0) + 1)
+    clip = clip[:, y : y + height, x : x + width]
+    if margin.min() < 0:
+        bottom, right = (-margin).clip(0)
+        clip = np.pad(clip, [(0, 0), (0, bottom), (0, right), (0, 0)], "symmetric")
     return np.asarray(np.divide(clip, Frame.from_array(clip[0]).format.peak, dtype=np.float32))

@@ -1,4 +1,4 @@
-"""What a model learns from, and what is held out to try it on."""
+"""Reading the user's footage into memory, and dividing it into training and validation shots."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,110 +6,120 @@ from heapq import heappop, heappush
 from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.data.datasets import read_dataset
 from anytween.data.shots import Shot, good_frames, read_clips
-from anytween.data.synthetic import spark_shots
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.media import Source
 from anytween.progress import Note
 
-Prepare = Callable[[Frame], NDArray[Any]]  # to (H, W, C)
+Array = NDArray[Any]
+Preprocess = Callable[[Frame], Array]  # returns (H, W, C)
 
-SHORTEST, LONGEST = 3, 64  # frames in a shot; one of more strides than that is divided
-SMALLEST = 16  # pixels on a side
-MEMORY = 2_000_000_000  # bytes of frames; longer footage is sampled evenly
-MANY = 8  # clips, from which whole ones are held out
+MIN_SHOT_FRAMES = 3
+MAX_SHOT_STRIDES = 64  # a longer shot is divided
+MIN_SIDE_PIXELS = 16
+MAX_MEMORY_BYTES = 2_000_000_000  # larger footage is sampled at random
+MIN_CLIPS_TO_HOLD_OUT = 8  # with fewer, the end of each clip validates instead
 
 
 @dataclass(frozen=True)
 class Splits:
+    """The shots that a model learns from, and those that are held out to validate it."""
+
     train: Sequence[Shot]
     val: Sequence[Shot]
 
-    def sample(self) -> list[Shot]:
-        """Some of the shots, evenly spread."""
+    def sample_shots(self) -> list[Shot]:
+        """Return up to 64 of the training shots, evenly spread."""
         return [self.train[n] for n in range(0, len(self.train), len(self.train) // 64 + 1)]
 
 
-class _Sample:
-    """As many shots as fill MEMORY, at random from however many are added."""
+class _ReservoirEntry(NamedTuple):
+    priority: float  # random; the lowest is evicted first
+    arrival: int
+    clip: Path
+    shot: Array
+
+
+class _Reservoir:
+    """A uniform random sample of the shots added so far, just enough to fill `MAX_MEMORY_BYTES`."""
 
     def __init__(self, rng: np.random.Generator):
-        self.rng, self.seen, self.bytes = rng, 0, 0
-        self.heap: list[tuple[float, int, Path, NDArray[Any]]] = []  # the lowest draw goes first
+        self.rng, self.count, self.nbytes = rng, 0, 0
+        self.heap: list[_ReservoirEntry] = []
 
-    def add(self, clip: Path, shot: NDArray[Any]) -> None:
-        self.seen, self.bytes = self.seen + 1, self.bytes + shot.nbytes
-        heappush(self.heap, (self.rng.random(), self.seen, clip, shot))
-        while self.bytes - self.heap[0][3].nbytes >= MEMORY:
-            self.bytes -= heappop(self.heap)[3].nbytes
+    def add(self, clip: Path, shot: Array) -> None:
+        self.count, self.nbytes = self.count + 1, self.nbytes + shot.nbytes
+        heappush(self.heap, _ReservoirEntry(self.rng.random(), self.count, clip, shot))
+        while self.nbytes - self.heap[0].shot.nbytes >= MAX_MEMORY_BYTES:
+            self.nbytes -= heappop(self.heap).shot.nbytes
 
-    def clips(self) -> list[list[NDArray[Any]]]:
-        """Each clip's shots, in the order in which they came."""
-        kept = sorted(self.heap, key=itemgetter(1))
-        return [[shot for *_, shot in shots] for _, shots in groupby(kept, itemgetter(2))]
-
-
-def from_dataset(name: str, root: Path) -> Splits:
-    material = Splits(read_dataset(name, root, "train"), read_dataset(name, root, "val"))
-    if not material.train:
-        raise InputError(f"{root} has none of the training clips of {name}")
-    return material
+    def group_by_clip(self) -> list[list[Array]]:
+        """Return each clip's remaining shots, in the order in which they were added."""
+        entries = sorted(self.heap, key=lambda entry: entry.arrival)
+        return [[entry.shot for entry in group] for _, group in groupby(entries, lambda e: e.clip)]
 
 
-def from_scene() -> Splits:
-    return Splits(spark_shots("train"), spark_shots("val"))
-
-
-def from_footage(
-    footage: Sequence[Path], prepare: Prepare, rng: np.random.Generator, note: Note, stride: int
+def split_footage(
+    footage: Sequence[Path], preprocess: Preprocess, seed: int, note: Note, stride: int
 ) -> Splits:
-    """Of many clips, a tenth are held out. Of few, the last fifth of each one is."""
-    sample = _Sample(rng.spawn(1)[0])
+    """Read footage, and hold out a tenth of its clips or, if they are few, the end of each."""
+    rng = np.random.default_rng(seed)
+    reservoir = _Reservoir(rng.spawn(1)[0])
 
     def read(source: Source) -> None:
-        for shot in _shots(source, prepare, note, LONGEST * stride):
-            sample.add(source.path, shot)
+        for shot in _read_shots(source, preprocess, note, MAX_SHOT_STRIDES * stride):
+            reservoir.add(source.path, shot)
 
     read_clips(footage, read, note)
-    if not (clips := sample.clips()):
-        raise InputError(f"the footage has no shot of {SHORTEST} frames or more to learn from")
+    clips = reservoir.group_by_clip()
+    if not clips:
+        raise InputError(
+            f"the footage has no shot of {MIN_SHOT_FRAMES} frames or more to learn from"
+        )
     channels = {shot.shape[3] for clip in clips for shot in clip}
     if len(channels) > 1 and channels != {1, 3}:
         raise InputError("the clips have different numbers of channels")
-    if len(clips) >= MANY:
-        held = rng.permutation(len(clips)) < round(len(clips) / 10)
-        parts = [([], clip) if out else (clip, []) for clip, out in zip(clips, held, strict=True)]
+    if len(clips) >= MIN_CLIPS_TO_HOLD_OUT:
+        is_val = rng.permutation(len(clips)) < round(len(clips) / 10)
+        parts = [Splits([], c) if v else Splits(c, []) for c, v in zip(clips, is_val, strict=True)]
     else:
-        parts = [_without_end(clip) for clip in clips]
-    return Splits(*([shot for part in parts for shot in part[side]] for side in (0, 1)))
+        parts = [_hold_out_end(clip) for clip in clips]
+    train = [shot for part in parts for shot in part.train]
+    return Splits(train, val=[shot for part in parts for shot in part.val])
 
 
-def _shots(source: Source, prepare: Prepare, note: Note, longest: int) -> Iterator[NDArray[Any]]:
+def _read_shots(
+    source: Source, preprocess: Preprocess, note: Note, max_frames: int
+) -> Iterator[Array]:
+    """Yield a clip's shots as (T, H, W, C), divided at `max_frames` or an eighth of the memory."""
     width, height = source.info.size
-    if min(width, height) < SMALLEST:
+    if min(width, height) < MIN_SIDE_PIXELS:
         raise InputError(
-            f"{source.path} is {width}x{height}; training needs {SMALLEST} pixels a side"
+            f"{source.path} is {width}x{height}; training needs {MIN_SIDE_PIXELS} pixels a side"
         )
-    for _, frames in groupby(good_frames(source, note), lambda found: found[0]):
-        pictures = (prepare(frame) for _, _, frame in frames)
-        while run := list(islice(pictures, 1)):
-            run += islice(pictures, min(longest, max(16, MEMORY // 8 // run[0].nbytes)) - 1)
-            if len(run) >= SHORTEST:
-                yield np.stack(run)
+    for _, frames in groupby(good_frames(source, note), itemgetter(0)):
+        images = (preprocess(frame) for _, _, frame in frames)
+        for first in images:
+            length = min(max_frames, max(16, MAX_MEMORY_BYTES // 8 // first.nbytes))
+            shot = [first, *islice(images, length - 1)]
+            if len(shot) >= MIN_SHOT_FRAMES:
+                yield np.stack(shot)
 
 
-def _without_end(clip: list[NDArray[Any]]) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]:
-    """The clip's shots before and after the start of its last fifth."""
-    total = sum(map(len, clip))
-    starts = np.cumsum([0, *map(len, clip)])
-    cuts = (total - total // 5 * (total >= 5 * SHORTEST) - starts).clip(0)
-    halves = [np.split(shot, [cut]) for shot, cut in zip(clip, cuts, strict=False)]
-    early, late = ([half[n] for half in halves if len(half[n]) >= SHORTEST] for n in (0, 1))
-    return early, late
+def _hold_out_end(shots: list[Array]) -> Splits:
+    """Split one clip's shots where its last fifth begins. A very short clip only trains."""
+    total = sum(map(len, shots))
+    remaining = total - total // 5 if total >= 5 * MIN_SHOT_FRAMES else total
+    train, val = [], []
+    for shot in shots:
+        train.append(shot[:remaining])
+        val.append(shot[remaining:])
+        remaining = max(0, remaining - len(shot))
+    train = [shot for shot in train if len(shot) >= MIN_SHOT_FRAMES]
+    return Splits(train, val=[shot for shot in val if len(shot) >= MIN_SHOT_FRAMES])

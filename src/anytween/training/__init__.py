@@ -1,1 +1,1 @@
-"""The one training loop, which runs any engine's recipe."""
+"""Training a model of any engine: choosing its recipe and data, running Lightning, validating."""

@@ -1,4 +1,7 @@
-"""The folder beside a model in training: its checkpoint, its options and its curves."""
+"""The run directory, MODEL-training/: its lock, checkpoint, recorded options and TensorBoard logs.
+
+The options and the checkpoint are there only while a run is unfinished, so that it can resume.
+"""
 
 import io
 import json
@@ -12,75 +15,91 @@ import torch
 from filelock import FileLock, Timeout
 
 from anytween.engines.model_files import check_version
-from anytween.errors import ModelError, OptionError, OutputError
+from anytween.errors import ModelError, OptionError, OutputError, flag_style, format_option
 from anytween.files import as_output_error, atomic_write
 from anytween.scratch import remove_stale
 
-CHECKPOINT, OPTIONS, CURVES = "checkpoint.ckpt", "options.json", "curves"
-LOCK = ".anytween-training.lock"
+CHECKPOINT_FILE, OPTIONS_FILE, LOG_DIR = "checkpoint.ckpt", "options.json", "curves"
+LOCK_FILE = ".anytween-training.lock"
 
 
 @contextmanager
-def lock_run_dir(workshop: Path) -> Iterator[None]:
-    """Keep a second run out, whose checkpoints would replace this one's.
+def lock_run_dir(run_dir: Path) -> Iterator[None]:
+    """Create the directory and keep out a second run, whose checkpoints would replace this one's.
 
     The system frees the lock however its holder ends, so a killed run does not block the next.
     """
     try:
-        str(workshop).encode()
+        str(run_dir).encode()
     except UnicodeEncodeError as error:  # on which TensorBoard would fail once training has begun
-        raise OutputError(f"the path {workshop} is not UTF-8; choose another output") from error
-    lock = FileLock(workshop / LOCK, blocking=False)
-    with as_output_error(workshop):
-        workshop.mkdir(exist_ok=True)
+        raise OutputError(f"the path {run_dir} is not UTF-8; choose another output") from error
+    lock = FileLock(run_dir / LOCK_FILE, blocking=False)
+    with as_output_error(run_dir):
+        run_dir.mkdir(exist_ok=True)
     try:
         lock.acquire()
     except Timeout:
-        raise OutputError(f"another run is training in {workshop}; choose another output") from None
+        raise OutputError(f"another run is training in {run_dir}; choose another output") from None
     except OSError:  # the disk has no locks, or is read-only, which the first write will report
         pass
     try:
-        remove_stale(workshop, CHECKPOINT)
+        remove_stale(run_dir, CHECKPOINT_FILE)
         yield
     finally:
         with suppress(OSError):  # while it is held, or the file could be the next run's
-            (workshop / LOCK).unlink()
+            (run_dir / LOCK_FILE).unlink()
         lock.release()
         with suppress(OSError):
-            workshop.rmdir()  # only if the run was refused before it wrote anything
+            run_dir.rmdir()  # only if the run was refused before it wrote anything
 
 
-def begin(workshop: Path, options: Mapping[str, str]) -> None:
-    """Start a new run, whose curves would be drawn across an earlier one's."""
-    for events in (workshop / CURVES).glob("events.out.tfevents.*"):
+def start_run(run_dir: Path, options: Mapping[str, str]) -> None:
+    """Record a new run's options, and delete the logs that its curves would be drawn across."""
+    for events in (run_dir / LOG_DIR).glob("events.out.tfevents.*"):
         events.unlink()
-    with atomic_write(workshop / OPTIONS, overwrite=True) as file:
-        file.write_text(json.dumps(options), encoding="utf-8")
+    stored = {_to_stored_key(keyword): value for keyword, value in options.items()}
+    with atomic_write(run_dir / OPTIONS_FILE, overwrite=True) as file:
+        file.write_text(json.dumps(stored), encoding="utf-8")
 
 
-def finish(workshop: Path) -> None:
-    for name in (CHECKPOINT, OPTIONS):
-        (workshop / name).unlink(missing_ok=True)
-
-
-def check_options(workshop: Path, options: Mapping[str, str]) -> None:
-    begun = dict(options)
+def check_same_options(run_dir: Path, options: Mapping[str, str]) -> None:
+    """Raise OptionError if `options`, by keyword, differ from those of the run to be resumed."""
+    stored = {}
     with suppress(OSError, ValueError, TypeError):  # a checkpoint is of use without them
-        begun |= json.loads((workshop / OPTIONS).read_bytes())
-    if changed := [name for name in options if begun[name] != options[name]]:
+        stored = dict(json.loads((run_dir / OPTIONS_FILE).read_bytes()))
+    changed = [
+        keyword if keyword == "footage" else format_option(keyword)
+        for keyword, value in options.items()
+        if stored.get(_to_stored_key(keyword), value) != value
+    ]
+    if changed:
         raise OptionError(
             f"the stopped run differs in its {' and '.join(changed)};"
-            f" give the same, or delete {workshop / CHECKPOINT} to start again"
+            f" give the same, or delete {run_dir / CHECKPOINT_FILE} to start again"
         )
 
 
+def _to_stored_key(keyword: str) -> str:
+    """Return an option's key in options.json, which is its flag whichever front end is in use."""
+    return keyword if keyword == "footage" else flag_style(keyword, None)
+
+
+def finish_run(run_dir: Path) -> None:
+    """Delete what only resuming needs, and keep the logs."""
+    for name in (CHECKPOINT_FILE, OPTIONS_FILE):
+        (run_dir / name).unlink(missing_ok=True)
+
+
 def write_checkpoint(path: Path, state: Mapping[str, Any]) -> None:
-    torch.save(state, stored := io.BytesIO())  # given a file, torch hides why it could not write
+    """Replace the checkpoint atomically, so that a stop or a full disk leaves the last one."""
+    buffer = io.BytesIO()  # given a file, torch hides why it could not write
+    torch.save(state, buffer)
     with atomic_write(path, overwrite=True) as file:
-        file.write_bytes(stored.getbuffer())
+        file.write_bytes(buffer.getbuffer())
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Load a checkpoint on the CPU. Raise ModelError if it is unreadable, damaged or too new."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch does not look at its own checksums
@@ -89,10 +108,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     except PermissionError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # torch has no common base for the ways in which a file can be bad
-        raise damaged(path) from error
+        raise damaged_checkpoint_error(path) from error
     check_version(state, path)
     return state
 
 
-def damaged(checkpoint: Path) -> ModelError:
-    return ModelError(f"{checkpoint} is damaged; delete it to start again")
+def damaged_checkpoint_error(path: Path) -> ModelError:
+    return ModelError(f"{path} is damaged; delete it to start again")

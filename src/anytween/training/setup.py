@@ -1,20 +1,24 @@
-"""What the user asks of training, and what an engine's setup makes of it."""
+"""Turning the user's training options into an engine's recipe and the data that it learns from.
 
-from collections.abc import Sequence
+Engines know nothing of files or datasets, so each has a function here, listed in `SETUPS`, that
+checks the options, loads the data and builds its `Recipe`.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from anytween.conversion import Size
-from anytween.data.augment import draw_synthetic_clip, grey, run_of
-from anytween.data.datasets import dataset_root
+from anytween.data.augment import draw_synthetic_clip, frame_to_grey, stretch_to_uint8
+from anytween.data.datasets import dataset_root, read_dataset
 from anytween.data.shots import Shot, draw_clip, frame_to_picture
-from anytween.data.splits import Prepare, Splits, from_dataset, from_footage, from_scene
+from anytween.data.splits import MIN_SHOT_FRAMES, Splits, split_footage
+from anytween.data.synthetic import spark_shots
 from anytween.engines.diffusion.pixel_model import WINDOW, PixelModelConfig
 from anytween.engines.diffusion.recipe import DiffusionRecipe
 from anytween.engines.loading import load_engine, open_model
@@ -36,14 +40,16 @@ from anytween.frame import Frame
 from anytween.options import EngineOptions
 from anytween.progress import Note, Reporter
 
-# What the user asks of training, and what an engine's setup makes of it.
+BaseConfig = dict[str, Any] | None  # the config.json of the model to fine-tune, if there is one
 
-Config = dict[str, Any]
-SCENE = Path("sparks")  # stands for the generated scene, unless there is such a file
+SPARKS = Path("sparks")  # as footage, it means the generated scene unless there is such a file
+MAX_VAL_SIDE_PIXELS = 256  # NPVP covers frames in small tiles, so larger ones are cropped
 
 
 @dataclass(frozen=True)
 class TrainOptions:
+    """The arguments of `anytween.train` that decide what is learned, parsed."""
+
     footage: Sequence[Path]
     engine: str | None
     start: str | Path | None
@@ -53,148 +59,119 @@ class TrainOptions:
     preset: str | None
     task: str | None
     ablation: str | None
-    budget: float
+    budget: float  # seconds
     seed: int
 
     @property
-    def scene(self) -> bool:
-        return list(self.footage) == [SCENE] and not (self.dataset or SCENE.exists())
+    def is_sparks(self) -> bool:
+        return list(self.footage) == [SPARKS] and not (self.dataset or SPARKS.exists())
 
-    def lasting(self) -> dict[str, str]:
-        """Those that a stopped run must keep. Files go by name, since they may have moved."""
-        paths = {"footage": self.footage, "--from": [self.start] if self.start else []}
-        names = {key: sorted(Path(p).resolve().name for p in paths[key]) for key in paths}
-        plain = "dataset", "size", "stride", "preset", "task", "ablation", "seed"
-        chosen = names | {f"--{name}": getattr(self, name) for name in plain}
-        return {option: str(value) for option, value in chosen.items()}
+    def list_resume_options(self) -> dict[str, str]:
+        """Return the options that must match on resume, as text. Files may move, so go by name."""
+        values = {
+            "footage": sorted(path.resolve().name for path in self.footage),
+            "start": [Path(self.start).resolve().name] if self.start else [],
+        }
+        for keyword in "dataset", "size", "stride", "preset", "task", "ablation", "seed":
+            values[keyword] = getattr(self, keyword)
+        return {keyword: str(value) for keyword, value in values.items()}
 
-    def refuse(self, reason: str, *names: str) -> None:
-        for name in names:
-            if getattr(self, name) is not None:
-                raise OptionError(f"{format_option(name)} does not go with {reason}")
+    def refuse(self, *keywords: str, conflict: str) -> None:
+        """Raise OptionError if any of these options is set, since it clashes with `conflict`."""
+        for keyword in keywords:
+            if getattr(self, keyword) is not None:
+                raise OptionError(f"{format_option(keyword)} does not go with {conflict}")
 
 
 @dataclass(frozen=True)
 class TrainingSetup:
+    """A recipe that is ready to run, and what to validate its model on."""
+
     recipe: Recipe
-    held_out: Sequence[Shot]
-    tasks: Sequence[str]  # to try the result on
+    val_shots: Sequence[Shot]
+    val_tasks: Sequence[str]  # in the notation of `anytween eval`, such as "2+2:5"
 
 
-# The footage that the options name, and the clips that a recipe draws from it.
+def set_up_training(options: TrainOptions, note: Note) -> TrainingSetup:
+    """Choose the engine, load the data, and build the recipe with seeded or fine-tuned weights."""
+    base = weights = None
+    if options.start is not None:
+        base, weights = open_model(options.start)
+        load_engine(EngineOptions(options.start, device="cpu"), Reporter())  # raises if damaged
+    set_up = SETUPS[_choose_engine(options, base["engine"] if base else None)]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(options.seed)
+        setup = set_up(options, base, note)
+    if weights:
+        setup.recipe.network.load_state_dict(weights)
+    return setup
 
 
-def footage_for(options: TrainOptions, prepare: Prepare, note: Note) -> Splits:
-    rng = np.random.default_rng(options.seed)
-    return from_footage(options.footage, prepare, rng, note, options.stride)
-
-
-def material_for(options: TrainOptions, note: Note) -> Splits:
-    if options.scene:
-        options.refuse("the generated scene, which has its own size", "size")
-        return from_scene()
-    if options.dataset is None:
-        return footage_for(options, partial(frame_to_picture, size=options.size), note)
-    options.refuse(f"{format_option('dataset')}, which has its own size", "size")
-    return from_dataset(options.dataset, dataset_root(options.footage))
-
-
-def in_a_row(material: Splits, options: TrainOptions, needed: int) -> int:
-    """The most frames that a clip can have."""
-    # Datasets have clips of the length that they are known for. Other footage may be short.
-    longest = max(map(len, material.sample() if options.dataset else material.train))
-    available = (longest - 1) // options.stride + 1
-    if available < needed:
-        apart = f" at {format_option('stride', options.stride)}" * (options.stride > 1)
-        raise InputError(
-            f"training needs {needed} frames in a row{apart},"
-            f" and the most outside the held-out part is {available}"
-        )
-    return available
-
-
-def sample_of(material: Splits) -> list[Frame]:
-    """Frames from all over the material."""
-    shots = material.sample()
-    places = [(shot, n) for shot in shots for n in range(0, len(shot), len(shots) // 2 + 4)]
-    return [Frame.from_array(shot[n : n + 1][0]) for shot, n in places]
-
-
-def check_fit(frames: Sequence[Frame], channels: int) -> None:
-    """Refuse footage that a model with that many channels cannot go on learning from."""
-    for frame in frames:
-        check_channels(frame, channels, f"leave out {format_option('start')}")
-
-
-def clips_of(material: Splits, stride: int, scale: ValueScale) -> DrawClip:
-    return lambda *wanted: scale.normalize(draw_clip(material.train, stride, *wanted))
-
-
-# Setting the motion engine's recipe up on footage.
-
-
-def motion_setup(options: TrainOptions, config: Config | None, note: Note) -> TrainingSetup:
-    options.refuse(
-        f"{format_option('engine', 'motion')}", "dataset", "size", "preset", "task", "ablation"
-    )
-    material = footage_for(options, grey, note)
-    in_a_row(material, options, needed=3)
-    runs = [run_of(shot[:: options.stride]) for shot in material.train]
-    dimensions = MotionConfig(**config["dimensions"] if config else {})
-    recipe = MotionRecipe(partial(draw_synthetic_clip, runs), dimensions, fresh=not config)
-    return TrainingSetup(recipe, material.val, ["1+1:1@2x", "2+2:5"])
-
-
-# Setting NPVP's recipe up on footage.
-
-TRIED = 256  # pixels on a side of the part of large frames that the closing trial covers in tiles
-
-
-def npvp_setup(options: TrainOptions, config: Config | None, note: Note) -> TrainingSetup:
-    start, name = NpvpConfig.read(config) if config else None, options.preset
-    task = _task(options.task) if options.task else None
-    if start:
-        options.refuse(
-            f"{format_option('start')}, whose model keeps its shape", "preset", "ablation"
-        )
-        if start.dimensions.variant != "quick" and options.dataset in PAPER_PRESETS:
-            name = options.dataset
-    longest = start.dimensions.length if start else MAX_CLIP_FRAMES
-    if task and sum(task) > longest:
+def _choose_engine(options: TrainOptions, base_engine: str | None) -> str:
+    """Return the engine that was asked for, or else the one that the other options imply."""
+    engine = options.engine or base_engine
+    if not engine:
+        if options.preset or options.dataset or options.task or options.ablation:
+            return "npvp"
+        return "diffusion" if options.is_sparks else "motion"
+    if engine not in SETUPS:
+        raise OptionError(f"unknown engine {engine!r}; use one of: {', '.join(SETUPS)}")
+    if base_engine not in (None, engine):
         raise OptionError(
-            f"{format_option('task')} spans {sum(task)} frames, and the model at most {longest}"
+            f"{format_option('start')} names a model of the {base_engine} engine, not of {engine}"
         )
-    preset = choose_preset(name, options.dataset, options.ablation)
-    material = material_for(options, note)
-    frames = sample_of(material)
-    size = frames[0].size if options.dataset else None
-    if start:
-        check_fit(frames, start.dimensions.channels)
-        settings = replace(start, scale=start.scale.covering(frames), size=size)
+    return engine
+
+
+def _set_up_motion(options: TrainOptions, base: BaseConfig, note: Note) -> TrainingSetup:
+    """Set up the motion engine, which learns from synthetic clips made of the footage in grey."""
+    conflict = format_option("engine", "motion")
+    options.refuse("dataset", "size", "preset", "task", "ablation", conflict=conflict)
+    splits = split_footage(options.footage, frame_to_grey, options.seed, note, options.stride)
+    _check_clip_length(splits, options, MIN_SHOT_FRAMES)
+    shots = [stretch_to_uint8(shot[:: options.stride]) for shot in splits.train]
+    config = MotionConfig(**base["dimensions"]) if base else MotionConfig()
+    recipe = MotionRecipe(partial(draw_synthetic_clip, shots), config, fresh=not base)
+    return TrainingSetup(recipe, splits.val, ["1+1:1@2x", "2+2:5"])
+
+
+def _set_up_npvp(options: TrainOptions, base: BaseConfig, note: Note) -> TrainingSetup:
+    """Set up NPVP, from a preset or the base model, for one task or for every context layout."""
+    base_config, preset_name = NpvpConfig.read(base) if base else None, options.preset
+    task = _parse_task(options.task) if options.task else None
+    if base_config:
+        conflict = f"{format_option('start')}, whose model keeps its shape"
+        options.refuse("preset", "ablation", conflict=conflict)
+        if base_config.dimensions.variant != "quick" and options.dataset in PAPER_PRESETS:
+            preset_name = options.dataset
+    max_length = base_config.dimensions.length if base_config else MAX_CLIP_FRAMES
+    if task and sum(task) > max_length:
+        raise OptionError(
+            f"{format_option('task')} spans {sum(task)} frames, and the model at most {max_length}"
+        )
+    preset = choose_preset(preset_name, options.dataset, options.ablation)
+    splits = _load_splits(options, note)
+    frames = _sample_frames(splits)
+    size = frames[0].size if options.dataset else None  # any other model works in tiles
+    if base_config:
+        _check_base_channels(frames, base_config.dimensions.channels)
+        config = replace(base_config, scale=base_config.scale.covering(frames), size=size)
     else:
-        settings = preset.settings(ValueScale.of(frames), size)
-    available = in_a_row(material, options, needed=sum(task) if task else 3)
-    length = sum(task) if task else min(settings.dimensions.length, available)
-    settings = settings.teaching(length, task, fresh=not config)
+        config = preset.settings(ValueScale.of(frames), size)
+    available = _check_clip_length(splits, options, sum(task) if task else MIN_SHOT_FRAMES)
+    length = sum(task) if task else min(config.dimensions.length, available)
+    config = config.teaching(length, task, fresh=not base)
+    draw = _make_clip_sampler(splits, options.stride, config.scale)
     preset = replace(preset, task=task)
-    draw = clips_of(material, options.stride, settings.scale)
-    recipe = NpvpRecipe(draw, settings, preset, length, options.budget, fresh=not config)
-    room = max(map(len, material.val), default=0)
-    held_out = material.val if size else [_middle(shot, note) for shot in material.val]
-    return TrainingSetup(recipe, held_out, _trials(settings, task, room, options.stride))
+    recipe = NpvpRecipe(draw, config, preset, length, options.budget, fresh=not base)
+    layouts = [task] if task else _choose_val_layouts(config, splits, options.stride)
+    val_shots = splits.val if size else [_crop_centre(shot, note) for shot in splits.val]
+    return TrainingSetup(recipe, val_shots, [_format_task(one, options.stride) for one in layouts])
 
 
-def _middle(shot: Shot, note: Note) -> Shot:
-    sides = shot[:1].shape[1:3]
-    if max(sides) <= TRIED:
-        return shot
-    note(f"The closing trial covers the middle of each frame, up to {TRIED}x{TRIED} pixels.")
-    top, left = (max(0, side - TRIED) // 2 for side in sides)
-    return shot[:][:, top : top + TRIED, left : left + TRIED]
-
-
-def _task(text: str) -> ContextLayout:
-    with suppress(OptionError):  # which would speak of eval's --tasks
+def _parse_task(text: str) -> ContextLayout:
+    """Parse the `task` option, which takes only one plain task of `eval`'s notation."""
+    with suppress(OptionError):  # whose message would name eval's option
         task, *others = parse_tasks(text)
         if not (others or task.scattered or task.stride > 1):
             return ContextLayout(task.before, task.hidden, task.after)
@@ -203,72 +180,102 @@ def _task(text: str) -> ContextLayout:
     )
 
 
-def _trials(settings: NpvpConfig, task: ContextLayout | None, room: int, stride: int) -> list[str]:
-    """The model's tasks at its own rate, cut down to held-out shots of `room` frames."""
-    length, rate = settings.dimensions.length, f"@{stride}x" if stride > 1 else ""
-    if task:
-        tasks = [task]
-    else:
-        length = max(3, min(length, (room - 1) // stride + 1))
-        side, past = min(settings.context, length // 3), min(settings.history, length // 2 + 1)
-        tasks = [
-            ContextLayout(side, length - 2 * side, side),
-            ContextLayout(past, length - past, 0),
-        ]
-    # Between frames a stride apart, each hidden step hides that many frames, and so does the last.
-    return [
-        f"{before}+{after}:{hidden * stride + (stride - 1) * bool(before and after)}{rate}"
-        for before, hidden, after in tasks
-    ]
+def _choose_val_layouts(config: NpvpConfig, splits: Splits, stride: int) -> list[ContextLayout]:
+    """Return an interpolation and a prediction that fit both the model and the validation shots."""
+    available = (max(map(len, splits.val), default=0) - 1) // stride + 1
+    length = max(MIN_SHOT_FRAMES, min(config.dimensions.length, available))
+    side, past = min(config.context, length // 3), min(config.history, length // 2 + 1)
+    return [ContextLayout(side, length - 2 * side, side), ContextLayout(past, length - past, 0)]
 
 
-# Setting the diffusion engine's recipe up on footage.
+def _format_task(layout: ContextLayout, stride: int) -> str:
+    """Write a layout, in the model's steps of `stride` frames, as a task on every frame."""
+    hidden = layout.hidden * stride
+    if layout.before and layout.after:  # a gap has one more step than it has hidden frames
+        hidden += stride - 1
+    return f"{layout.before}+{layout.after}:{hidden}" + (f"@{stride}x" if stride > 1 else "")
 
 
-def diffusion_setup(options: TrainOptions, config: Config | None, note: Note) -> TrainingSetup:
-    options.refuse(f"{format_option('engine', 'diffusion')}", "preset", "task", "ablation")
-    material = material_for(options, note)
-    frames = sample_of(material)
-    settings = PixelModelConfig.read(config) if config else PixelModelConfig.suiting(frames)
-    if any(frame.size != settings.size for frame in frames):
-        width, height = settings.size
+def _crop_centre(shot: Shot, note: Note) -> Shot:
+    """Crop a validation shot to at most `MAX_VAL_SIDE_PIXELS` on each side."""
+    limit, sides = MAX_VAL_SIDE_PIXELS, shot[:1].shape[1:3]
+    if max(sides) <= limit:
+        return shot
+    note(f"The closing trial covers the middle of each frame, up to {limit}x{limit} pixels.")
+    top, left = (max(0, side - limit) // 2 for side in sides)
+    return shot[:][:, top : top + limit, left : left + limit]
+
+
+def _set_up_diffusion(options: TrainOptions, base: BaseConfig, note: Note) -> TrainingSetup:
+    """Set up the pixel-space diffusion model, which learns whole frames of one size."""
+    options.refuse("preset", "task", "ablation", conflict=format_option("engine", "diffusion"))
+    splits = _load_splits(options, note)
+    frames = _sample_frames(splits)
+    config = PixelModelConfig.read(base) if base else PixelModelConfig.suiting(frames)
+    if any(frame.size != config.size for frame in frames):
+        size = "{}x{}".format(*config.size)
+        raise InputError(f"the model learns one size; use {format_option('size', size)}")
+    if base:
+        _check_base_channels(frames, config.dimensions.channels)
+        config = config.following(frames)
+    _check_clip_length(splits, options, WINDOW)
+    recipe = DiffusionRecipe(_make_clip_sampler(splits, options.stride, config.scale), config)
+    val_shots = [shot[:][:: options.stride] for shot in splits.val[:32]]
+    return TrainingSetup(recipe, val_shots, ["4+4:8", "8:4"])
+
+
+def _load_splits(options: TrainOptions, note: Note) -> Splits:
+    """Load the sparks scene, the user's footage or a dataset, with all of its channels."""
+    if options.is_sparks:
+        options.refuse("size", conflict="the generated scene, which has its own size")
+        return Splits(spark_shots("train"), spark_shots("val"))
+    if options.dataset is None:
+        preprocess = partial(frame_to_picture, size=options.size)
+        return split_footage(options.footage, preprocess, options.seed, note, options.stride)
+    options.refuse("size", conflict=f"{format_option('dataset')}, which has its own size")
+    name, root = options.dataset, dataset_root(options.footage)
+    splits = Splits(read_dataset(name, root, "train"), read_dataset(name, root, "val"))
+    if not splits.train:
+        raise InputError(f"{root} has none of the training clips of {name}")
+    return splits
+
+
+def _check_clip_length(splits: Splits, options: TrainOptions, needed: int) -> int:
+    """Return the most frames that a training clip can have. Raise InputError below `needed`."""
+    # A dataset's shots can be too many to measure, and are of similar lengths.
+    longest = max(map(len, splits.sample_shots() if options.dataset else splits.train))
+    available = (longest - 1) // options.stride + 1
+    if available < needed:
+        at_stride = f" at {format_option('stride', options.stride)}" if options.stride > 1 else ""
         raise InputError(
-            f"the model learns one size; use {format_option('size', f'{width}x{height}')}"
+            f"training needs {needed} frames in a row{at_stride},"
+            f" and the most outside the held-out part is {available}"
         )
-    if config:
-        check_fit(frames, settings.dimensions.channels)
-        settings = settings.following(frames)
-    in_a_row(material, options, needed=WINDOW)
-    recipe = DiffusionRecipe(clips_of(material, options.stride, settings.scale), settings)
-    held_out = [shot[:][:: options.stride] for shot in material.val[:32]]
-    return TrainingSetup(recipe, held_out, ["4+4:8", "8:4"])
+    return available
 
 
-# From what the user asks for to an engine's recipe and its footage.
+def _sample_frames(splits: Splits) -> list[Frame]:
+    """Return frames from all over the training shots, to measure their size and range."""
+    shots = splits.sample_shots()
+    step = len(shots) // 2 + 4
+    return [Frame.from_array(s[n : n + 1][0]) for s in shots for n in range(0, len(s), step)]
 
-ENGINES = {"motion": motion_setup, "npvp": npvp_setup, "diffusion": diffusion_setup}
+
+def _check_base_channels(frames: Sequence[Frame], channels: int) -> None:
+    """Raise ModelError if a base model with that many channels cannot learn from these frames."""
+    for frame in frames:
+        check_channels(frame, channels, f"leave out {format_option('start')}")
 
 
-def setup_for(options: TrainOptions, note: Note) -> TrainingSetup:
-    config = weights = None
-    if options.start is not None:
-        config, weights = open_model(options.start)
-        # Loading it refuses a damaged model.
-        load_engine(EngineOptions(options.start, device="cpu"), Reporter())
-    own = config and config.get("engine")
-    implied = options.preset or options.dataset or options.task or options.ablation
-    engine = (
-        options.engine or own or ("npvp" if implied else "diffusion" if options.scene else "motion")
+def _make_clip_sampler(splits: Splits, stride: int, scale: ValueScale) -> DrawClip:
+    """Return the function with which a recipe draws random clips, normalised by `scale`."""
+    return lambda rng, count, size: scale.normalize(
+        draw_clip(splits.train, stride, rng, count, size)
     )
-    if engine not in ENGINES:
-        raise OptionError(f"unknown engine {engine!r}; use one of: {', '.join(ENGINES)}")
-    if own and own != engine:
-        raise OptionError(
-            f"{format_option('start')} names a model of the {own} engine, not of {engine}"
-        )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(options.seed)
-        setup = ENGINES[engine](options, config, note)
-    if weights:
-        setup.recipe.network.load_state_dict(weights)
-    return setup
+
+
+SETUPS: dict[str, Callable[[TrainOptions, BaseConfig, Note], TrainingSetup]] = {
+    "motion": _set_up_motion,  # one for each key of `engines.loading.ENGINES`
+    "npvp": _set_up_npvp,
+    "diffusion": _set_up_diffusion,
+}

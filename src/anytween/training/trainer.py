@@ -1,4 +1,9 @@
-"""The Lightning loop: any recipe, for a budget of time, on one process or many."""
+"""The Lightning training loop, which runs any engine's `Recipe` in one process or under DDP.
+
+A run is measured in seconds, not epochs: stages and learning rates follow the clock, so it ends on
+time on any machine. The rest of this file makes Lightning behave as a library should, by printing
+nothing, leaving signals to the caller and saving checkpoints atomically.
+"""
 
 import logging
 import os
@@ -33,36 +38,40 @@ from anytween.errors import AnytweenError, ModelError, OptionError, format_optio
 from anytween.files import as_output_error
 from anytween.progress import Note
 from anytween.training.run_dir import (
-    CHECKPOINT,
-    CURVES,
-    begin,
-    check_options,
-    damaged,
+    CHECKPOINT_FILE,
+    LOG_DIR,
+    check_same_options,
+    damaged_checkpoint_error,
     read_checkpoint,
+    start_run,
     write_checkpoint,
 )
 
 CHECKPOINT_SECONDS = 120
-PICTURE_SECONDS = 60.0
+IMAGE_LOG_SECONDS = 60.0
 WARM_UP_STEPS = 60
-DECAY = 0.7  # the last part of a stage, over which learning rates fall to zero
-_COUNTERS = "steps", "elapsed", "stage", "stage_steps"
+DECAY_FRACTION = 0.7  # the last part of a stage, over which learning rates fall linearly to zero
+MAX_GRADIENT_NORM = 2.0
+_COUNTERS = "steps", "elapsed", "stage", "stage_steps"  # attributes that a checkpoint stores
 
 
 class TrainingModule(lightning.LightningModule):
-    """Runs a recipe. The schedule follows the clock, so a run ends on time on any machine."""
+    """Runs a recipe's stages in turn, each for its share of `budget` seconds.
+
+    `on_step` is called after each step, with the stage's name and the seconds spent so far.
+    """
 
     def __init__(
-        self, recipe: Recipe, budget: float, seed: int, report: Callable[[str, float], None]
+        self, recipe: Recipe, budget: float, seed: int, on_step: Callable[[str, float], None]
     ):
         super().__init__()
         self.automatic_optimization = False
         self.recipe, self.network = recipe, recipe.network
-        self.budget, self.seed, self.report = budget, seed, report
+        self.budget, self.seed, self.on_step = budget, seed, on_step
         self.steps, self.elapsed = 0, 0.0
         self.stage, self.stage_steps = -1, 0
-        self.ends = [0.0, *accumulate(stage.share * budget for stage in recipe.stages)]
-        self.pictured, self.running = -PICTURE_SECONDS, False
+        self.stage_bounds = [0.0, *accumulate(stage.share * budget for stage in recipe.stages)]
+        self.image_logged_at, self.has_started = -IMAGE_LOG_SECONDS, False
 
     def configure_optimizers(self) -> list[Optimizer]:
         return list(self.recipe.optimizers())
@@ -72,24 +81,25 @@ class TrainingModule(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         self.rng = np.random.default_rng([self.seed, self.global_rank, self.steps])
-        self.started, self.running = time.monotonic() - self.elapsed, True
+        self.start_time, self.has_started = time.monotonic() - self.elapsed, True
 
     def training_step(self, _: int) -> None:
-        if self.stage < 0 or (self._progress() >= 1 and not self._last_stage()):
+        """Begin the next stage if it is due, and learn from one batch. Every stage gets a step."""
+        if self.stage < 0 or (self._stage_progress >= 1 and not self._is_last_stage):
             self.stage, self.stage_steps = self.stage + 1, 0
             self.recipe.begin(self.recipe.stages[self.stage].name)
-        stage, progress = self.recipe.stages[self.stage], self._progress()
+        stage, progress = self.recipe.stages[self.stage], self._stage_progress
         batch = self.recipe.batch(self.rng, stage.name, progress)
-        figures = self.recipe.losses({k: v.to(self.device) for k, v in batch.items()}, stage.name)
-        self.manual_backward(figures["loss"])
-        rate = min(1, (self.stage_steps + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
-        figures["gradient"] = self._descend(stage.rate * rate)
-        self._record(stage.name, figures)
+        metrics = self.recipe.losses({k: v.to(self.device) for k, v in batch.items()}, stage.name)
+        self.manual_backward(metrics["loss"])
+        lr_scale = min(1, (self.stage_steps + 1) / WARM_UP_STEPS, (1 - progress) / DECAY_FRACTION)
+        metrics["gradient"] = self._step_optimizers(stage.rate * lr_scale)
+        self._log_metrics(stage.name, metrics)
         self.steps, self.stage_steps = self.steps + 1, self.stage_steps + 1
-        clock = torch.tensor(time.monotonic() - self.started, device=self.device)
-        self.elapsed = float(self.trainer.strategy.reduce(clock))  # the same on every rank
-        self.trainer.should_stop = self._last_stage() and self._progress() >= 1
-        self.report(stage.name, self.elapsed)
+        elapsed = torch.tensor(time.monotonic() - self.start_time, device=self.device)
+        self.elapsed = float(self.trainer.strategy.reduce(elapsed))  # the same on every rank
+        self.trainer.should_stop = self._is_last_stage and self._stage_progress >= 1
+        self.on_step(stage.name, self.elapsed)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= {"format_version": FORMAT_VERSION, "config": self.recipe.config()}
@@ -101,64 +111,124 @@ class TrainingModule(lightning.LightningModule):
         check_counts(0, 2**63, self.steps, self.stage_steps, round(self.elapsed))
         check_counts(0, len(self.recipe.stages) - 1, self.stage)
 
-    def _progress(self) -> float:
-        start, end = self.ends[self.stage : self.stage + 2]
+    @property
+    def _stage_progress(self) -> float:
+        """How much of the current stage's time is spent, from 0 to 1."""
+        start, end = self.stage_bounds[self.stage : self.stage + 2]
         return min(1, max(0, (self.elapsed - start) / (end - start)))
 
-    def _last_stage(self) -> bool:
+    @property
+    def _is_last_stage(self) -> bool:
         return self.stage == len(self.recipe.stages) - 1
 
-    def _descend(self, rate: float) -> Tensor:
-        """One step of every optimiser, at that share of its peak rate. Gives the gradient norm."""
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters(), 2.0)
-        finite = bool(norm.isfinite())
+    def _step_optimizers(self, lr_scale: float) -> Tensor:
+        """Step every optimiser at `lr_scale` times its peak rate, and return the gradient's norm.
+
+        The gradient is clipped first, and the step is skipped if it is not finite.
+        """
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters(), MAX_GRADIENT_NORM)
+        is_finite = bool(norm.isfinite())
         optimizers = self.optimizers()  # Lightning unwraps a list of one
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             for group in optimizer.param_groups:
-                group["lr"] = group.setdefault("peak_lr", group["lr"]) * rate
-            if finite:
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * lr_scale
+            if is_finite:
                 optimizer.step()
             optimizer.zero_grad()
         return norm
 
-    def _record(self, stage: str, figures: dict[str, Tensor]) -> None:
-        image = figures.pop("picture")
-        self.log_dict({f"{stage}/{k}": v for k, v in figures.items()} | {"step": float(self.steps)})
-        if self.elapsed - self.pictured >= PICTURE_SECONDS or not self.stage_steps:
-            self.pictured = self.elapsed
+    def _log_metrics(self, stage: str, metrics: dict[str, Tensor]) -> None:
+        """Log a step's scalars to TensorBoard, and now and then its (H, W, C) sample image."""
+        image = metrics.pop("picture")
+        self.log_dict({f"{stage}/{k}": v for k, v in metrics.items()} | {"step": float(self.steps)})
+        if self.elapsed - self.image_logged_at >= IMAGE_LOG_SECONDS or not self.stage_steps:
+            self.image_logged_at = self.elapsed
             assert isinstance(self.logger, TensorBoardLogger)
-            shown = image[..., : 3 if image.shape[2] == 3 else 1].nan_to_num().clamp(0, 1)
-            self.logger.experiment.add_image(stage, shown.cpu(), self.steps, dataformats="HWC")
+            image = (image if image.shape[2] == 3 else image[..., :1]).nan_to_num().clamp(0, 1)
+            self.logger.experiment.add_image(stage, image.cpu(), self.steps, dataformats="HWC")
+
+
+def fit(
+    module: TrainingModule,
+    run_dir: Path,
+    options: Mapping[str, str],
+    device: torch.device,
+    note: Note,
+) -> None:
+    """Train until the budget is spent, resuming from the checkpoint in `run_dir` if it has one.
+
+    `options` are those that must match on resume. The caller holds `lock_run_dir`.
+    """
+    cluster = Cluster.current()
+    _check_gpu_count(device, cluster.processes)
+    if device.type == "cpu":
+        _undo_nvml_check()
+    is_alone, checkpoint = cluster.size == 1, run_dir / CHECKPOINT_FILE
+    with as_output_error(run_dir), _silence_lightning(), _restore_signals():
+        is_resuming, steps = checkpoint.exists(), None
+        if is_resuming:
+            check_same_options(run_dir, options)
+            steps = _check_checkpoint(checkpoint, module.recipe)
+            note(f"Training goes on from {checkpoint}.")
+        elif cluster.rank == 0:
+            start_run(run_dir, options)
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.index and is_alone else cluster.processes,
+            num_nodes=cluster.machines,
+            strategy="auto" if is_alone else "ddp_find_unused_parameters_true",  # stages leave some
+            max_epochs=-1,
+            # The purge hides what a stopped run logged after its checkpoint.
+            logger=TolerantLogger(run_dir, "", LOG_DIR, default_hp_metric=False, purge_step=steps),
+            log_every_n_steps=5,
+            callbacks=[CheckpointCallback(checkpoint)],
+            plugins=[AtomicCheckpointIO(), _choose_environment(cluster)],
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        try:
+            trainer.fit(module, ckpt_path=checkpoint if is_resuming else None, weights_only=True)
+        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            was_restoring = is_resuming and is_alone and not module.has_started
+            if was_restoring and not isinstance(error, torch.AcceleratorError):
+                raise damaged_checkpoint_error(checkpoint) from error
+            if not is_alone and _is_lost_peer(error):
+                raise AnytweenError(
+                    f"process {cluster.rank} cannot reach the others, which may have stopped"
+                ) from error
+            raise
 
 
 class CheckpointCallback(Checkpoint):
-    """Keeps one checkpoint."""
+    """Replaces the one checkpoint every `CHECKPOINT_SECONDS`, or ten times in a short run."""
 
     def __init__(self, path: Path):
-        self.path, self.saved = path, 0.0
+        self.path, self.saved_at = path, 0.0
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, learner: Any, *_: Any) -> None:
-        due = learner.elapsed - self.saved >= min(CHECKPOINT_SECONDS, learner.budget / 10)
-        if due or trainer.should_stop:
-            self.saved = learner.elapsed
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+        is_due = module.elapsed - self.saved_at >= min(CHECKPOINT_SECONDS, module.budget / 10)
+        if is_due or trainer.should_stop:
+            self.saved_at = module.elapsed
             trainer.save_checkpoint(self.path, weights_only=False)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own way writes in the temporary folder, and then copies over the checkpoint."""
+    """Saves by renaming. Lightning writes in the temporary folder and copies over the old file."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         write_checkpoint(Path(path), checkpoint)
 
 
-class CurveLogger(TensorBoardLogger):
+class TolerantLogger(TensorBoardLogger):
+    """A TensorBoard logger that ignores a failed last flush, so that Lightning still tidies up."""
+
     def finalize(self, status: str) -> None:
-        with suppress(OSError):  # which would keep Lightning from tidying up
+        with suppress(OSError):
             super().finalize(status)
 
 
-class SlurmTasks(SLURMEnvironment):
-    """SLURM's tasks however they were asked for. Lightning accepts only --ntasks-per-node."""
+class AnySlurmEnvironment(SLURMEnvironment):
+    """Accepts SLURM's tasks however they were asked for. Lightning needs --ntasks-per-node."""
 
     @staticmethod
     def _validate_srun_variables() -> None:
@@ -168,81 +238,32 @@ class SlurmTasks(SLURMEnvironment):
         """Accept machines with different numbers of tasks."""
 
 
-def fit(
-    learner: TrainingModule,
-    workshop: Path,
-    options: Mapping[str, str],
-    device: torch.device,
-    note: Note,
-) -> None:
-    """Train until the budget is spent, going on from the checkpoint in `workshop` if it has one.
-
-    The caller keeps other runs out of `workshop`, with `occupied`.
-    """
-    cluster = Cluster.current()
-    _check_devices(device, cluster.processes)
-    if device.type == "cpu":
-        _undo_nvml_check()
-    alone, checkpoint = cluster.size == 1, workshop / CHECKPOINT
-    with as_output_error(workshop), _quiet(), _signals():
-        steps = None
-        if resumed := checkpoint.exists():
-            check_options(workshop, options)
-            steps = _steps_in(checkpoint, learner.recipe)
-            note(f"Training goes on from {checkpoint}.")
-        elif cluster.rank == 0:
-            begin(workshop, options)
-        trainer = lightning.Trainer(
-            accelerator=device.type,
-            devices=[device.index] if device.index and alone else cluster.processes,
-            num_nodes=cluster.machines,
-            strategy="auto" if alone else "ddp_find_unused_parameters_true",  # stages leave some
-            max_epochs=-1,
-            # The purge hides what a stopped run drew after its checkpoint.
-            logger=CurveLogger(workshop, "", CURVES, default_hp_metric=False, purge_step=steps),
-            log_every_n_steps=5,
-            callbacks=[CheckpointCallback(checkpoint)],
-            plugins=[AtomicCheckpointIO(), _choose_environment(cluster)],
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        try:
-            trainer.fit(learner, ckpt_path=checkpoint if resumed else None, weights_only=True)
-        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            restoring = resumed and alone and not learner.running
-            if restoring and not isinstance(error, torch.AcceleratorError):
-                raise damaged(checkpoint) from error
-            if not alone and _is_lost_peer(error):
-                raise AnytweenError(
-                    f"process {cluster.rank} cannot reach the others, which may have stopped"
-                ) from error
-            raise
-
-
 def _choose_environment(cluster: Cluster) -> ClusterEnvironment:
-    """Left to itself, Lightning takes any process in a SLURM allocation for one of its tasks."""
+    """Tell Lightning who launched us. It would take any process in an allocation for a task."""
     if is_slurm_task():
-        return SlurmTasks()
+        return AnySlurmEnvironment()
     return LightningEnvironment() if cluster.size == 1 else TorchElasticEnvironment()
 
 
 def _is_lost_peer(error: Exception) -> bool:
-    """Gloo reports a closed connection as a plain RuntimeError."""
+    """Return whether an error means that another process is gone. Gloo's has no special type."""
     unreachable = torch.distributed.DistNetworkError, torch.distributed.DistStoreError
     return isinstance(error, unreachable) or "by peer" in str(error)
 
 
 def _undo_nvml_check() -> None:
-    """Importing Lightning makes torch call a GPU available even if its driver is too old.
+    """Make torch ask CUDA itself whether a GPU is available, as before Lightning was imported.
 
-    Adam then tries to reach that GPU, though it trains on the CPU.
+    NVML, which Lightning switches to, reports a GPU even if its driver is too old. Adam then tries
+    to reach that GPU, though it trains on the CPU.
     """
     os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     with warnings.catch_warnings(action="ignore"):  # torch's one warning about the driver
         torch.cuda.is_available()
 
 
-def _check_devices(device: torch.device, processes: int) -> None:
+def _check_gpu_count(device: torch.device, processes: int) -> None:
+    """Raise OptionError if this machine has fewer GPUs than training processes."""
     if device.type != "cpu" and processes > (gpus := torch.accelerator.device_count()):
         raise OptionError(
             f"{processes} processes on this machine need a GPU each, and it has {gpus};"
@@ -250,19 +271,24 @@ def _check_devices(device: torch.device, processes: int) -> None:
         )
 
 
-def _steps_in(checkpoint: Path, recipe: Recipe) -> int:
+def _check_checkpoint(checkpoint: Path, recipe: Recipe) -> int:
+    """Return a checkpoint's step count. Raise ModelError if `recipe` cannot resume from it."""
     stored = read_checkpoint(checkpoint)
     if stored.get("config") != recipe.config():
         raise ModelError(f"{checkpoint} is of another kind of model; delete it to start again")
-    if not isinstance(steps := stored.get("steps"), int) or steps < 0:
-        raise damaged(checkpoint)
+    steps = stored.get("steps")
+    if not isinstance(steps, int) or steps < 0:
+        raise damaged_checkpoint_error(checkpoint)
     return steps
 
 
 @contextmanager
-def _signals() -> Iterator[None]:
-    """Lightning answers Ctrl-C by ignoring the next and exiting, and SIGTERM by a clean exit."""
-    usual = signal.getsignal(signal.SIGINT)
+def _restore_signals() -> Iterator[None]:
+    """Let Ctrl-C raise KeyboardInterrupt, and SIGTERM exit with status 143.
+
+    Lightning answers Ctrl-C by ignoring the next one and exiting, and SIGTERM by a clean exit.
+    """
+    original = signal.getsignal(signal.SIGINT)
     try:
         yield
     except SIGTERMException:
@@ -272,29 +298,29 @@ def _signals() -> Iterator[None]:
             raise stop.__context__ from None
         raise
     finally:
-        if signal.getsignal(signal.SIGINT) != usual:
-            signal.signal(signal.SIGINT, usual)
+        if signal.getsignal(signal.SIGINT) != original:
+            signal.signal(signal.SIGINT, original)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The library prints nothing, and Lightning has much to say."""
+def _silence_lightning() -> Iterator[None]:
+    """Suppress Lightning's logs and warnings, since the library prints nothing."""
     loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
-    levels, usual = [logger.level for logger in loggers], threading.excepthook
+    levels, original = [logger.level for logger in loggers], threading.excepthook
 
-    def unless_curves(event: threading.ExceptHookArgs) -> None:
-        """TensorBoard's thread prints a failure to write, though it also hands it to us."""
+    def excepthook(event: threading.ExceptHookArgs) -> None:
+        """Drop the traceback of TensorBoard's writer thread, whose error reaches us anyway."""
         if not type(event.thread).__module__.startswith("tensorboard"):
-            usual(event)
+            original(event)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
         for logger in loggers:
             logger.setLevel(logging.ERROR)
-        threading.excepthook = unless_curves
+        threading.excepthook = excepthook
         try:
             yield
         finally:
-            threading.excepthook = usual
+            threading.excepthook = original
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)

@@ -1,4 +1,8 @@
-"""Whether a new model is better than the default one, on footage that it has not seen."""
+"""Validation after training: the new model's PSNR against the default model's, on held-out shots.
+
+This is a small, time-boxed cousin of `anytween eval`. It runs in one process, and needs no metric
+network.
+"""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -15,36 +19,56 @@ from anytween.evaluation.sequences import numbered
 from anytween.evaluation.tasks import parse_tasks, plan
 from anytween.training.setup import TrainingSetup
 
-# Whether a new model is better than the default one, on footage that it has not seen.
+Scores = dict[str, dict[str, float]]  # PSNR in dB, by task and then "model", "default" or "hold"
 
-WINDOWS = 8  # for each task
-SHARE, LEAST = 0.1, 30  # of the budget, and seconds: the larger is what the trial may take
-Scores = dict[str, dict[str, float]]
+WINDOWS = 8  # at most, for each task
+BUDGET_FRACTION, MIN_SECONDS = 0.1, 30  # validation may take whichever is longer
 
 
-def compare(new: Engine, default: Engine, setup: TrainingSetup, budget: float) -> Scores:
-    """One window of each task shows how many there is time for."""
+def compare_models(new: Engine, default: Engine, setup: TrainingSetup, budget: float) -> Scores:
+    """Score both models on as many windows as there is time for. `budget` is in seconds.
+
+    A first pass over one window of each task measures how long a window takes.
+    """
     started = monotonic()
-    scores = _scores(new, default, setup, 1)
-    spent, allowed = monotonic() - started, max(LEAST, SHARE * budget)
-    fitting = [count for count in range(2, WINDOWS + 1) if (1 + count) * spent <= allowed]
-    return _scores(new, default, setup, fitting[-1]) if fitting else scores
+    scores = _score_both(new, default, setup, 1)
+    spent, allowed = monotonic() - started, max(MIN_SECONDS, BUDGET_FRACTION * budget)
+    affordable = [count for count in range(2, WINDOWS + 1) if (1 + count) * spent <= allowed]
+    return _score_both(new, default, setup, affordable[-1]) if affordable else scores
 
 
-def _scores(new: Engine, default: Engine, setup: TrainingSetup, windows: int) -> Scores:
-    ours, theirs = (
-        quick_scores(engine, setup.held_out, setup.tasks, windows) for engine in (new, default)
-    )
+def _score_both(new: Engine, default: Engine, setup: TrainingSetup, windows: int) -> Scores:
+    """Score both models on the same windows, leaving out any task that lacks a score."""
+    new_scores = quick_scores(new, setup.val_shots, setup.val_tasks, windows)
+    default_scores = quick_scores(default, setup.val_shots, setup.val_tasks, windows)
     scores = {}
-    for task, own in ours.items():
-        row = own | {"default": theirs[task]["model"]}
-        psnr = {name: figure for name, figure in row.items() if figure is not None}
-        if len(psnr) == len(row):
-            scores[task] = psnr
+    for task, by_method in new_scores.items():
+        row = by_method | {"default": default_scores[task]["model"]}
+        if None not in row.values():
+            scores[task] = {method: psnr for method, psnr in row.items() if psnr is not None}
     return scores
 
 
-def verdict(scores: Scores) -> str:
+def quick_scores(
+    engine: Engine, shots: Sequence[Shot], tasks: Sequence[str], windows: int
+) -> dict[str, dict[str, float | None]]:
+    """Return the mean PSNR of an engine and of a held frame, as `[task]["model" or "hold"]`.
+
+    Each task gets up to `windows` windows, which are the same for every engine. A task that is
+    longer than every shot is left out.
+    """
+    sequences, methods = numbered(shots), Methods(engine, [hold])
+    scorer, scores = Scorer(["psnr"], None, torch.device("cpu")), {}
+    for task in parse_tasks(tasks):
+        planned = plan([len(shot) for shot in shots], [task], windows)
+        if scored := [scorer.score(methods.run(w, sequences[w.shot])) for w in planned]:
+            means = scorer.result(task, scored, methods.note).means
+            scores[str(task)] = {method: row["psnr"] for method, row in means.items()}
+    return scores
+
+
+def format_verdict(scores: Scores) -> str:
+    """Say in a sentence whether the new model beats the default one."""
     if not scores:
         return "There was too little footage to hold some out and try the model on it."
     gains = {task: psnr["model"] - psnr["default"] for task, psnr in scores.items()}
@@ -56,25 +80,6 @@ def verdict(scores: Scores) -> str:
         return f"On held-out footage it beats the default model, by {margin}."
     return (
         f"On held-out footage it does not beat the default model, which is {margin} better."
-        f" Use the default model, or train again with much more footage and a longer {format_option('budget')}."
+        " Use the default model, or train again with much more footage and a longer"
+        f" {format_option('budget')}."
     )
-
-
-# PSNR beside holding, with no network and in this process alone: for the end of training.
-
-
-def quick_scores(
-    engine: Engine, shots: Sequence[Shot], tasks: Sequence[str], windows: int
-) -> dict[str, dict[str, float | None]]:
-    """`[task]["model" or "hold"]`. A task that no shot can hold is left out.
-
-    Each task gets up to `windows` windows, which are the same for every engine.
-    """
-    subjects, methods = numbered(shots), Methods(engine, [hold])
-    scorer, scores = Scorer(["psnr"], None, torch.device("cpu")), {}
-    for task in parse_tasks(tasks):
-        planned = plan([len(shot) for shot in shots], [task], windows)
-        if scored := [scorer.score(methods.run(w, subjects[w.shot])) for w in planned]:
-            means = scorer.result(task, scored, methods.note).means
-            scores[str(task)] = {method: row["psnr"] for method, row in means.items()}
-    return scores

@@ -7,7 +7,7 @@ import torch
 from anytween import ModelError, OptionError
 from anytween.engines.recipe import TrainingStage
 
-loop = pytest.importorskip("anytween.training.trainer")
+trainer = pytest.importorskip("anytween.training.trainer")
 
 
 class Line:
@@ -35,46 +35,46 @@ class Line:
         return {"loss": loss, "picture": torch.zeros(2, 2, 1)}
 
 
-def fit(workshop, budget, report=lambda stage, elapsed: None, stride="1", **recipe):
-    learner, notes = loop.Learner(Line(**recipe), budget, 0, report), []
-    loop.fit(learner, workshop, {"--stride": stride}, torch.device("cpu"), notes.append)
-    return learner, notes
+def fit(run_dir, budget, on_step=lambda stage, elapsed: None, stride="1", **recipe):
+    module, notes = trainer.TrainingModule(Line(**recipe), budget, 0, on_step), []
+    trainer.fit(module, run_dir, {"stride": stride}, torch.device("cpu"), notes.append)
+    return module, notes
 
 
 def interrupt_at(step):
     steps = iter(range(1, step))
 
-    def report(stage, elapsed):
+    def on_step(stage, elapsed):
         if not next(steps, None):
             raise KeyboardInterrupt
 
-    return report
+    return on_step
 
 
 def test_ctrl_c_reaches_the_caller_and_the_run_goes_on_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         fit(tmp_path, 3600, interrupt_at(4))
     assert signal.getsignal(signal.SIGINT) == handler
-    learner, notes = fit(tmp_path, 1e-9)  # spent already, so one step that learns nothing
-    assert learner.steps == 4 and "goes on from" in notes[0]
-    assert learner.network.weight.item() == pytest.approx(0.02, abs=0.002)
+    module, notes = fit(tmp_path, 1e-9)  # spent already, so one step that learns nothing
+    assert module.steps == 4 and "goes on from" in notes[0]
+    assert module.network.weight.item() == pytest.approx(0.02, abs=0.002)
     with pytest.raises(ModelError, match="another kind of model"):
         fit(tmp_path, 1, name="other")
-    with pytest.raises(OptionError, match="differs in its --stride;"):
+    with pytest.raises(OptionError, match="differs in its `stride`;"):
         fit(tmp_path, 1, stride="2")
 
 
 def test_every_stage_begins_once_even_across_a_stop(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         fit(tmp_path, 1e-9, interrupt_at(3), stages="abcd")
     assert fit(tmp_path, 1e-9, stages="abcd")[0].recipe.begun == ["c", "d"]
 
 
 def test_a_damaged_checkpoint(tmp_path):
-    (tmp_path / loop.CHECKPOINT).write_bytes(b"half a file")
+    (tmp_path / trainer.CHECKPOINT_FILE).write_bytes(b"half a file")
     with pytest.raises(ModelError, match="delete it"):
         fit(tmp_path, 1)
 
@@ -106,4 +106,6 @@ def test_more_processes_than_gpus(tmp_path, monkeypatch):
         monkeypatch.setenv(f"LOCAL_{name}", str(value))
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
     with pytest.raises(OptionError, match="need a GPU each, and it has 1"):
-        loop.fit(loop.Learner(Line(), 1, 0, print), tmp_path, {}, torch.device("cuda"), print)
+        trainer.fit(
+            trainer.TrainingModule(Line(), 1, 0, print), tmp_path, {}, torch.device("cuda"), print
+        )
