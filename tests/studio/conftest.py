@@ -47,7 +47,7 @@ def launch(tmp_path_factory, outside):
     """Starts the command with no ffmpeg, and with settings that would open Gradio up."""
 
     @contextmanager
-    def launched(home=None):
+    def launched(home=None, wait=True):
         home = home or tmp_path_factory.mktemp("studio")
         (home / "tmp").mkdir(exist_ok=True)
         settings = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
@@ -62,6 +62,9 @@ def launch(tmp_path_factory, outside):
             command, cwd=home, env=settings, start_new_session=True, **pipes
         ) as process:
             try:
+                if not wait:
+                    yield Studio(process, "", home)
+                    return
                 line = process.stdout.readline() or process.stderr.read()
                 assert line.startswith("The studio is at http://127.0.0.1:"), line
                 yield Studio(process, line.split()[4], home)

@@ -90,7 +90,7 @@ def test_from_a_hostile_name_to_a_download_and_its_command(page, tmp_path, monke
     press(page, "Run")
     assert played(page, "#clip0") == played(page, "#result") == 96
     expect(page.locator("#result")).to_contain_text("frame 4")
-    assert not page.locator("#stage img, #stage strong").count()
+    assert not page.locator("#panels img, #panels strong").count()
 
     name, file = downloaded(page)
     assert name.endswith("50% #é-repaired.mp4")  # the browser replaces characters such as <
@@ -135,10 +135,12 @@ def test_errors_are_one_line_of_text(page, tmp_path):
     (tmp_path / "notes.mp4").write_text("not a video")
     drop(page, tmp_path / "notes.mp4")
     assert page.locator("#clip0 .error").inner_text().startswith("notes.mp4 is not a video")
-    page.get_by_label("generate", exact=True).check()
-    page.get_by_label("Length", exact=True).fill("<b>long</b>")
+    page.locator("#drop0").get_by_label("Clear").click()
+    drop(page, clip(tmp_path / "a.mp4"))
+    page.get_by_label("Frame rate").fill("<b>fast</b>")
     press(page, "Run")
-    expect(error).to_contain_text("not '<b>long</b>'")
+    expect(error).to_contain_text("not '<b>fast</b>'")
+    assert error.inner_text().startswith('"Frame rate" takes') and "fps" not in error.inner_text()
     expect(page.get_by_role("button", name="Run", exact=True)).to_be_enabled()
 
 

@@ -3,23 +3,23 @@ import pytest
 from PIL import Image
 
 import anytween
-from anytween.studio.preview import Preview, preview
+from anytween.studio.preview import Preview, make_preview
 from tests.studio.footage import clip, decoded, pictures
 
 
-def previewed(path):
-    return preview(path, path.with_name("spare.mp4"), lambda *_: None)
+def preview_of(path):
+    return make_preview(path, path.with_name("copy.mp4"), lambda *_: None)
 
 
-def facts(shown):
-    found = anytween.open(shown.path).sources[0].describe()
+def facts(preview):
+    found = anytween.open(preview.path).sources[0].describe()
     return [found[key] for key in ("codec", "chroma", "depth", "width", "height", "frames")]
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".webm", ".gif", ".webp", ".png"])
 def test_what_browsers_show_is_not_copied(tmp_path, suffix):
     path = clip(tmp_path / f"a{suffix}")
-    assert previewed(path) == Preview(path, is_image=suffix not in (".mp4", ".webm"))
+    assert preview_of(path) == Preview(path, is_image=suffix not in (".mp4", ".webm"))
 
 
 @pytest.mark.parametrize(
@@ -27,27 +27,27 @@ def test_what_browsers_show_is_not_copied(tmp_path, suffix):
 )
 def test_other_formats_get_a_playable_copy_and_stay_as_they_are(tmp_path, name, codec):
     path = clip(tmp_path / name, codec=codec)
-    before, shown = path.read_bytes(), previewed(path)
-    assert facts(shown) == ["h264", "420", 8, 96, 64, 10]
-    assert np.abs(decoded(shown.path) - 1.0 * decoded(clip(tmp_path / "plain.mp4"))).mean() < 4
+    before, preview = path.read_bytes(), preview_of(path)
+    assert facts(preview) == ["h264", "420", 8, 96, 64, 10]
+    assert np.abs(decoded(preview.path) - 1.0 * decoded(clip(tmp_path / "plain.mp4"))).mean() < 4
     assert path.read_bytes() == before
-    assert ("8-bit" in shown.remark) == (codec == "prores")
+    assert ("8-bit" in preview.remark) == (codec == "prores")
 
 
 def test_lossless_h264_gets_a_copy_that_browsers_play(tmp_path):
     lossless = anytween.open(clip(tmp_path / "a.mp4")).save(tmp_path / "b.mp4", lossless=True)
-    shown = previewed(lossless.path)
-    assert anytween.open(shown.path).sources[0].info.codec.profile == "High"
+    preview = preview_of(lossless.path)
+    assert anytween.open(preview.path).sources[0].info.codec.profile == "High"
 
 
 def test_an_odd_size_is_made_even(tmp_path):
-    shown = previewed(clip(tmp_path / "a.mp4", pictures()[:, :63, :95]))
-    assert facts(shown) == ["h264", "420", 8, 94, 62, 10]
+    preview = preview_of(clip(tmp_path / "a.mp4", pictures()[:, :63, :95]))
+    assert facts(preview) == ["h264", "420", 8, 94, 62, 10]
 
 
 def test_a_large_still_is_shrunk(tmp_path):
     Image.fromarray(pictures(1)[0]).resize((2560, 1440)).save(tmp_path / "large.bmp")
-    assert facts(previewed(tmp_path / "large.bmp")) == ["h264", "420", 8, 1280, 720, 1]
+    assert facts(preview_of(tmp_path / "large.bmp")) == ["h264", "420", 8, 1280, 720, 1]
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_a_large_still_is_shrunk(tmp_path):
 def test_measurements_fill_the_range_from_black_to_white(tmp_path, measure):
     grey = pictures()[..., 1]
     np.save(tmp_path / "a.npy", measure(grey))
-    shown = previewed(tmp_path / "a.npy")
-    luma = decoded(shown.path)[: len(grey), : grey[0].size]
-    assert "stretched" in shown.remark
+    preview = preview_of(tmp_path / "a.npy")
+    luma = decoded(preview.path)[: len(grey), : grey[0].size]
+    assert "stretched" in preview.remark
     assert np.ptp(luma) > 200
     assert np.corrcoef(luma.ravel(), grey.ravel())[0, 1] > 0.98

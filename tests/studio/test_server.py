@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import httpx
 import psutil
@@ -67,23 +68,26 @@ def test_other_files_and_urls_are_neither_served_nor_taken_as_input(studio, clie
     assert not outside.asked
 
 
+def leave_a_folder(launch):
+    """Kill a studio once it has made its folder, which is before it imports Gradio."""
+    with launch(wait=False) as killed:
+        while not list((killed.home / "tmp").glob(".anytween-*.part")):
+            assert killed.process.poll() is None
+            time.sleep(0.01)
+        killed.process.kill()
+    return killed.home, killed.scratch
+
+
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
-def test_its_folder_goes_when_it_is_ended(launch, name):
-    with launch() as studio, httpx.Client(trust_env=False, timeout=30) as client:
+def test_it_clears_what_a_kill_left_and_its_own_folder_goes_when_it_is_ended(launch, name):
+    home, left = leave_a_folder(launch)
+    with launch(home) as studio, httpx.Client(trust_env=False, timeout=30) as client:
+        assert studio.scratch != left
         client.post(f"{studio.address}/gradio_api/upload", files={"files": b"a"})
         assert list(studio.scratch.glob("*/*"))
         os.kill(studio.process.pid, getattr(signal, name))
         assert studio.process.communicate(timeout=30) == ("", "anytween: terminated\n")
         assert list(studio.home.rglob("*")) == [studio.home / "tmp"]
-
-
-def test_the_next_studio_clears_what_a_kill_left(launch):
-    with launch() as killed:
-        left = killed.scratch
-        killed.process.kill()
-    assert left.exists()
-    with launch(killed.home) as studio:
-        assert studio.scratch != left
 
 
 def test_a_busy_port_is_one_line(capsys):

@@ -1,1 +1,1 @@
-"""The jobs in a browser: a thin layer over the library."""
+"""The studio: the library's jobs as a Gradio page, served to this machine alone."""

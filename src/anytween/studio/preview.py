@@ -1,8 +1,9 @@
-"""Something that a browser can show, for any footage."""
+"""Previews for the studio: the file itself where browsers play it, or else a small H.264 copy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from anytween.frame import Frame, PixelFormat
 from anytween.jobs.stream import VideoStream
 from anytween.progress import Progress
 
-AREA = 1280 * 720  # pixels, at most, in a copy
+MAX_AREA_PIXELS = 1280 * 720  # of a copy
 STAGE = "Making a preview"
+# The suffixes and codecs that every browser shows.
 _VIDEOS = {(".mp4", "h264"), (".m4v", "h264"), (".webm", "vp8"), (".webm", "vp9")}
 _IMAGES = {(".gif", "gif"), (".webp", "webp"), (".jpg", "jpg"), (".jpeg", "jpeg")}
 _IMAGES |= {(".png", "png"), (".png", "apng"), (".apng", "apng")}
@@ -23,51 +25,55 @@ _IMAGES |= {(".png", "png"), (".png", "apng"), (".apng", "apng")}
 
 @dataclass(frozen=True)
 class Preview:
+    """A file that a browser can show, in an <img> or else a <video>."""
+
     path: Path
     is_image: bool = False
-    remark: str = ""  # how it differs from the file itself
+    remark: str = ""  # tells the user how it differs from the real file
 
 
-def preview(path: Path, spare: Path, progress: Progress) -> Preview:
-    """The file itself if every browser shows it, or else a copy written to `spare`."""
+def make_preview(path: Path, copy_path: Path, progress: Progress) -> Preview:
+    """Return the file itself if every browser shows it, or else a copy written to `copy_path`."""
     clip = anytween.open(path)
     (source,) = clip.sources
-    facts, form = source.describe(), source.info.format
+    facts, fmt, codec = source.describe(), source.info.format, source.info.codec
     kind = path.suffix.lower(), facts.get("codec")
-    if form.depth <= 8 and kind in _IMAGES:
+    if fmt.depth <= 8 and kind in _IMAGES:
         return Preview(path, is_image=True)
-    codec = source.info.codec
-    lossless_h264 = codec is not None and codec.name == "h264" and codec.lossless
-    if form.depth == 8 and kind in _VIDEOS and facts["chroma"] == "420" and not lossless_h264:
+    is_lossless_h264 = codec is not None and codec.name == "h264" and codec.lossless
+    if fmt.depth == 8 and kind in _VIDEOS and facts["chroma"] == "420" and not is_lossless_h264:
         return Preview(path)
-    plain = form.dtype == np.uint8 and form.colour != "bands"
-    stretch = not (plain or source.info.has_timestamps or form.colour == "yuv")
-    _copy(clip, stretch).save(spare, progress=lambda _, done, total: progress(STAGE, done, total))
-    remark = "Shown as an 8-bit copy" if form.depth > 8 else "Shown as a copy"
-    remark += " of the first band" if form.colour == "bands" else ""
-    return Preview(spare, remark=remark + (", with its contrast stretched." if stretch else "."))
+    # Measurements, unlike pictures and video, may use only a small part of their type's range.
+    is_picture = fmt.dtype == np.uint8 and fmt.colour != "bands"
+    stretch = not (is_picture or source.info.has_timestamps or fmt.colour == "yuv")
+    copy = _make_playable(clip, stretch)
+    copy.save(copy_path, progress=lambda _, done, total: progress(STAGE, done, total))
+    remark = "Shown as an 8-bit copy" if fmt.depth > 8 else "Shown as a copy"
+    remark += " of the first band" if fmt.colour == "bands" else ""
+    remark += ", with its contrast stretched." if stretch else "."
+    return Preview(copy_path, remark=remark)
 
 
-def _copy(clip: Clip, stretch: bool) -> Clip:
-    """In 8 bits and 4:2:0, of an even size, and not in the input's codec."""
+def _make_playable(clip: Clip, stretch: bool) -> Clip:
+    """Convert a clip to 8-bit 4:2:0 of an even size, and forget its codec, so it saves as H.264."""
 
     def build(run: RunContext) -> VideoStream:
-        reel = clip.build(run)
-        picture = _stretched(reel, run.reporter.progress) if stretch else lambda frame: frame
-        first = picture(next(reel.frames()).frame)
-        width, height = (max(2, side // 2 * 2) for side in first.size_within(AREA))
-        form = replace(first.format, dtype=np.dtype(np.uint8), depth=8, alpha=False)
-        form = replace(form, subsampling=(2, 2)) if form.colour == "yuv" else form
-        video = replace(reel.info, size=(width, height), format=form, codec=None)
-        return reel.map_frames(video, lambda frame: convert(picture(frame), form, video.size))
+        stream = clip.build(run)
+        tone_map = _fit_contrast(stream, run.reporter.progress) if stretch else lambda frame: frame
+        first = tone_map(next(stream.frames()).frame)
+        width, height = (max(2, side // 2 * 2) for side in first.size_within(MAX_AREA_PIXELS))
+        fmt = replace(first.format, dtype=np.dtype(np.uint8), depth=8, alpha=False)
+        fmt = replace(fmt, subsampling=(2, 2)) if fmt.colour == "yuv" else fmt
+        info = replace(stream.info, size=(width, height), format=fmt, codec=None)
+        return stream.map_frames(info, lambda frame: convert(tone_map(frame), fmt, info.size))
 
     return replace(clip, build=build)
 
 
-def _stretched(reel: VideoStream, progress: Progress) -> Callable[[Frame], Frame]:
-    """Maps the range that the whole stack uses to black and white. Missing values are black."""
-    black, white = find_value_range(
-        shown.frame for shown in reel.iter_with_progress(STAGE, progress)
-    )
-    form = PixelFormat("rgb" if reel.info.format.colour == "rgb" else "grey", np.dtype(np.uint8), 8)
-    return lambda frame: stretch_contrast(frame, black, white, form)
+def _fit_contrast(stream: VideoStream, progress: Progress) -> Callable[[Frame], Frame]:
+    """Return a function that stretches the stream's whole range to 8 bits. NaN becomes black."""
+    frames = (timed.frame for timed in stream.iter_with_progress(STAGE, progress))
+    black, white = find_value_range(frames)
+    colour: Literal["rgb", "grey"] = "rgb" if stream.info.format.colour == "rgb" else "grey"
+    fmt = PixelFormat(colour, np.dtype(np.uint8), 8)
+    return lambda frame: stretch_contrast(frame, black, white, fmt)

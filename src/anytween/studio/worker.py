@@ -1,7 +1,9 @@
-"""The two things that take time: looking at a clip, and making one.
+"""The studio's slow work, probing an upload and running a job, and the processes that it runs in.
 
-Each yields a fuller card as it learns more. Files are written in the temporary folder, and move to
-`folder` when they are whole.
+Each piece of work gets a process of its own, so that cancelling is a kill and frees all its memory.
+The process sends its whole `WorkerState` down a pipe at every change. It writes in a temporary
+folder that goes when it ends, and moves each file out once it is whole. Nothing here imports
+Gradio, which would add seconds to every start.
 """
 
 import multiprocessing
@@ -22,91 +24,34 @@ import anytween
 from anytween.errors import AnytweenError, as_memory_error, use_option_style
 from anytween.progress import WARNING, Progress
 from anytween.studio.form import JobRequest, Upload, label_style
-from anytween.studio.preview import Preview, preview
+from anytween.studio.preview import Preview, make_preview
 from anytween.timeline import format_frames
 
-# The two things that take time: looking at a clip, and making one.
-#
-# Each yields a fuller card as it learns more. Files are written in the temporary folder, and move to
-# `folder` when they are whole.
+# Takes the folder for its finished files, and yields a fuller `ClipInfo` as it learns more.
+Work = Callable[[Path, Progress], Iterator["ClipInfo"]]
+
+UPDATE_SECONDS = 0.2  # between updates of the page
+_TEMP_DIR = "unfinished"
+_CRASH_MESSAGE = "the work stopped without a reason; if memory ran out, choose a smaller size"
 
 
 @dataclass(frozen=True)
 class ClipInfo:
-    """What the page says about one clip."""
+    """What the page shows of one clip."""
 
     name: str
-    facts: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    facts: tuple[str, ...] = ()  # short labels, such as "24 fps"
+    notes: tuple[str, ...] = ()  # sentences
     preview: Preview | None = None
     download: Path | None = None
     command: str = ""
 
 
-def probe_upload(upload: Upload, folder: Path, progress: Progress) -> Iterator[ClipInfo]:
-    card = ClipInfo(upload.name, preview=_preview(upload.path, folder, progress))
-    yield card
-    found = anytween.open(upload.path).inspect(progress)
-    pace = _pace(Fraction(found["rate"]), found["duration"]) if found["rate"] else []
-    facts = [f"{found['width']}x{found['height']}", _frames(found["frames"]), *pace]
-    facts += [] if found["steady"] else ["varying rate"]
-    facts += [found.get("codec") or found["container"], f"{found['depth']}-bit {found['colour']}"]
-    facts += dict.fromkeys(track["kind"] for track in found["tracks"])
-    yield replace(card, facts=tuple(facts), notes=(*_faults(found), *found["notes"]))
-
-
-def run_job(order: JobRequest, folder: Path, progress: Progress) -> Iterator[ClipInfo]:
-    with use_option_style(label_style(order.job)):
-        clip = order.clip()
-        output = order.output(clip, Path(tempfile.gettempdir()))
-        card = ClipInfo(output.name, command=order.command(output))
-        yield card
-        result = clip.save(output, lossless="lossless" in order.options, progress=progress)
-        path = output.rename(folder / output.name)
-        facts = ["{}x{}".format(*result.size), f"{_frames(result.frames)}, {result.made:,} new"]
-        facts += _pace(result.rate, result.duration) if result.clocked else []
-        card = replace(card, facts=tuple(facts), notes=tuple(result.notes), download=path)
-        yield card
-        yield replace(card, preview=_preview(path, folder, progress))
-
-
-def _preview(path: Path, folder: Path, progress: Progress) -> Preview:
-    spare = Path(tempfile.gettempdir(), "preview.mp4")
-    shown = preview(path, spare, progress)
-    return replace(shown, path=spare.rename(folder / spare.name)) if shown.path == spare else shown
-
-
-def _faults(found: Mapping[str, Any]) -> list[str]:
-    faults = {
-        "Cuts at": found["cuts"],
-        "Stalls at": found["stalls"],
-        "Frames dropped after": [gap["after"] for gap in found["dropped"]],
-        "Damage at": [entry["frame"] for entry in found["damaged"]],
-    }
-    sentences = [f"{kind} {format_frames(frames)}." for kind, frames in faults.items() if frames]
-    return sentences or ["No cuts, stalls, dropped or damaged frames."]
-
-
-def _frames(count: int) -> str:
-    return "1 frame" if count == 1 else f"{count:,} frames"
-
-
-def _pace(rate: Fraction, seconds: float) -> list[str]:
-    return [f"{float(rate):.5g} fps", f"{seconds:.2f} s"]
-
-
-# Work in a process of its own, which can be stopped at any moment and then holds no memory.
-
-Work = Callable[[Path, Progress], Iterator[ClipInfo]]  # takes the folder for its files
-
-PAUSE = 0.2  # seconds between reports
-_UNFINISHED = "unfinished"
-_DIED = "the work stopped without a reason; if memory ran out, choose a smaller size"
-
-
 @dataclass(frozen=True)
 class WorkerState:
-    card: ClipInfo | None = None
+    """How far a piece of work has got, and what it has found."""
+
+    clip_info: ClipInfo | None = None
     stage: str = "Starting"
     done: int = 0
     total: int = 0
@@ -116,54 +61,121 @@ class WorkerState:
     error: str = ""
 
 
+def probe_upload(upload: Upload, folder: Path, progress: Progress) -> Iterator[ClipInfo]:
+    """Yield an upload's preview, and then what `inspect` finds in it."""
+    clip_info = ClipInfo(upload.name, preview=_write_preview(upload.path, folder, progress))
+    yield clip_info
+    report = anytween.open(upload.path).inspect(progress)
+    facts = [f"{report['width']}x{report['height']}", _format_count(report["frames"])]
+    if report["rate"]:
+        facts += _format_timing(Fraction(report["rate"]), report["duration"])
+    if not report["steady"]:
+        facts.append("varying rate")
+    facts.append(report.get("codec") or report["container"])
+    facts.append(f"{report['depth']}-bit {report['colour']}")
+    facts += dict.fromkeys(track["kind"] for track in report["tracks"])  # each kind once
+    yield replace(clip_info, facts=tuple(facts), notes=(*_format_faults(report), *report["notes"]))
+
+
+def run_job(request: JobRequest, folder: Path, progress: Progress) -> Iterator[ClipInfo]:
+    """Yield a job's equivalent command, then its result to download, and then its preview."""
+    with use_option_style(label_style(request.job)), as_memory_error():
+        clip = request.build_clip()
+        output = request.choose_output(clip, Path(tempfile.gettempdir()))
+        clip_info = ClipInfo(output.name, command=request.format_command(output))
+        yield clip_info
+        result = clip.save(output, progress=progress, **request.save_keywords)
+        path = output.rename(folder / output.name)
+        counts = f"{_format_count(result.frames)}, {result.made:,} new"
+        timing = _format_timing(result.rate, result.duration) if result.clocked else []
+        facts = "{}x{}".format(*result.size), counts, *timing
+        clip_info = replace(clip_info, facts=facts, notes=tuple(result.notes), download=path)
+        yield clip_info
+        yield replace(clip_info, preview=_write_preview(path, folder, progress))
+
+
+def _write_preview(path: Path, folder: Path, progress: Progress) -> Preview:
+    """Make a file's preview. If that is a copy, move it into `folder`."""
+    copy = Path(tempfile.gettempdir(), "preview.mp4")
+    preview = make_preview(path, copy, progress)
+    return (
+        preview if preview.path == path else replace(preview, path=copy.rename(folder / copy.name))
+    )
+
+
+def _format_faults(report: Mapping[str, Any]) -> list[str]:
+    """Return a sentence for each kind of fault in a report of `inspect`."""
+    faults = {
+        "Cuts at": report["cuts"],
+        "Stalls at": report["stalls"],
+        "Frames dropped after": [gap["after"] for gap in report["dropped"]],
+        "Damage at": [entry["frame"] for entry in report["damaged"]],
+    }
+    sentences = [f"{kind} {format_frames(frames)}." for kind, frames in faults.items() if frames]
+    return sentences or ["No cuts, stalls, dropped or damaged frames."]
+
+
+def _format_count(frames: int) -> str:
+    return "1 frame" if frames == 1 else f"{frames:,} frames"
+
+
+def _format_timing(rate: Fraction, seconds: float) -> list[str]:
+    return [f"{float(rate):.5g} fps", f"{seconds:.2f} s"]
+
+
 class WorkerProcess:
+    """Starts one piece of work in a new process, with a folder of its own under `scratch`."""
+
     def __init__(self, work: Work, scratch: Path):
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        (self.folder / _UNFINISHED).mkdir()
+        (self.folder / _TEMP_DIR).mkdir()
         self._cancelled = False
         context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe(duplex=False)
-        self._process = context.Process(target=_run, args=(work, self.folder, theirs), daemon=True)
+        self._pipe, child_pipe = context.Pipe(duplex=False)
+        arguments = work, self.folder, child_pipe
+        self._process = context.Process(target=_run_in_child, args=arguments, daemon=True)
         self._process.start()
-        theirs.close()
+        child_pipe.close()
 
     def watch(self) -> Iterator[WorkerState]:
-        """The state, a few times a second. The last one is not `running`."""
+        """Yield the latest state every `UPDATE_SECONDS`. The last one is not `running`."""
         state = WorkerState()
         with self._pipe as pipe:
             try:
                 while state.running:
                     yield state
-                    deadline = time.monotonic() + PAUSE
+                    deadline = time.monotonic() + UPDATE_SECONDS
                     while state.running and pipe.poll(max(0, deadline - time.monotonic())):
                         state = pipe.recv()
                         if time.monotonic() > deadline:
                             break
             except (EOFError, OSError):
-                error = "" if self._cancelled else _DIED
+                error = "" if self._cancelled else _CRASH_MESSAGE
                 state = replace(state, running=False, cancelled=self._cancelled, error=error)
             finally:
-                self._end()
+                self._kill()
         yield state
 
     def cancel(self) -> None:
+        """Stop the work at once, and remove its unfinished files."""
         self._cancelled = True
-        self._end()
+        self._kill()
 
     def discard(self) -> None:
         """Cancel, and remove the finished files too."""
         self.cancel()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _end(self) -> None:
+    def _kill(self) -> None:
         self._process.kill()
         self._process.join()
-        shutil.rmtree(self.folder / _UNFINISHED, ignore_errors=True)
+        shutil.rmtree(self.folder / _TEMP_DIR, ignore_errors=True)
 
 
-def _run(work: Work, folder: Path, pipe: Connection) -> None:
+def _run_in_child(work: Work, folder: Path, pipe: Connection) -> None:
+    """Do the work, sending each new state. An error that the user can put right ends up in it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle
-    tempfile.tempdir = str(folder / _UNFINISHED)
+    tempfile.tempdir = str(folder / _TEMP_DIR)
     state = WorkerState()
 
     def progress(stage: str, done: int, total: int) -> None:
@@ -176,40 +188,41 @@ def _run(work: Work, folder: Path, pipe: Connection) -> None:
 
     try:
         with use_option_style(label_style(None)), as_memory_error():
-            for card in work(folder, progress):
-                notes = tuple(_without_folders(note, folder.parent) for note in card.notes)
-                state = replace(state, card=replace(card, notes=notes))
+            for clip_info in work(folder, progress):
+                notes = tuple(_strip_folders(note, folder.parent) for note in clip_info.notes)
+                state = replace(state, clip_info=replace(clip_info, notes=notes))
                 pipe.send(state)
     except (AnytweenError, OSError) as error:
-        state = replace(state, error=_without_folders(str(error), folder.parent))
+        state = replace(state, error=_strip_folders(str(error), folder.parent))
     pipe.send(replace(state, running=False))
 
 
-def _without_folders(sentence: str, scratch: Path) -> str:
-    """The user knows files by their names, and not by where we keep them."""
+def _strip_folders(sentence: str, scratch: Path) -> str:
+    """Shorten each path under `scratch` to the file's name, which is all that the user knows."""
     slash = re.escape(os.sep)
     return re.sub(rf"{re.escape(str(scratch))}(?:{slash}\w+)*{slash}", "", sentence)
 
 
-# What one browser tab has uploaded and started.
-
-
 @dataclass
 class Session:
+    """One browser tab's uploads and workers, each under the title of its panel on the page."""
+
     scratch: Path
-    uploads: dict[str, Upload] = field(default_factory=dict)  # both by the place on the page
-    tasks: dict[str, WorkerProcess] = field(default_factory=dict)
+    uploads: dict[str, Upload] = field(default_factory=dict)
+    workers: dict[str, WorkerProcess] = field(default_factory=dict)
 
-    def start(self, place: str, work: Work) -> Iterator[WorkerState]:
-        """Replace what is at `place`. The states end early if this work is replaced in its turn."""
-        self.clear(place)
-        self.tasks[place] = task = WorkerProcess(work, self.scratch)
-        return (state for state in task.watch() if self.tasks.get(place) is task)
+    def start(self, panel: str, work: Work) -> Iterator[WorkerState]:
+        """Replace a panel's work, and return its states. They cease if it is replaced in turn."""
+        self.clear(panel)
+        self.workers[panel] = worker = WorkerProcess(work, self.scratch)
+        return (state for state in worker.watch() if self.workers.get(panel) is worker)
 
-    def clear(self, place: str) -> None:
-        if task := self.tasks.pop(place, None):
-            task.discard()
+    def clear(self, panel: str) -> None:
+        """Stop a panel's work, and remove its files."""
+        if worker := self.workers.pop(panel, None):
+            worker.discard()
 
-    def cancel(self, *places: str) -> None:
-        for task in filter(None, map(self.tasks.get, places)):
-            task.cancel()
+    def cancel(self, *panels: str) -> None:
+        """Stop these panels' work, and keep what is finished."""
+        for worker in filter(None, map(self.workers.get, panels)):
+            worker.cancel()
