@@ -96,7 +96,7 @@ class StudioPage:
         per_job = [self.job, *self.uploaders, *self.inputs, *self.controls]
         self.job.change(self._on_job_change, self.job, per_job, **_EVENT_OPTIONS)
         # Only the raw value has the file's own name: Gradio's copy lacks characters such as $.
-        raw = _EVENT_OPTIONS | {"preprocess": False, "trigger_mode": "multiple"}
+        raw: dict[str, Any] = dict(_EVENT_OPTIONS, preprocess=False, trigger_mode="multiple")
         for title, uploader, panel in zip(INPUT_PANELS, self.uploaders, self.inputs, strict=True):
             uploader.change(self._on_upload, [gr.State(title), uploader], panel, **raw)
         outputs = [self.result, self.command, self.run, self.cancel]
@@ -171,7 +171,8 @@ def _create_control(field: FormField, job: str, min_width: int) -> Component:
         return gr.Checkbox(elem_classes="switch", **common)
     if isinstance(field.initial, int):
         return gr.Number(precision=0, **common)
-    return gr.Textbox(placeholder=field.placeholder, max_lines=1, **common | {"scale": 3})
+    common["scale"] = 3
+    return gr.Textbox(placeholder=field.placeholder, max_lines=1, **common)
 
 
 def render_panel(title: str, state: WorkerState) -> str:
