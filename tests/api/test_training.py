@@ -139,6 +139,7 @@ def test_two_processes_write_one_model(clip, launcher):
         torchrun += ["--run-path", str(Path(anytween.__file__).with_name("__main__.py"))]
         processes = [start_module("torch.distributed.run", torchrun + command, env, log)]
     else:
+        command += ["--from", str(model(clip.parent / "tiny"))]  # torchrun covers a new model
         env |= {"SLURM_NTASKS": "2", "SLURM_NNODES": "1", "SLURM_NODEID": "0"}
         env |= {"SLURM_NTASKS_PER_NODE": "2"} if "per-node" in launcher else {}
         ranks = ({"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01")
