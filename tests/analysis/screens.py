@@ -78,8 +78,49 @@ def pointer(n, speed=8):
     return cv2.fillPoly(picture, [arrow], (0, 0, 0), cv2.LINE_AA)
 
 
-def scrolling(n, speed=10):
-    return np.roll(slides(0), -speed * n, axis=0)
+def document(offset, dark=False):
+    """Lines of text 20 pixels apart, scrolled up by `offset` pixels under the title bar."""
+    picture = page(dark=dark)
+    for row in range(offset // 20, offset // 20 + 18):
+        line = " ".join(np.random.default_rng(row).permutation(WORDS.split())[: 4 + row % 7])
+        write(picture[30:], line, 40, 20 * row + 16 - offset, 0.45)
+    return picture
+
+
+def scrolling(n, speed=4):
+    return document(speed * n)
+
+
+def log(n):
+    return document(20 * n, dark=True)
+
+
+def terminal(n, text=WORDS):
+    """Typing in cells of one width, with a block cursor."""
+    picture = page(dark=True)
+    for cell, letter in enumerate(text[:n]):
+        write(picture, letter, 20 + 10 * cell, 120, 0.4)
+    picture[106:124, 20 + 10 * n : 30 + 10 * n] = 230
+    return picture
+
+
+def typing_and_pointing(n):
+    arrow = np.array([(0, 0), (0, 28), (8, 22), (19, 20)]) + np.array([400 + 12 * n, 250 + 4 * n])
+    return cv2.fillPoly(typing(n, scale=0.4, caret=True), [arrow], (0, 0, 0), cv2.LINE_AA)
+
+
+def spinning(n):
+    centre, axes = (40 + 35 * n, 80 + n * n), (14, 7)
+    return cv2.ellipse(PHOTO.copy(), centre, axes, 25 * n, 0, 360, (250, 250, 120), -1, cv2.LINE_AA)
+
+
+def progress_bar(n):
+    return cv2.rectangle(page(), (50, 160), (80 + 12 * n, 200), (20, 90, 200), -1)
+
+
+def game(n):
+    """A flat sprite that moves, and a score that switches."""
+    return write(ball(n, speed=12, plain=True, colour=(200, 30, 30)), str(n), 560, 60, 0.5)
 
 
 def ball(n, speed=16, radius=20, plain=False, colour=(255, 240, 60)):

@@ -7,12 +7,15 @@ import cv2
 import numpy as np
 import pytest
 
+from anytween.analysis.faults import find_faults
 from anytween.jobs.bridge import bridge
 from anytween.jobs.extend import extend
 from anytween.jobs.repair import inspect, repair
 from anytween.jobs.retime import retime
+from benchmarks.detection import decode, timeline
 from tests.analysis import screens
 from tests.analysis.footage import shot
+from tests.analysis.test_faults import DATA, needs_data
 from tests.analysis.test_repeats import stalled, through_x264
 from tests.jobs.fakes import RATE, made, maker, reel_of
 
@@ -28,6 +31,9 @@ SWITCHING = [
     (screens.slides, {}),
     (screens.bullets, {}),
     (screens.checkboxes, {}),
+    (screens.terminal, {}),
+    (screens.log, {}),
+    (screens.typing_and_pointing, {}),
 ]
 MOVING = [
     (screens.pointer, {}),
@@ -120,6 +126,52 @@ def test_drawings_that_move_on_twos_are_smoothed(scene, options):
     assert [timed.made_by for timed in frames[:-1]] == [None, "blend"] * 5 + [None]
 
 
+@pytest.mark.parametrize("scene", [screens.terminal, screens.log, screens.typing_and_pointing])
+def test_a_screen_that_changes_at_an_even_beat_is_kept_with_a_note(scene):
+    stream, notes = reel_of(screens.film(scene, [3, 3, 3, 3, 1])), []
+    assert repaired(stream, notes=notes) == list(stream.frames())
+    assert notes[0].startswith("Kept 8 repeated frames") and '`repeats="smooth"`' in notes[0]
+
+
+@pytest.mark.parametrize("scene", [screens.spinning, screens.progress_bar, screens.counter])
+def test_no_step_of_continuous_change_is_held(scene):
+    doubled = retimed(reel_of(screens.film(scene, [4] + [1] * 7)), 2)
+    assert {timed.made_by for timed in doubled[7:-1:2]} == {"blend"}
+
+
+@pytest.mark.parametrize(
+    ("scene", "frames"), [(screens.spinning, [5]), (screens.scrolling, [5, 6]), (screens.game, [5])]
+)
+def test_a_stall_in_continuous_motion_is_mended(scene, frames):
+    pictures = screens.film(scene, [1] * 11)
+    pictures[frames] = pictures[4]
+    assert made(repaired(reel_of(pictures))) == frames
+
+
+def test_thin_letters_behind_a_block_cursor_are_kept():
+    assert_left_alone(reel_of(screens.film(screens.terminal, [3] * 6, text="../-.")))
+
+
+def test_footage_that_no_flow_explains_is_mended():
+    ripples = [shot(1, seed)[0] // 4 for seed in range(12)]
+    pictures = shot(12, speed=0) // 4 * 3 + np.stack(ripples)
+    pictures[5] = pictures[4]
+    assert made(repaired(reel_of(pictures))) == [5]
+
+
+@needs_data
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pedestrians", "fireworks", "waterfall", "rain_puddle"])
+def test_footage_from_a_still_camera_is_mended_and_never_held(name):
+    pictures = decode(DATA / f"extra/{name}.mp4")[:24]
+    stream = reel_of(timed.frame for timed in timeline(pictures))
+    assert not any(flags.switch for flags in find_faults(stream.frames(), stream.info))
+    pictures[8:10], pictures[17] = [pictures[7]] * 2, pictures[16]
+    assert inspect(timeline(pictures), stream.info).stalls == [8, 9, 17]
+    on_twos = [picture for picture in pictures[:8] for _ in range(2)][:-1]
+    assert inspect(timeline(on_twos), stream.info).stalls == [*range(1, 15, 2)]
+
+
 def test_a_title_that_fades_in_is_blended():
     titles = [
         screens.write(screens.page(), "Title", 99, 200, 3, (245 - 30 * n,) * 3) for n in range(7)
@@ -152,10 +204,32 @@ def test_a_strobe_is_kept(speed, beat, gain):
     assert repaired(stream) == list(stream.frames())
 
 
-@pytest.mark.parametrize("length", [1, 2, 4, 6])
-def test_a_white_flash_is_kept_and_never_blended(length):
+@pytest.mark.parametrize(("colour", "period"), [((255, 0, 0), 8), (0, 12)])
+def test_a_slow_strobe_in_a_solid_colour_is_kept(colour, period):
+    pictures = shot(2 * period + 8)
+    pictures[4::period] = colour
+    assert_left_alone(reel_of(pictures))
+
+
+def test_garbling_at_a_slow_even_beat_is_mended():
+    pictures = shot(24)
+    pictures[4::8, 48:] = (0, 135, 0)
+    assert made(repaired(reel_of(pictures))) == [4, 12, 20]
+
+
+def test_the_search_for_a_strobe_reads_a_bounded_way_ahead():
+    pictures = shot(70, speed=1, size=(64, 32))
+    pictures[4] = 0
+    stream, read = with_info(reel_of(pictures), rate=Fraction(1000)), []
+    flagged = find_faults((read.append(timed) or timed for timed in stream.frames()), stream.info)
+    assert next(flags for flags in flagged if flags.damage).timed is read[4]
+    assert len(read) < 60
+
+
+@pytest.mark.parametrize(("length", "level"), [(1, 255), (2, 255), (4, 255), (6, 255), (1, 210)])
+def test_a_white_flash_is_kept_and_never_blended(length, level):
     pictures = shot(10 + length)
-    pictures[5:-5] = 255
+    pictures[5:-5] = level
     stream = encoded(pictures)
     assert_left_alone(stream)
     doubled = retimed(stream, 2)
@@ -170,6 +244,27 @@ def test_an_insert_is_a_shot_of_its_own(length, seed, speed):
     stream = reel_of(pictures)
     assert_left_alone(stream)
     assert inspect(stream.frames(), stream.info).cuts == [5, 5 + length]
+
+
+def test_an_insert_under_a_banner_is_kept():
+    pictures = shot(speed=0.5)
+    pictures[5:7] = shot(2, seed=2)
+    pictures[:, -21:] = shot(1, seed=3)[0, -21:]
+    assert_left_alone(reel_of(pictures))
+
+
+def test_an_insert_of_two_pictures_is_kept():
+    pictures = shot(speed=0.5)
+    pictures[5], pictures[6] = shot(1, seed=1)[0], shot(1, seed=2)[0]
+    assert_left_alone(reel_of(pictures))
+
+
+@pytest.mark.parametrize("fill", ["smear", "green", "noise"])
+def test_a_frame_that_is_garbled_below_its_top_is_no_insert_under_a_banner(fill):
+    pictures = shot(speed=0)
+    noise = np.random.default_rng(0).integers(0, 256, (72, 160, 3))
+    pictures[5, 24:] = {"smear": pictures[5, 24], "green": (0, 135, 0), "noise": noise}[fill]
+    assert made(repaired(reel_of(pictures))) == [5]
 
 
 @pytest.mark.parametrize("block", [1, 4, 8])

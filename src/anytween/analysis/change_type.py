@@ -1,14 +1,15 @@
 """Telling motion from a switch, in which one picture replaces another, as a typed letter does.
 
-Motion can be interpolated, but a blend across a switch shows a ghost. Thumbnails cannot tell a new
-letter from a moving pointer, so the regions that change are cut out of the frames themselves. A
-change is motion if optical flow, or one object sliding over a still background, turns each region
-into its counterpart.
+Motion can be interpolated, but a blend across a switch shows a ghost. Camera footage never
+switches, so it only has to be recognised. In graphics, the regions that change are cut out of the
+full-size frames, since thumbnails cannot tell a new letter from a moving pointer. A region has
+moved if optical flow, or one object sliding over a still background, turns it into its counterpart.
 
 A *pair* is one plane of both frames, as (2, H, W). An *error* is the share of a pair's squared
 difference that a model of motion leaves unexplained: 0 if it fits, and 1 if it does not help.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +17,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.analysis import thumbnail
 from anytween.analysis.thumbnail import MIN_SIDE_PIXELS, FloatArray, gaussian_blur, warp
 from anytween.frame import Frame, resize_plane
 
@@ -30,62 +30,126 @@ FLOW_SIGMA_PIXELS = 8.0  # smooths the flow; a rougher one could bend any letter
 
 STRONG_SHARE = 0.25  # of the largest change; codec noise stays below it
 FAINT_SHARE = 0.04  # of the largest change; less is no change
-GRAPHICS_FAINT_RATIO = 0.4  # graphics have a lower `faint_ratio`, and camera footage a higher
-PLAIN_SHARE = 0.01  # of a region's range: how far most of a plain background is from one tone
-BUSY_SHARE = 0.6  # of the picture: if more changes, there is no still background
-FADE_CORRELATION = 0.6  # of one change with the next
-LIGHTING_SHARE = 0.8  # of the picture: if this much gets brighter, or darker, the light has changed
+BUSY_SHARE = 0.6  # of a textured picture; a caption or a clock changes less of it...
+BUSY_REGIONS = 3  # ...and in fewer places
+LIGHTING_SHARE = 0.8  # of the picture: if this much more gets brighter than darker, it is relit
+PLAIN_SHARE = 0.4  # of a region: a page has this much in one tone...
+TONE_COUNT = 48  # ...of this many
+
+# Faint changes for each strong one. Graphics have next to none, and camera footage has more than...
+PLAIN_FAINT_RATIO = 0.4  # ...this on a plain background, where it shows only smoke or sparks...
+TEXTURED_FAINT_RATIO = 0.1  # ...and this on any other, even from a still camera
 
 # The largest error that still counts as motion.
-FOOTAGE_ERROR = 0.7  # camera footage reaches 0.57 over four frames
-GRAPHICS_ERROR = 0.22  # flow bends one large digit into the next as closely as 0.25
+FLOW_ERROR = 0.22  # flow bends one large digit into the next as closely as 0.25
 BENDING_ERROR = 0.5  # graphics that change shape, as a limb does, but keep their amount of ink...
 INK_SHARE = 0.08  # ...to within this share of the change
 SLIDING_ERROR = 0.1  # one digit fits over the next as closely as 0.13
 
+LINE_HEIGHT_MARGINS = 4  # a region that is no taller, with its margins, may be one line of text
+LETTER_INK_SHARE = 0.04  # of the change there: the least that a typed letter adds
+CURSOR_FILL_SHARE = (
+    0.85  # of its bounding box: the change when a block cursor steps to the next cell
+)
+SCROLL_RESPONSE = 0.3  # of phase correlation: the least for a region that moves as a whole
+LINE_CORRELATION_RISE = 0.3  # rows a line apart correlate this much better than some nearer rows
+
+
+def is_action(
+    change: "FrameChange | None", nearby: Sequence["FrameChange"], continuous: bool
+) -> bool:
+    """Return whether `change` belongs to action that can be interpolated, and is no switch.
+
+    One change can mislead, as a typed space only moves the caret, so most of those `nearby`, which
+    include it, must agree. They decide alone if it is None. `continuous` says that the picture
+    changes in every frame around here, in which case not every region needs to have moved.
+    """
+
+    def is_majority(votes: list[bool]) -> bool:
+        return 2 * sum(votes) > len(votes)
+
+    def is_motion(other: FrameChange) -> bool:
+        if continuous and (other.is_lighting or not other.is_plain or other.scroll_pixels):
+            return True
+        return other.moved_share >= (0.5 if continuous else 1)
+
+    if is_majority([other.is_footage for other in nearby]):
+        return True
+    if change and not is_motion(change):
+        return False
+    return is_majority([is_motion(other) and not other.is_line_scroll for other in nearby])
+
 
 @dataclass(frozen=True, eq=False)
 class FrameChange:
-    """Classifies the change between two full-size frames. Each answer is computed on demand."""
+    """Describes the change between two full-size frames. Each answer is computed on demand."""
 
     start: Frame
     end: Frame
 
     @cached_property
-    def is_motion(self) -> bool:
-        """Whether things in the picture moved, and did not just appear, vanish or get replaced."""
-        if not self.regions:
-            return False
-        moved = [_has_moved(region, self.is_graphics) for region in self.regions]
-        if np.average(moved, weights=[_squared_diff(region) for region in self.regions]) >= 0.5:
-            return True
+    def is_footage(self) -> bool:
+        """Whether it looks like camera footage. Graphics change fully, or not at all."""
+        if self.is_lighting:
+            return False  # it may be a strobe on a still scene
+        change = cv2.blur(np.abs(self._pair[1] - self._pair[0]), (3, 3))
+        changed, strong = change > FAINT_SHARE * change.max(), _change_mask(self._pair)
+        ratio = (changed & (_dilate(strong, 3) == 0)).sum() / max(1, strong.sum())
+        if self.is_plain:
+            return bool(ratio > PLAIN_FAINT_RATIO)
+        is_busy = changed.mean() > BUSY_SHARE or len(self._regions) >= BUSY_REGIONS
+        return bool(is_busy or ratio > TEXTURED_FAINT_RATIO)
+
+    @cached_property
+    def is_lighting(self) -> bool:
+        """Whether nearly the whole picture gets brighter, or nearly all of it darker."""
+        return bool(abs(np.sign(self._pair[1] - self._pair[0]).mean()) > LIGHTING_SHARE)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether anything changes on a plain background, as on a page or in a flat drawing."""
+        return any(map(_is_plain, self._regions))
+
+    @cached_property
+    def moved_share(self) -> float:
+        """The share of the change that lies in regions which have moved: exactly 1 if all have."""
+        max_line_height = LINE_HEIGHT_MARGINS * self._margin
+        others = [region for region in self._regions if not _has_moved(region, max_line_height)]
         # An object that moves further than the margin leaves one region and enters another.
-        return len(self.regions) > 1 and _sliding_error(self._pair) < SLIDING_ERROR
+        if not others or (len(others) == 2 and _sliding_error(self._pair) < SLIDING_ERROR):
+            return 1.0
+        return 1 - sum(map(_squared_diff, others)) / sum(map(_squared_diff, self._regions))
 
     @cached_property
-    def is_switch(self) -> bool:
-        """Whether something changes, and it is neither motion nor the lighting."""
-        return bool(self.regions) and not self._is_lighting_change and not self.is_motion
+    def scroll_pixels(self) -> int:
+        """How far the largest region moves straight up or down as a whole, or 0 if it does not."""
+        if not self.is_plain:
+            return 0
+        (dx, dy), response = cv2.phaseCorrelate(*np.diff(self._regions[0], axis=2))
+        return round(abs(dy)) if abs(dx) < 1 and response > SCROLL_RESPONSE else 0
 
     @cached_property
-    def is_graphics(self) -> bool:
-        """Whether pixels change either fully or not at all, as in text and drawings."""
-        return faint_ratio(np.abs(self._diff)) < GRAPHICS_FAINT_RATIO
-
-    def is_fade_after(self, earlier: "FrameChange") -> bool:
-        """Return whether the same pixels change in the same direction as they did in `earlier`."""
-        if earlier._pair.shape != self._pair.shape:
+    def is_line_scroll(self) -> bool:
+        """Whether text moves by whole lines, as in a terminal, so that lines land on lines."""
+        if not (lag := self.scroll_pixels):
             return False
-        return thumbnail.cosine_similarity(earlier._diff, self._diff) > FADE_CORRELATION
+        rows = np.abs(np.diff(self._regions[0], axis=2)).mean(axis=(0, 2))
+        by_lag = np.correlate(rows - rows.mean(), rows - rows.mean(), "full")[len(rows) - 1 :]
+        is_peak = by_lag[lag] >= by_lag[max(0, lag - 3) : lag + 4 : 3].max()
+        rise = by_lag[lag] - by_lag[:lag].min()
+        return bool(is_peak and rise > LINE_CORRELATION_RISE * by_lag[0])
 
     @cached_property
-    def regions(self) -> list[FloatArray]:
+    def _regions(self) -> list[FloatArray]:
         """A cropped pair for each separate part of the picture that changes, largest first."""
-        margin = max(MIN_SIDE_PIXELS // 2, round(MARGIN_SHARE * max(self._pair.shape)))
-        mask = _dilate(_change_mask(self._pair), margin)
+        mask = _dilate(_change_mask(self._pair), self._margin)
         boxes = np.asarray(cv2.connectedComponentsWithStats(mask)[2])[1:]  # 0 is the background
         largest = boxes[np.argsort(-boxes[:, cv2.CC_STAT_AREA])[:MAX_REGIONS]]
         return [self._pair[:, y : y + height, x : x + width] for x, y, width, height, _ in largest]
+
+    @property
+    def _margin(self) -> int:
+        return max(MIN_SIDE_PIXELS // 2, round(MARGIN_SHARE * int(max(self._pair.shape))))
 
     @cached_property
     def _pair(self) -> FloatArray:
@@ -107,45 +171,24 @@ class FrameChange:
         plane = max((None, 0, 1, 2), key=score) if has_colour else None
         return _normalise(extract(plane, MAX_FRAME_PIXELS))
 
-    @property
-    def _diff(self) -> FloatArray:
-        return np.asarray(self._pair[1] - self._pair[0], np.float32)
 
-    @property
-    def _is_lighting_change(self) -> bool:
-        """Whether nearly the whole picture gets brighter, or nearly all of it darker."""
-        diff = self._diff
-        threshold = FAINT_SHARE * np.abs(diff).max()
-        return bool(max((diff > threshold).mean(), (diff < -threshold).mean()) > LIGHTING_SHARE)
+def _is_plain(region: FloatArray) -> bool:
+    """Return whether much of a cropped pair is one tone."""
+    return bool(np.histogram(region, TONE_COUNT)[0].max() > PLAIN_SHARE * region.size)
 
 
-def faint_ratio(abs_diff: FloatArray) -> float:
-    """Return the ratio of pixels that change faintly, away from any strong change, to strong ones.
-
-    It is low for graphics, high for camera footage, and infinite where nearly everything changes,
-    as in a fast pan. `abs_diff` is (H, W).
-    """
-    change = cv2.blur(abs_diff, (3, 3))
-    changed = change > FAINT_SHARE * change.max()
-    if changed.mean() > BUSY_SHARE:
-        return np.inf
-    strong = (change > STRONG_SHARE * change.max()).astype(np.uint8)
-    faint = changed & (_dilate(strong, 3) == 0)
-    return int(faint.sum()) / max(1, int(strong.sum()))
-
-
-def _has_moved(region: FloatArray, is_graphics: bool) -> bool:
+def _has_moved(region: FloatArray, max_line_height: int) -> bool:
     """Return whether optical flow or a sliding object explains the change in a cropped pair."""
     diff = region[0] - region[1]
-    keeps_ink = abs(diff.sum()) < INK_SHARE * np.abs(diff).sum()
-    graphics_error = BENDING_ERROR if keeps_ink else GRAPHICS_ERROR
-    if _flow_error(region) < (graphics_error if is_graphics else FOOTAGE_ERROR):
-        return True
-    # On a plain background, a caret that slides must not excuse the letter that it leaves behind.
-    is_plain = np.median(np.abs(region - np.median(region))) < PLAIN_SHARE * np.ptp(region)
-    if is_plain and region[0].size < MAX_REGION_PIXELS and not keeps_ink:
-        return False
-    return _sliding_error(region) < SLIDING_ERROR
+    new_ink = abs(diff.sum()) / (np.abs(diff).sum() or 1)
+    if len(diff) <= max_line_height and _is_plain(region):
+        # A cursor that slides along a line must not excuse the letter that it leaves behind.
+        mask = _change_mask(region)
+        _, _, width, height = cv2.boundingRect(mask)
+        if new_ink > LETTER_INK_SHARE or mask.sum() > CURSOR_FILL_SHARE * width * height:
+            return False
+    max_error = BENDING_ERROR if new_ink < INK_SHARE else FLOW_ERROR
+    return _flow_error(region) < max_error or _sliding_error(region) < SLIDING_ERROR
 
 
 def _flow_error(region: FloatArray) -> float:

@@ -5,7 +5,7 @@ There are four kinds. Two show in the frame alone: "undecodable", where the deco
 that comes and goes abruptly, and "garbled", where part of the picture is unlike two neighbours that
 agree with each other.
 
-An *insert*, a few frames of another real picture, looks garbled, but is flagged as a short shot.
+An *insert*, a few frames of other real pictures, looks garbled, but is flagged as short shots.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,6 @@ from anytween.analysis.thumbnail import (
     align,
     average_pool,
     cosine_similarity,
-    detail_similarity,
     extract_detail,
     iter_windows,
     subtract_mean,
@@ -51,7 +50,8 @@ INTACT_SHARE = 0.1  # of the blocks with detail; garbling leaves more of them as
 INTACT_ERROR_SHARE = 0.5  # ...which is to within this share of their own detail
 AUTOCORRELATION_LAG_PIXELS = 4  # at half size, values this far apart are unrelated in noise...
 MIN_AUTOCORRELATION = 0.25  # ...and correlate at least this well in a picture
-INSERT_SIMILARITY = 0.65  # of the detail of an insert's frames to each other
+MAX_BANNER_SHARE = 0.35  # of the picture: a banner or border that stays in place over an insert
+MIN_DETAIL_SHARE = 0.25  # of the blocks beside it vary both ways, as no smear or flat fill does
 
 
 def known_damage(timed: TimedFrame) -> str | None:
@@ -74,7 +74,7 @@ def detect_damage(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
             onward = [later.thumbnail for later in candidates]
             solid = _count_solid(before, onward, at_clip_end=len(future) < LOOK_AHEAD_FRAMES)
             garbled = 0 if solid else _count_garbled(before, onward)
-            if garbled and _is_insert(before[0], onward[:garbled]):
+            if garbled and all(_is_insert(before[0], suspect) for suspect in onward[:garbled]):
                 entry.cut = candidates[garbled].cut = True
             else:
                 for damaged in candidates[: solid or garbled]:
@@ -151,21 +151,32 @@ def _is_garbled(before: Thumbnail, suspect: Thumbnail, after: Thumbnail) -> bool
     return cosine_similarity(*details) < RELIT_CORRELATION
 
 
-def _is_insert(before: Thumbnail, run: list[Thumbnail]) -> bool:
-    """Return whether a run shows one other picture, with no noise and nothing left of `before`."""
-    first = run[0].half_size
-    if any(detail_similarity(first, later.half_size) < INSERT_SIMILARITY for later in run[1:]):
-        return False
-    centred, lag = subtract_mean(first), AUTOCORRELATION_LAG_PIXELS
+def _is_insert(before: Thumbnail, suspect: Thumbnail) -> bool:
+    """Return whether a frame is another picture, with no noise, and no more than a banner left."""
+    earlier, image = _crop_banner(before, suspect)
+    centred, lag = subtract_mean(image), AUTOCORRELATION_LAG_PIXELS
     horizontal = cosine_similarity(centred[..., lag:], centred[..., :-lag])
     vertical = cosine_similarity(centred[:, lag:], centred[:, :-lag])
     if max(horizontal, vertical) < MIN_AUTOCORRELATION:
         return False
-    expected = align(before.half_size, first)
+    expected = align(earlier, image)
     texture = _block_diff(expected, np.stack([cv2.blur(channel, (5, 5)) for channel in expected]))
     detailed = texture > max(float(texture.mean()) / 2, before.level)
-    intact = detailed & (_block_diff(expected, first) < INTACT_ERROR_SHARE * texture + before.level)
+    intact = detailed & (_block_diff(expected, image) < INTACT_ERROR_SHARE * texture + before.level)
     return bool(intact.sum() <= INTACT_SHARE * detailed.sum())
+
+
+def _crop_banner(before: Thumbnail, suspect: Thumbnail) -> tuple[FloatArray, FloatArray]:
+    """Return both half-size images, less any constant edges around a real picture in `suspect`."""
+    earlier, image, side = before.half_size, suspect.half_size, BLOCK_PIXELS // 2
+    changed = _block_diff(earlier, image) > NOISE_LEVELS * suspect.level
+    x, y, width, height = (side * n for n in cv2.boundingRect(changed.astype(np.uint8)))
+    area = np.s_[:, y : y + height, x : x + width]
+    if width * height < (1 - MAX_BANNER_SHARE) * image[0].size:
+        return earlier, image
+    across, down = (_block_diff(image, np.roll(image, 1, axis)) for axis in (2, 1))
+    detailed = np.minimum(across, down)[changed] > suspect.level
+    return (earlier[area], image[area]) if detailed.mean() > MIN_DETAIL_SHARE else (earlier, image)
 
 
 def _block_diff(first: FloatArray, second: FloatArray) -> FloatArray:

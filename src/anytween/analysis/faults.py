@@ -12,14 +12,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, takewhile
 from typing import Literal
 
 import numpy as np
 
 from anytween.analysis import cuts, damage, repeats
-from anytween.analysis.change_type import FrameChange, faint_ratio
-from anytween.analysis.repeats import PIXEL_NOISE_LEVELS, is_jump
+from anytween.analysis.change_type import FrameChange, is_action
+from anytween.analysis.repeats import is_jump, is_still
 from anytween.analysis.thumbnail import FrameDiff, ScanEntry, Thumbnail, attach_diffs
 from anytween.errors import format_option
 from anytween.frame import Frame
@@ -31,12 +31,12 @@ Repeats = Literal["auto", "smooth", "keep"]  # which repeated frames to replace;
 LOOK_AHEAD_FRAMES = damage.LOOK_AHEAD_FRAMES + cuts.LOOK_AHEAD_FRAMES + repeats.LOOK_AHEAD_FRAMES
 APPARENT_DAMAGE = ("solid", "garbled")  # judged from the picture, so possibly deliberate
 
-WHITE_SHARE = 0.85  # of the peak; video's white is 0.92
+WHITE_SHARE = 0.7  # of the peak; video's white is 0.92, and a decoder's grey 0.5
 WHITE_CHROMA_SHARE = 0.1  # of the peak: the most colour in a white flash
-MAX_STROBE_SECONDS = Fraction(1, 4)  # the longest period of a strobe...
-MAX_STROBE_FRAMES = 12  # ...which also bounds the frames that wait in memory
-FOOTAGE_FAINT_RATIO = 1.0  # thumbnails with a higher `faint_ratio` are not graphics
-MAX_SWITCH_REGIONS = 2  # more separate changes in every frame are many small things in motion
+MAX_STROBE_SECONDS = Fraction(1, 4)  # the longest period of a strobe, as garbling can recur too...
+MAX_SOLID_STROBE_SECONDS = Fraction(1, 2)  # ...and of one in solid colours
+MAX_STROBE_FRAMES = 30  # in a period; two periods may wait in memory
+CONTINUOUS_FRAMES = 4  # this many changes in a row are continuous motion; typing has more waits
 JITTER_STEPS = Fraction(3, 5)  # a timestamp may be this late without a frame having been lost
 MIN_PAUSE_STEPS = Fraction(5, 2)  # a shorter wait is one dropped frame, or an uneven clock
 PAUSE_FLOW_RATIO = 1.2  # to the optical flow of a usual step; across lost frames it is 1.26 or more
@@ -80,6 +80,28 @@ class FrameFlags:
         return not (self.damage or self.repeat or self.effect)
 
 
+@dataclass(frozen=True)
+class Transition:
+    """The way from one picture to the next.
+
+    Attributes:
+        hold: The repeats of the earlier picture.
+        flags: The frame that follows them, or None at the end of the clip.
+        change: How that frame differs, or None if it is still, damaged or the first of a shot.
+        waited: The earlier picture stayed for longer than a step, or is still there.
+    """
+
+    hold: list[FrameFlags]
+    flags: FrameFlags | None
+    change: FrameChange | None
+    waited: bool
+
+    @property
+    def is_in_shot(self) -> bool:
+        """Whether the shot goes on."""
+        return self.flags is not None and not self.flags.cut
+
+
 def find_faults(
     frames: Iterable[TimedFrame],
     info: VideoInfo,
@@ -89,17 +111,19 @@ def find_faults(
     """Yield each frame's flags, with `repeat` and `damage` set only on frames to be replaced.
 
     `repeats` is "keep" to flag no repeats, "smooth" to flag all that `scan` finds, or "auto" to
-    flag those that interrupt motion, and none in measured data. `note` hears what was kept there.
+    flag those that interrupt motion, and none in measured data. `note` hears what was kept.
     """
-    flagged = scan(frames)
+    flagged, note = scan(frames), note or (lambda _: None)
     if info.measured:
-        flagged = _keep_measurements(flagged, repeats, note or (lambda _: None))
+        flagged = _keep_measurements(flagged, repeats, note)
     else:
-        flagged = _keep_flashes(_keep_strobes(flagged, info.rate))
+        flagged = _keep_strobes(flagged, APPARENT_DAMAGE, MAX_STROBE_SECONDS * info.rate)
+        flagged = _keep_strobes(flagged, ["solid"], MAX_SOLID_STROBE_SECONDS * info.rate)
+        flagged = _keep_flashes(flagged)
+    if not info.measured or info.format.colour in ("rgb", "yuv"):
+        flagged = _classify_changes(_iter_transitions(flagged, info.rate), repeats, note)
     if repeats == "keep":
         flagged = (replace(flags, repeat=False, frozen_frames=0) for flags in flagged)
-    if not info.measured or info.format.colour in ("rgb", "yuv"):
-        flagged = _classify_changes(flagged, smooth=repeats == "smooth")
     return flagged if info.measured else _flag_pauses(flagged, info.rate)
 
 
@@ -214,24 +238,38 @@ def _is_white(frame: Frame) -> bool:
     return bool(luma > WHITE_SHARE and np.abs(chroma).max(initial=0) < WHITE_CHROMA_SHARE)
 
 
-def _keep_strobes(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[FrameFlags]:
-    """Flag apparent damage as an effect if it comes three times or more at a quick, even beat.
+def _keep_strobes(
+    flagged: Iterable[FrameFlags], kinds: Sequence[str], period_frames: Fraction
+) -> Iterator[FrameFlags]:
+    """Flag damage of these `kinds` as an effect if it comes three times or more at an even beat.
 
-    Frames are read ahead only where a run of damage starts, far enough to see the next two runs.
+    The beat must be `period_frames` long or less. Frames are read ahead only where a run of damage
+    starts, and only as far as the next two runs of such a beat.
     """
-    max_period = min(MAX_STROBE_FRAMES, max(4, int(MAX_STROBE_SECONDS * rate)))
+    max_period = min(MAX_STROBE_FRAMES, max(4, math.ceil(period_frames)))
     source = iter(flagged)
     queue = deque(islice(source, 1))
     past_onsets: deque[int] = deque(maxlen=2)  # the frame numbers at which the last runs started
     number, was_damaged, is_strobe = 0, False, False
+
+    def find_next_onset(onset: int) -> Iterator[int]:
+        """Yield the number at which the next run starts, if that is within a period of `onset`."""
+        for index in range(onset - number + 1, onset - number + 1 + max_period):
+            queue.extend(islice(source, max(0, index + 1 - len(queue))))
+            if index == len(queue):
+                return
+            if queue[index].damage in kinds and queue[index - 1].damage not in kinds:
+                yield number + index
+                return
+
     while queue:
-        is_damaged = queue[0].damage in APPARENT_DAMAGE
+        is_damaged = queue[0].damage in kinds
         if is_damaged and not was_damaged:
-            queue.extend(islice(source, max(0, 2 * max_period + 1 - len(queue))))
-            states = pairwise(flags.damage in APPARENT_DAMAGE for flags in queue)
-            onsets = [n for n, (last, this) in enumerate(states, number + 1) if this and not last]
-            periods = np.diff([*past_onsets, number, *onsets[:2]])
-            is_strobe = any(max(p) <= max_period and np.ptp(p) <= 1 for p in pairwise(periods))
+            onsets = [*past_onsets, number]
+            for second in find_next_onset(number):
+                onsets += [second, *find_next_onset(second)]
+            periods = pairwise(np.diff(onsets))
+            is_strobe = any(max(pair) <= max_period and np.ptp(pair) <= 1 for pair in periods)
             past_onsets.append(number)
         flags = queue.popleft()
         yield replace(flags, damage=None, effect=True) if is_damaged and is_strobe else flags
@@ -240,60 +278,81 @@ def _keep_strobes(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[Fra
             queue.extend(islice(source, 1))
 
 
-def _classify_changes(flagged: Iterable[FrameFlags], smooth: bool) -> Iterator[FrameFlags]:
-    """Set `switch`, and unless `smooth`, clear the repeats and freezes that interrupt no motion.
+def _iter_transitions(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[Transition]:
+    """Yield a transition to each frame that is not a repeat, and a last one to the clip's end."""
+    hold: list[FrameFlags] = []
+    previous: Frame | None = None  # the last one that shows the action
+    motion: list[FrameDiff] = []  # the shot's last real change, if it has had one
+    for flags in flagged:
+        frame, diff = flags.timed.frame, flags.diff
+        if flags.repeat:
+            hold.append(flags)
+        else:
+            change, waited = None, bool(hold)
+            if not diff or not previous or flags.cut:
+                motion = []
+            elif not hold and is_still(diff, motion):
+                waited = True
+            else:
+                change, motion = FrameChange(previous, frame), [diff]
+                waited = waited or diff.seconds * rate > 1 + JITTER_STEPS
+            yield Transition(hold, flags, change, waited)
+            hold = []
+        if not (flags.damage or flags.effect):
+            previous = frame
+    yield Transition(hold, None, None, waited=bool(hold))
+
+
+def _classify_changes(
+    transitions: Iterator[Transition], repeats: Repeats, note: Note
+) -> Iterator[FrameFlags]:
+    """Set `switch`, and clear the repeats and freezes that interrupt no action.
 
     This keeps the waits between typed letters or slides, which the detectors take for repeats.
     """
-    last_usable: FrameFlags | None = None
-    recent: deque[FrameChange] = deque(maxlen=2)  # the last changes in its shot, up to that frame
-    hold: list[FrameFlags] = []  # the repeats since then, which wait for the change that ends them
-    froze_in_motion = False
-    for flags in flagged:
-        if flags.repeat:
-            hold.append(flags)
-            continue
-        change = None
-        if flags.diff and last_usable and not flags.cut:
-            change = FrameChange((hold[-1] if hold else last_usable).timed.frame, flags.timed.frame)
-        is_stall = bool(hold) and (smooth or _is_stall(recent, change))
-        yield from (replace(held, repeat=is_stall) for held in hold)
-        if flags.starts_freeze:
-            froze_in_motion = smooth or _is_stall(recent, None)
-        if change and hold and not is_stall:
-            flags = replace(flags, switch=change.is_graphics or change.is_switch)
-        elif change and flags.diff and not hold:
-            flags = replace(flags, switch=_is_switch(change, flags.diff, recent))
-        yield flags if froze_in_motion else replace(flags, frozen_frames=0)
-        hold = []
-        if flags.is_usable:
-            last_usable = flags
-            if change:
-                recent.append(change)
-            else:
-                recent.clear()
-    yield from (replace(held, repeat=smooth or _is_stall(recent, None)) for held in hold)
+    past: deque[Transition] = deque(maxlen=CONTINUOUS_FRAMES)
+    future = deque(islice(transitions, CONTINUOUS_FRAMES))
+    kept_repeats, froze_in_action, smooth = 0, False, repeats == "smooth"
+    while future:
+        current = future[0]
+        hold, flags, change = current.hold, current.flags, current.change
+        window = [*past, *(list(takewhile(lambda t: t.is_in_shot, future)) or [current])]
+        if hold:
+            in_action = smooth or _is_action(change, window)
+            kept_repeats += 0 if in_action else len(hold)
+            yield from (replace(held, repeat=in_action) for held in hold)
+        else:
+            in_action = not change or _is_continuous(window) or _is_action(change, window)
+        if flags and flags.starts_freeze:
+            froze_in_action = smooth or _is_action(None, past)
+        if flags:
+            frozen_frames = flags.frozen_frames if froze_in_action else 0
+            switch = change is not None and not (in_action or change.is_lighting)
+            yield replace(flags, switch=switch, frozen_frames=frozen_frames)
+        past.append(replace(future.popleft(), hold=[]))
+        if not current.is_in_shot:
+            past.clear()
+        future.extend(islice(transitions, 1))
+    if kept_repeats and repeats == "auto":
+        note(
+            f"Kept {_format_repeats(kept_repeats)} where the picture switches instead of moving,"
+            f" as typed text does; {format_option('repeats', 'smooth')} replaces repeats."
+        )
 
 
-def _is_stall(before: Sequence[FrameChange], after: FrameChange | None) -> bool:
-    """Return whether a hold interrupts motion, given the changes before it and the one after it.
-
-    Where the shot ends with the hold, the last change before it stands in for `after`.
-    """
-    if not after:
-        return bool(before) and _is_stall(list(before)[:-1], before[-1])
-    # One typed space only moves the caret, so graphics must have been moving already.
-    return after.is_motion and not (after.is_graphics and before and before[-1].is_switch)
+def _is_action(change: FrameChange | None, window: Sequence[Transition]) -> bool:
+    """Return whether `change` can be interpolated, given the transitions around it."""
+    return is_action(change, [t.change for t in window if t.change], _is_continuous(window))
 
 
-def _is_switch(change: FrameChange, diff: FrameDiff, before: Sequence[FrameChange]) -> bool:
-    """Return whether text or graphics change at once. `diff` rules out most frames cheaply."""
-    is_noise = diff.pixel_max <= PIXEL_NOISE_LEVELS * diff.end.level
-    if is_noise or faint_ratio(diff.pixels) > FOOTAGE_FAINT_RATIO:
-        return False
-    if not change.is_graphics or len(change.regions) > MAX_SWITCH_REGIONS:
-        return False
-    return change.is_switch and not (before and change.is_fade_after(before[-1]))
+def _is_continuous(window: Sequence[Transition]) -> bool:
+    """Return whether the picture never waits, or changes in `CONTINUOUS_FRAMES` frames in a row."""
+    run = 0
+    for transition in window:
+        run = (0 if transition.waited else run) + bool(transition.change)
+        if run == CONTINUOUS_FRAMES:
+            return True
+    return not any(transition.waited for transition in window)
 
 
 def _flag_pauses(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[FrameFlags]:

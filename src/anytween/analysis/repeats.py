@@ -157,6 +157,11 @@ def _nearest_motion(
     return diffs[:1] + diffs[1 + _count_held(diffs, motion) :][:1]
 
 
+def is_still(diff: FrameDiff, motion: list[FrameDiff]) -> bool:
+    """Return whether `diff` is only codec noise, in itself or beside any real `motion`."""
+    return diff.pixel_max <= PIXEL_NOISE_LEVELS * diff.end.level or _is_hold([diff], motion)
+
+
 def is_jump(diff: FrameDiff, usual: list[FrameDiff]) -> bool:
     """Return whether `diff` is clearly larger than each `usual` diff, allowing for its time."""
 
