@@ -52,7 +52,9 @@ def main(words: list[str]) -> int:
     install(EXTRAS.get(words[0] if words else "", ""))
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child, which tidies up
     if words[:1] == ["test"]:
-        return subprocess.call([PYTHON, "-m", "pytest", *words[1:]], cwd=ROOT)
+        whole = not any(word.startswith("tests") for word in words[1:])
+        workers = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"] if whole else []
+        return subprocess.call([PYTHON, "-m", "pytest", *workers, *words[1:]], cwd=ROOT)
     child = subprocess.Popen([PYTHON, "-m", "anytween", *words])
     signal.signal(signal.SIGTERM, lambda *_: child.terminate())
     return child.wait()
