@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import anytween
-from anytween.evaluation.report import over_horizon
+from anytween.evaluation.report import plot_by_horizon
 from anytween.evaluation.results import METRICS
 
 DEFAULT = "clean"
@@ -92,7 +92,7 @@ def main():
     table("Context gap", entries, ["flicker", "middle", "seam", "motion", "direction"])
 
     curves = {method: task.curves[method] for method, task, _ in entries}
-    (given.folder / "cpag-steps.svg").write_bytes(over_horizon(replace(loop, curves=curves)))
+    (given.folder / "cpag-steps.svg").write_bytes(plot_by_horizon(replace(loop, curves=curves)))
 
     paired = [m for m in loop.means["cpag"] if np.isfinite(each(loop, "cpag", m)).any()]
     rows = [

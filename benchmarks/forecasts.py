@@ -15,7 +15,7 @@ from seams import read
 
 import anytween
 from anytween.evaluation.metrics import Lpips
-from anytween.evaluation.scoring import compared
+from anytween.evaluation.scoring import score_predictions
 
 TASKS = {
     "future": ([0, 1, 2, 3], [4, 5, 6, 7, 8]),
@@ -33,7 +33,11 @@ def main():
         for frames in map(read, sorted(folder.glob("*.mp4"))):
             made, held = anytween.synthesize(frames[shown], shown, hidden), frames[shown[-1]]
             for step in (0, 2, 4):
-                rows += [*compared([made[step], held], frames[hidden[step]], (0, 255), lpips, cpu)]
+                rows += [
+                    *score_predictions(
+                        [made[step], held], frames[hidden[step]], (0, 255), lpips, cpu
+                    )
+                ]
         print("{}, steps 1, 3 and 5: anytween {:.3f}, hold {:.3f}".format(task, *np.mean(rows, 0)))
 
 

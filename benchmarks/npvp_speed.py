@@ -13,11 +13,11 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from anytween.engines.devices import compute_dtype
+from anytween.engines.devices import choose_compute_dtype
+from anytween.engines.normalization import ValueScale
 from anytween.engines.npvp import engine
 from anytween.engines.npvp.config import PAPER_PRESETS
 from anytween.engines.npvp.model import NpvpModel
-from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
 
 
@@ -31,10 +31,10 @@ def seconds(work):
 
 
 def forecast(dtype):
-    settings = PAPER_PRESETS["kth"].settings(ValueScale([0], [1]), (64, 64))
+    settings = PAPER_PRESETS["kth"].make_config(ValueScale([0], [1]), (64, 64))
     weights = NpvpModel(settings.dimensions).state_dict()
-    with patch.object(engine, "compute_dtype", lambda _: dtype):
-        model = engine.NpvpEngine(settings.config(), weights, torch.device("cpu"))
+    with patch.object(engine, "choose_compute_dtype", lambda _: dtype):
+        model = engine.NpvpEngine(settings.to_dict(), weights, torch.device("cpu"))
     pictures = np.random.default_rng(0).integers(0, 256, (10, 64, 64), np.uint8)
     context = [Frame.from_array(picture) for picture in pictures]
     return lambda: list(model.synthesize(context, range(10), range(10, 30), 0))
@@ -45,7 +45,7 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     torch.set_num_threads(parser.parse_args().threads)
     square = torch.randn(2048, 2048)
-    for dtype in dict.fromkeys([compute_dtype(torch.device("cpu")), torch.float32]):
+    for dtype in dict.fromkeys([choose_compute_dtype(torch.device("cpu")), torch.float32]):
         taken, unit = seconds(forecast(dtype)), seconds(lambda: square @ square)
         print(f"{dtype}: {taken:.2f} s, or {taken / unit:.1f} products of {unit:.3f} s")
 

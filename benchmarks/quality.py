@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 
 import anytween
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 
 RATE = 24
 METHODS = "fast", "balanced", "best", "minterpolate"
@@ -41,7 +41,7 @@ def restored(clip, args, scratch):
     if str(clip) == "meadow":
         clip, size = scratch / "%d.png", (args.height * 16 // 9 // 2 * 2, args.height)
         for number in range(args.frames):
-            cv2.imwrite(str(clip) % number, meadow(number / 48, size)[..., ::-1])
+            cv2.imwrite(str(clip) % number, render_meadow(number / 48, size)[..., ::-1])
     scale = f"scale=-2:{args.height}:flags=lanczos" if args.height else "null"
     graph = f"trim=end_frame={args.frames},{scale},settb=1/{RATE},setpts=N"
     ffmpeg(clip, graph, truth, "-r", str(RATE))

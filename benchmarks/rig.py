@@ -15,12 +15,11 @@ FFMPEG = "ffmpeg -v error -y"
 PYTHON = shlex.quote(sys.executable)
 _HARDWARE = """
 import torch
-from anytween.engines.models import choose_device
-from anytween.engines.precision import running_precision
+from anytween.engines.devices import choose_device, inference_dtype
 device = choose_device(%r)
 name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 print(f"{torch.get_num_threads()} threads; PyTorch {torch.__version__} on {name},",
-      f"in {str(running_precision(device))[6:]}")
+      f"in {str(inference_dtype(device))[6:]}")
 """
 
 

@@ -35,10 +35,10 @@ for _ in range(2):  # the first run loads the model
 print((time.perf_counter() - start) * 1000 / (len(frames) - 1))
 """
 LOOP_POINTS = """
-from anytween.analysis.loops import loop_points
+from anytween.jobs.loop import find_loop_points
 source = anytween.open({!r}).sources[0]
-count = source.video.count
-loop_points((shown.frame for shown in source.frames(print)), count, count // 2)
+count = source.info.count
+find_loop_points((timed.frame for timed in source.frames(print)), count, count // 2)
 """
 
 

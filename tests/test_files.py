@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from anytween.errors import OutputError
-from anytween.files import atomic_write, check_free, refuse_input
+from anytween.files import atomic_write, check_not_input, check_writable
 
 
 def names(folder: Path) -> list[str]:
@@ -88,14 +88,14 @@ def test_an_input_is_refused_under_any_name(tmp_path):
     (tmp_path / "hard.mp4").hardlink_to(source)
     for target in ("clips/../clips/in.mp4", "soft.mp4", "hard.mp4", "clips", "."):
         with pytest.raises(OutputError, match="input"):
-            refuse_input(tmp_path / target, [source])
-    refuse_input(tmp_path / "clips/out.mp4", [source])
+            check_not_input(tmp_path / target, [source])
+    check_not_input(tmp_path / "clips/out.mp4", [source])
 
 
 def test_only_images_are_refused_inside_an_input_folder(tmp_path):
     with pytest.raises(OutputError, match="frame of the input"):
-        refuse_input(tmp_path / "out.PNG", [tmp_path])
-    refuse_input(tmp_path / "out.mp4", [tmp_path])
+        check_not_input(tmp_path / "out.PNG", [tmp_path])
+    check_not_input(tmp_path / "out.mp4", [tmp_path])
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_link_is_no_earlier_output(tmp_path):
     target = fill(tmp_path / "out", "tween_000000.png")
     (target / "tween_000001.png").symlink_to("tween_000000.png")
     with pytest.raises(OutputError, match="holds tween_000001"):
-        check_free(target, True)
+        check_writable(target, True)
 
 
 @pytest.mark.parametrize(
@@ -130,12 +130,12 @@ def test_a_link_is_no_earlier_output(tmp_path):
 def test_a_common_name_is_ours_only_by_its_content(tmp_path, name, ours, theirs):
     target, expected = fill(tmp_path / "out", "scene.mp4"), [name, "scene.mp4"]
     with pytest.raises(OutputError, match=r"holds scene\.mp4"):
-        check_free(target, True, expected)
+        check_writable(target, True, expected)
     (target / name).write_text(theirs)
     with pytest.raises(OutputError, match=f"holds {name}"):
-        check_free(target, True, expected)
+        check_writable(target, True, expected)
     (target / name).write_text(ours)
-    check_free(target, True, expected)
+    check_writable(target, True, expected)
 
 
 def test_what_an_input_folder_links_to_is_refused(tmp_path):
@@ -144,8 +144,8 @@ def test_what_an_input_folder_links_to_is_refused(tmp_path):
     (fill(tmp_path / "links") / "0.png").symlink_to("../between.png")
     for target in frame, frame.parent:
         with pytest.raises(OutputError, match="links to"):
-            refuse_input(target, [tmp_path / "links"])
-    refuse_input(fill(tmp_path / "other"), [tmp_path / "links"])
+            check_not_input(target, [tmp_path / "links"])
+    check_not_input(fill(tmp_path / "other"), [tmp_path / "links"])
 
 
 def test_the_output_goes_where_it_was_begun(tmp_path, monkeypatch):

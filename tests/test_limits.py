@@ -11,9 +11,9 @@ import anytween
 from anytween import InputError, OptionError
 from anytween.api import parse
 from anytween.jobs.retime import retime
-from anytween.limits import check_frame
+from anytween.limits import check_frame_size
 from tests.analysis.footage import shot
-from tests.jobs.fakes import maker, ramp, reel_of
+from tests.jobs.fakes import fake_runner, ramp, stream_of
 from tests.media import claims
 
 FRAMES = shot(3, size=(16, 16))
@@ -88,9 +88,9 @@ def test_times_at_the_limits_give_pictures(times, at):
 
 def test_real_use_is_within_the_limits():
     for size in (7680, 4320), (16_384, 8192), (30_000, 2000):
-        check_frame(parse.parse_size(size), "in.mp4", channels=4)
+        check_frame_size(parse.parse_size(size), "in.mp4", channels=4)
     assert parse.parse_rate(100_000).value == 100_000
-    assert parse.parse_length("1h", "after").frames(Fraction(25)) == 90_000
+    assert parse.parse_length("1h", "after").count_frames(Fraction(25)) == 90_000
 
 
 def test_an_array_beyond_the_limits():
@@ -100,7 +100,9 @@ def test_an_array_beyond_the_limits():
 
 
 def test_a_leap_in_the_timestamps_is_not_filled_for_ever():
-    stream = retime(reel_of(ramp(range(4)), [0, 1, 2, 10**9]), maker(), Fraction(48), Fraction(1))
+    stream = retime(
+        stream_of(ramp(range(4)), [0, 1, 2, 10**9]), fake_runner(), Fraction(48), Fraction(1)
+    )
     with pytest.raises(InputError, match="would be held for"):
         list(stream.frames())
 

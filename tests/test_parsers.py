@@ -16,8 +16,8 @@ from anytween import InputError, ModelError, OptionError, limits
 from anytween.api import parse
 from anytween.api.time_file import parse_times
 from anytween.engines import loading
-from anytween.evaluation.tasks import parse_bounded, parse_tasks
-from tests.jobs.fakes import quick, ramp, reel_of
+from anytween.evaluation.tasks import parse_bounded_tasks, parse_tasks
+from tests.jobs.fakes import quick, ramp, stream_of
 
 VERSION_1 = Path(__file__).parent / "version1"
 NUMBERS = st.sampled_from(["0", "1", "2", "5", "59.94", ".5", "999", "9" * 12, "1e999", "nan"])
@@ -31,12 +31,12 @@ IS_VALID = {
     parse.parse_size: lambda size: fits(size((1, 1)) if callable(size) else size),
     parse.parse_frames: lambda ranges: ranges and all(ranges),
     parse_tasks: lambda tasks: all(str(*parse_tasks(str(task))) == str(task) for task in tasks),
-    parse_bounded: lambda tasks: all(gap is None or gap > 1 for _, gap in tasks),
+    parse_bounded_tasks: lambda tasks: all(gap is None or gap > 1 for _, gap in tasks),
 }
 
 
 def fits(size):
-    return min(size) > 0 and limits.frame_fits(size)
+    return min(size) > 0 and limits.is_within_frame_limit(size)
 
 
 def is_one_line(error):
@@ -66,10 +66,10 @@ CELLS = st.one_of(
 def test_time_files(cells):
     try:
         times = parse_times("\r\n".join(map(str, cells)), Path("times.txt"))
-        stream = times.applied(reel_of(ramp(range(len(times.seconds)))))
+        stream = times.apply(stream_of(ramp(range(len(times.seconds)))))
         starts = [timed.time for timed in stream.frames()]
         assert starts == sorted(set(starts)) and starts[0] == 0
-        label = times.labels(stream.edits)
+        label = times.make_labeller(stream.edits)
         assert label(starts[0]) <= label(starts[-1]) <= label(starts[-1] + 10**11)
     except InputError as error:
         assert is_one_line(error)

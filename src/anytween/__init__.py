@@ -1,4 +1,4 @@
-"""Give it some frames of a video, and it makes the frames at any other times.
+"""Video frame interpolation and prediction: from frames at some times, make those at others.
 
 `open` gives a `Clip`, on which jobs are chained and then saved, and `synthesize` works on arrays.
 `batch` runs a job on many files, and `train` and `evaluate` make and score models.
@@ -21,7 +21,8 @@ from anytween.errors import (
 
 if TYPE_CHECKING:
     from anytween.api.batch import Outcome, batch
-    from anytween.api.clip import Clip, bridge, generate, open
+    from anytween.api.clip import Clip
+    from anytween.api.create import bridge, generate, open
     from anytween.api.demo import demo
     from anytween.api.evaluate import evaluate
     from anytween.api.save import Result
@@ -34,7 +35,8 @@ else:
     _MODULES = {
         "synthesize": "api.synthesize",
         **dict.fromkeys(("Outcome", "batch"), "api.batch"),
-        **dict.fromkeys(("Clip", "bridge", "generate", "open"), "api.clip"),
+        "Clip": "api.clip",
+        **dict.fromkeys(("bridge", "generate", "open"), "api.create"),
         "demo": "api.demo",
         "evaluate": "api.evaluate",
         "Result": "api.save",
@@ -43,7 +45,7 @@ else:
     }
 
     def __getattr__(name):
-        """Import on first use, so that the command can look after Ctrl-C before anything slow."""
+        """Import lazily, so that the command installs its signal handlers before slow imports."""
         if name == "__version__":
             return import_module("importlib.metadata").version("anytween")
         if name not in _MODULES:

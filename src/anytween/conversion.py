@@ -1,4 +1,4 @@
-"""Converting frames between pixel formats and sizes, and cropping, padding and stretching them.
+"""Converting frames between pixel formats and sizes; cropping, padding and contrast stretching.
 
 This does the work of FFmpeg's swscale with NumPy and OpenCV, because it must also handle floats,
 signed integers and any number of bands. Every change of colour model, range or depth is one affine
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError, OptionError, format_option
 from anytween.frame import RGB_TO_LUMA, UNSPECIFIED, Frame, PixelFormat, Plane
-from anytween.limits import FRAME_LIMIT, frame_fits
+from anytween.limits import FRAME_LIMIT_TEXT, is_within_frame_limit
 
 # Red's and blue's weights in luma, by H.273 matrix code. Others are BT.601, as in FFmpeg.
 _KR_KB = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087)}
@@ -29,10 +29,10 @@ _SAMPLES_PER_OUTLIER = 10_000  # one sample in this many may be a hot or a dead 
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # by H.273 transfer code
 SideName = Literal["width", "height", "shorter"]
 # A width and a height, or a function such as `Side` that computes them from the input's size.
-Size = tuple[int, int] | Callable[[tuple[int, int]], tuple[int, int]]
+SizeSpec = tuple[int, int] | Callable[[tuple[int, int]], tuple[int, int]]
 
 
-def convert(frame: Frame, format: PixelFormat, size: Size | None = None) -> Frame:
+def convert(frame: Frame, format: PixelFormat, size: SizeSpec | None = None) -> Frame:
     """Convert a frame to another pixel format and, if `size` is given, resize it.
 
     White stays white (1.0 in floats), while measured values stay as they are. A frame that loses
@@ -132,12 +132,12 @@ def is_measured(fmt: PixelFormat) -> bool:
     return fmt.colour == "bands" or not has_white
 
 
-def is_numbers(fmt: PixelFormat) -> bool:
+def is_array_only(fmt: PixelFormat) -> bool:
     """Return whether samples are floats or measurements, which only .npy and TIFF can store."""
     return fmt.dtype.kind == "f" or is_measured(fmt)
 
 
-def default_matrix(size: tuple[int, int]) -> int:
+def get_default_matrix(size: tuple[int, int]) -> int:
     """Return the YUV matrix that players assume for untagged video: BT.709 for HD, or BT.601."""
     width, height = size
     return BT709 if width >= 1280 or height > 576 else BT601
@@ -145,7 +145,7 @@ def default_matrix(size: tuple[int, int]) -> int:
 
 def assume_matrix(fmt: PixelFormat, size: tuple[int, int]) -> PixelFormat:
     """Tag untagged HD video as BT.709. Whatever stays untagged is BT.601, at any later size."""
-    if fmt.colour == "yuv" and fmt.matrix == UNSPECIFIED and default_matrix(size) == BT709:
+    if fmt.colour == "yuv" and fmt.matrix == UNSPECIFIED and get_default_matrix(size) == BT709:
         return replace(fmt, matrix=BT709)
     return fmt
 
@@ -153,7 +153,7 @@ def assume_matrix(fmt: PixelFormat, size: tuple[int, int]) -> PixelFormat:
 def is_default_matrix(fmt: PixelFormat, size: tuple[int, int]) -> bool:
     """Return whether players would decode frames of this size correctly with no matrix tag."""
     matrix = BT601 if fmt.matrix in (UNSPECIFIED, 5) else fmt.matrix  # 5 is PAL's BT.601
-    return fmt.colour != "yuv" or matrix == default_matrix(size)
+    return fmt.colour != "yuv" or matrix == get_default_matrix(size)
 
 
 @dataclass(frozen=True)
@@ -185,12 +185,12 @@ def check_output_size(size: tuple[int, int]) -> tuple[int, int]:
     """Return a size that the user asked for, or raise OptionError if it is empty or too large."""
     if not all(size):
         raise OptionError(f"{format_option('size')} must be more than 0")
-    if not frame_fits(size):
-        raise OptionError(f"{format_option('size')} can be at most {FRAME_LIMIT}")
+    if not is_within_frame_limit(size):
+        raise OptionError(f"{format_option('size')} can be at most {FRAME_LIMIT_TEXT}")
     return size
 
 
-def both_sides(size: Size | None) -> tuple[int, int] | None:
+def require_both_sides(size: SizeSpec | None) -> tuple[int, int] | None:
     """Return `size`, or raise OptionError if it needs an input's shape, where there is no input."""
     if callable(size):
         raise OptionError(

@@ -25,17 +25,17 @@ class Cluster:
     """This process's rank and the number of processes, as the launcher's environment gives them."""
 
     rank: int = 0
-    size: int = 1  # processes in all
-    processes: int = 1  # on this machine
+    world_size: int = 1  # processes in all
+    local_world_size: int = 1  # on this machine
     local_rank: int = 0  # among those on this machine
 
     @property
-    def machines(self) -> int:
+    def num_nodes(self) -> int:
         """The number of machines."""
-        return self.size // self.processes
+        return self.world_size // self.local_world_size
 
     @classmethod
-    def of_torchrun(cls) -> Self:
+    def from_torchrun(cls) -> Self:
         """Read torchrun's variables, or return a single process if they are not set.
 
         SLURM is ignored, since its tasks are as often given a job each as one job to share.
@@ -46,10 +46,10 @@ class Cluster:
         return cls(*(int(os.environ[name]) for name in names))  # in the order of the fields
 
     @classmethod
-    def current(cls) -> Self:
+    def from_environment(cls) -> Self:
         """Read the variables of torchrun, or else those of SLURM's srun."""
         if not is_slurm_task():
-            return cls.of_torchrun()
+            return cls.from_torchrun()
         rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
         return cls(rank, size, _count_local_tasks(size), int(os.environ.get("SLURM_LOCALID", 0)))
 
@@ -83,15 +83,19 @@ class ProcessGroup:
     """
 
     def __init__(self, notes: dict[str, None] | None = None):
-        cluster = Cluster.of_torchrun()
-        self.rank, self.size, self.is_main = cluster.rank, cluster.size, cluster.rank == 0
+        cluster = Cluster.from_torchrun()
+        self.rank, self.world_size, self.is_main = (
+            cluster.rank,
+            cluster.world_size,
+            cluster.rank == 0,
+        )
         self._notes = {} if notes is None else notes
         self._has_failed = False
 
     def shard(self, items: Sequence[T]) -> Sequence[T]:
         """Return this process's contiguous slice of `items`, so `all_gather` restores the order."""
-        start = math.ceil(len(items) * self.rank / self.size)
-        stop = math.ceil(len(items) * (self.rank + 1) / self.size)
+        start = math.ceil(len(items) * self.rank / self.world_size)
+        stop = math.ceil(len(items) * (self.rank + 1) / self.world_size)
         return items[start:stop]
 
     def all_gather(self, items: Sequence[T]) -> list[T]:
@@ -115,11 +119,11 @@ class ProcessGroup:
         self, items: Sequence[T], error: AnytweenError | None
     ) -> tuple[list[T], list[AnytweenError]]:
         """Send items, notes and any error to every process, and return all items and errors."""
-        if self.size == 1:
+        if self.world_size == 1:
             return list(items), []
         from torch import distributed
 
-        parts: list[Any] = [None] * self.size
+        parts: list[Any] = [None] * self.world_size
         try:
             distributed.all_gather_object(parts, (items, error, [*self._notes]), _join_gloo_group())
         except RuntimeError as cause:

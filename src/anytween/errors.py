@@ -84,7 +84,7 @@ def use_option_style(style: OptionStyle) -> Iterator[None]:
 
 @contextmanager
 def as_memory_error() -> Iterator[None]:
-    """Raise OutOfMemoryError for any library's lack of memory, even one taken for damage."""
+    """Convert any library's allocation failure, even one already wrapped, to OutOfMemoryError."""
     try:
         yield
     except OutOfMemoryError:

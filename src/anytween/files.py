@@ -1,4 +1,4 @@
-"""Writing outputs atomically, without harming inputs or the user's other files.
+"""Atomic writing of outputs, overwrite checks, and giving outputs their inputs' permissions.
 
 `atomic_write` has an output built in a scratch folder, and renames it into place when it is
 complete. It replaces a folder only if that holds nothing but an earlier output, and it makes no
@@ -15,7 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anytween.errors import OutputError, format_option
-from anytween.scratch import BACKUP_FOLDER, NEW_NAMES_FILE, UNFINISHED, remove_stale, scratch_dir
+from anytween.scratch import (
+    BACKUP_FOLDER,
+    NEW_NAMES_FILE,
+    UNFINISHED_MARKER,
+    remove_stale,
+    scratch_dir,
+)
 
 FRAME_PREFIX = "tween_"  # marks the images in a folder as an earlier output's
 FRAME_PATTERNS = (f"{FRAME_PREFIX}[0-9]*.png", f"{FRAME_PREFIX}[0-9]*.tif")
@@ -50,17 +56,17 @@ def atomic_write(
         # Something may have appeared meanwhile, and the working directory may have changed.
         moved = Path(os.path.realpath(path)) != destination
         _check_replaceable(destination if moved else path, overwrite, ours)
-        _set_permissions(new, destination, find_audience(inputs))
+        _set_permissions(new, destination, find_read_access(inputs))
         _move(new, destination)
 
 
-def check_free(path: Path, overwrite: bool, ours: Sequence[str] = FRAME_PATTERNS) -> None:
+def check_writable(path: Path, overwrite: bool, ours: Sequence[str] = FRAME_PATTERNS) -> None:
     """Raise OutputError now, before any long work, if `atomic_write` could not write `path`."""
     with _scratch_beside(path):
         _check_replaceable(path, overwrite, ours)
 
 
-def refuse_input(target: Path, inputs: Iterable[Path]) -> None:
+def check_not_input(target: Path, inputs: Iterable[Path]) -> None:
     """Raise OutputError if writing `target` would harm an input.
 
     It would if it replaces the input, a folder above it or a file that it links to, or if it would
@@ -116,14 +122,14 @@ def _list_parts(source: Path) -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
-class Audience:
+class ReadAccess:
     """Who, besides the owner, has permission to read a set of files."""
 
     everyone: bool
     group: int | None  # if not everyone: the ID of the group that may, or None for no group
 
 
-def find_audience(inputs: Iterable[Path]) -> Audience:
+def find_read_access(inputs: Iterable[Path]) -> ReadAccess:
     """Return who may read all of these files and folders of images. Missing ones are ignored."""
     groups: set[int | None] = set()
     for path in (part for source in inputs for part in _list_parts(source)):
@@ -131,10 +137,10 @@ def find_audience(inputs: Iterable[Path]) -> Audience:
             status = path.stat()
             if not status.st_mode & stat.S_IROTH:
                 groups.add(status.st_gid if status.st_mode & stat.S_IRGRP else None)
-    return Audience(everyone=not groups, group=groups.pop() if len(groups) == 1 else None)
+    return ReadAccess(everyone=not groups, group=groups.pop() if len(groups) == 1 else None)
 
 
-def restrict(path: Path, audience: Audience) -> None:
+def restrict_access(path: Path, audience: ReadAccess) -> None:
     """Remove the permissions on one file or folder of everyone who is not in `audience`."""
     if audience.everyone:
         return
@@ -144,7 +150,7 @@ def restrict(path: Path, audience: Audience) -> None:
     _set_mode(path, mode)
 
 
-def _set_permissions(new: Path, replaced: Path, audience: Audience) -> None:
+def _set_permissions(new: Path, replaced: Path, audience: ReadAccess) -> None:
     """Give a new file or folder the mode and group of the one it replaces, if there is one.
 
     Whoever is not in `audience` then loses access. Each file of a folder follows the old file of
@@ -159,10 +165,10 @@ def _set_permissions(new: Path, replaced: Path, audience: Audience) -> None:
             old = namesake if namesake.exists() else most_private
             if old:
                 _copy_permissions(old, file)
-            restrict(file, audience)
+            restrict_access(file, audience)
     if replaced.exists():
         _copy_permissions(replaced, new)
-    restrict(new, audience)
+    restrict_access(new, audience)
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
@@ -210,7 +216,7 @@ def _is_same_file(path: Path, *candidates: Path) -> bool:
 def _check_replaceable(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
     """Raise OutputError unless `path` is free, an empty folder, or may be overwritten."""
     if path.is_dir():
-        remove_stale(path, UNFINISHED)
+        remove_stale(path, UNFINISHED_MARKER)
         entries = sorted(entry for entry in path.iterdir() if entry.name not in BROWSER_FILES)
         if foreign := _find_foreign(path, entries, ours):
             raise OutputError(
@@ -291,14 +297,14 @@ def _swap_folder(new: Path, destination: Path) -> bool:
 def _refill_folder(new: Path, destination: Path) -> None:
     """Replace a folder's files one by one. Until that is done, it is marked and can be undone."""
     old_entries, names = list(destination.iterdir()), [entry.name for entry in new.iterdir()]
-    with scratch_dir(destination, UNFINISHED) as scratch:
+    with scratch_dir(destination, UNFINISHED_MARKER) as scratch:
         staging, backup = scratch / "new", scratch / BACKUP_FOLDER
         staging.mkdir()
         for name in names:
             shutil.move(new / name, staging / name)  # perhaps to another disk
         backup.mkdir()
         for folder in scratch, destination:
-            (folder / UNFINISHED).touch()
+            (folder / UNFINISHED_MARKER).touch()
         for entry in old_entries:
             entry.rename(backup / entry.name)
         (scratch / NEW_NAMES_FILE).write_text("\n".join(names), "utf-8")

@@ -69,13 +69,13 @@ class Frame:
         height, width = self.planes[0].shape
         return width, height
 
-    def size_within(self, area: int) -> tuple[int, int]:
+    def size_within_area(self, area: int) -> tuple[int, int]:
         """Return the frame's size, scaled down if need be to about `area` pixels."""
         width, height = self.size
         scale = min(1, (area / (width * height)) ** 0.5)
         return max(1, round(width * scale)), max(1, round(height * scale))
 
-    def brightness(self, size: tuple[int, int]) -> Plane:
+    def to_grey(self, size: tuple[int, int]) -> Plane:
         """Return the frame as one float plane of `size`, in which white is 1, for analysis.
 
         That is its luma, or the mean of its bands, multiplied by any alpha.

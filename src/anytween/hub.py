@@ -1,4 +1,4 @@
-"""Optional resources: quiet downloads from the Hugging Face Hub, and the package's extras."""
+"""Optional dependencies: checking that an extra is installed, and downloading from Hugging Face."""
 
 import errno
 import re
@@ -11,13 +11,13 @@ from pathlib import Path
 from anytween.errors import AnytweenError, ModelError, OutputError
 
 
-def is_id(name: str | Path) -> bool:
+def is_repo_id(name: str | Path) -> bool:
     """Return whether a name is a Hub id, "owner/name". It is a path if that folder exists."""
     has_shape = isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
     return bool(has_shape) and not Path(name).parent.exists()
 
 
-def fetch(repository: str, name: str) -> Path:
+def download_file(repository: str, name: str) -> Path:
     """Download one file of a repository into the cache, and return its path."""
     from huggingface_hub import hf_hub_download
 
@@ -25,7 +25,7 @@ def fetch(repository: str, name: str) -> Path:
         return Path(hf_hub_download(repository, name))
 
 
-def snapshot(repository: str, patterns: Sequence[str]) -> Path:
+def download_snapshot(repository: str, patterns: Sequence[str]) -> Path:
     """Download the files that match the glob `patterns` into the cache, and return their folder."""
     from huggingface_hub import snapshot_download
 
@@ -33,7 +33,7 @@ def snapshot(repository: str, patterns: Sequence[str]) -> Path:
         return Path(snapshot_download(repository, allow_patterns=list(patterns)))
 
 
-def missing_bytes(repository: str, patterns: Sequence[str]) -> int:
+def count_missing_bytes(repository: str, patterns: Sequence[str]) -> int:
     """Return how many bytes `download_snapshot` would fetch, or 0 if the Hub cannot be reached."""
     from huggingface_hub import snapshot_download
 
@@ -46,7 +46,7 @@ def missing_bytes(repository: str, patterns: Sequence[str]) -> int:
 
 
 @contextmanager
-def quiet(*libraries: str) -> Iterator[None]:
+def silence_logging(*libraries: str) -> Iterator[None]:
     """Turn off the progress bars and warnings of "transformers" or "diffusers" for a while."""
     with ExitStack() as restore:
         for logging in (import_module(f"{library}.utils.logging") for library in libraries):

@@ -34,20 +34,20 @@ MAX_STEP_RATIO = 10**12  # how many times longer or shorter than usual a time fi
 MAX_TIME_FILE_BYTES = 100_000_000  # millions of lines
 
 # FFmpeg's option for a decoder, which counts the padding of each row too.
-DECODER_LIMIT = {"max_pixels": str(MAX_FRAME_PIXELS + 64 * MAX_SIDE_PIXELS)}
-FRAME_LIMIT = f"{MAX_SIDE_PIXELS:,} pixels a side and {MAX_FRAME_PIXELS:,} in all"
+DECODER_OPTIONS = {"max_pixels": str(MAX_FRAME_PIXELS + 64 * MAX_SIDE_PIXELS)}
+FRAME_LIMIT_TEXT = f"{MAX_SIDE_PIXELS:,} pixels a side and {MAX_FRAME_PIXELS:,} in all"
 
 
-def frame_fits(size: tuple[int, int]) -> bool:
+def is_within_frame_limit(size: tuple[int, int]) -> bool:
     """Return whether a width and height are within the limits."""
     return max(size) <= MAX_SIDE_PIXELS and size[0] * size[1] <= MAX_FRAME_PIXELS
 
 
-def check_frame(size: tuple[int, int], source: object, channels: int = 1) -> None:
+def check_frame_size(size: tuple[int, int], source: object, channels: int = 1) -> None:
     """Raise InputError if the header of `source` gives too large a frame. Call before decoding."""
     found = f"{source} has frames of {size[0]}x{size[1]}"
-    if not frame_fits(size):
-        raise InputError(f"{found}, and the limit is {FRAME_LIMIT}")
+    if not is_within_frame_limit(size):
+        raise InputError(f"{found}, and the limit is {FRAME_LIMIT_TEXT}")
     if channels > MAX_CHANNELS or size[0] * size[1] * channels > MAX_FRAME_VALUES:
         raise InputError(
             f"{found} in {channels:,} channels, and the limit is {MAX_CHANNELS:,} channels and"

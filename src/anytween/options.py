@@ -6,9 +6,10 @@ line and the studio how to present it.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
+from inspect import signature
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -42,12 +43,23 @@ class Option:
     engine: str = ""  # the only engine that takes it; the others refuse any value but the default
 
 
+DeclaredOptions = dict[str, tuple[Option, Any]]  # by keyword: its `Option` and its default
+
+
+def pair_with_defaults(
+    function: Callable[..., Any], options: Mapping[str, Option]
+) -> DeclaredOptions:
+    """Pair the options of some of a function's keywords with the defaults in its signature."""
+    parameters = signature(function).parameters
+    return {name: (option, parameters[name].default) for name, option in options.items()}
+
+
 @dataclass(frozen=True)
 class OptionGroup:
     """A frozen set of options, whose fields are annotated with an `Option` each."""
 
     @classmethod
-    def list_options(cls) -> dict[str, tuple[Option, Any]]:
+    def list_options(cls) -> DeclaredOptions:
         """Map each keyword that users can pass to its `Option` and its default."""
         return {
             field.name: (option, field.default)

@@ -7,8 +7,9 @@ from typing import ParamSpec, TypeVar
 
 Note = Callable[[str], None]  # takes one sentence for the user
 Progress = Callable[[str, int, int], None]  # takes a stage's name, its frames done and its total
-UNKNOWN = 0  # in place of the total: the input does not tell its length
-WARNING = -1  # in place of the total: the stage's name is a sentence to show before a long wait
+# Two special values of the total.
+TOTAL_UNKNOWN = 0  # the input does not tell its length
+TOTAL_WARNING = -1  # the stage's name is a sentence to show before a long wait
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,7 +29,7 @@ class Reporter:
     def warn(self, sentence: str) -> None:
         """Show a sentence now, before a long wait. With no callback it becomes a note."""
         if self._callback:
-            self._callback(sentence, 0, WARNING)
+            self._callback(sentence, 0, TOTAL_WARNING)
         else:
             self.note(sentence)
 
@@ -39,7 +40,7 @@ class Reporter:
 
 
 def pass_progress_errors(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a public function that has a `progress` parameter.
+    """Decorate a function so that an exception from its `progress` callback propagates unchanged.
 
     Progress is reported from inside the code that reads and writes files, which would take an
     OSError for a fault of the file, and from a batch, which would record any exception as its

@@ -18,7 +18,7 @@ from filelock import FileLock
 # What `files.py` keeps in a scratch folder while it replaces an output, so that it can be undone.
 BACKUP_FOLDER = "old"  # holds what has been moved out of the way
 NEW_NAMES_FILE = "arriving"  # lists the new files that are being moved into the parent folder
-UNFINISHED = "UNFINISHED"  # also put in the parent, to tell the user that it is incomplete
+UNFINISHED_MARKER = "UNFINISHED"  # also put in the parent, to tell the user that it is incomplete
 _ANY_TAG = "[0-9a-f]" * 8
 # On Windows, what is made in a private folder would stay private after it has been moved out.
 _PRIVATE_MODE = 0o700 if os.name == "posix" else 0o777
@@ -100,8 +100,8 @@ def _roll_back(scratch: Path) -> None:
         for entry in list(backup.iterdir()):
             if not (folder / entry.name).exists():
                 entry.rename(folder / entry.name)
-    if (scratch / UNFINISHED).exists():
-        (folder / UNFINISHED).unlink(missing_ok=True)
+    if (scratch / UNFINISHED_MARKER).exists():
+        (folder / UNFINISHED_MARKER).unlink(missing_ok=True)
 
 
 def _lock_name(machine: str, purpose: str, run: str) -> str:

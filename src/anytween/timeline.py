@@ -1,4 +1,4 @@
-"""The types that describe a clip: timed frames, stream metadata and the edit list for its audio.
+"""The types that describe a clip (timed frames, metadata, edit list), and lists of its frames.
 
 Readers produce them, jobs transform them and writers consume them. Times are exact fractions of a
 second, and a "step" is the time from one frame to the next.
@@ -46,7 +46,7 @@ class Calibration:
     imagej: Mapping[str, object] = field(default_factory=dict, hash=False)  # unit, finterval, ...
     ome: bool = False  # the file also has OME metadata, which is not carried
 
-    def denser(self, density: Fraction) -> "Calibration":
+    def scale_interval(self, density: Fraction) -> "Calibration":
         """Return the calibration for a clip with `density` frames in place of each one."""
         keys = {"finterval", "spacing"} if self.axes.startswith("Z") else {"finterval"}
         scaled = {
@@ -110,7 +110,7 @@ class Edit:
     slow: Fraction = Fraction(1)  # it lasts this many times as long as in the source
 
 
-def output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, Fraction | None]]:
+def iter_output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, Fraction | None]]:
     """Yield each edit with its start and end in the output, in seconds. An open end is None."""
     start = Fraction(0)
     for edit in edits:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from anytween.analysis.repeats import MAX_HOLD_FRAMES
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 from anytween.frame import Frame, PixelFormat
 from benchmarks.detection import decode, encode, timeline
 from tests.analysis.footage import flags, found, shot
@@ -37,7 +37,7 @@ def test_stalls_under_codec_noise(crf):
 
 
 def test_a_stall_in_video_as_small_as_its_thumbnail():
-    pictures = np.stack([meadow(number / 24, (160, 90)) for number in range(16)])
+    pictures = np.stack([render_meadow(number / 24, (160, 90)) for number in range(16)])
     assert flags(through_x264(stalled(pictures, [8]), 18)) == {"repeat": [8]}
     assert flags(through_x264(pictures, 18)) == {}
 

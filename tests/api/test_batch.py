@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import anytween
 from anytween import InputError, ModelError, OptionError, OutputError, files
 from anytween.api.batch import SKIP_DUPLICATE, SKIP_FINISHED, SKIP_OUTPUT
-from anytween.api.batch_records import RECORDS, choose_stems, fold_name
+from anytween.api.batch_records import RECORDS_FOLDER, casefold_name, choose_stems
 from anytween.engines import loading
 from tests.jobs.fakes import Dreamer, quick, ramp
 
@@ -43,7 +43,7 @@ def states(outcomes):
 
 
 def listing(folder="out"):
-    return sorted(path.name for path in Path(folder).iterdir() if path.name != RECORDS)
+    return sorted(path.name for path in Path(folder).iterdir() if path.name != RECORDS_FOLDER)
 
 
 def first_moment(path):
@@ -166,7 +166,7 @@ def test_only_its_own_untouched_outputs_are_replaced():
 @pytest.mark.parametrize("damage", ["", "[1]", "{}", '[{"name": 3}]', "[" * 5000])
 def test_a_damaged_record_proves_nothing(damage):
     doubled("a.npy")
-    (record,) = Path("out", RECORDS).iterdir()
+    (record,) = Path("out", RECORDS_FOLDER).iterdir()
     record.write_text(damage)
     assert states(doubled("a.npy")) == [OutputError]
 
@@ -220,7 +220,7 @@ PATHS = st.tuples(*PARTS, st.sampled_from([".mp4", ".MP4", ".avi", ".mkv"])).map
 @given(st.sets(PATHS), st.dictionaries(PATHS, PARTS[1]))
 def test_no_two_outputs_share_a_name(paths, earlier):
     chosen = choose_stems(sorted(paths), earlier)
-    names = {fold_name(chosen[path] + path.suffix.replace("avi", "mkv")) for path in paths}
+    names = {casefold_name(chosen[path] + path.suffix.replace("avi", "mkv")) for path in paths}
     assert len(names) == len(paths)
 
 

@@ -10,7 +10,7 @@ import pytest
 import anytween
 from anytween import InputError, OutputError
 from anytween.api.batch import SKIP_FINISHED, SKIP_OUTPUT
-from anytween.api.batch_records import RECORDS
+from anytween.api.batch_records import RECORDS_FOLDER
 from tests.api.test_batch import clip, doubled, engine, first_moment, listing, states  # noqa: F401
 from tests.media.footage import ffmpeg, pan
 
@@ -59,7 +59,7 @@ def test_nor_does_one_that_is_damaged_in_the_middle():
 def test_nor_does_a_folder_that_has_lost_frames_after_release_0_2_0_recorded_it():
     anytween.open("a.npy").save("frames")
     doubled("frames")
-    (record,) = Path("out", RECORDS).iterdir()
+    (record,) = Path("out", RECORDS_FOLDER).iterdir()
     (entry,) = json.loads(record.read_text())
     del entry["input_stamp"]
     record.write_text(json.dumps([entry]))
@@ -101,7 +101,7 @@ def test_nor_is_a_file_that_another_input_links_to():
 def test_the_record_of_a_private_input_is_private():
     Path("a.npy").chmod(0o600)
     doubled("a.npy")
-    (record,) = Path("out", RECORDS).iterdir()
+    (record,) = Path("out", RECORDS_FOLDER).iterdir()
     assert record.stat().st_mode & 0o777 == 0o600
 
 

@@ -34,11 +34,13 @@ rate, slow, size, frames = (
     ],
 )
 def test_rates(given, expected):
-    assert rate(given).given(Fraction(25)) == Fraction(expected)
+    assert rate(given).resolve(Fraction(25)) == Fraction(expected)
 
 
 def test_lengths_sizes_and_frame_lists():
-    counts = [length(text).frames(Fraction(24)) for text in ("12f", "1.5s", "250ms", "1ms", "1min")]
+    counts = [
+        length(text).count_frames(Fraction(24)) for text in ("12f", "1.5s", "250ms", "1ms", "1min")
+    ]
     assert counts == [12, 36, 6, 1, 1440]
     assert seconds("1.5h") == 5400 and slow("2.5x") == Fraction(5, 2)
     assert size("640 X 360") == size((640, 360)) == (640, 360)

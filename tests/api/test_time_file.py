@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from anytween.api.time_file import parse_times, read_times, snap_to_grid
 from anytween.errors import InputError
-from tests.jobs.fakes import quick, ramp, reel_of
+from tests.jobs.fakes import quick, ramp, stream_of
 
 PATH = Path("times.txt")
 
@@ -119,4 +119,4 @@ def test_no_time_moves_far_or_passes_another(steps):
 
 def test_a_wrong_count_is_refused_before_any_frame_is_read():
     with pytest.raises(InputError, match="has 3 times, but there are 4 frames"):
-        parse_times("0\n1\n2", PATH).applied(reel_of(ramp(range(4))))
+        parse_times("0\n1\n2", PATH).apply(stream_of(ramp(range(4))))

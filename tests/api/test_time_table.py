@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from anytween.api.time_file import parse_times
 from anytween.errors import InputError
-from tests.jobs.fakes import quick, ramp, reel_of
+from tests.jobs.fakes import quick, ramp, stream_of
 
 START = datetime(2024, 5, 13, 23, 55)
 MOMENTS = [START + timedelta(minutes=minutes) for minutes in (0, 5, 15)]
@@ -280,7 +280,7 @@ def test_any_table_gives_rising_times_or_one_line(width, data):
 
 def test_rounding_and_reports_follow_the_unit_of_the_file():
     times = parse("time (min)\n1\n1.0167\n1.0333\n1.05")
-    stream = times.applied(reel_of(ramp(range(4))))
+    stream = times.apply(stream_of(ramp(range(4))))
     assert [timed.time for timed in stream.frames()] == [0, 1, 2, 3]
-    label = times.labels(stream.edits)
+    label = times.make_labeller(stream.edits)
     assert [label(Fraction(seconds)) for seconds in (1, 6)] == [1.0167, 1.1]

@@ -71,7 +71,7 @@ def test_the_closing_trial_is_bounded_in_area_and_in_time(clip, monkeypatch):
         tried.append((shots[0].shape[1:3], windows))
         return {}
 
-    monkeypatch.setattr("anytween.training.validate.quick_scores", scores)
+    monkeypatch.setattr("anytween.training.validate.score_engine", scores)
     monkeypatch.setattr("anytween.training.validate.monotonic", lambda: next(clock))
     trained = train(clip, start=model(clip.parent / "start", channels=3))
     assert tried == [((24, 256), windows) for windows in (1, 1, 2, 2)]
@@ -103,7 +103,7 @@ def test_fine_tuning_follows_footage_of_another_size_and_range(clip):
 
 
 def test_fine_tuning_on_a_dataset_takes_its_size_and_range(tmp_path, monkeypatch):
-    monkeypatch.setattr("anytween.training.validate.WINDOWS", 1)
+    monkeypatch.setattr("anytween.training.validate.MAX_WINDOWS", 1)
     digits = np.full(40 * 28 * 28, 255, np.uint8).tobytes()
     (tmp_path / "mnist").mkdir()
     (tmp_path / "mnist" / "train-images-idx3-ubyte").write_bytes(bytes(16) + digits)
@@ -156,7 +156,7 @@ def test_two_processes_write_one_model(clip, launcher):
 def test_a_run_in_an_allocation_without_srun_trains_alone(clip, quick, monkeypatch, given):
     for name, value in {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "mine", **given}.items():
         monkeypatch.setenv(name, value)
-    assert Cluster.current() == Cluster()
+    assert Cluster.from_environment() == Cluster()
     assert train(clip, **quick).steps == 3
 
 

@@ -17,7 +17,7 @@ import torch
 from anytween import ModelError
 from anytween.cli import main
 from anytween.engines import loading
-from anytween.evaluation import bounded_features, bounded_run, metrics
+from anytween.evaluation import generation_features, metrics, sampler_benchmark
 from tests.jobs.fakes import Blender
 
 LOAD = loading.load_engine
@@ -44,8 +44,8 @@ STAND_INS = [
         ),
     ),
     (metrics, "I3d", lambda *_: FrameMeans()),
-    (bounded_features, "Inception", lambda *_: partial(torch.mean, dim=(2, 3))),
-    (bounded_run, "WINDOWS_PER_VIDEO", 10**6),  # one video in each batch
+    (generation_features, "Inception", lambda *_: partial(torch.mean, dim=(2, 3))),
+    (sampler_benchmark, "WINDOWS_PER_VIDEO", 10**6),  # one video in each batch
 ]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anytween.api.batch_records import RECORDS
+from anytween.api.batch_records import RECORDS_FOLDER
 from anytween.cli import main
 from anytween.engines import loading
 from tests.cli import faked
@@ -48,7 +48,7 @@ def visible():
 def assert_a_rerun_completes(run, count):
     status, text, errors = run(BATCH)
     assert (status, errors) == (0, "") and text.endswith(count)
-    assert sorted(path.name for path in Path("out").iterdir()) == [RECORDS, *OUTPUTS]
+    assert sorted(path.name for path in Path("out").iterdir()) == [RECORDS_FOLDER, *OUTPUTS]
     assert [len(np.load(Path("out", name))) for name in OUTPUTS] == [8, 48, 8]
 
 

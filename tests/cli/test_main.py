@@ -59,7 +59,7 @@ def test_inspect_as_text_and_as_json(run):
 def test_inspect_names_an_mp4_and_its_rotation(run, capfd):
     anytween.open("in.npy").save("in.mp4")
     facts = anytween.open("in.mp4").inspect()
-    display.inspection(facts | {"rotation": 90}, headed=False)
+    display.print_inspection(facts | {"rotation": 90}, headed=False)
     text = capfd.readouterr().out
     assert "Format:  mp4, h264" in text and "rotated 90" in text and facts["container"] == "mov"
 
@@ -102,7 +102,7 @@ def test_a_size_keeps_the_shape_or_notes_the_change(run, engine):
 
 def test_a_note_that_samples_share_is_shown_once(capfd):
     samples = (anytween.Result(Path(name), (8, 8), 25, notes=["Both.", name]) for name in "ab")
-    display.closing_lines(samples)
+    display.print_results(samples)
     assert capfd.readouterr().err == "Note: Both.\nNote: a\nNote: b\n"
 
 

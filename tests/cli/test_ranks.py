@@ -158,10 +158,10 @@ def test_each_rank_takes_its_own_gpu(monkeypatch):
 def test_slurm_alone_counts_only_for_training(monkeypatch):
     given = {"SLURM_PROCID": "5", "SLURM_NTASKS": "8", "SLURM_NNODES": "2", "SLURM_LOCALID": "1"}
     monkeypatch.setattr(os, "environ", given)
-    assert (Cluster.current(), Cluster.of_torchrun()) == (Cluster(5, 8, 4, 1), Cluster())
-    assert Cluster.current().machines == 2
+    assert (Cluster.from_environment(), Cluster.from_torchrun()) == (Cluster(5, 8, 4, 1), Cluster())
+    assert Cluster.from_environment().num_nodes == 2
     given["SLURM_JOB_NAME"] = "bash"
-    assert Cluster.current() == Cluster()
+    assert Cluster.from_environment() == Cluster()
 
 
 def test_srun_may_give_machines_different_numbers_of_tasks(monkeypatch):
@@ -169,4 +169,7 @@ def test_srun_may_give_machines_different_numbers_of_tasks(monkeypatch):
     monkeypatch.setattr(os, "environ", given | {"ENVIRONMENT": "BATCH", "SLURM_STEP_ID": "0"})
     for node, tasks in enumerate([2, 2, 2, 1]):
         os.environ["SLURM_NODEID"] = str(node)
-        assert (Cluster.current().size, Cluster.current().processes) == (7, tasks)
+        assert (
+            Cluster.from_environment().world_size,
+            Cluster.from_environment().local_world_size,
+        ) == (7, tasks)

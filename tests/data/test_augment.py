@@ -12,7 +12,7 @@ def test_the_true_flow_warps_the_last_frame_onto_the_first():
         clip = draw_synthetic_clip(shots, rng, 5, 96)
         first, last = (clip.frame(time).astype(np.float32) for time in (0, 4))
         y, x = np.indices(first.shape, np.float32)
-        dx, dy = np.nan_to_num(clip.travel(0, 0, 4, 1))
+        dx, dy = np.nan_to_num(clip.compute_flow(0, 0, 4, 1))
         warped = cv2.remap(last, x + dx, y + dy, cv2.INTER_LINEAR)
         gains.append(np.median(np.abs(warped - first)) / (np.median(np.abs(last - first)) + 1))
     assert np.median(gains) < 0.25

@@ -4,12 +4,12 @@ import pytest
 
 from anytween.data import splits
 from anytween.data.augment import draw_synthetic_clip, frame_to_grey, stretch_to_uint8
-from anytween.data.shots import draw_clip, frame_to_picture
+from anytween.data.shots import draw_clip, frame_to_image
 from anytween.errors import InputError
 from tests.analysis.footage import shot
 
 
-def load(path, notes=None, preprocess=frame_to_picture, stride=1):
+def load(path, notes=None, preprocess=frame_to_image, stride=1):
     note = ([] if notes is None else notes).append
     return splits.split_footage([path], preprocess, 0, note, stride)
 

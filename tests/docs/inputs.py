@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 import anytween
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 
 SIZE = 64, 48
 
@@ -20,7 +20,7 @@ def make_inputs(folder: Path) -> None:
         anytween.open(stack).save(folder / name)
         stack.unlink()
 
-    scene = np.stack([meadow(number / 25, SIZE) for number in range(100)])
+    scene = np.stack([render_meadow(number / 25, SIZE) for number in range(100)])
     film("in.mp4", scene[:12])
     film("a.mp4", scene[:4])
     film("b.mp4", scene[8:12])
@@ -37,7 +37,7 @@ def make_inputs(folder: Path) -> None:
     for name, frame in zip([*triplet, "a.png", "b.png"], scene, strict=False):
         Image.fromarray(frame).save(folder / name)
 
-    np.save(folder / "digits.npy", [meadow(n / 25, (64, 64))[..., 1] for n in range(6)])
+    np.save(folder / "digits.npy", [render_meadow(n / 25, (64, 64))[..., 1] for n in range(6)])
     radar = scene[:20, ..., 1].astype(np.uint16) * 100
     tifffile.imwrite(folder / "radar.tif", radar)
     np.save(folder / "radar.npy", radar[[0, 1, 3, 4, 5, 6]])

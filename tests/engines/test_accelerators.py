@@ -12,9 +12,9 @@ from anytween.data.synthetic import SparkShot
 from anytween.engines.diffusion.pixel_model import PixelModelConfig
 from anytween.engines.diffusion.recipe import DiffusionRecipe
 from anytween.engines.diffusion.samplers import SAMPLERS
+from anytween.engines.normalization import ValueScale
 from anytween.engines.npvp.config import SMALL_PRESET
 from anytween.engines.npvp.recipe import NpvpRecipe
-from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
 from tests.engines.helpers import engine_for
 
@@ -51,12 +51,17 @@ def test_every_sampler_makes_the_same_frames(device, sampler):
 
 def npvp():
     return NpvpRecipe(
-        DRAW, SMALL_PRESET.settings(ValueScale([0] * 3, [1] * 3), None), SMALL_PRESET, 10, 60, True
+        DRAW,
+        SMALL_PRESET.make_config(ValueScale([0] * 3, [1] * 3), None),
+        SMALL_PRESET,
+        10,
+        60,
+        True,
     )
 
 
 def diffusion():
-    return DiffusionRecipe(DRAW, PixelModelConfig.suiting(FRAMES))
+    return DiffusionRecipe(DRAW, PixelModelConfig.from_frames(FRAMES))
 
 
 @pytest.mark.parametrize("make", [npvp, diffusion])

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from anytween.engines.loading import BUNDLED_FOLDER, ENGINES, find_model, resolve_model
-from anytween.engines.model_files import CONFIG, WEIGHTS, read_model, write_model
+from anytween.engines.model_files import CONFIG_FILE, WEIGHTS_FILE, read_model, write_model
 from anytween.errors import ModelError, OptionError, OutputError
 from anytween.options import EngineOptions
 from tests.engines.helpers import engine_for
@@ -48,7 +48,9 @@ def test_a_model_is_loaded_once_until_it_is_rewritten(folder):
     ],
 )
 def test_a_wrong_configuration(folder, change, words):
-    (folder / CONFIG).write_text(json.dumps(json.loads((folder / CONFIG).read_text()) | change))
+    (folder / CONFIG_FILE).write_text(
+        json.dumps(json.loads((folder / CONFIG_FILE).read_text()) | change)
+    )
     with pytest.raises(ModelError, match=words):
         engine_for(folder, "cpu")
 
@@ -83,14 +85,14 @@ def test_a_wrong_configuration(folder, change, words):
 def test_numbers_that_no_model_has(tmp_path, name, key, value):
     path = tmp_path / name
     model(path) if name == "npvp" else shutil.copytree(find_model(name), path)
-    config, (group, _, key) = json.loads((path / CONFIG).read_text()), key.rpartition(".")
+    config, (group, _, key) = json.loads((path / CONFIG_FILE).read_text()), key.rpartition(".")
     config.get(group, config)[key] = value
-    (path / CONFIG).write_text(json.dumps(config))
+    (path / CONFIG_FILE).write_text(json.dumps(config))
     with pytest.raises(ModelError, match="damaged"):
         engine_for(path, "cpu")
 
 
-@pytest.mark.parametrize("name", [CONFIG, WEIGHTS])
+@pytest.mark.parametrize("name", [CONFIG_FILE, WEIGHTS_FILE])
 def test_a_truncated_or_absent_file(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-40])
     with pytest.raises(ModelError, match="damaged"):
@@ -120,7 +122,7 @@ def test_a_hub_id_fetches_only_the_two_files(folder, hub):
     hub.return_value = str(folder)
     assert find_model("someone/model") == folder
     assert resolve_model(EngineOptions("someone/model")).model == "someone/model"
-    hub.assert_called_once_with("someone/model", allow_patterns=[CONFIG, WEIGHTS])
+    hub.assert_called_once_with("someone/model", allow_patterns=[CONFIG_FILE, WEIGHTS_FILE])
 
 
 def test_a_hub_failure_is_one_line(folder, hub):

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.engines import tensors
-from anytween.engines.tensors import ValueScale, array_to_frame, reorder
+from anytween.engines import normalization
+from anytween.engines.normalization import ValueScale, array_to_frame, reorder
 from anytween.frame import Frame
 
 
@@ -17,7 +17,7 @@ def test_white_does_not_wrap_around_in_32_bits():
 
 
 def test_checking_a_frame_converts_it_once(monkeypatch):
-    monkeypatch.setattr(tensors, "convert", convert := Mock(wraps=tensors.convert))
+    monkeypatch.setattr(normalization, "convert", convert := Mock(wraps=normalization.convert))
     image = np.random.default_rng(0).integers(0, 256, (4, 4, 3), np.uint8)
     values = ValueScale([0] * 3, [1] * 3).check_frame(Frame.from_array(image))
     assert convert.call_count == 1 and np.allclose(values * 255, image)

@@ -10,7 +10,7 @@ def offline(monkeypatch):
     def refuse(repository, name):
         raise ModelError(f"Hugging Face did not serve {repository}")
 
-    monkeypatch.setattr(hub, "fetch", refuse)
+    monkeypatch.setattr(hub, "download_file", refuse)
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ import transformers
 import anytween
 from anytween import hub
 from anytween.cli import main
-from anytween.data.synthetic import spark_shots
-from anytween.engines.diffusion.denoiser import EvaluationCount
-from anytween.evaluation import bounded_features
-from anytween.evaluation.bounded_metrics import Bounds, measure_middle_peak
-from anytween.evaluation.bounded_run import BatchDenoiser, VideoBatch
+from anytween.data.synthetic import list_spark_shots
+from anytween.engines.diffusion.denoiser import NfeCounter
+from anytween.evaluation import generation_features
+from anytween.evaluation.generation_metrics import BoundStatistics, measure_middle_peak
+from anytween.evaluation.sampler_benchmark import BatchDenoiser, VideoBatch
 from anytween.evaluation.tasks import read_default_prompts, read_prompts
-from anytween.hub import fetch
+from anytween.hub import download_file
 from tests.engines.helpers import engine_for
 
 CPU, DATA_RANGE = torch.device("cpu"), (0, 255)
@@ -37,20 +37,20 @@ def run(tmp_path, monkeypatch, capfd):
 
 def colours(repository, device):
     """Stands for a network: the mean of each channel."""
-    if repository == bounded_features.CLIP:
+    if repository == generation_features.CLIP:
         raise anytween.ModelError("it is not served")
     return partial(torch.mean, dim=(2, 3))
 
 
 def draw_sparks(batch, length):
     """Stands for generating the source videos, which is slow. Another test does generate them."""
-    return [list(spark_shots("val")[n][:length]) for n in range(batch.count)]
+    return [list(list_spark_shots("val")[n][:length]) for n in range(batch.count)]
 
 
 def test_both_protocols_as_table_json_and_page(run, monkeypatch):
     monkeypatch.setattr(VideoBatch, "generate", draw_sparks)
     for kind in ("VisionTransformer", "Inception"):
-        monkeypatch.setattr(bounded_features, kind, colours)
+        monkeypatch.setattr(generation_features, kind, colours)
     line = "--model sparks --tasks loop:16,two-bound:16 --samplers clean,fast --windows 2"
     status, table, notes = run(f"{line} --json out.json -o page")
     assert status == 0 and "at most 4 frames" in notes
@@ -123,8 +123,8 @@ def test_prompts_as_people_save_them(tmp_path, name, text, encoding):
 
 
 def test_motion_and_its_direction_tell_real_from_frozen_and_reversed():
-    video = list(spark_shots("val")[0][:66])
-    bounds, real = Bounds(video[:16], video[50:], DATA_RANGE), video[16:50]
+    video = list(list_spark_shots("val")[0][:66])
+    bounds, real = BoundStatistics(video[:16], video[50:], DATA_RANGE), video[16:50]
     forwards, backwards, frozen = (bounds.measure(v)[0] for v in (real, real[::-1], real[:1] * 34))
     assert forwards["direction"] > 0.4 > -0.4 > backwards["direction"]
     assert np.isnan(frozen["direction"]) and frozen["flicker"] > forwards["flicker"]
@@ -135,7 +135,7 @@ def test_motion_and_its_direction_tell_real_from_frozen_and_reversed():
 
 def test_videos_sampled_together_do_not_touch():
     backbone, k = engine_for("sparks", "cpu").backbone, torch.tensor([[5, 9], [40, 30]])
-    model = partial(BatchDenoiser, backbone, torch.Generator(), print, EvaluationCount())
+    model = partial(BatchDenoiser, backbone, torch.Generator(), print, NfeCounter())
     noisy = torch.randn(2, 2, 6, 32, 32)
     with torch.inference_mode():
         alone = torch.cat([model().denoise(video, k) for video in noisy.chunk(2, 2)], 2)
@@ -144,35 +144,35 @@ def test_videos_sampled_together_do_not_touch():
 
 def test_background_consistency_is_vbenchs():
     frames = np.array([[1, 0], [1, 1], [-1, 1]], np.float32)
-    pairs = {bounded_features.CLIP: np.stack([frames[:-1], frames[1:]], 1)}
-    scores = bounded_features.score_background({bounded_features.CLIP: frames[:1]}, pairs)
+    pairs = {generation_features.CLIP: np.stack([frames[:-1], frames[1:]], 1)}
+    scores = generation_features.score_background({generation_features.CLIP: frames[:1]}, pairs)
     assert scores == pytest.approx({"background": (0.5**0.5 + 0) / 2})
 
 
 def test_clip_is_read_from_its_whole_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(bounded_features, "compute_dtype", lambda _: torch.float32)
+    monkeypatch.setattr(generation_features, "choose_compute_dtype", lambda _: torch.float32)
     tower = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
     config = transformers.CLIPConfig(text_config=tower, vision_config=tower)
     config.save_pretrained(tmp_path)
     torch.save(
         (clip := transformers.CLIPModel(config)).state_dict(), tmp_path / "pytorch_model.bin"
     )
-    monkeypatch.setattr(hub, "fetch", lambda _, name: tmp_path / name)
+    monkeypatch.setattr(hub, "download_file", lambda _, name: tmp_path / name)
     frames = torch.rand(1, 3, 224, 300)
-    mean, std = torch.tensor(bounded_features.CLIP_MEAN_STD)[..., None, None]
+    mean, std = torch.tensor(generation_features.CLIP_MEAN_STD)[..., None, None]
     expected = clip.get_image_features((frames[..., 38:262] - mean) / std).pooler_output
     assert (
         torch.cosine_similarity(
-            bounded_features.VisionTransformer(bounded_features.CLIP, CPU)(frames), expected
+            generation_features.VisionTransformer(generation_features.CLIP, CPU)(frames), expected
         )
         > 0.999
     )
 
 
 def test_inception_gives_the_known_features(monkeypatch):
-    monkeypatch.setattr(hub, "fetch", fetch)
+    monkeypatch.setattr(hub, "download_file", download_file)
     try:
-        inception = bounded_features.Inception(bounded_features.INCEPTION, CPU)
+        inception = generation_features.Inception(generation_features.INCEPTION, CPU)
     except anytween.ModelError:
         pytest.skip("needs Inception's weights")
     with torch.inference_mode():

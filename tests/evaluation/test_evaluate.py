@@ -83,7 +83,7 @@ def test_a_missing_extra_gives_its_install_command(run, monkeypatch):
 
 
 def test_a_model_of_fixed_size_and_grid(run, engine):
-    engine.spec = EngineSpec(2, 3, size=(16, 16), grid=1)
+    engine.spec = EngineSpec(2, 3, size=(16, 16), grid_steps=1)
     assert "use --size 16x16" in run("in.npy")[2]
     assert "1 steps apart" in run("in.npy", "--size", "16x16", "--tasks", "2:2@2x")[2]
     result = anytween.evaluate("in.npy", size="16x16", metrics="psnr")

@@ -11,7 +11,7 @@ import anytween
 from anytween import hub
 from anytween.evaluation import metrics
 from anytween.evaluation.metrics import PIXEL_METRICS
-from anytween.evaluation.scoring import compared
+from anytween.evaluation.scoring import score_predictions
 from tests.analysis.footage import shot
 
 CPU = torch.device("cpu")
@@ -19,7 +19,11 @@ CPU = torch.device("cpu")
 
 def score_frame(made, real, extent=(0, 255)):
     return dict(
-        zip(PIXEL_METRICS, compared([made], real, extent, PIXEL_METRICS, CPU)[:, 0], strict=True)
+        zip(
+            PIXEL_METRICS,
+            score_predictions([made], real, extent, PIXEL_METRICS, CPU)[:, 0],
+            strict=True,
+        )
     )
 
 
@@ -54,7 +58,7 @@ def test_lpips_agrees_with_torchmetrics_on_the_same_backbone(tmp_path, monkeypat
         layers.append(nn.MaxPool2d(2))
     vgg = nn.Sequential(*layers)
     save_file(vgg.state_dict(prefix="features."), tmp_path / "vgg")
-    monkeypatch.setattr(hub, "fetch", lambda *_: tmp_path / "vgg")
+    monkeypatch.setattr(hub, "download_file", lambda *_: tmp_path / "vgg")
     monkeypatch.setattr(reference, "_get_tv_model_features", lambda *_: vgg)
     ours, theirs = metrics.Lpips(CPU), reference._LPIPS(net="vgg")
     for made, truth in torch.rand(2, 2, 1, 3, 16, 24):

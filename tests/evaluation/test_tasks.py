@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anytween import OptionError
-from anytween.evaluation.tasks import parse_tasks, plan
+from anytween.evaluation.tasks import parse_tasks, plan_windows
 from tests.jobs.fakes import quick
 
 RNG = np.random.default_rng(0)
@@ -68,7 +68,7 @@ def test_a_sweep_hides_the_same_frames_whatever_the_context():
 @given(st.lists(st.integers(0, 60), max_size=6), st.lists(WORDS, max_size=3), st.integers(1, 9))
 def test_windows_lie_within_shots_apart_and_in_order(lengths, words, max_windows):
     tasks = list({task for word in words for task in parsed(word)})
-    windows = plan(lengths, tasks, max_windows)
+    windows = plan_windows(lengths, tasks, max_windows)
     assert all((a.shot, a.start) <= (b.shot, b.start) for a, b in pairwise(windows))
     for task in tasks:
         own = [window for window in windows if window.task == task]
@@ -78,7 +78,7 @@ def test_windows_lie_within_shots_apart_and_in_order(lengths, words, max_windows
 
 
 def test_few_windows_are_spread_over_the_whole():
-    assert [(w.shot, w.start) for w in plan([23, 1, 20], parse_tasks("2:3"), 2)] == [
+    assert [(w.shot, w.start) for w in plan_windows([23, 1, 20], parse_tasks("2:3"), 2)] == [
         (0, 11),
         (2, 10),
     ]

@@ -15,7 +15,7 @@ import torch
 
 import anytween
 from anytween import OutOfMemoryError, OutputError
-from anytween.engines import loading, tensors
+from anytween.engines import loading, normalization
 from tests.engines.npvp import tiny
 from tests.jobs.fakes import Blender
 
@@ -95,7 +95,7 @@ def test_a_full_disk(desk, save, output):
 def test_a_full_temporary_folder_is_named(desk, monkeypatch):
     shelf = Mock(write=Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
     opened = Mock(__enter__=lambda _: shelf, __exit__=lambda *_: None)
-    monkeypatch.setattr(tensors, "TemporaryFile", lambda: opened)
+    monkeypatch.setattr(normalization, "TemporaryFile", lambda: opened)
     model = tiny.model(Path("model"), channels=3, length=2)  # whose past is made backwards
     before = desk.contents()
     with pytest.raises(OutputError, match=r"temporary folder .*No space left"):
@@ -106,7 +106,7 @@ def test_a_full_temporary_folder_is_named(desk, monkeypatch):
 @pytest.mark.skipif(os.name != "posix", reason="Windows names the file, and deletes it itself")
 def test_frames_that_wait_on_disk_leave_nothing_for_a_kill_to_strand(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    frames = tensors.reorder((n, torch.tensor([n])) for n in (2, 1, 0))
+    frames = normalization.reorder((n, torch.tensor([n])) for n in (2, 1, 0))
     assert next(frames) == 0 and not any(tmp_path.iterdir())
     assert list(frames) == [1, 2]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from anytween import OutputError, scratch
-from anytween.files import atomic_write, check_free
+from anytween.files import atomic_write, check_writable
 
 OLD, NEW = {"a": "old", "b": "old", "c": "old"}, {"b": "new", "c": "new", "d": "new"}
 
@@ -59,8 +59,8 @@ def test_an_error_at_any_step_leaves_one_whole_folder(tmp_path, monkeypatch, err
             replace(target, monkeypatch, step, mounted)
         except (KeyboardInterrupt, OutputError):
             shown = {name: text for name, text in held(target).items() if name[0] != "."}
-            assert shown in (OLD, NEW) or shown == NEW | {scratch.UNFINISHED: ""}
-        check_free(target, True, ["?"])
+            assert shown in (OLD, NEW) or shown == NEW | {scratch.UNFINISHED_MARKER: ""}
+        check_writable(target, True, ["?"])
         outcomes.append(held(target))
         assert outcomes[-1] in (OLD, NEW) and [*target.parent.iterdir()] == [target]
         if next(steps) <= failing:
@@ -85,8 +85,8 @@ def test_a_kill_at_any_step_looks_unfinished_and_is_undone(tmp_path, monkeypatch
     assert len(copies) > 5 and held(target) == NEW
     for copy in copies:
         shown = {name: text for name, text in held(copy).items() if name[0] != "."}
-        assert shown in (OLD, NEW) or scratch.UNFINISHED in shown or not copy.exists()
-        check_free(copy, True, ["?"])
+        assert shown in (OLD, NEW) or scratch.UNFINISHED_MARKER in shown or not copy.exists()
+        check_writable(copy, True, ["?"])
         assert held(copy) in (OLD, NEW) and [*copy.parent.iterdir()] == [copy]
 
 
@@ -106,7 +106,7 @@ def test_another_machines_work_is_cleared_only_for_the_same_output(tmp_path, mon
         with atomic_write(tmp_path / "live" / "out.mp4", False) as made:
             made.touch()
             shared = shutil.copytree(tmp_path / "live", tmp_path / "shared")
-    check_free(shared / "other.mp4", False)
+    check_writable(shared / "other.mp4", False)
     assert len(held(shared)) == 2
-    check_free(shared / "out.mp4", False)
+    check_writable(shared / "out.mp4", False)
     assert not held(shared)

@@ -24,7 +24,7 @@ quick = settings(max_examples=60, derandomize=True, deadline=None, database=None
 class Blender:
     """Draws a straight line through the two nearest frames, and holds callers to the contract."""
 
-    spec = EngineSpec(context=2, history=3)
+    spec = EngineSpec(context_frames=2, history_frames=3)
 
     def __init__(self) -> None:
         self.seeds: list[int] = []
@@ -55,7 +55,7 @@ class Blender:
 class Dreamer(Blender):
     """Adds an amount that depends on the seed."""
 
-    spec = EngineSpec(context=2, history=3, stochastic=True)
+    spec = EngineSpec(context_frames=2, history_frames=3, stochastic=True)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
@@ -65,13 +65,13 @@ class Dreamer(Blender):
         return (Frame.from_array(frame.to_array() + offset) for frame in made)
 
 
-def maker(notes: list[str] | None = None, seed: int = 0) -> EngineRunner:
+def fake_runner(notes: list[str] | None = None, seed: int = 0) -> EngineRunner:
     """A runner for a new `Blender`, which appends its notes to `notes`."""
     note = ([] if notes is None else notes).append
     return EngineRunner(Blender(), "blend", seed, note, lambda stage, done, total: None)
 
 
-def reel_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) -> VideoStream:
+def stream_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) -> VideoStream:
     """The pictures at 24 a second, or at those multiples of that step."""
     frames = timed(pictures, ticks)
     info = VideoInfo(frames[0].frame.size, frames[0].frame.format, RATE, len(frames), not ticks)
@@ -80,7 +80,7 @@ def reel_of(pictures: Iterable[np.ndarray], ticks: Sequence[int] | None = None) 
 
 def lingering(pictures: Iterable[np.ndarray], steps: Fraction) -> VideoStream:
     """A stream whose last frame lasts that many steps, as a GIF's often does."""
-    stream = reel_of(pictures)
+    stream = stream_of(pictures)
     *rest, last = stream.frames()
     return replace(stream, frames=lambda: iter([*rest, replace(last, duration=steps / RATE)]))
 

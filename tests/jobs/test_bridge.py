@@ -8,7 +8,7 @@ from PIL import Image
 import anytween
 from anytween.jobs.bridge import bridge
 from tests.analysis.footage import shot
-from tests.jobs.fakes import gapless, lingering, made, maker, moments, ramp, reel_of
+from tests.jobs.fakes import fake_runner, gapless, lingering, made, moments, ramp, stream_of
 from tests.media.footage import (
     YUV,
     as_frames,
@@ -25,7 +25,7 @@ from tests.media.footage import (
 
 
 def test_the_new_frames_lie_evenly_between_the_clips():
-    joined = bridge(reel_of(ramp(range(5))), reel_of(ramp(range(8, 12))), maker(), 3)
+    joined = bridge(stream_of(ramp(range(5))), stream_of(ramp(range(8, 12))), fake_runner(), 3)
     frames = list(joined.frames())
     assert moments(frames) == pytest.approx(range(12)) and made(frames) == [5, 6, 7]
     assert gapless(frames) and joined.info.count == 12
@@ -33,7 +33,9 @@ def test_the_new_frames_lie_evenly_between_the_clips():
 
 @pytest.mark.parametrize("steps", [Fraction(1, 4), Fraction(30)])
 def test_the_way_across_starts_at_the_last_frame_however_long_that_lasts(steps):
-    joined = bridge(lingering(ramp(range(5)), steps), reel_of(ramp(range(8, 12))), maker(), 3)
+    joined = bridge(
+        lingering(ramp(range(5)), steps), stream_of(ramp(range(8, 12))), fake_runner(), 3
+    )
     frames = list(joined.frames())
     assert moments(frames) == pytest.approx(range(12)) and gapless(frames)
 

@@ -3,23 +3,23 @@ import pytest
 
 from anytween.errors import InputError
 from anytween.jobs.extend import extend
-from anytween.jobs.stream import silent_edit
+from anytween.jobs.stream import make_silent_edit
 from tests.analysis.footage import shot
-from tests.jobs.fakes import RATE, gapless, lingering, made, maker, moments, ramp, reel_of
+from tests.jobs.fakes import RATE, fake_runner, gapless, lingering, made, moments, ramp, stream_of
 
 
 def extended(pictures, after=0, before=0):
     notes = []
-    return list(extend(reel_of(pictures), maker(notes), after, before).frames()), notes
+    return list(extend(stream_of(pictures), fake_runner(notes), after, before).frames()), notes
 
 
 def test_both_ends_carry_on_and_the_sound_waits():
-    source = reel_of(ramp(range(25)))
-    stream = extend(source, maker(notes := []), after=3, before=2)
+    source = stream_of(ramp(range(25)))
+    stream = extend(source, fake_runner(notes := []), after=3, before=2)
     frames = list(stream.frames())
     assert moments(frames) == pytest.approx(range(-2, 28)) and gapless(frames)
     assert made(frames) == [0, 1, 27, 28, 29] and stream.info.count == 30
-    assert stream.edits == [silent_edit(2 / RATE), *source.edits]
+    assert stream.edits == [make_silent_edit(2 / RATE), *source.edits]
     assert not notes
 
 
@@ -41,7 +41,7 @@ def test_missing_frames_at_the_end_are_not_context():
 
 
 def test_motion_resumes_after_a_closing_pause_without_a_jump():
-    frames = list(extend(lingering(ramp(range(9)), 30), maker(), 2, 0).frames())
+    frames = list(extend(lingering(ramp(range(9)), 30), fake_runner(), 2, 0).frames())
     assert moments(frames) == pytest.approx(range(11)) and gapless(frames)
 
 

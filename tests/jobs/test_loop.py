@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import anytween
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.jobs.loop import loop, loop_points
+from anytween.jobs.loop import find_loop_points, loop
 from tests.analysis.footage import shot
-from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
+from tests.jobs.fakes import RATE, fake_runner, gapless, made, moments, quick, ramp, stream_of
 from tests.media.footage import ffmpeg, pan, sound, tone
 
 
@@ -23,9 +23,9 @@ from tests.media.footage import ffmpeg, pan, sound, tone
 @quick
 @given(st.integers(2, 40), st.booleans(), st.none() | st.integers(1, 12), st.integers(-1, 3))
 def test_at_least_half_is_kept_in_order_with_its_sound(count, keep_all, new, miscount):
-    stream = reel_of(ramp(range(count)))
+    stream = stream_of(ramp(range(count)))
     stream = replace(stream, info=replace(stream.info, count=max(2, count + miscount)))
-    looped = loop(stream, maker(), keep_all, new)
+    looped = loop(stream, fake_runner(), keep_all, new)
     frames = list(looped.frames())
     kept = [Fraction(t) for t in moments(frames[: len(frames) - len(made(frames))])]
     assert kept == list(range(int(kept[0]), int(kept[-1]) + 1))
@@ -37,12 +37,12 @@ def test_at_least_half_is_kept_in_order_with_its_sound(count, keep_all, new, mis
 
 def test_one_frame_is_refused():
     with pytest.raises(InputError, match="two frames"):
-        loop(reel_of(ramp([0])), maker(), False, None)
+        loop(stream_of(ramp([0])), fake_runner(), False, None)
 
 
 @cache
 def meadow_clip():
-    return [meadow(t / 16, (256, 144)) for t in range(44)]
+    return [render_meadow(t / 16, (256, 144)) for t in range(44)]
 
 
 @pytest.mark.slow
@@ -89,7 +89,7 @@ POSES = [
 
 
 def points(poses, min_length):
-    return loop_points((POSES[pose] for pose in poses), len(poses), min_length)
+    return find_loop_points((POSES[pose] for pose in poses), len(poses), min_length)
 
 
 @quick

@@ -17,12 +17,12 @@ from anytween.jobs.repair import (
 )
 from anytween.timeline import format_frames
 from tests.analysis.footage import shot, timed
-from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
+from tests.jobs.fakes import RATE, fake_runner, gapless, made, moments, quick, ramp, stream_of
 
 
 def repaired(stream, named=None):
     notes = []
-    return list(repair(stream, maker(notes), named).frames()), notes
+    return list(repair(stream, fake_runner(notes), named).frames()), notes
 
 
 @quick
@@ -36,7 +36,7 @@ def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounte
         OutputFrame(frame, n, faulty=kinds[n] == "b", usable=kinds[n] != "b", cut=kinds[n] == "c")
         for n, frame in enumerate(source)
     )
-    runner, log = maker(), RepairLog()
+    runner, log = fake_runner(), RepairLog()
     frames = list(runner.run_plan(plan(layout, runner.engine.spec, log), RATE))
     rebuilt = made(frames)
     assert gapless(frames) and len(frames) == len(source)
@@ -49,7 +49,7 @@ def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounte
 def test_stalls_and_solid_frames_are_found_and_listed():
     pictures = shot(24)
     pictures[5], pictures[11:14], pictures[19] = pictures[4], pictures[10], (0, 200, 0)
-    frames, notes = repaired(reel_of(pictures))
+    frames, notes = repaired(stream_of(pictures))
     assert made(frames) == [5, 11, 12, 13, 19]
     assert notes == [
         "Rebuilt frames 5,11-13,19.",
@@ -58,19 +58,19 @@ def test_stalls_and_solid_frames_are_found_and_listed():
 
 
 def test_sound_footage_passes_through():
-    stream = reel_of(shot(8))
+    stream = stream_of(shot(8))
     assert repaired(stream) == (list(stream.frames()), ["No frame needed repair."])
 
 
 def test_dropped_frames_are_put_back():
     ticks = [0, 1, 2, 5, 6, 7]
-    frames, notes = repaired(reel_of(ramp(ticks), ticks))
+    frames, notes = repaired(stream_of(ramp(ticks), ticks))
     assert moments(frames) == pytest.approx(range(8)) and gapless(frames)
     assert notes == ["Rebuilt what was dropped after frame 2."]
 
 
 def test_a_last_frame_that_lingers_is_not_a_gap():
-    stream = reel_of(ramp(range(5)))
+    stream = stream_of(ramp(range(5)))
     *rest, last = stream.frames()
     source = [*rest, replace(last, duration=3 * last.duration)]
     assert repaired(replace(stream, frames=lambda: iter(source)))[0] == source
@@ -78,14 +78,14 @@ def test_a_last_frame_that_lingers_is_not_a_gap():
 
 def test_a_long_drop_is_reported():
     ticks = [0, 1, 2, 4 + MAX_GAP_FRAMES, 5 + MAX_GAP_FRAMES]
-    stream = reel_of(ramp(ticks), ticks)
+    stream = stream_of(ramp(ticks), ticks)
     frames, notes = repaired(stream)
     assert frames == list(stream.frames())
     assert notes == ["Did not rebuild what was dropped after frame 2: the gap is too long."]
 
 
 def test_a_drop_at_a_cut_is_reported():
-    stream = reel_of([*shot(5), *shot(5, seed=1)], [0, 1, 2, 3, 4, 6, 7, 8, 9, 10])
+    stream = stream_of([*shot(5), *shot(5, seed=1)], [0, 1, 2, 3, 4, 6, 7, 8, 9, 10])
     frames, notes = repaired(stream)
     assert frames == list(stream.frames())
     assert notes == ["Did not rebuild what was dropped after frame 4: the gap spans a cut."]
@@ -96,7 +96,7 @@ def test_a_drop_at_a_cut_is_reported():
 def test_a_long_solid_stretch_is_reported(length, colour):
     pictures = shot(12 + length)
     pictures[6:-6] = colour
-    frames, notes = repaired(reel_of(pictures))
+    frames, notes = repaired(stream_of(pictures))
     assert not made(frames)
     assert notes == [f"Did not rebuild frames 6-{5 + length}: the solid stretch is too long."]
 
@@ -105,14 +105,14 @@ def test_a_long_solid_stretch_is_reported(length, colour):
 def test_a_long_freeze_is_reported(length):
     pictures = shot(12 + length)
     pictures[6:-6] = pictures[5]
-    frames, notes = repaired(reel_of(pictures))
+    frames, notes = repaired(stream_of(pictures))
     assert not made(frames)
     assert notes == [f"Did not rebuild frames 6-{5 + length}: the freeze is too long."]
 
 
 def test_only_named_frames_are_rebuilt_even_at_the_ends():
     pictures = ramp([-9, -9, 2, 3, 4, np.nan, 6, 7, 8, -9])
-    frames, notes = repaired(reel_of(pictures), [range(2), range(9, 10)])
+    frames, notes = repaired(stream_of(pictures), [range(2), range(9, 10)])
     assert moments(frames) == pytest.approx([0, 1, 2, 3, 4, np.nan, 6, 7, 8, 9], nan_ok=True)
     assert notes == ["Rebuilt frames 0-1,9."]
 
@@ -126,13 +126,13 @@ def test_only_named_frames_are_rebuilt_even_at_the_ends():
     ],
 )
 def test_named_frames_that_cannot_be_rebuilt_stay_as_they_were(named, why):
-    stream = reel_of([*shot(8), *shot(8, seed=1)])
+    stream = stream_of([*shot(8), *shot(8, seed=1)])
     assert repaired(stream, [named]) == (list(stream.frames()), [f"Did not rebuild frames {why}."])
 
 
 def test_named_frames_may_overlap_in_any_order():
     named = [range(8, 9), range(2, 6), range(3, 4), range(2, 3)]
-    assert made(repaired(reel_of(ramp(range(11))), named)[0]) == [2, 3, 4, 5, 8]
+    assert made(repaired(stream_of(ramp(range(11))), named)[0]) == [2, 3, 4, 5, 8]
 
 
 def test_a_list_of_frames_is_not_read_again_for_each_frame():
@@ -144,23 +144,23 @@ def test_a_list_of_frames_is_not_read_again_for_each_frame():
             return super().__iter__()
 
     named = Counted(range(n, n + 1) for n in range(1, 59, 2))
-    assert made(repaired(reel_of(ramp(range(60))), named)[0]) == list(range(1, 59, 2))
+    assert made(repaired(stream_of(ramp(range(60))), named)[0]) == list(range(1, 59, 2))
     assert named.readings < 5
 
 
 def test_a_frame_past_the_end_is_refused_before_any_work():
     with pytest.raises(OptionError, match="no frame 5: the clip has frames 0 to 4"):
-        repair(reel_of(ramp(range(5))), maker(), [range(3, 6)])
+        repair(stream_of(ramp(range(5))), fake_runner(), [range(3, 6)])
 
 
 def test_an_estimated_count_does_not_refuse_a_frame_that_exists():
-    stream = reel_of(ramp(range(6)))
+    stream = stream_of(ramp(range(6)))
     frames, _ = repaired(replace(stream, info=replace(stream.info, count=3)), [range(4, 5)])
     assert made(frames) == [4]
 
 
 def inspected(pictures, ticks=None):
-    stream = reel_of(pictures, ticks)
+    stream = stream_of(pictures, ticks)
     return inspect(stream.frames(), stream.info)
 
 

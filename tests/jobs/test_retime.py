@@ -10,21 +10,21 @@ from anytween.analysis.faults import FrameFlags
 from anytween.errors import InputError, OptionError
 from anytween.jobs.retime import count_frames, plan, retime
 from tests.analysis.footage import shot
-from tests.jobs.fakes import RATE, gapless, made, maker, moments, quick, ramp, reel_of
+from tests.jobs.fakes import RATE, fake_runner, gapless, made, moments, quick, ramp, stream_of
 
 RATES = st.sampled_from([Fraction(n) for n in ("1", "10", "24", "25", "48", "60000/1001")])
 SLOWS = st.sampled_from([Fraction(n) for n in ("1", "1/3", "5/2", "4")])
 
 
 def retimed(stream, rate, slow=1, notes=None):
-    return list(retime(stream, maker(notes), Fraction(rate), Fraction(slow)).frames())
+    return list(retime(stream, fake_runner(notes), Fraction(rate), Fraction(slow)).frames())
 
 
 @settings(quick, max_examples=20)
 @given(st.integers(2, 12), RATES, SLOWS)
 @example(8, Fraction(4), Fraction(1))  # a frame at 0.25 s would mostly lie beyond the end
 def test_the_length_is_the_nearest_whole_count(count, rate, slow):
-    stream = retime(reel_of(ramp(range(count))), maker(), rate, slow)
+    stream = retime(stream_of(ramp(range(count))), fake_runner(), rate, slow)
     frames = list(stream.frames())
     assert len(frames) == stream.info.count == count_frames(count / RATE * slow, rate)
     assert gapless(frames) and {timed.duration for timed in frames} == {1 / rate}
@@ -35,9 +35,9 @@ def test_the_length_is_the_nearest_whole_count(count, rate, slow):
 def test_each_frame_shows_its_own_moment_and_none_mixes_two_shots(steps, rate, slow):
     ticks = np.cumsum([0, *(step for step, _ in steps)]).tolist()
     shots = np.cumsum([0, *(cut for _, cut in steps)])
-    stream = reel_of(ramp(ticks + 10_000 * shots), ticks)
+    stream = stream_of(ramp(ticks + 10_000 * shots), ticks)
     cuts = [False, *(cut for _, cut in steps)]
-    flagged, runner = map(FrameFlags, stream.frames(), cuts), maker()
+    flagged, runner = map(FrameFlags, stream.frames(), cuts), fake_runner()
     items = plan(flagged, stream.info, runner.engine.spec, rate, slow, runner.note)
     frames = list(runner.run_plan(items, RATE))
     assert gapless(frames)
@@ -53,7 +53,7 @@ def test_each_frame_shows_its_own_moment_and_none_mixes_two_shots(steps, rate, s
 
 
 def test_doubling_keeps_every_known_frame():
-    stream = reel_of(ramp(range(5)))
+    stream = stream_of(ramp(range(5)))
     frames = retimed(stream, 48)
     assert [s.frame for s in frames[::2]] == [s.frame for s in stream.frames()]
     assert moments(frames) == pytest.approx([0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4])
@@ -61,18 +61,18 @@ def test_doubling_keeps_every_known_frame():
 
 
 def test_slow_motion_runs_on_to_the_end_and_slows_the_sound():
-    stream = retime(reel_of(ramp(range(4))), maker(), RATE, Fraction(4))
+    stream = retime(stream_of(ramp(range(4))), fake_runner(), RATE, Fraction(4))
     assert moments(stream.frames()) == pytest.approx(np.arange(16) / 4)
     assert [edit.slow for edit in stream.edits] == [4]
 
 
 def test_a_variable_rate_comes_out_even():
     ticks = [0, 1, 3, 4, 7, 8]
-    assert moments(retimed(reel_of(ramp(ticks), ticks), 24)) == pytest.approx(range(9))
+    assert moments(retimed(stream_of(ramp(ticks), ticks), 24)) == pytest.approx(range(9))
 
 
 def from_a_phone(ticks):
-    stream = reel_of(ramp(ticks), ticks)
+    stream = stream_of(ramp(ticks), ticks)
     return replace(stream, info=replace(stream.info, jitter=Fraction(1, 10)))
 
 
@@ -87,7 +87,7 @@ def test_jitter_costs_no_real_frame(rate, slow):
 def after_a_phase_shift():
     """Frames whose later steps are a quarter of a step late, give or take some jitter."""
     ticks = [n + (n > 3) * Fraction(25 + 3 * (-1) ** n, 100) for n in range(12)]
-    stream = reel_of(ramp(ticks), ticks)
+    stream = stream_of(ramp(ticks), ticks)
     return replace(stream, info=replace(stream.info, jitter=Fraction(1, 3)))
 
 
@@ -111,32 +111,32 @@ def test_a_drifting_clock_keeps_the_frames_near_a_target_and_stays_in_sync():
 
 
 def test_a_pause_waits_and_then_moves_in_one_step():
-    frames = retimed(reel_of(ramp(range(4)), [0, 1, 21, 22]), 48)
+    frames = retimed(stream_of(ramp(range(4)), [0, 1, 21, 22]), 48)
     assert moments(frames) == pytest.approx([0, 0.5, *[1] * 39, 1.5, 2, 2.5, 3, 3])
 
 
 def test_a_cut_stays_a_cut():
     pictures = np.concatenate([shot(6), shot(6, seed=1)])
-    frames = retimed(reel_of(pictures), 48)
+    frames = retimed(stream_of(pictures), 48)
     assert np.array_equal(frames[11].frame.to_array(), pictures[5])
     assert np.array_equal(frames[12].frame.to_array(), pictures[6])
 
 
 def test_animation_on_twos_is_looked_through_to_its_end():
-    frames = retimed(reel_of(shot(25).repeat(2, axis=0)), 24)
+    frames = retimed(stream_of(shot(25).repeat(2, axis=0)), 24)
     assert [s.made_by for s in frames] == [None, "blend"] * 24 + [None, "hold"]
 
 
 def test_holes_are_filled_even_at_the_ends():
     pictures, notes = ramp(range(9)), []
     pictures[[0, 1, 4, 8]] = np.nan
-    frames = retimed(reel_of(pictures), 24, notes=notes)
+    frames = retimed(stream_of(pictures), 24, notes=notes)
     assert moments(frames) == pytest.approx([2, 2, 2, 3, 4, 5, 6, 7, 7])
     assert made(frames) == [0, 1, 4, 8] and "filled in" in notes[0]
 
 
 def test_a_loop_leads_back_to_its_start():
-    stream = reel_of(ramp([0, 1, 2, 1]))
+    stream = stream_of(ramp([0, 1, 2, 1]))
     frames = retimed(replace(stream, info=replace(stream.info, loops=True)), 48)
     assert moments(frames)[-1] == pytest.approx(0.5)
 
@@ -151,4 +151,4 @@ def test_a_loop_leads_back_to_its_start():
 )
 def test_what_cannot_be_retimed_is_refused(pictures, rate, error, words):
     with pytest.raises(error, match=words):
-        retimed(reel_of(pictures), rate)
+        retimed(stream_of(pictures), rate)

@@ -10,15 +10,15 @@ from anytween.jobs.extend import extend
 from anytween.jobs.repair import repair
 from anytween.jobs.retime import retime
 from anytween.timeline import TimedFrame
-from tests.jobs.fakes import RATE, maker, ramp, reel_of
+from tests.jobs.fakes import RATE, fake_runner, ramp, stream_of
 
 
 def doubled(runner):
-    return list(retime(reel_of(ramp(range(5))), runner, 2 * RATE, Fraction(1)).frames())
+    return list(retime(stream_of(ramp(range(5))), runner, 2 * RATE, Fraction(1)).frames())
 
 
 def test_each_request_has_its_own_repeatable_seed():
-    runners = [maker(seed=seed) for seed in (0, 0, 1)]
+    runners = [fake_runner(seed=seed) for seed in (0, 0, 1)]
     for runner in runners:
         doubled(runner)
     first, again, other = (runner.engine.seeds for runner in runners)
@@ -29,18 +29,18 @@ def test_each_request_has_its_own_repeatable_seed():
     ("spec", "words"),
     [
         (EngineSpec(2, 3, size=(64, 64)), '`size="64x64"`'),
-        (EngineSpec(2, 3, grid=1), "1 steps apart"),
+        (EngineSpec(2, 3, grid_steps=1), "1 steps apart"),
     ],
 )
 def test_a_request_that_the_engine_cannot_answer_names_the_way_out(spec, words):
-    runner = maker()
+    runner = fake_runner()
     runner.engine.spec = spec
     with pytest.raises(ModelError, match=words):
         doubled(runner)
 
 
 def test_chained_jobs_read_once_and_let_frames_go():
-    runner, readings, alive = maker(), [], []
+    runner, readings, alive = fake_runner(), [], []
 
     def frames():
         readings.append(True)
@@ -49,7 +49,7 @@ def test_chained_jobs_read_once_and_let_frames_go():
             runner.engine.alive.add(frame)
             yield TimedFrame(frame, n / RATE, 1 / RATE)
 
-    stream = replace(reel_of(ramp(range(150))), frames=frames)
+    stream = replace(stream_of(ramp(range(150))), frames=frames)
     stream = extend(repair(stream, runner, None), runner, after=2, before=2)
     for _ in retime(stream, runner, 2 * RATE, Fraction(1)).frames():
         alive.append(len(runner.engine.alive))

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anytween.jobs.stream import silent_edit, trim_edits
+from anytween.jobs.stream import make_silent_edit, trim_edits
 from anytween.timeline import Edit
-from tests.jobs.fakes import quick, ramp, reel_of
+from tests.jobs.fakes import quick, ramp, stream_of
 
 
 @pytest.mark.parametrize("estimate", [2, 4, 9])
 def test_progress_ends_full_whatever_the_estimate(estimate):
-    stream, calls = reel_of(ramp(range(4))), []
+    stream, calls = stream_of(ramp(range(4))), []
     stream = replace(stream, info=replace(stream.info, count=estimate))
     list(stream.iter_with_progress("Stage", lambda *call: calls.append(call)))
     assert calls[0] == ("Stage", 0, estimate) and calls[-1] == ("Stage", 4, 4)
@@ -21,8 +21,11 @@ def test_progress_ends_full_whatever_the_estimate(estimate):
 
 def test_trimming_an_edit_list_keeps_each_edits_own_clock():
     path, one = Path("a.mp4"), Fraction(1)
-    edits = [silent_edit(one), Edit(path, 5 * one, 7 * one, slow=2 * one)]
-    assert trim_edits(edits, 2 * one, 6 * one) == [Edit(path, one * 11 / 2, 7, 2), silent_edit(one)]
+    edits = [make_silent_edit(one), Edit(path, 5 * one, 7 * one, slow=2 * one)]
+    assert trim_edits(edits, 2 * one, 6 * one) == [
+        Edit(path, one * 11 / 2, 7, 2),
+        make_silent_edit(one),
+    ]
 
 
 @quick

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anytween.media.audio import AudioFifo
-from anytween.media.time_stretch import _find_anchors, stretch
+from anytween.media.time_stretch import _find_transients, stretch
 from anytween.options import SaveOptions
 from anytween.timeline import Edit
 from tests.media.footage import X264, copy, ffmpeg, heard, pan, sound, tone
@@ -71,7 +71,7 @@ def test_a_chord_stays_in_tune_and_its_beats_are_not_attacks(pitches):
     hertz = np.fft.rfftfreq(len(output), 1 / RATE)
     in_tune = np.any([abs(hertz - pitch) < 3 for pitch, _ in partials], axis=0)
     assert power[in_tune].sum() / power.sum() > 0.68
-    assert not _find_anchors(chord[None], RATE).size
+    assert not _find_transients(chord[None], RATE).size
 
 
 @pytest.mark.parametrize("slow", [2, 4, 8])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anytween.media import open_source
-from anytween.media.discontinuities import PACKET_DTYPE, Follower, find_splices
+from anytween.media.discontinuities import PACKET_DTYPE, SegmentTracker, find_splices
 from anytween.timeline import Edit
 from tests.media.footage import X264, as_frames, copy, ffmpeg, pan, read, save, sound, tone
 
@@ -171,8 +171,8 @@ def test_sound_follows_its_picture_however_it_is_interleaved(start, parts, lag_f
     splices = find_splices(video, audio, [whole])
     video_pts = [time + splices.get_video_shift(n) - clock[0] for n, time in enumerate(clock)]
     assert video_pts == [n * STEP for n in range(len(clock))]
-    assert len(splices.leaps) == len(parts) - 1
-    tracker = Follower(splices, whole)
+    assert len(splices.discontinuities) == len(parts) - 1
+    tracker = SegmentTracker(splices, whole)
     placed = [tracker.place(int(one["position"]), int(one["pts"]), AUDIO_STEP) for one in audio]
     assert [time - clock[0] for _, time in placed] == [n * AUDIO_STEP for n in range(len(audio))]
 

@@ -17,7 +17,7 @@ from anytween.frame import UNSPECIFIED, Frame
 from anytween.media import open_source
 from anytween.media.icc import build_profile, convert_profile
 from anytween.media.side_data import read_icc_profile, read_side_data
-from anytween.media.y4m import open_stream
+from anytween.media.y4m import open_y4m_stream
 from tests.media.footage import RGB, YUV, as_frames, colours, copy, ffmpeg, read, save
 
 ADOBE_CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)
@@ -301,7 +301,7 @@ def test_sd_that_is_turned_upright_stays_bt601(tmp_path):
 def test_hd_in_a_pipe_is_bt709(tmp_path):
     save(tmp_path / "out.y4m", as_frames(flat(GREEN, (1280, 720), 1)))
     with (tmp_path / "out.y4m").open("rb") as file:
-        (timed,) = open_stream(file).frames(print)
+        (timed,) = open_y4m_stream(file).frames(print)
     assert [plane[0, 0] for plane in timed.frame.planes] == [147, 75, 60]
     assert np.abs(colours([timed])[0, 0, 0] - GREEN).max() <= 1
 

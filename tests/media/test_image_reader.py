@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from anytween.errors import InputError
-from anytween.media import default_suffix, open_source
+from anytween.media import choose_default_suffix, open_source
 from tests.media.footage import colours, error, ffmpeg, pan, read
 
 
@@ -28,7 +28,11 @@ def test_images_come_in_natural_order_without_the_clutter(tmp_path):
         (tmp_path / junk).write_bytes(b"\0\5")
     source, frames, notes = read(tmp_path)
     assert error(frames, pan(4)) == 0 and not notes
-    assert (source.info.rate, source.info.has_timestamps, default_suffix(source)) == (25, False, "")
+    assert (source.info.rate, source.info.has_timestamps, choose_default_suffix(source)) == (
+        25,
+        False,
+        "",
+    )
 
 
 @pytest.mark.parametrize(

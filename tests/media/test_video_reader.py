@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from anytween.errors import InputError
-from anytween.media import default_suffix, open_source
+from anytween.media import choose_default_suffix, open_source
 from tests.media.footage import X264, error, ffmpeg, pan, read, tone, with_alpha
 
 
@@ -42,7 +42,9 @@ def test_formats_come_in_their_own_layout(tmp_path, name, args, colour, depth, s
     assert (source.info.rate, source.info.count, source.info.constant_rate) == (25, 8, True)
     assert [timed.time * 25 for timed in frames] == list(range(8))
     assert error(frames, pan(8)) < 4 and not notes
-    assert default_suffix(source) == (".mov" if name == "a.mov" or "bgr24" in args else ".mkv")
+    assert choose_default_suffix(source) == (
+        ".mov" if name == "a.mov" or "bgr24" in args else ".mkv"
+    )
 
 
 def test_milliseconds_give_an_exact_rate_every_time(tmp_path):

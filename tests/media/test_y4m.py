@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from anytween import InputError, OutputError
 from anytween.media import write
-from anytween.media.pixels import layout_of
-from anytween.media.y4m import PIX_FMTS, Y4mHeader, open_stream
+from anytween.media.pixels import parse_pixel_format
+from anytween.media.y4m import PIX_FMTS, Y4mHeader, open_y4m_stream
 from anytween.options import SaveOptions
 from tests.jobs.fakes import quick
 from tests.media.footage import (
@@ -32,7 +32,7 @@ HEAD, FRAME = b"YUV4MPEG2 W4 H2 F25:1 Cmono\n", b"FRAME\n12345678"
 
 
 def read_stream(data):
-    source, notes = open_stream(io.BufferedReader(io.BytesIO(data))), []
+    source, notes = open_y4m_stream(io.BufferedReader(io.BytesIO(data))), []
     return source, list(source.frames(notes.append)), notes
 
 
@@ -114,7 +114,7 @@ def test_a_stream_passes_once_and_its_spool_many_times():
     with pytest.raises(InputError, match="read already"):
         next(source.frames(print))
     data = HEAD + b"".join(b"FRAME Ip\n" + bytes([n] * 8) for n in range(9))
-    kept = open_stream(io.BufferedReader(io.BytesIO(data))).spooled()
+    kept = open_y4m_stream(io.BufferedReader(io.BytesIO(data))).spool()
     pairs = zip(kept.frames(print), kept.frames(print), strict=True)
     assert [a.frame.planes[0][0, 0] + b.frame.planes[0][1, 3] for a, b in pairs] == [
         *range(0, 18, 2)
@@ -129,14 +129,14 @@ RATIOS = st.fractions(Fraction(1, 1000), 1000, max_denominator=10**6)
 @given(st.integers(1, 9999), st.sampled_from(sorted(PIX_FMTS)), st.booleans(), RATIOS, RATIOS)
 def test_a_header_reads_back(width, name, full, rate, aspect):
     header = Y4mHeader(
-        (width, 7), replace(layout_of(PIX_FMTS[name]), full_range=full), rate, aspect
+        (width, 7), replace(parse_pixel_format(PIX_FMTS[name]), full_range=full), rate, aspect
     )
     assert Y4mHeader.from_line(header.to_line()) == header
 
 
 def test_a_rate_of_huge_terms_is_written_in_32_bits():
     rate = Fraction(60 * 10**12 + 1, 10**12 + 7)
-    line = Y4mHeader((2, 2), layout_of("gray"), rate).to_line()
+    line = Y4mHeader((2, 2), parse_pixel_format("gray"), rate).to_line()
     assert Y4mHeader.from_line(line).rate == pytest.approx(rate)
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 import anytween
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 
 
 def pictures(count=10):
-    return np.array([meadow(number / 24, (96, 64)) for number in range(count)])
+    return np.array([render_meadow(number / 24, (96, 64)) for number in range(count)])
 
 
 def clip(path, frames=None, **options):

@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.analysis.thumbnail import MIN_SIDE_PIXELS, FloatArray, gaussian_blur, warp
+from anytween.analysis.frame_comparison import MIN_SIDE_PIXELS, FloatArray, gaussian_blur, warp
 from anytween.frame import Frame, resize_plane
 
 MAX_FRAME_PIXELS = 960 * 540  # larger frames are shrunk to this, where small type still shows
@@ -158,9 +158,9 @@ class FrameChange:
 
         def extract(plane: int | None, max_pixels: int) -> FloatArray:
             """Return the pair of one plane, or of the brightness if `plane` is None."""
-            size = self.start.size_within(max_pixels)
+            size = self.start.size_within_area(max_pixels)
             if plane is None:
-                return np.stack([frame.brightness(size) for frame in frames])
+                return np.stack([frame.to_grey(size) for frame in frames])
             return np.stack([resize_plane(f.planes[plane], size) / fmt.peak for f in frames])
 
         def score(plane: int | None) -> float:

@@ -14,7 +14,7 @@ from statistics import median
 
 import numpy as np
 
-from anytween.analysis.thumbnail import (
+from anytween.analysis.frame_comparison import (
     FrameDiff,
     ScanEntry,
     Thumbnail,

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from anytween.analysis.cuts import NOISE_LEVELS, is_fade
-from anytween.analysis.thumbnail import (
+from anytween.analysis.frame_comparison import (
     BLOCK_PIXELS,
     FloatArray,
     ScanEntry,
@@ -54,7 +54,7 @@ MAX_BANNER_SHARE = 0.35  # of the picture: a banner or border that stays in plac
 MIN_DETAIL_SHARE = 0.25  # of the blocks beside it vary both ways, as no smear or flat fill does
 
 
-def known_damage(timed: TimedFrame) -> str | None:
+def detect_evident_damage(timed: TimedFrame) -> str | None:
     """Return "undecodable", "missing" or None: the damage that shows without any neighbours."""
     if timed.broken:
         return "undecodable"

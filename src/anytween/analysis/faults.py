@@ -19,14 +19,15 @@ import numpy as np
 
 from anytween.analysis import cuts, damage, repeats
 from anytween.analysis.change_type import FrameChange, is_action
+from anytween.analysis.frame_comparison import FrameDiff, ScanEntry, Thumbnail, attach_diffs
 from anytween.analysis.repeats import is_jump, is_still
-from anytween.analysis.thumbnail import FrameDiff, ScanEntry, Thumbnail, attach_diffs
 from anytween.errors import format_option
 from anytween.frame import Frame
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
-Repeats = Literal["auto", "smooth", "keep"]  # which repeated frames to replace; see `find_faults`
+# Which repeated frames to replace; see `find_faults`.
+RepeatsMode = Literal["auto", "smooth", "keep"]
 
 LOOK_AHEAD_FRAMES = damage.LOOK_AHEAD_FRAMES + cuts.LOOK_AHEAD_FRAMES + repeats.LOOK_AHEAD_FRAMES
 APPARENT_DAMAGE = ("solid", "garbled")  # judged from the picture, so possibly deliberate
@@ -105,7 +106,7 @@ class Transition:
 def find_faults(
     frames: Iterable[TimedFrame],
     info: VideoInfo,
-    repeats: Repeats = "auto",
+    repeats: RepeatsMode = "auto",
     note: Note | None = None,
 ) -> Iterator[FrameFlags]:
     """Yield each frame's flags, with `repeat` and `damage` set only on frames to be replaced.
@@ -136,7 +137,7 @@ def scan(frames: Iterable[TimedFrame]) -> Iterator[FrameFlags]:
         for timed in frames:
             pending.append(timed)
             thumbnail = Thumbnail.from_frame(timed.frame, thumbnail)
-            yield ScanEntry(thumbnail, timed.time, damage.known_damage(timed))
+            yield ScanEntry(thumbnail, timed.time, damage.detect_evident_damage(timed))
 
     entries = attach_diffs(damage.detect_damage(iter_entries()))
     blank_run, last_picture = 0, None
@@ -159,7 +160,7 @@ def scan(frames: Iterable[TimedFrame]) -> Iterator[FrameFlags]:
         )
 
 
-def with_drops(
+def count_drops(
     flagged: Iterable[FrameFlags], rate: Fraction, animated: bool = False
 ) -> Iterator[tuple[FrameFlags, int]]:
     """Yield each frame's flags, and how many frames the timestamps show to be dropped after it.
@@ -191,7 +192,7 @@ def _pair_with_next(
 
 
 def _keep_measurements(
-    flagged: Iterable[FrameFlags], repeats: Repeats, note: Note
+    flagged: Iterable[FrameFlags], repeats: RepeatsMode, note: Note
 ) -> Iterator[FrameFlags]:
     """Clear the flags that rest on appearance, and tell the user what was kept.
 
@@ -304,7 +305,7 @@ def _iter_transitions(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator
 
 
 def _classify_changes(
-    transitions: Iterator[Transition], repeats: Repeats, note: Note
+    transitions: Iterator[Transition], repeats: RepeatsMode, note: Note
 ) -> Iterator[FrameFlags]:
     """Set `switch`, and clear the repeats and freezes that interrupt no action.
 

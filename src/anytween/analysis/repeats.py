@@ -14,7 +14,12 @@ from operator import attrgetter
 
 import numpy as np
 
-from anytween.analysis.thumbnail import FrameDiff, ScanEntry, collect_shot_diffs, iter_windows
+from anytween.analysis.frame_comparison import (
+    FrameDiff,
+    ScanEntry,
+    collect_shot_diffs,
+    iter_windows,
+)
 
 MAX_HOLD_FRAMES = 7  # repeats in a row; more are a freeze, which is only reported
 MAX_CADENCE_FRAMES = 5  # repeats of every picture: 10 a second, shown at 60

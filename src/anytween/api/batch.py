@@ -14,11 +14,12 @@ from typing import NoReturn, Unpack
 
 from anytween import media
 from anytween.api import batch_records as records
-from anytween.api.batch_records import RecordFile, fold_name, make_digest, make_stamp
-from anytween.api.clip import Clip, RunContext, open, save_sample
-from anytween.api.inputs import ResolvedPath, restore_names
-from anytween.api.parse import GivenSize, as_paths, parse_size
-from anytween.api.save import Output, Result, folder_of, named
+from anytween.api.batch_records import RecordFile, casefold_name, make_digest, make_stamp
+from anytween.api.clip import Clip, RunContext, save_sample
+from anytween.api.create import open
+from anytween.api.input_guard import ResolvedPath, restore_names
+from anytween.api.parse import SizeLike, as_paths, parse_size
+from anytween.api.save import Output, Result, get_parent_folder, make_output_name
 from anytween.api.time_file import read_times
 from anytween.conversion import Side
 from anytween.distributed import ProcessGroup
@@ -26,7 +27,7 @@ from anytween.engines import loading
 from anytween.errors import AnytweenError, OptionError, OutputError, format_option
 from anytween.files import as_output_error, list_real_paths
 from anytween.options import EngineOptions, SaveKeywords, SaveOptions
-from anytween.progress import WARNING, Progress, Reporter, pass_progress_errors
+from anytween.progress import TOTAL_WARNING, Progress, Reporter, pass_progress_errors
 
 # The values of `Outcome.skipped`.
 SKIP_FINISHED = "finished already"
@@ -60,7 +61,7 @@ def batch(
     output: str | Path | None = None,
     *,
     format: str | None = None,
-    size: GivenSize | None = None,
+    size: SizeLike | None = None,
     times: str | Path | None = None,
     progress: Progress | None = None,
     finished: Callable[[Outcome], None] = lambda outcome: None,
@@ -114,9 +115,9 @@ def batch(
             report = format_option("report")
             raise OptionError(f"{report} names one file, so it cannot be used in a batch")
         run = _BatchRun(
-            inputs=[ResolvedPath.of(path) for path in paths],
-            folder=None if folder is None else ResolvedPath.of(folder),
-            times=None if times is None else ResolvedPath.of(times),
+            inputs=[ResolvedPath.from_given(path) for path in paths],
+            folder=None if folder is None else ResolvedPath.from_given(folder),
+            times=None if times is None else ResolvedPath.from_given(times),
             job=job,
             template=template,
             suffix=suffix,
@@ -129,7 +130,7 @@ def batch(
         if group.is_main:
             for outcome in outcomes.values():
                 finished(outcome)
-        own_tasks, done, warned = tasks[group.rank :: group.size], [], set[str]()
+        own_tasks, done, warned = tasks[group.rank :: group.world_size], [], set[str]()
         if own_tasks:
             for engine in template.engines:  # so that no input is blamed for a bad model
                 loading.load_engine(engine, Reporter(_label_progress(progress, "", warned)))
@@ -221,16 +222,20 @@ class _BatchRun:
     def restore_paths(self, index: int, outcome: Outcome) -> Outcome:
         """Respell the paths in an input's outcome, and in its messages, as the caller gave them."""
         source = self.inputs[index]
-        folder = self.folder or ResolvedPath(folder_of(source.name), folder_of(source.path))
+        folder = self.folder or ResolvedPath(
+            get_parent_folder(source.display_path), get_parent_folder(source.path)
+        )
         # An error may name any other input too, as the one that an output would replace.
         locations = [folder, *(self.inputs if outcome.error else [source])]
         locations += [self.times] if self.times else []
         results = []
         for result in outcome.results:
             notes = [restore_names(note, locations) for note in result.notes]
-            results.append(replace(result, path=folder.name / result.path.name, notes=notes))
+            results.append(
+                replace(result, path=folder.display_path / result.path.name, notes=notes)
+            )
         error = outcome.error and type(outcome.error)(restore_names(str(outcome.error), locations))
-        return Outcome(source.name, results, error, outcome.skipped)
+        return Outcome(source.display_path, results, error, outcome.skipped)
 
     def _save_samples(self, task: _BatchTask, progress: Progress | None) -> list[Result]:
         """Write and record each sample of one input that is missing or out of date."""
@@ -239,7 +244,11 @@ class _BatchRun:
         size = str(self.size) if isinstance(self.size, Side) else self.size
         opened = open(task.source, size, self.times.path if self.times else None)
         source = opened.sources[0]
-        suffix = media.default_suffix(source, self.options) if self.suffix is None else self.suffix
+        suffix = (
+            media.choose_default_suffix(source, self.options)
+            if self.suffix is None
+            else self.suffix
+        )
         clip, intact, results = self.job(opened), file.read_intact(), []
 
         def record(at_risk: records.OutputRecord | None, written: Path, result: Result) -> None:
@@ -255,7 +264,7 @@ class _BatchRun:
             options = replace(self.options, overwrite=True) if earlier else self.options
             # A changed input may be a damaged one, which must not cost a good output.
             at_risk = earlier if earlier and earlier.input_stamp != input_stamp else None
-            output = replace(output, encoding=options, seal=partial(record, at_risk))
+            output = replace(output, options=options, before_rename=partial(record, at_risk))
             others = self._find_inputs_at(output.path, is_ours=output.path.name in intact)
             output.check([*clip.inputs, *others])
             if at_risk:
@@ -293,21 +302,21 @@ class _BatchRun:
         for source in self.inputs:
             for real in list_real_paths(source.path):
                 for path in real, real.parent:
-                    index[fold_name(str(path))][source.path] = None
+                    index[casefold_name(str(path))][source.path] = None
         return index
 
     def _list_outputs(self, task: _BatchTask, suffix: str) -> list[Output]:
         """Return where each sample of the task goes."""
-        path = self._find_records(task.source).folder / named(
-            task.stem, self.template.words, suffix
+        path = self._find_records(task.source).folder / make_output_name(
+            task.stem, self.template.name_suffix, suffix
         )
         samples = self.template.samples
-        return [Output(path, None, self.options).of_sample(n, samples) for n in range(samples)]
+        return [Output(path, self.options).for_sample(n, samples) for n in range(samples)]
 
     def _find_records(self, source: Path) -> RecordFile:
         """Return an input's record file, whose `folder` is also that of its outputs."""
-        folder = self.folder.path if self.folder else folder_of(source)
-        return RecordFile(folder, source, self.template.words)
+        folder = self.folder.path if self.folder else get_parent_folder(source)
+        return RecordFile(folder, source, self.template.name_suffix)
 
     def _compute_origin(self, source: Path) -> str:
         """Return the digest of an input and the settings, which an up-to-date record holds."""
@@ -315,10 +324,10 @@ class _BatchRun:
 
     def _make_folder(self) -> None:
         """Create the output folder, unless its name is that of a file."""
-        folder = self.folder.name if self.folder else None
+        folder = self.folder.display_path if self.folder else None
         if not folder or folder.is_dir():
             return
-        if folder.exists() or media.suffix_of(folder) in media.SUFFIXES:
+        if folder.exists() or media.get_output_suffix(folder) in media.SUFFIXES:
             raise OutputError(f"{folder} is a file's name, and a batch writes into a folder")
         with as_output_error(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -340,11 +349,11 @@ def _refuse_to_run(run: RunContext) -> NoReturn:
 
 def _path_key(path: Path) -> str:
     """Return a string that is the same for every spelling of a path."""
-    return fold_name(os.path.realpath(path))
+    return casefold_name(os.path.realpath(path))
 
 
 def _describe_engine(engine: EngineOptions) -> dict[str, object]:
-    """Return what a batch's digest holds of the engine's options. Any device gives the same.
+    """Return the engine options that go into a batch's digest. The device is left out.
 
     A model's folder counts by its files, so that a retrained model is told from the old one. Stored
     digests depend on the order of these keys, and any other option is added only when it is set.
@@ -365,7 +374,7 @@ def _label_progress(progress: Progress | None, label: str, warned: set[str]) -> 
         return None
 
     def report(stage: str, done: int, total: int) -> None:
-        if total != WARNING:
+        if total != TOTAL_WARNING:
             progress(label + stage, done, total)
         elif stage not in warned:
             warned.add(stage)

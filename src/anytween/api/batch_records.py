@@ -1,4 +1,4 @@
-"""What a batch knows of its outputs: their names, their records, and when one may be replaced.
+"""A batch's manifest files: output names, digests for resuming, and checks before replacing.
 
 Each output is recorded in a hidden folder beside it. A rerun skips it if its input and settings are
 the same, makes it again if they have changed, and never touches a file that it has no record of.
@@ -16,14 +16,14 @@ from hashlib import sha256
 from pathlib import Path
 
 from anytween import media
-from anytween.api.save import Result, stem_of
+from anytween.api.save import Result, get_stem
 from anytween.errors import InputError, format_option
 from anytween.files import BROWSER_FILES, atomic_write
 from anytween.jobs.stream import VideoStream
 from anytween.media.mp4_boxes import is_fragmented
 from anytween.progress import Progress, Reporter
 
-RECORDS = ".anytween"  # a folder beside the outputs, with a file for each input and job
+RECORDS_FOLDER = ".anytween"  # a folder beside the outputs, with a file for each input and job
 _COPIED_FIELDS = ("frames", "made", "duration", "clocked")  # the same in a record and a `Result`
 
 
@@ -96,7 +96,7 @@ class RecordFile:
     @property
     def _path(self) -> Path:
         name = make_digest([os.path.realpath(self.source), self.job])
-        return self.folder / RECORDS / f"{name}.json"
+        return self.folder / RECORDS_FOLDER / f"{name}.json"
 
 
 def make_stamp(path: Path, strict: bool = False, deep: bool = False) -> str:
@@ -170,7 +170,7 @@ def choose_stems(
     Inputs that keep different suffixes may share a stem, unless all are written in `one_format`.
     """
     absolute = {path: Path(os.path.normpath(path.absolute())) for path in inputs}
-    plain = {path: stem_of(path) for path in absolute}
+    plain = {path: get_stem(path) for path in absolute}
     by_folder = {}
     for same_stem in _group_by_name(plain):
         parents = [absolute[path].parent.parts for path in same_stem]
@@ -183,14 +183,18 @@ def choose_stems(
     for candidates in earlier, plain, by_folder, by_suffix:
         wanted = {path: candidates[path] for path in absolute if path in candidates} | chosen
         for same_name in _group_by_name(wanted):
-            kept = {media.suffix_of(path) for path in same_name if media.keeps_suffix(path)}
+            kept = {
+                media.get_output_suffix(path)
+                for path in same_name
+                if media.is_suffix_inherited(path)
+            }
             if len(same_name) == 1 or (len(same_name) == len(kept) and not one_format):
                 chosen |= {path: wanted[path] for path in same_name}
     by_hash = {p: f"{plain[p]}-{sha256(bytes(absolute[p])).hexdigest()[:8]}" for p in absolute}
     return by_hash | chosen
 
 
-def fold_name(name: str) -> str:
+def casefold_name(name: str) -> str:
     """Normalise a name's case and Unicode form, which some file systems ignore."""
     return unicodedata.normalize("NFD", name).casefold()
 
@@ -199,5 +203,5 @@ def _group_by_name(names: Mapping[Path, str]) -> Iterable[list[Path]]:
     """Group the paths whose names some file system would take for the same."""
     groups = defaultdict(list)
     for path, name in names.items():
-        groups[fold_name(name)].append(path)
+        groups[casefold_name(name)].append(path)
     return groups.values()

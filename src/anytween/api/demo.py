@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween import media
-from anytween.api.clip import Clip, bridge, open
+from anytween.api.clip import Clip
+from anytween.api.create import bridge, open
 from anytween.api.save import Result
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 from anytween.errors import as_memory_error
 from anytween.files import atomic_write
 from anytween.frame import Frame
@@ -69,7 +70,7 @@ def demo(
     ours = [PAGE, *(f"{name}.mp4" for name in _INPUTS + _OUTPUTS)]
     with atomic_write(Path(output), overwrite, ours) as folder:
         folder.mkdir()
-        images = [meadow(number / FPS, FRAME_SIZE) for number in range(64)]
+        images = [render_meadow(number / FPS, FRAME_SIZE) for number in range(64)]
         damaged = images[:48]
         damaged[10] = damaged[9]  # a stall
         damaged[22:25] = [damaged[21]] * 3  # a longer one

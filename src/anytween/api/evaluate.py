@@ -6,21 +6,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
-from anytween.api.inputs import OpenedInput, check_unchanged
-from anytween.api.parse import GivenSize, as_paths, check_samples, parse_size
-from anytween.data.shots import clips_in
+from anytween.api.input_guard import OpenedInput, check_unchanged
+from anytween.api.parse import SizeLike, as_paths, check_samples, parse_size
+from anytween.data.shots import find_clips
 from anytween.distributed import ProcessGroup
 from anytween.engines.loading import resolve_model
 from anytween.errors import OptionError, as_memory_error, format_option
 from anytween.evaluation.results import Evaluation
-from anytween.files import atomic_write, check_free, refuse_input
+from anytween.files import atomic_write, check_not_input, check_writable
 from anytween.hub import require_extra
 from anytween.limits import MAX_EVAL_WINDOWS, check_integer
 from anytween.options import EngineOptions
 from anytween.progress import Progress, Reporter, pass_progress_errors
 
-PAGE = "index.html"
-HeldOut = Literal["test", "val"]
+PAGE_NAME = "index.html"
+EvalSplit = Literal["test", "val"]
 
 
 @pass_progress_errors
@@ -29,7 +29,7 @@ def evaluate(
     model: str | Path = "default",
     *,
     dataset: str | None = None,
-    split: HeldOut = "test",
+    split: EvalSplit = "test",
     tasks: str | Sequence[str] | None = None,
     metrics: str | Sequence[str] | None = None,
     windows: int | None = None,
@@ -37,7 +37,7 @@ def evaluate(
     samplers: str | Sequence[str] | None = None,
     prompts: str | Path | Sequence[str] | None = None,
     pairs: int | None = None,
-    size: GivenSize | None = None,
+    size: SizeLike | None = None,
     i3d: str | Path | None = None,
     json: str | Path | None = None,
     output: str | Path | None = None,
@@ -84,6 +84,7 @@ def evaluate(
         InputError: The footage cannot be read, or has no shot as long as any task.
         ModelError: The model cannot be loaded, or cannot do a task on this footage.
         OutputError: `json` or `output` exists already, or cannot be written.
+        OutOfMemoryError: The machine or its GPU has too little memory.
         AnytweenError: The `eval` extra is not installed.
 
     Example:
@@ -109,7 +110,7 @@ def evaluate(
         raise OptionError(f"{format_option('dataset')} and {format_option('samples')} need footage")
     inputs = [Path(prompts)] if isinstance(prompts, str | Path) else paths
     new_size = None if size is None else parse_size(size)
-    reporter, opened = Reporter(progress), [OpenedInput.of(path) for path in inputs]
+    reporter, opened = Reporter(progress), [OpenedInput.from_given(path) for path in inputs]
     with ProcessGroup(reporter.notes) as group, as_memory_error():
         if group.is_main:
             _check_outputs([Path(path) for path in (json, output) if path], inputs, overwrite)
@@ -124,21 +125,21 @@ def evaluate(
                 options, reporter, group, paths, dataset, split, samples
             )
         else:
-            from anytween.evaluation.bounded_run import evaluate_samplers
+            from anytween.evaluation.sampler_benchmark import evaluate_samplers
 
             evaluation, comparisons = evaluate_samplers(
                 options, reporter, group, samplers, prompts, pairs
             )
         check_unchanged(opened)
-        protected = [*inputs, *(clip for path in paths if not dataset for clip in clips_in(path))]
+        protected = [*inputs, *(clip for path in paths if not dataset for clip in find_clips(path))]
         if json and group.is_main:
             with atomic_write(Path(json), overwrite, inputs=protected) as file:
                 file.write_text(jsonlib.dumps(asdict(evaluation), indent=1) + "\n")
         if output and group.is_main:
-            with atomic_write(Path(output), overwrite, [PAGE], protected) as folder:
+            with atomic_write(Path(output), overwrite, [PAGE_NAME], protected) as folder:
                 folder.mkdir()
                 page = render_page(evaluation, comparisons)
-                (folder / PAGE).write_text(page, "utf-8", "replace")
+                (folder / PAGE_NAME).write_text(page, "utf-8", "replace")
     return evaluation
 
 
@@ -148,5 +149,5 @@ def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: b
         file, folder = format_option("json"), format_option("output")
         raise OptionError(f"{file} is a file and {folder} a folder; give them two names")
     for output in outputs:
-        refuse_input(output, inputs)
-        check_free(output, overwrite, [PAGE])
+        check_not_input(output, inputs)
+        check_writable(output, overwrite, [PAGE_NAME])

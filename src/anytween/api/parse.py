@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from anytween.analysis.faults import Repeats
+from anytween.analysis.faults import RepeatsMode
 from anytween.conversion import Side, SideName, check_output_size
 from anytween.errors import OptionError, format_option
 from anytween.limits import (
@@ -26,8 +26,8 @@ from anytween.limits import (
     check_integer,
 )
 
-Value = str | int | float | Fraction
-GivenSize = str | int | tuple[int, int]
+NumberLike = str | int | float | Fraction
+SizeLike = str | int | tuple[int, int]
 
 _DECIMAL = r"[0-9]{1,12}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _NUMBER = rf"({_DECIMAL})(?: ?/ ?([1-9][0-9]{{0,11}}))?"  # with any denominator
@@ -52,7 +52,7 @@ class Rate:
     value: Fraction
     relative: bool  # a multiple of the input's rate
 
-    def given(self, rate: Fraction) -> Fraction:
+    def resolve(self, rate: Fraction) -> Fraction:
         """Return the rate in frames a second, for an input whose own is `rate`."""
         return self.value * rate if self.relative else self.value
 
@@ -65,7 +65,7 @@ class Length:
     in_frames: bool  # otherwise in seconds
     needs_clock: bool = False  # minutes or more, which nobody means at a nominal rate
 
-    def frames(self, rate: Fraction, has_timestamps: bool = True) -> int:
+    def count_frames(self, rate: Fraction, has_timestamps: bool = True) -> int:
         """Return the length as a number of frames at `rate`, which is at least 1."""
         if self.needs_clock and not has_timestamps:
             raise OptionError(
@@ -80,7 +80,7 @@ class Length:
         return count
 
 
-def parse_rate(value: Value) -> Rate:
+def parse_rate(value: NumberLike) -> Rate:
     """Parse a frame rate: 60, 59.94 (which means 60000/1001), 60000/1001 or 2x."""
     number, unit = _parse_quantity(value, "fps", ("", "x", "fps"), "a rate such as 60, 59.94 or 2x")
     if unit != "x" and "/" not in _normalise(value):
@@ -91,7 +91,7 @@ def parse_rate(value: Value) -> Rate:
     return Rate(number, unit == "x")
 
 
-def parse_slow(value: Value) -> Fraction:
+def parse_slow(value: NumberLike) -> Fraction:
     """Parse a slow-motion factor, such as 4 or 2.5x."""
     number, _ = _parse_quantity(value, "slow", ("", "x"), "a factor such as 4 or 2.5")
     if not Fraction(1, MAX_SLOW_FACTOR) <= number <= MAX_SLOW_FACTOR:
@@ -99,7 +99,7 @@ def parse_slow(value: Value) -> Fraction:
     return number
 
 
-def parse_length(value: Value, option: str) -> Length:
+def parse_length(value: NumberLike, option: str) -> Length:
     """Parse a number of frames such as 12f, or a time such as 1.5s, for the keyword `option`."""
     expected = "a length with a unit, such as 1.5s or 12f"
     number, unit = _parse_quantity(value, option, ("f", *_UNIT_SECONDS), expected)
@@ -111,7 +111,7 @@ def parse_length(value: Value, option: str) -> Length:
     return Length(number, in_frames=True)
 
 
-def parse_budget(value: Value) -> float:
+def parse_budget(value: NumberLike) -> float:
     """Parse a training time, such as 20m or 2h, into seconds."""
     expected = "a time with a unit, such as 20m or 2h"
     number, unit = _parse_quantity(value, "budget", tuple(_UNIT_SECONDS), expected)
@@ -121,7 +121,7 @@ def parse_budget(value: Value) -> float:
     return float(seconds)
 
 
-def parse_size(value: GivenSize) -> tuple[int, int] | Side:
+def parse_size(value: SizeLike) -> tuple[int, int] | Side:
     """Parse 640x360, or one side: the width (640, 640x-1), height (-1x360) or shorter (360p)."""
     sides: Iterable[object] = [value]
     if isinstance(value, Iterable) and not isinstance(value, str):
@@ -160,9 +160,9 @@ def as_paths(given: str | Path | Sequence[str | Path]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | Path) else [*map(Path, given)]
 
 
-def check_repeats(repeats: Repeats) -> None:
+def check_repeats(repeats: RepeatsMode) -> None:
     """Raise OptionError unless `repeats` is one of its choices."""
-    if not isinstance(repeats, str) or repeats not in get_args(Repeats):
+    if not isinstance(repeats, str) or repeats not in get_args(RepeatsMode):
         raise _option_error("repeats", f"takes auto, smooth or keep, not {_quote(repeats)}")
 
 
@@ -172,7 +172,7 @@ def check_samples(samples: int) -> None:
 
 
 def _parse_quantity(
-    value: Value, option: str, units: tuple[str, ...], expected: str
+    value: NumberLike, option: str, units: tuple[str, ...], expected: str
 ) -> tuple[Fraction, str]:
     """Parse a positive number and one of `units`. `expected` describes that for the error."""
     match = re.fullmatch(rf"{_NUMBER} ?([a-z]*)", _normalise(value))

@@ -1,15 +1,15 @@
 """The registry of jobs, from which the command line and the studio build their interfaces.
 
-A job is declared once, by putting `@register_job` on its function in `clip.py`. Its name, summary
+A job is declared once, by putting `@register_job` on its public function. Its name, summary
 and defaults come from the function, and the decorator adds what only a front end needs.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import getdoc, signature
+from inspect import getdoc
 from typing import Any, TypeVar
 
-from anytween.options import Option
+from anytween.options import DeclaredOptions, Option, pair_with_defaults
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,7 +20,7 @@ class Job:
 
     function: Callable[..., Any]  # takes `inputs` clips and then keywords, and returns a clip
     inputs: int
-    options: Mapping[str, Option]  # the job's own, by keyword
+    options: DeclaredOptions  # the job's own
     examples: tuple[str, ...]  # command lines for --help, without the command's name
 
     @property
@@ -28,13 +28,8 @@ class Job:
         """The first line of the function's docstring."""
         return (getdoc(self.function) or "").partition("\n")[0]
 
-    def list_options(self) -> dict[str, tuple[Option, Any]]:
-        """Map each of the job's own keywords to its `Option` and its default."""
-        parameters = signature(self.function).parameters
-        return {name: (option, parameters[name].default) for name, option in self.options.items()}
 
-
-JOBS: dict[str, Job] = {}  # filled when `clip.py` is imported
+JOBS: dict[str, Job] = {}  # filled when `clip.py` and `create.py` are imported
 
 
 def register_job(
@@ -43,7 +38,8 @@ def register_job(
     """Return a decorator that adds a function to `JOBS` and leaves it unchanged."""
 
     def register(function: Function) -> Function:
-        JOBS[function.__name__] = Job(function, inputs, options, examples)
+        declared = pair_with_defaults(function, options)
+        JOBS[function.__name__] = Job(function, inputs, declared, examples)
         return function
 
     return register

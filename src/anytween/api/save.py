@@ -1,4 +1,4 @@
-"""Running a chain of jobs into a file, and reporting what was written.
+"""Saving a clip: `Result`, default output names, contrast stretching and the per-frame report.
 
 `save` makes measured data watchable where the output is for watching, streams the frames to
 `media.write`, and on the way fills in the `Result` and the optional CSV or JSON report.
@@ -13,20 +13,19 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from anytween import media
-from anytween.analysis.damage import known_damage
+from anytween.analysis.damage import detect_evident_damage
 from anytween.api.time_file import TimeFile
 from anytween.conversion import (
     HDR_TRANSFERS,
     convert,
     find_value_range,
-    is_numbers,
+    is_array_only,
     stretch_contrast,
 )
 from anytween.errors import OutputError
-from anytween.files import atomic_write, check_free, refuse_input
+from anytween.files import atomic_write, check_not_input, check_writable
 from anytween.jobs.runner import HOLD
 from anytween.jobs.stream import VideoStream, slow_edits
 from anytween.media import WrittenFrame
@@ -77,12 +76,11 @@ class Output:
     """Where and how one sample of a clip is saved."""
 
     path: Path
-    report: Path | None
-    encoding: SaveOptions
+    options: SaveOptions
     # Called with the complete output's temporary path. If it raises, no output appears.
-    seal: Callable[[Path, Result], None] | None = None
+    before_rename: Callable[[Path, Result], None] | None = None
 
-    def of_sample(self, sample: int, samples: int) -> Self:
+    def for_sample(self, sample: int, samples: int) -> "Output":
         """Return the output for one of several samples: out.mp4 becomes out-sample1.mp4 for 0."""
         if samples == 1:
             return self
@@ -90,22 +88,24 @@ class Output:
             raise OutputError("standard output takes one sample; name a file as the output")
 
         def add_number(path: Path) -> Path:
-            return beside(path, f"sample{sample + 1:0{len(str(samples))}}", path.suffix)
+            return make_sibling_path(path, f"sample{sample + 1:0{len(str(samples))}}", path.suffix)
 
-        report = add_number(self.report) if self.report else None
-        return replace(self, path=add_number(self.path), report=report)
+        report = None if self.options.report is None else add_number(Path(self.options.report))
+        return Output(
+            add_number(self.path), replace(self.options, report=report), self.before_rename
+        )
 
     def check(self, inputs: Sequence[Path]) -> None:
         """Raise OutputError if the output or its report cannot be written, or is an input."""
-        report = self.report
+        report = None if self.options.report is None else Path(self.options.report)
         if report == media.PIPE:
             raise OutputError("the report must be a file, not standard output")
         if self.path == media.PIPE:
-            media.check_pipe()
+            media.check_stdout()
         for path in (self.path, report):
             if path and path != media.PIPE:
-                refuse_input(path, inputs)
-                check_free(path, self.encoding.overwrite)
+                check_not_input(path, inputs)
+                check_writable(path, self.options.overwrite)
         if report and report.resolve().is_relative_to(self.path.resolve()):
             raise OutputError(f"the report {report} must lie outside the output {self.path}")
         if report and report.is_dir():
@@ -123,7 +123,7 @@ def save(
 
     `sources` and `times` are the inputs that the stream was built from.
     """
-    path, options, note = output.path, output.encoding, reporter.note
+    path, options, note = output.path, output.options, reporter.note
     fmt = media.find_output_format(path, stream.info)
     label_time = None
     if times:
@@ -131,11 +131,13 @@ def save(
             edits = slow_edits(stream.edits, stream.info.rate / FALLBACK_FPS)
             stream = replace(stream.with_rate(FALLBACK_FPS), edits=edits)
             note(f"The frames cannot be watched at their true pace, so play at {FALLBACK_FPS} fps.")
-        label_time = times.labels(stream.edits)
+        label_time = times.make_labeller(stream.edits)
         # These edits served to label the times. A time file has no audio to copy.
         edits = [replace(e, source=None) if e.source == times.path else e for e in stream.edits]
         stream = replace(stream, edits=edits)
-    if _is_deep_data(stream.info, sources) and media.is_for_viewing(stream.info, fmt, options):
+    if _is_high_depth_stack(stream.info, sources) and media.is_for_viewing(
+        stream.info, fmt, options
+    ):
         stream = _stretch_narrow_range(stream, sources, reporter)
     info, frames = stream.info, stream.iter_with_progress("Making frames", reporter.progress)
     size = media.find_written_size(info, fmt, options)
@@ -143,9 +145,9 @@ def save(
     inputs = [file.path for file in (*sources, times) if file and file.path != media.PIPE]
     with ExitStack() as stack:
         report = None
-        if output.report:
+        if options.report:
             report = stack.enter_context(
-                atomic_write(output.report, options.overwrite, inputs=inputs)
+                atomic_write(Path(options.report), options.overwrite, inputs=inputs)
             )
 
         def observe(written: Iterator[WrittenFrame]) -> Iterator[WrittenFrame]:
@@ -154,17 +156,17 @@ def save(
             return _fill_result(written, result, info, bool(fmt.delay_unit_ms), note)
 
         def finish(temporary: Path) -> None:
-            if output.seal:
-                output.seal(temporary, result)
+            if output.before_rename:
+                output.before_rename(temporary, result)
 
         media.write(path, info, frames, stream.edits, options, note, finish, inputs, observe)
     result.notes += reporter.notes
     return result
 
 
-def _is_deep_data(info: VideoInfo, sources: Sequence[media.Source]) -> bool:
+def _is_high_depth_stack(info: VideoInfo, sources: Sequence[media.Source]) -> bool:
     """Whether frames come from stacks or images, and not video, in levels of over 8 bits."""
-    if info.format.depth <= 8 or is_numbers(info.format) or info.format.colour == "yuv":
+    if info.format.depth <= 8 or is_array_only(info.format) or info.format.colour == "yuv":
         return False
     has_video = any(source.info.has_timestamps or source.path == media.PIPE for source in sources)
     return bool(sources) and not has_video and info.format.transfer not in HDR_TRANSFERS
@@ -207,7 +209,7 @@ def _fill_result(
     missing, end, keeps_times, reaches_rate = [], Fraction(0), True, False
     for written in frames:
         timed, end = written.timed, written.start + written.duration
-        if known_damage(timed) == "missing":
+        if detect_evident_damage(timed) == "missing":
             missing.append(result.frames)
         result.frames += 1
         result.made += _classify_frame(timed) == "made"
@@ -255,23 +257,23 @@ def _classify_frame(timed: TimedFrame) -> str:
     return "held" if timed.made_by == HOLD else "made"
 
 
-def beside(path: Path, label: str, suffix: str) -> Path:
+def make_sibling_path(path: Path, label: str, suffix: str) -> Path:
     """Return a path in the same folder as `path`, named "STEM-label" with `suffix`."""
-    return folder_of(path) / named(stem_of(path), label, suffix)
+    return get_parent_folder(path) / make_output_name(get_stem(path), label, suffix)
 
 
-def named(stem: str, label: str, suffix: str) -> str:
+def make_output_name(stem: str, label: str, suffix: str) -> str:
     """Return the name of an output, such as "in-60fps.mp4"."""
     return f"{stem}-{label}{suffix}"
 
 
-def stem_of(path: Path) -> str:
+def get_stem(path: Path) -> str:
     """Return a file's stem, or a folder's whole name with "_" for what would pass for a suffix."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's raises where it may not look)
     return _resolve_dots(path).name.replace(".", "_") if is_folder else path.stem
 
 
-def folder_of(path: Path) -> Path:
+def get_parent_folder(path: Path) -> Path:
     """Return the folder that holds `path`, even if that is "." or ends in ".."."""
     return _resolve_dots(path).parent
 

@@ -13,7 +13,7 @@ from anytween.engines.base import run_engine
 from anytween.errors import InputError, ModelError, OptionError, as_memory_error, format_option
 from anytween.frame import Frame
 from anytween.limits import MAX_LIST_ITEMS, MAX_SPAN_STEPS, MAX_TIME_VALUE
-from anytween.media.stack_reader import check_shape
+from anytween.media.stack_reader import check_stack_shape
 from anytween.options import Device, EngineOptions, Quality
 from anytween.progress import Reporter
 
@@ -105,7 +105,7 @@ def synthesize(
         # Neither torch nor OpenCV has a type wider than float64.
         native = stack.dtype.newbyteorder("=") if stack.itemsize <= 8 else np.dtype(np.float64)
         context = [Frame.from_array(stack[i].astype(native, copy=False)) for i in present]
-        if engine.spec.grid and any(time % engine.spec.grid for time in targets):
+        if engine.spec.grid_steps and any(time % engine.spec.grid_steps for time in targets):
             raise ModelError(
                 f"this model makes frames only whole steps apart, and a step is {step:g} here;"
                 f" give the time from one frame to the next as {format_option('step')}, or use"
@@ -174,7 +174,7 @@ def _check_frames(frames: ArrayLike) -> NDArray[Any]:
         raise InputError(f"frames must be (N, H, W, C) or (N, H, W), not {stack.shape}")
     if stack.dtype.kind not in "buif":
         raise InputError(f"frames must be integers or floats, not {stack.dtype}")
-    check_shape(stack.shape, "the array")
+    check_stack_shape(stack.shape, "the array")
     return stack
 
 

@@ -21,7 +21,7 @@ from anytween.api.time_values import DAY_SECONDS, HOUR_SECONDS, TimeColumn, Time
 from anytween.errors import InputError
 from anytween.jobs.stream import VideoStream
 from anytween.limits import MAX_STEP_RATIO, MAX_TIME_FILE_BYTES
-from anytween.timeline import Edit, TimedFrame, output_ranges
+from anytween.timeline import Edit, TimedFrame, iter_output_ranges
 
 FLOAT_NOISE_STEPS = Fraction(1, 1000)  # how far floating point may move a time
 MAX_ROUNDING_STEPS = Fraction(1, 8)  # the most that is put down to too few decimals
@@ -56,7 +56,7 @@ class TimeFile:
         usual, starts = snap_to_grid([time / self.unit_s for time in self.seconds])
         return usual * self.unit_s, [start * self.unit_s for start in starts]
 
-    def applied(self, stream: VideoStream) -> VideoStream:
+    def apply(self, stream: VideoStream) -> VideoStream:
         """Return the stream with these timestamps in place of its own.
 
         Its audio is dropped. The edit list names this file instead, and so records for
@@ -80,13 +80,13 @@ class TimeFile:
             info = replace(info, calibration=replace(info.calibration, imagej=imagej))
         return VideoStream(info, frames, [Edit(self.path)])
 
-    def labels(self, edits: Sequence[Edit]) -> Callable[[Fraction], str | float]:
+    def make_labeller(self, edits: Sequence[Edit]) -> Callable[[Fraction], str | float]:
         """Return a function from seconds in the output to an ISO date or a number, as in the file.
 
         `edits` is the output's edit list.
         """
         as_written = dict(zip(self._grid[1], self.seconds, strict=True))
-        ranges = output_ranges([*edits, Edit(None)])
+        ranges = iter_output_ranges([*edits, Edit(None)])
         edit, start = next((e, at) for e, at, end in ranges if e.source == self.path or end is None)
 
         def label(time: Fraction) -> str | float:

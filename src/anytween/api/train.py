@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from anytween.api.inputs import ResolvedPath
-from anytween.api.parse import GivenSize, as_paths, parse_budget, parse_size
-from anytween.data.shots import clips_in
+from anytween import files
+from anytween.api.input_guard import ResolvedPath
+from anytween.api.parse import SizeLike, as_paths, parse_budget, parse_size
+from anytween.data.shots import find_clips
 from anytween.distributed import Cluster
 from anytween.engines.loading import BUNDLED, load_engine
 from anytween.errors import ModelError, OutOfMemoryError, OutputError, as_memory_error
-from anytween.files import atomic_write, check_free, find_audience, refuse_input, restrict
 from anytween.hub import require_extra
 from anytween.limits import MAX_STRIDE_FRAMES, check_integer
 from anytween.options import Device, EngineOptions
@@ -55,7 +55,7 @@ def train(
     budget: str = "20m",
     start: str | Path | None = None,
     dataset: str | None = None,
-    size: GivenSize | None = None,
+    size: SizeLike | None = None,
     stride: int = 1,
     preset: str | None = None,
     task: str | None = None,
@@ -104,13 +104,12 @@ def train(
         OutputError: `output` exists or cannot be written, or another run is training there.
         ModelError: `start` or the checkpoint cannot be loaded, or does not suit the footage.
         OutOfMemoryError: The machine or its GPU has too little memory.
+        AnytweenError: The `train` extra is not installed.
 
     Example:
-        ```python
-        trained = anytween.train("radar.tif", "radar-model", engine="npvp", budget="20m")
-        print(trained.verdict)
-        anytween.open("radar.tif").extend(after="6f", model=trained.path).save()
-        ```
+        >>> trained = anytween.train("radar.tif", "radar-model", engine="npvp", budget="20m")
+        >>> print(trained.verdict)
+        >>> anytween.open("radar.tif").extend(after="6f", model=trained.path).save()
     """
     engine_options = EngineOptions(device=device, seed=seed)
     seconds = parse_budget(budget)
@@ -118,7 +117,7 @@ def train(
     parsed_size = None if size is None else parse_size(size)
     require_extra("training", "train", "lightning", "tensorboard")
     from anytween.engines.devices import choose_device
-    from anytween.engines.model_files import CONFIG, WEIGHTS, write_model
+    from anytween.engines.model_files import CONFIG_FILE, WEIGHTS_FILE, write_model
     from anytween.training.run_dir import finish_run, lock_run_dir
     from anytween.training.setup import TrainOptions, set_up_training
     from anytween.training.trainer import TrainingModule, fit
@@ -128,7 +127,7 @@ def train(
     torch_device = choose_device(device, reporter.warn)
     run_dir = Path(f"{folder.resolve()}-training")
     paths = as_paths(footage)
-    refuse_input(folder, paths)
+    files.check_not_input(folder, paths)
     if folder.is_file():
         raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")
     options = TrainOptions(
@@ -138,38 +137,39 @@ def train(
     def on_step(stage: str, elapsed: float) -> None:
         reporter.progress(f"Training ({stage})", int(min(elapsed, seconds)), int(seconds))
 
-    check_free(folder, overwrite, (CONFIG, WEIGHTS))  # on all ranks, so none is left waiting
-    is_main, model = Cluster.current().rank == 0, ResolvedPath.of(folder)
+    model_files = CONFIG_FILE, WEIGHTS_FILE
+    files.check_writable(folder, overwrite, model_files)  # on all ranks, so none is left waiting
+    is_main, model = Cluster.from_environment().rank == 0, ResolvedPath.from_given(folder)
     with lock_run_dir(run_dir) if is_main else nullcontext():
         setup = set_up_training(options, reporter.note)
         sources = _list_sources(paths, dataset, start)
         if is_main:  # its checkpoint and its pictures show the footage too
-            restrict(run_dir, find_audience(sources))
+            files.restrict_access(run_dir, files.find_read_access(sources))
         module = TrainingModule(setup.recipe, seconds, seed, on_step)
         note = reporter.warn if is_main else reporter.note
         fit(module, run_dir, options.list_resume_options(), torch_device, note)
         if not is_main:
-            return Trained(model.name, run_dir, module.steps, module.elapsed, {}, "", [])
-        with atomic_write(model.name, overwrite, (CONFIG, WEIGHTS), sources) as temporary:
+            return Trained(model.display_path, run_dir, module.steps, module.elapsed, {}, "", [])
+        with files.atomic_write(model.display_path, overwrite, model_files, sources) as temporary:
             temporary.mkdir()
             write_model(temporary, setup.recipe.config(), setup.recipe.network.state_dict())
         finish_run(run_dir)
     try:
         with as_memory_error():
-            new = load_engine(replace(engine_options, model=model.name), Reporter())
+            new = load_engine(replace(engine_options, model=model.display_path), Reporter())
             default = load_engine(engine_options, Reporter())
             scores = compare_models(new, default, setup, seconds)
         verdict = format_verdict(scores)
     except (ModelError, OutOfMemoryError) as error:  # the model is whole all the same
         scores, verdict = {}, f"It could not be tried on the held-out footage: {error}."
-    notes = list(reporter.notes)
-    return Trained(model.name, run_dir, module.steps, module.elapsed, scores, verdict, notes)
+    notes, path = list(reporter.notes), model.display_path
+    return Trained(path, run_dir, module.steps, module.elapsed, scores, verdict, notes)
 
 
 def _list_sources(
     footage: Sequence[Path], dataset: str | None, start: str | Path | None
 ) -> list[Path]:
-    """List the absolute paths that a model learns from. It must be no more readable than any."""
-    clips = [] if dataset else [clip for path in footage for clip in clips_in(path)]
+    """List the absolute paths that a model learns from, whose read permissions it inherits."""
+    clips = [] if dataset else [clip for path in footage for clip in find_clips(path)]
     base = [Path(start)] if start and start not in BUNDLED else []
     return [path.absolute() for path in (*footage, *clips, *base)]

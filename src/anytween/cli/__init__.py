@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from io import TextIOWrapper
 from typing import NoReturn
 
-from anytween.cli.signals import INTERRUPTED, handle_signals
+from anytween.cli.signals import INTERRUPTED_STATUS, handle_signals
 from anytween.errors import AnytweenError, as_memory_error, flag_style, use_option_style
 
 
@@ -18,20 +18,20 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         from typer import TyperException
 
         from anytween.cli.app import app
-        from anytween.cli.display import complain
+        from anytween.cli.display import print_error
 
         try:
             with use_option_style(flag_style), as_memory_error():
                 status = app(args, prog_name="anytween", standalone_mode=False)
         except TyperException as error:
             message = error.format_message().replace(": Value error, ", ": ")  # pydantic's prefix
-            complain(f"{message} (see --help)")
+            print_error(f"{message} (see --help)")
             status = error.exit_code
         except (AnytweenError, OSError) as error:
             if stopped():  # and this is only what came of it
                 raise
-            complain(str(error))
+            print_error(str(error))
             status = 1
-        if status == INTERRUPTED:
+        if status == INTERRUPTED_STATUS:
             raise KeyboardInterrupt
     sys.exit(status or 0)

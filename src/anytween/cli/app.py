@@ -78,7 +78,7 @@ app = Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        display.say(f"anytween {anytween.__version__}")
+        display.print_line(f"anytween {anytween.__version__}")
         raise Exit
 
 
@@ -97,7 +97,7 @@ def studio(
     ] = 7860,
 ) -> None:
     """Do the same jobs in a browser, on this machine only."""
-    serve(port, lambda address: display.say(f"The studio is at {address} (Ctrl-C stops it)"))
+    serve(port, lambda address: display.print_line(f"The studio is at {address} (Ctrl-C stops it)"))
 
 
 def _add_command(name: str, command: Callable[..., None], *examples: str) -> None:

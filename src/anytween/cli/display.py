@@ -15,11 +15,11 @@ from rich.console import Console
 from anytween import AnytweenError, Outcome, Result
 from anytween.distributed import Cluster
 from anytween.media import PIPE
-from anytween.progress import UNKNOWN, WARNING, Progress
+from anytween.progress import TOTAL_UNKNOWN, TOTAL_WARNING, Progress
 from anytween.timeline import format_ranges
 
 
-def say(text: str, stderr: bool = False) -> None:
+def print_line(text: str, stderr: bool = False) -> None:
     """Print one line, with control characters (as in a file's name) escaped."""
     line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     # In one write, so that processes do not mix their lines. A progress bar puts it above itself.
@@ -27,21 +27,21 @@ def say(text: str, stderr: bool = False) -> None:
         print(f"{line}\n", end="", file=file, flush=True)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     """Print an error's line."""
-    say(f"anytween: {message}", stderr=True)
+    print_line(f"anytween: {message}", stderr=True)
 
 
-def show_notes(notes: Iterable[str]) -> None:
+def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        say(f"Note: {note}", stderr=True)
+        print_line(f"Note: {note}", stderr=True)
 
 
 def is_idle_rank() -> bool:
     """Whether this is one of torchrun's extra processes, for which a single job has no work."""
-    cluster = Cluster.of_torchrun()
-    if cluster.size > 1 and cluster.rank == 0:
-        show_notes(["Only batches and eval are divided, so one process does this."])
+    cluster = Cluster.from_torchrun()
+    if cluster.world_size > 1 and cluster.rank == 0:
+        print_notes(["Only batches and eval are divided, so one process does this."])
     return cluster.rank > 0
 
 
@@ -51,7 +51,7 @@ def rank_zero_only() -> Iterator[bool]:
 
     It yields whether this process is rank 0.
     """
-    is_main = Cluster.of_torchrun().rank == 0
+    is_main = Cluster.from_torchrun().rank == 0
     try:
         yield is_main
     except AnytweenError:
@@ -73,66 +73,68 @@ def progress_bar() -> Iterator[Progress]:
         transient=True,
         refresh_per_second=4,
         redirect_stdout=os.isatty(1),  # above the bar, but never away from a file or a pipe
-        disable=not console.is_terminal or Cluster.of_torchrun().rank > 0,
+        disable=not console.is_terminal or Cluster.from_torchrun().rank > 0,
     ) as bar:
         task = bar.add_task("Starting", total=None)
 
         def update(stage: str, done: int, total: int) -> None:
-            if total == WARNING:
-                show_notes([stage])
+            if total == TOTAL_WARNING:
+                print_notes([stage])
                 return
             if stage != bar.tasks[0].description:
                 bar.reset(task, description=stage)
                 bar.tasks[0].total = None
-            bar.update(task, completed=done, total=None if total == UNKNOWN else total)
+            bar.update(task, completed=done, total=None if total == TOTAL_UNKNOWN else total)
 
         yield update
 
 
-def closing_line(result: Result, subject: str = "") -> None:
+def print_result(result: Result, subject: str = "") -> None:
     """Print a result's notes, each after `subject`, and then a line on what was written."""
     piped = result.path == PIPE
     timing = f" at {_format_rate(result.rate)}, {result.duration:.2f} s" if result.clocked else ""
-    show_notes(subject + note for note in result.notes)
-    say(
+    print_notes(subject + note for note in result.notes)
+    print_line(
         f"Wrote {'standard output' if piped else result.path}: {result.frames:,} frames,"
         f" {result.made:,} of them new, {result.size[0]}x{result.size[1]}{timing}.",
         stderr=piped,
     )
 
 
-def closing_lines(samples: Iterable[Result], named: bool = False) -> None:
+def print_results(samples: Iterable[Result], named: bool = False) -> None:
     """Print each sample's closing line. A note that several share is printed once."""
     printed: set[str] = set()
     for result in samples:
         notes = [note for note in result.notes if note not in printed]
-        closing_line(replace(result, notes=notes), f"{result.path}: " if named else "")
+        print_result(replace(result, notes=notes), f"{result.path}: " if named else "")
         printed.update(notes)
 
 
-def outcome(outcome: Outcome) -> None:
+def print_outcome(outcome: Outcome) -> None:
     """Print what came of one input of a batch."""
     if outcome.error:
-        failure(outcome.source, outcome.error)
+        print_failure(outcome.source, outcome.error)
     elif outcome.skipped:
-        say(f"Skipped {outcome.source}: {outcome.skipped}.")
+        print_line(f"Skipped {outcome.source}: {outcome.skipped}.")
     else:
-        closing_lines(outcome.results, named=True)
+        print_results(outcome.results, named=True)
 
 
-def failure(source: Path, error: AnytweenError) -> None:
+def print_failure(source: Path, error: AnytweenError) -> None:
     """Print an input's error, with the input's name unless the message starts with it."""
-    complain(str(error) if str(error).startswith(f"{source} ") else f"{source}: {error}")
+    print_error(str(error) if str(error).startswith(f"{source} ") else f"{source}: {error}")
 
 
-def closing_count(outcomes: Sequence[Outcome]) -> None:
+def print_summary(outcomes: Sequence[Outcome]) -> None:
     """Print how many of a batch's inputs were done, skipped and failed."""
     skipped = sum(each.skipped is not None for each in outcomes)
     failed = sum(each.error is not None for each in outcomes)
-    say(f"{len(outcomes) - skipped - failed:,} done, {skipped:,} skipped, {failed:,} failed.")
+    print_line(
+        f"{len(outcomes) - skipped - failed:,} done, {skipped:,} skipped, {failed:,} failed."
+    )
 
 
-def inspection(facts: Mapping[str, Any], headed: bool) -> None:
+def print_inspection(facts: Mapping[str, Any], headed: bool) -> None:
     """Print what `Clip.inspect` found, as labelled rows. `headed` adds the file's name."""
     timing = "no clock"
     if facts["rate"]:
@@ -164,8 +166,8 @@ def inspection(facts: Mapping[str, Any], headed: bool) -> None:
         ),
     }
     for name, text in rows.items():
-        say(f"{name + ':':9}{text or 'none'}")
-    show_notes(facts["notes"])
+        print_line(f"{name + ':':9}{text or 'none'}")
+    print_notes(facts["notes"])
 
 
 def _name_container(facts: Mapping[str, Any]) -> str | None:

@@ -13,19 +13,10 @@ import cv2
 from typer import Argument, Exit, Option
 
 import anytween
-from anytween.api.batch_records import RECORDS
-from anytween.api.clip import start_job
+from anytween.api.batch_records import RECORDS_FOLDER
+from anytween.api.create import start_job
 from anytween.api.registry import Job
-from anytween.cli import display
-from anytween.cli.options import (
-    ENGINE,
-    INPUT,
-    SAVE,
-    Inputs,
-    Output,
-    add_parameters,
-    build_parameters,
-)
+from anytween.cli import display, options
 from anytween.errors import AnytweenError, OptionError
 
 CLOSED_PIPE_STATUS = 141  # the exit status that shells give a command whose reader has left
@@ -47,12 +38,12 @@ _Format = Annotated[
 def build_command(job: Job) -> Callable[..., None]:
     """Make the command that runs a job, with the job's own options and those that all share."""
 
-    def with_no_input(output: Output = None, **given: Any) -> None:
+    def with_no_input(output: options.Output = None, **given: Any) -> None:
         _run_once(job, [], output, given)
 
     def with_inputs(
-        sources: Inputs,
-        output: Output = None,
+        sources: options.Inputs,
+        output: options.Output = None,
         batch: _BatchFlag = False,
         format: _Format = None,
         **given: Any,
@@ -61,16 +52,16 @@ def build_command(job: Job) -> Callable[..., None]:
         if not asked and output is None and len(sources) == 2:
             _refuse_trailing_output(sources[1])
         # A glob may match one file today, and its folder is still a batch's.
-        resumed = output is not None and Path(output, RECORDS).is_dir()
+        resumed = output is not None and Path(output, RECORDS_FOLDER).is_dir()
         if asked or resumed or len(sources) > 1:
             _run_batch(job, sources, output, format, given)
-            return
-        _run_once(job, sources, output, given)
+        else:
+            _run_once(job, sources, output, given)
 
     def with_two_inputs(
         first: Annotated[Path, Argument(metavar="A", help="A clip or a still.")],
         second: Annotated[Path, Argument(metavar="B", help="Another, which is conformed to A.")],
-        output: Output = None,
+        output: options.Output = None,
         **given: Any,
     ) -> None:
         _run_once(job, [first, second], output, given)
@@ -78,8 +69,10 @@ def build_command(job: Job) -> Callable[..., None]:
     commands: list[Callable[..., None]] = [with_no_input, with_inputs, with_two_inputs]
     command = commands[job.inputs]
     command.__doc__ = job.summary
-    own = build_parameters(job.list_options()).values()
-    return add_parameters(*SAVE.values(), *INPUT.values(), *ENGINE.values(), own=own)(command)
+    own = options.build_parameters(job.options).values()
+    return options.add_parameters(
+        *options.SAVE.values(), *options.INPUT.values(), *options.ENGINE.values(), own=own
+    )(command)
 
 
 def _select(given: Mapping[str, Any], *groups: Mapping[str, object]) -> dict[str, Any]:
@@ -93,16 +86,18 @@ def _run_once(
     """Run a job for a single output, and print its notes and its closing line."""
     if display.is_idle_rank():
         return
-    clip = start_job(job, paths, _select(given, job.options, ENGINE), **_select(given, INPUT))
+    clip = start_job(
+        job, paths, _select(given, job.options, options.ENGINE), **_select(given, options.INPUT)
+    )
     prepare_for_engines()
     try:
         with display.progress_bar() as progress:
-            results = clip.save_all(output, progress=progress, **_select(given, SAVE))
+            results = clip.save_all(output, progress=progress, **_select(given, options.SAVE))
     except BrokenPipeError:
         raise Exit(CLOSED_PIPE_STATUS) from None
-    display.closing_lines(results)
+    display.print_results(results)
     if job.inputs == 1 and (output or "").endswith(("/", os.sep)):
-        display.show_notes(["With one input, -o names the output; --batch puts it inside."])
+        display.print_notes(["With one input, -o names the output; --batch puts it inside."])
 
 
 def _run_batch(
@@ -113,7 +108,7 @@ def _run_batch(
     given: Mapping[str, Any],
 ) -> None:
     """Run a job on each input. The exit status is 1 if any of them failed."""
-    keywords = _select(given, job.options, ENGINE)
+    keywords = _select(given, job.options, options.ENGINE)
     with display.rank_zero_only() as is_main:
         prepare_for_engines()
         try:
@@ -124,18 +119,18 @@ def _run_batch(
                     output,
                     format=format,
                     progress=progress,
-                    finished=display.outcome,
-                    **_select(given, INPUT, SAVE),
+                    finished=display.print_outcome,
+                    **_select(given, options.INPUT, options.SAVE),
                 )
         except KeyboardInterrupt:
             if is_main:
                 command = "The same command" + (
                     " without --overwrite" if given["overwrite"] else ""
                 )
-                display.show_notes([f"{command} resumes the batch, and skips what is finished."])
+                display.print_notes([f"{command} resumes the batch, and skips what is finished."])
             raise
         if is_main:
-            display.closing_count(outcomes)
+            display.print_summary(outcomes)
             raise Exit(int(any(outcome.error for outcome in outcomes)))
 
 
@@ -164,7 +159,7 @@ def prepare_for_engines() -> None:
     cv2.setNumThreads(max(1, cv2.getNumThreads() // workers))
 
 
-@add_parameters(SAVE["overwrite"], ENGINE["device"])
+@options.add_parameters(options.SAVE["overwrite"], options.ENGINE["device"])
 def demo(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write.")
@@ -176,12 +171,12 @@ def demo(
         return
     with display.progress_bar() as progress:
         page = anytween.demo(output, progress=progress, **keywords)
-    display.say(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
+    display.print_line(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
 
 
-@add_parameters(INPUT["times"])
+@options.add_parameters(options.INPUT["times"])
 def inspect(
-    sources: Inputs,
+    sources: options.Inputs,
     as_json: Annotated[bool, Option("--json", help="Answer in JSON.")] = False,
     **keywords: Any,
 ) -> None:
@@ -196,13 +191,13 @@ def inspect(
         except AnytweenError as error:
             if not several:
                 raise
-            display.failure(source, error)
+            display.print_failure(source, error)
             found.append({"path": str(source), "error": str(error)})
             continue
         if not as_json:
             if any("error" not in facts for facts in found[:-1]):
-                display.say("")
-            display.inspection(found[-1], headed=several)
+                display.print_line("")
+            display.print_inspection(found[-1], headed=several)
     if as_json:
         print(json.dumps(found if several else found[0], indent=2))
     raise Exit(int(any("error" in facts for facts in found)))

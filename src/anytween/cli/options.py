@@ -1,13 +1,14 @@
 """Turning the library's declared options into Typer's parameters."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
-from anytween.options import INPUT_OPTIONS, EngineOptions, Option, SaveOptions
+from anytween.errors import flag_style
+from anytween.options import INPUT_OPTIONS, DeclaredOptions, EngineOptions, SaveOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -32,13 +33,11 @@ Output = Annotated[
 ]
 
 
-def build_parameters(
-    options: Mapping[str, tuple[Option, Any]], panel: str | None = None
-) -> dict[str, Parameter]:
+def build_parameters(options: DeclaredOptions, panel: str | None = None) -> dict[str, Parameter]:
     """Make a parameter for each option and its default. `panel` is their heading in --help."""
     parameters = {}
     for name, (option, default) in options.items():
-        flag = f"--{name.replace('_', '-')}"
+        flag = flag_style(name, None)
         typed = typer.Option(flag, metavar=option.metavar, help=option.help, rich_help_panel=panel)
         kind = option.type if option.metavar else bool
         annotation = Annotated[kind | None if default is None else kind, typed]  # type: ignore[valid-type]

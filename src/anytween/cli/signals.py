@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
-INTERRUPTED = 128 + signal.SIGINT  # the status that shells and typer give Ctrl-C
+INTERRUPTED_STATUS = 128 + signal.SIGINT  # the status that shells and typer give Ctrl-C
 GRACE_SECONDS = 2  # for tidying up; after that, another signal ends the process at once
 _SIGNAL_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
 _SHOW_CURSOR = b"\x1b[?25h"

@@ -1,164 +1,116 @@
 """The commands `train` and `eval`, which pass their options to the library and print its result."""
 
+from collections.abc import Callable, Iterable
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+import typer
 
 import anytween
-from anytween.api.evaluate import PAGE, HeldOut
+from anytween.api.evaluate import PAGE_NAME, EvalSplit
 from anytween.cli import display
-from anytween.cli.options import ENGINE, INPUT, SAVE, add_parameters
+from anytween.cli.options import ENGINE, INPUT, SAVE, add_parameters, build_parameters
 from anytween.data.datasets import DATASETS
-from anytween.evaluation.results import AGAINST_TRUTH, BOUNDED
+from anytween.evaluation.results import BOUNDED_METRICS, FOOTAGE_METRICS
+from anytween.options import Option, pair_with_defaults
 
-_NPVP_PANEL = "NPVP"
-_TASKS_HELP = (
-    "Frames shown:hidden. 5+5:5 between, 5:10 future, 0+5:10 past, 5r:10 at random,"
-    " 2:8@2x at twice the rate, 1-5:10 for each count. With no footage: loop, two-bound, or"
-    " loop:84 for 84 new frames."
+_DATASET = Option(f"The folder holds one of: {', '.join(DATASETS)}.", "NAME")
+
+
+def _declare(
+    function: Callable[..., object], panel: str | None = None, **options: Option
+) -> Iterable[Parameter]:
+    """Make the parameters for some of a library function's keywords, with its own defaults."""
+    return build_parameters(pair_with_defaults(function, options), panel).values()
+
+
+@add_parameters(
+    *_declare(
+        anytween.train,
+        engine=Option("motion (the default), npvp or diffusion.", "NAME"),
+        budget=Option("How long to train: 20m, 2h.", "TIME"),
+        start=Option("Fine-tune this model.", "MODEL"),
+        dataset=_DATASET,
+        stride=Option("Learn from frames this far apart.", "N", int),
+    ),
+    *_declare(
+        anytween.train,
+        "NPVP",
+        preset=Option("small (the default), or a dataset for the paper's.", "NAME"),
+        task=Option("Learn only this task, such as 5+5:5 or 5:10.", "TASK"),
+        ablation=Option("A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.", "ROW"),
+    ),
+    *(INPUT["size"], SAVE["overwrite"], ENGINE["device"], ENGINE["seed"]),
 )
-_METRICS_HELP = f"{', '.join(AGAINST_TRUTH)}. With no footage: {', '.join(BOUNDED)}."
-_NO_FOOTAGE_PANEL = "With no footage"
-
-
-@add_parameters(INPUT["size"], SAVE["overwrite"], ENGINE["device"], ENGINE["seed"])
 def train(
     footage: Annotated[
         list[Path],
-        Argument(
+        typer.Argument(
             metavar="FOOTAGE...", help="Clips, folders of clips, or sparks: a generated scene."
         ),
     ],
-    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model's folder.")],
-    engine: Annotated[
-        str | None, Option(metavar="NAME", help="motion (the default), npvp or diffusion.")
-    ] = None,
-    budget: Annotated[str, Option(metavar="TIME", help="How long to train: 20m, 2h.")] = "20m",
-    start: Annotated[
-        str | None, Option("--from", metavar="MODEL", help="Fine-tune this model.")
-    ] = None,
-    dataset: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The folder holds kth, smmnist, bair, kitti or cityscapes."),
-    ] = None,
-    stride: Annotated[int, Option(metavar="N", help="Learn from frames this far apart.")] = 1,
-    preset: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="small (the default), or a dataset for the paper's.",
-            rich_help_panel=_NPVP_PANEL,
-        ),
-    ] = None,
-    task: Annotated[
-        str | None,
-        Option(
-            metavar="TASK",
-            help="Learn only this task, such as 5+5:5 or 5:10.",
-            rich_help_panel=_NPVP_PANEL,
-        ),
-    ] = None,
-    ablation: Annotated[
-        str | None,
-        Option(
-            metavar="ROW",
-            help="A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.",
-            rich_help_panel=_NPVP_PANEL,
-        ),
-    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="Its folder.")],
     **keywords: Any,
 ) -> None:
     """Train a model on footage. Run it again to go on after a stop."""
     with display.progress_bar() as progress:
-        trained = anytween.train(
-            footage,
-            output,
-            engine=engine,
-            budget=budget,
-            start=start,
-            dataset=dataset,
-            stride=stride,
-            preset=preset,
-            task=task,
-            ablation=ablation,
-            progress=progress,
-            **keywords,
-        )
+        trained = anytween.train(footage, output, progress=progress, **keywords)
     if not trained.verdict:  # only the main process of several has one
         return
-    display.show_notes(trained.notes)
-    display.say(
+    display.print_notes(trained.notes)
+    display.print_line(
         f"Wrote {trained.path}: {trained.steps:,} steps in {trained.seconds / 60:.1f} minutes."
         f" TensorBoard curves and pictures are in {trained.workshop}."
     )
     for name, psnr in trained.scores.items():
-        display.say(
+        display.print_line(
             f"Task {name}: {psnr['model']:.2f} dB; the default model {psnr['default']:.2f},"
             f" a held frame {psnr['hold']:.2f}."
         )
-    display.say(trained.verdict)
+    display.print_line(trained.verdict)
 
 
 @add_parameters(
-    INPUT["size"],
-    SAVE["overwrite"],
+    *_declare(
+        anytween.evaluate,
+        dataset=_DATASET,
+        split=Option("Of the dataset: test or val.", "NAME", EvalSplit),
+        tasks=Option(
+            "Frames shown:hidden. 5+5:5 between, 5:10 future, 0+5:10 past, 5r:10 at random,"
+            " 2:8@2x at twice the rate, 1-5:10 for each count. With no footage: loop, two-bound, or"
+            " loop:84 for 84 new frames.",
+            "LIST",
+        ),
+        metrics=Option(
+            f"{', '.join(FOOTAGE_METRICS)}. With no footage: {', '.join(BOUNDED_METRICS)}.", "LIST"
+        ),
+        windows=Option("Windows, or generated videos, a task: 16, or 256 of a dataset.", "N", int),
+        samples=Option("Samples for each window; their mean and best are reported.", "N", int),
+        i3d=Option("FVD's i3d_torchscript.pt, or a Hugging Face id.", "FILE"),
+    ),
+    *_declare(
+        anytween.evaluate,
+        "With no footage",
+        samplers=Option(
+            "By default cpag, the model's own default, fifo, trf, vibid, cpag-unmixed and naive.",
+            "LIST",
+        ),
+        prompts=Option("A file with one prompt on each line.", "FILE", Path),
+        pairs=Option("Frame pairs of a gap that image networks see: all, or 2 on a CPU.", "N", int),
+    ),
+    *_declare(anytween.evaluate, "Output", json=Option("Write all scores as JSON.", "FILE", Path)),
+    *(INPUT["size"], SAVE["overwrite"]),
     *(ENGINE[name] for name in ENGINE if name not in ("prompt", "sampler")),
 )
 def evaluate(
     footage: Annotated[
         list[Path] | None,
-        Argument(metavar="FOOTAGE...", help="Clips, or folders of clips or of triplets."),
-    ] = None,
-    dataset: Annotated[
-        str | None, Option(metavar="NAME", help=f"The folder is one of: {', '.join(DATASETS)}.")
-    ] = None,
-    split: Annotated[HeldOut, Option(metavar="NAME", help="Of the dataset: test or val.")] = "test",
-    tasks: Annotated[str | None, Option(metavar="LIST", help=_TASKS_HELP)] = None,
-    metrics: Annotated[str | None, Option(metavar="LIST", help=_METRICS_HELP)] = None,
-    windows: Annotated[
-        int | None,
-        Option(metavar="N", help="Stretches or videos for each task: 16, or 256 of a dataset."),
-    ] = None,
-    samples: Annotated[int, Option(metavar="N", help="Report their mean and their best.")] = 1,
-    i3d: Annotated[
-        str | None, Option(metavar="FILE", help="FVD's i3d_torchscript.pt, or a Hugging Face id.")
-    ] = None,
-    samplers: Annotated[
-        str | None,
-        Option(
-            metavar="LIST",
-            help="By default cpag, the model's own default, fifo, trf, vibid, and the ablations"
-            " cpag-unmixed and naive.",
-            rich_help_panel=_NO_FOOTAGE_PANEL,
-        ),
-    ] = None,
-    prompts: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE", help="One a line, in place of ours.", rich_help_panel=_NO_FOOTAGE_PANEL
-        ),
-    ] = None,
-    pairs: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="Pairs of frames in a gap that image networks see: all, or 2 on a CPU.",
-            rich_help_panel=_NO_FOOTAGE_PANEL,
-        ),
-    ] = None,
-    json: Annotated[
-        Path | None, Option(metavar="FILE", help="Write every figure.", rich_help_panel="Output")
+        typer.Argument(metavar="FOOTAGE...", help="Clips, or folders of clips or of triplets."),
     ] = None,
     output: Annotated[
         Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FOLDER",
-            help="A folder for a page of curves and clips.",
-            rich_help_panel="Output",
-        ),
+        typer.Option("--output", "-o", metavar="FOLDER", help="For a page of curves and clips."),
     ] = None,
     **keywords: Any,
 ) -> None:
@@ -168,27 +120,11 @@ def evaluate(
     """
     with display.rank_zero_only() as is_main:
         with display.progress_bar() as progress:
-            evaluation = anytween.evaluate(
-                footage or (),
-                dataset=dataset,
-                split=split,
-                tasks=tasks,
-                metrics=metrics,
-                windows=windows,
-                samples=samples,
-                samplers=samplers,
-                prompts=prompts,
-                pairs=pairs,
-                i3d=i3d,
-                json=json,
-                output=output,
-                progress=progress,
-                **keywords,
-            )
+            result = anytween.evaluate(footage or (), output=output, progress=progress, **keywords)
         if is_main:
-            _print_table(evaluation)
-            for path in filter(None, (json, output and output / PAGE)):
-                display.say(f"Wrote {path}.")
+            _print_table(result)
+            for path in filter(None, (keywords["json"], output and output / PAGE_NAME)):
+                display.print_line(f"Wrote {path}.")
 
 
 def _print_table(evaluation: anytween.Evaluation) -> None:
@@ -198,7 +134,7 @@ def _print_table(evaluation: anytween.Evaluation) -> None:
     alignments = "<><" + ">" * (len(widths) - 3)
     for row in rows:
         cells = zip(row, alignments, widths, strict=True)
-        display.say("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells))
+        display.print_line("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells))
     for footnote in evaluation.footnotes():
-        display.say(footnote)
-    display.show_notes(evaluation.notes)
+        display.print_line(footnote)
+    display.print_notes(evaluation.notes)

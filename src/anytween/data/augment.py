@@ -63,7 +63,7 @@ class LayeredClip:
             frame = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE), np.uint8)
         return frame
 
-    def travel(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
+    def compute_flow(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
         """Return the true flow from frame `start` to frame `end` of what is visible at `time`.
 
         It is in pixels, with one vector for each square of `cell` pixels: (2, H/cell, W/cell).
@@ -88,7 +88,7 @@ class LayeredClip:
 
 def frame_to_grey(frame: Frame) -> Array:
     """Return a frame's luma as (H, W, 1), shrunk to `MAX_AREA_PIXELS`. 8 bits stay 8 bits."""
-    luma = frame.brightness(frame.size_within(MAX_AREA_PIXELS))[..., None]
+    luma = frame.to_grey(frame.size_within_area(MAX_AREA_PIXELS))[..., None]
     return np.rint(luma * 255).clip(0, 255).astype(np.uint8) if frame.format.depth == 8 else luma
 
 

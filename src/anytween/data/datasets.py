@@ -22,7 +22,7 @@ from anytween.errors import InputError, OptionError, format_option
 from anytween.frame import PixelFormat
 from anytween.hub import require_extra
 from anytween.media import open_source
-from anytween.media.image_reader import broken_image
+from anytween.media.image_reader import damaged_image_error
 
 CACHE_FRAMES = 20_000  # 1 GB at 128 pixels, which spares decoding megapixels again
 
@@ -57,7 +57,7 @@ def read_dataset(name: str, root: Path, split: Split) -> Sequence[Shot]:
         raise InputError(f"cannot read {error.filename or root}: {error.strerror}") from error
 
 
-def dataset_root(footage: Sequence[Path]) -> Path:
+def get_dataset_root(footage: Sequence[Path]) -> Path:
     """Return the one path that the user gave for a dataset. Raise OptionError for any more."""
     if len(footage) != 1:
         raise OptionError(f"{format_option('dataset')} takes one folder, the dataset's own")
@@ -97,7 +97,7 @@ def _read_square(file: Path, side: int) -> NDArray[np.uint8]:
         with Image.open(file) as image:
             square = ImageOps.fit(image.convert("RGB"), (side, side), Image.Resampling.LANCZOS)
     except (OSError, SyntaxError) as error:
-        raise broken_image(file) from error
+        raise damaged_image_error(file) from error
     return np.asarray(square)
 
 

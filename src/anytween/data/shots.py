@@ -11,8 +11,8 @@ from typing import Any, Literal, Protocol, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.analysis.faults import scan, with_drops
-from anytween.conversion import Size, convert
+from anytween.analysis.faults import count_drops, scan
+from anytween.conversion import SizeSpec, convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Frame, PixelFormat
@@ -33,7 +33,7 @@ class Shot(Protocol):
         ...
 
 
-def clips_in(path: Path) -> list[Path]:
+def find_clips(path: Path) -> list[Path]:
     """List the clips at `path`. A file or a folder of images is one; other folders are searched."""
     if not path.is_dir():
         return [path]
@@ -44,7 +44,7 @@ def clips_in(path: Path) -> list[Path]:
     files = [entry for entry in entries if entry.is_file()]
     if len(files) > 1 and sum(map(is_image_name, files)) > len(files) / 2:
         return [path]
-    return [clip for entry in entries for clip in clips_in(entry)]
+    return [clip for entry in entries for clip in find_clips(entry)]
 
 
 def read_clips(
@@ -59,7 +59,7 @@ def read_clips(
     """
     if PIPE in footage:
         raise InputError("footage is read many times, so it cannot come from standard input")
-    for clip in shard([clip for path in footage for clip in clips_in(path)]):
+    for clip in shard([clip for path in footage for clip in find_clips(path)]):
         try:
             read(open_source(clip))
         except InputError as error:
@@ -68,10 +68,10 @@ def read_clips(
             note(f"Skipped: {error}")
 
 
-def good_frames(source: Source, note: Note) -> Iterator[tuple[int, int, Frame]]:
+def iter_usable_frames(source: Source, note: Note) -> Iterator[tuple[int, int, Frame]]:
     """Yield (shot index, frame index, frame) for each frame that is not damaged or a duplicate."""
     shot_index, after_gap = 0, False
-    scanned = with_drops(scan(source.frames(note)), source.info.rate)
+    scanned = count_drops(scan(source.frames(note)), source.info.rate)
     for index, (flags, dropped) in enumerate(scanned):
         if flags.cut or flags.damage or after_gap:
             shot_index += 1
@@ -80,7 +80,7 @@ def good_frames(source: Source, note: Note) -> Iterator[tuple[int, int, Frame]]:
             yield shot_index, index, flags.timed.frame
 
 
-def frame_to_picture(frame: Frame, size: Size | None = None) -> NDArray[Any]:
+def frame_to_image(frame: Frame, size: SizeSpec | None = None) -> NDArray[Any]:
     """Convert a frame to (H, W, C) in RGB, grey or bands, at full range and with no alpha."""
     fmt = frame.format
     colour = "rgb" if fmt.colour == "yuv" else fmt.colour

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.data.shots import Shot, good_frames, read_clips
+from anytween.data.shots import Shot, iter_usable_frames, read_clips
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.media import Source
@@ -103,7 +103,7 @@ def _read_shots(
         raise InputError(
             f"{source.path} is {width}x{height}; training needs {MIN_SIDE_PIXELS} pixels a side"
         )
-    for _, frames in groupby(good_frames(source, note), itemgetter(0)):
+    for _, frames in groupby(iter_usable_frames(source, note), itemgetter(0)):
         images = (preprocess(frame) for _, _, frame in frames)
         for first in images:
             length = min(max_frames, max(16, MAX_MEMORY_BYTES // 8 // first.nbytes))

@@ -31,13 +31,13 @@ class EngineSpec:
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """
 
-    context: int
-    history: int
+    context_frames: int
+    history_frames: int
     size: tuple[int, int] | None = None
-    grid: float | None = None
+    grid_steps: float | None = None
     stochastic: bool = False
-    multiple: int = 1
-    block: int = 1
+    size_multiple: int = 1
+    block_frames: int = 1
     default_output: VideoInfo | None = None
     prefetch: Callable[[tuple[int, int]], int] = lambda size: 0
 
@@ -74,7 +74,7 @@ def run_engine(
     """
     for frame in context:
         check_size(engine.spec, frame.size)
-    grid = engine.spec.grid
+    grid = engine.spec.grid_steps
     if grid and any(abs(math.remainder(time, grid)) > 1e-6 for time in at):
         default = format_option("model", "default")
         raise ModelError(f"this model makes frames only {grid:g} steps apart; use {default}")
@@ -83,7 +83,7 @@ def run_engine(
 
 def check_size(spec: EngineSpec, size: tuple[int, int]) -> None:
     """Raise ModelError, naming the nearest size that works, if the engine cannot take `size`."""
-    multiple = spec.multiple
+    multiple = spec.size_multiple
     nearest = spec.size or tuple(max(1, round(side / multiple)) * multiple for side in size)
     if size != nearest:
         name = f"{nearest[0]}x{nearest[1]}"
@@ -100,9 +100,8 @@ def check_reach(steps: float) -> None:
 
 def check_length(spec: EngineSpec, count: int) -> None:
     """Raise ModelError if `count` new frames are not a whole number of the engine's blocks."""
-    if count % spec.block:
-        shorter = count - count % spec.block
-        lengths = " or ".join(f"{n}f" for n in (shorter, shorter + spec.block) if n)
-        raise ModelError(
-            f"this model makes frames in blocks of {spec.block}, so not {count}; ask for {lengths}"
-        )
+    if count % spec.block_frames:
+        shorter = count - count % spec.block_frames
+        lengths = " or ".join(f"{n}f" for n in (shorter, shorter + spec.block_frames) if n)
+        blocks = f"this model makes frames in blocks of {spec.block_frames}"
+        raise ModelError(f"{blocks}, so not {count}; ask for {lengths}")

@@ -34,10 +34,10 @@ def choose_device(requested: Device, note: Note = lambda sentence: None) -> torc
         if kind == "cpu":
             return torch.device("cpu")
         device = probed = torch.device(name)
-        if name == "cuda" and (cluster := Cluster.current()).size > 1:
+        if name == "cuda" and (cluster := Cluster.from_environment()).world_size > 1:
             # Training under SLURM takes the GPU of its rank too, and must leave the others alone.
             probed = torch.device(name, cluster.local_rank % counts[name])
-            device = probed if Cluster.of_torchrun().size > 1 else device
+            device = probed if Cluster.from_torchrun().world_size > 1 else device
         try:
             _run_kernel(probed)
         except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
@@ -51,7 +51,7 @@ def choose_device(requested: Device, note: Note = lambda sentence: None) -> torc
 
 
 def _run_kernel(device: torch.device) -> None:
-    """Run a tiny kernel on `device`. torch counts GPUs that it cannot use, and only this tells."""
+    """Run a tiny kernel to check that `device` works, since torch also lists unusable GPUs."""
     torch.ones(1, device=device).add_(1).item()
 
 
@@ -68,7 +68,7 @@ def describe_device_error(error: Exception) -> str:
     return re.split(r"\n|\. ", text)[0].rstrip(".") or type(error).__name__
 
 
-def compute_dtype(device: torch.device) -> torch.dtype:
+def choose_compute_dtype(device: torch.device) -> torch.dtype:
     """Return bfloat16 if the device supports it natively, and otherwise float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -79,13 +79,15 @@ def compute_dtype(device: torch.device) -> torch.dtype:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Return a context that autocasts to bfloat16 where that is native, for float32 weights."""
-    return torch.autocast(device.type, torch.bfloat16, compute_dtype(device) == torch.bfloat16)
+    return torch.autocast(
+        device.type, torch.bfloat16, choose_compute_dtype(device) == torch.bfloat16
+    )
 
 
-def inference_dtype(device: torch.device) -> torch.dtype:
+def choose_inference_dtype(device: torch.device) -> torch.dtype:
     """Return `compute_dtype`, but float16 in place of float32 on an accelerator.
 
     It suits a network that is not being trained, and whose activations cannot overflow float16.
     """
-    dtype = compute_dtype(device)
+    dtype = choose_compute_dtype(device)
     return torch.float16 if dtype == torch.float32 and device.type != "cpu" else dtype

@@ -45,18 +45,18 @@ def load_engine(options: EngineOptions, reporter: Reporter) -> Engine:
     device = choose_device(options.device, reporter.note)
     if options.model not in BUNDLED and is_pretrained(options.model):
         name = "diffusion"
-        _refuse_foreign_options(options, name)  # before a download of gigabytes
+        _check_options_match_engine(options, name)  # before a download of gigabytes
         model: object = load_backbone(options.model, options.prompt or "", device, reporter.warn)
     else:
         path = find_model(options.model)
         files = [path, *path.glob("*.json"), *path.glob("*.safetensors")]
         name, model = _load_model(path, device, tuple(file.stat().st_mtime_ns for file in files))
-        _refuse_foreign_options(options, name)
+        _check_options_match_engine(options, name)
     engine: Engine = import_module(ENGINES[name].module).create_engine(model, options, reporter)
     return engine
 
 
-def _refuse_foreign_options(options: EngineOptions, engine: str) -> None:
+def _check_options_match_engine(options: EngineOptions, engine: str) -> None:
     """Raise OptionError if an option that belongs to another engine has been set."""
     for keyword, (option, default) in options.list_options().items():
         if option.engine not in ("", engine) and getattr(options, keyword) not in (default, ""):
@@ -113,7 +113,7 @@ def find_model(model: str | Path) -> Path:
         return BUNDLED_FOLDER / model
     if Path(model).exists():
         return Path(model).absolute()
-    if hub.is_id(model):
+    if hub.is_repo_id(model):
         return _download(str(model))
     names = ", ".join(BUNDLED)
     raise ModelError(f"model not found: {model}; give a folder, a Hugging Face id or: {names}")
@@ -122,7 +122,8 @@ def find_model(model: str | Path) -> Path:
 def resolve_model(options: EngineOptions) -> EngineOptions:
     """Make a model's path absolute, so that a later change of directory cannot swap the model.
 
-    Reports name the model by that path too, which no spreadsheet takes for a formula.
+    Reports name the model by that path too. It cannot start with = or +, so a spreadsheet never
+    takes it for a formula.
     """
     if options.model in BUNDLED or not Path(options.model).exists():
         return options
@@ -132,10 +133,10 @@ def resolve_model(options: EngineOptions) -> EngineOptions:
 @cache
 def _download(repository: str) -> Path:
     """Fetch a model's two files from Hugging Face, and return their folder."""
-    from anytween.engines.model_files import CONFIG, WEIGHTS
+    from anytween.engines.model_files import CONFIG_FILE, WEIGHTS_FILE
 
     try:
-        return hub.snapshot(repository, [CONFIG, WEIGHTS])
+        return hub.download_snapshot(repository, [CONFIG_FILE, WEIGHTS_FILE])
     except ModelError as error:
         raise ModelError(
             f"model not found: {repository} is not a folder, and Hugging Face did not serve it"

@@ -15,26 +15,26 @@ from torch import Tensor
 from anytween.errors import ModelError
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 
 
 def write_model(folder: Path, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
     """Write a model's two files into `folder`, which must exist."""
     text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
-    (folder / CONFIG).write_text(text + "\n", encoding="utf-8")
+    (folder / CONFIG_FILE).write_text(text + "\n", encoding="utf-8")
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
-    (folder / WEIGHTS).write_bytes(save(tensors))
+    (folder / WEIGHTS_FILE).write_bytes(save(tensors))
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Return a model's configuration and weights. Raise ModelError if either is absent or bad."""
-    for name in (CONFIG, WEIGHTS):
+    for name in (CONFIG_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
             raise ModelError(f"{folder} is not a model: it has no {name}")
     try:
-        config = json.loads((folder / CONFIG).read_bytes())
+        config = json.loads((folder / CONFIG_FILE).read_bytes())
         check_version(config, folder)
-        weights = load((folder / WEIGHTS).read_bytes())
+        weights = load((folder / WEIGHTS_FILE).read_bytes())
         finite = all(tensor.isfinite().all() for tensor in weights.values())
     except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
         raise ModelError(f"the model in {folder} is damaged: {error}") from error

@@ -26,8 +26,8 @@ class TrainingStage:
     """A phase of training, over which the learning rates warm up and decay once."""
 
     name: str
-    share: float = 1  # the fraction of the time budget that it gets
-    rate: float = 1  # multiplies the optimisers' peak learning rates
+    budget_share: float = 1  # the fraction of the time budget that it gets
+    lr_scale: float = 1  # multiplies the optimisers' peak learning rates
 
 
 class Recipe(Protocol):
@@ -68,7 +68,7 @@ class SyntheticClip(Protocol):
         """Render the frame at `time`."""
         ...
 
-    def travel(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
+    def compute_flow(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:
         """Return the flow from time `start` to `end` of what is visible at `time`.
 
         It is (2, H, W) on a grid of cells `cell` pixels wide, and NaN where it is unknown.

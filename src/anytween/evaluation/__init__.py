@@ -3,7 +3,7 @@
 Against real footage (`run`): cut shots (`sequences`) into windows (`tasks`), predict the hidden
 frames (`predict`), and compare them with the truth (`scoring`, `metrics`).
 
-With no footage (`bounded_run`): a diffusion model generates clips, called bounds, and each sampler
-fills a gap between two. There is no truth, so the new frames are judged by their motion
-(`bounded_metrics`) and by the features of image networks (`bounded_features`).
+With no footage (`sampler_benchmark`): a diffusion model generates clips, called bounds, and each
+sampler fills a gap between two. There is no truth, so the new frames are judged by their motion
+(`generation_metrics`) and by the features of image networks (`generation_features`).
 """

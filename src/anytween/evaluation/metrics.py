@@ -60,7 +60,7 @@ def ssim(predicted: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
 
 
 def detail(predicted: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
-    """The mean absolute gradient of luma, over the truth's. Blur takes it below 1."""
+    """Return the ratio of mean absolute luma gradients, predicted to true. Blur lowers it."""
 
     def mean_gradient(frames: Tensor) -> Tensor:
         if frames.shape[1] == len(RGB_TO_LUMA):
@@ -73,7 +73,7 @@ def detail(predicted: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
 
 
 def brightness(predicted: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
-    """The mean value, over the truth's."""
+    """Return the ratio of mean values, predicted to true."""
     return _masked_mean(predicted, mask) / _masked_mean(truth, mask)
 
 
@@ -108,7 +108,7 @@ class Lpips:
     """
 
     def __init__(self, device: torch.device):
-        with safe_open(hub.fetch(VGG, "model.safetensors"), "pt") as file:
+        with safe_open(hub.download_file(VGG, "model.safetensors"), "pt") as file:
             self._convolutions = {
                 n: [file.get_tensor(f"features.{n}.{p}").to(device) for p in ("weight", "bias")]
                 for block in VGG_BLOCKS
@@ -152,9 +152,9 @@ class I3d:
     def __init__(self, source: str | Path, device: torch.device):
         path = Path(source)
         if not path.is_file():
-            if not hub.is_id(source):
+            if not hub.is_repo_id(source):
                 raise ModelError(f"{source} is neither a file nor a Hugging Face id")
-            path = hub.fetch(str(source), I3D_FILE)
+            path = hub.download_file(str(source), I3D_FILE)
         # TorchScript is a program, so only the one known file is ever loaded.
         data = path.read_bytes()
         if hashlib.sha256(data).hexdigest() != I3D_SHA256:

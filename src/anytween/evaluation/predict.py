@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anytween.conversion import Size, convert
+from anytween.conversion import SizeSpec, convert
 from anytween.engines.base import Engine, EngineSpec, run_engine
 from anytween.evaluation.sequences import EvalSequence, FrameArray, Video
 from anytween.evaluation.tasks import EvalWindow
@@ -38,17 +38,17 @@ class Predictions:
 
 
 @dataclass(frozen=True)
-class Methods:
+class WindowPredictor:
     """Runs an engine, and the baselines that it is compared with, on windows."""
 
     engine: Engine
     baselines: Sequence[Baseline]
     samples: int = 1
     seed: int = 0
-    size: Size | None = None  # what frames are resized to first
+    size: SizeSpec | None = None  # what frames are resized to first
     note: Note = lambda _: None
 
-    def run(self, window: EvalWindow, sequence: EvalSequence) -> Predictions:
+    def predict(self, window: EvalWindow, sequence: EvalSequence) -> Predictions:
         """Predict a window's hidden frames. What is random depends on the seed and window alone."""
         task, entropy = window.task, [self.seed, window.shot, window.start]
         frames = [*map(Frame.from_array, sequence.shot[window.start : window.start + task.length])]
@@ -58,8 +58,8 @@ class Methods:
         usable = select_context(spec, context, hidden)
         if len(usable) < len(context):
             self.note(
-                f"Of the frames shown, the model can use only {spec.context} on each side of a"
-                f" gap, and {spec.history} for the future or the past."
+                f"Of the frames shown, the model can use only {spec.context_frames} on each side"
+                f" of a gap, and {spec.history_frames} for the future or the past."
             )
         inputs = [frames[n] for n in usable]
         times, at = ([(n - usable[0]) / task.stride for n in part] for part in (usable, hidden))
@@ -78,7 +78,7 @@ def select_context(spec: EngineSpec, context: Sequence[int], hidden: Sequence[in
     """Return the indices in `context` that lie near enough to a hidden frame for the engine."""
     usable: set[int] = set()
     for gap in {bisect(context, index) for index in hidden}:
-        reach = spec.context if 0 < gap < len(context) else spec.history
+        reach = spec.context_frames if 0 < gap < len(context) else spec.history_frames
         usable.update(context[max(0, gap - reach) : gap + reach])
     return sorted(usable)
 

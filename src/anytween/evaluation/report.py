@@ -49,7 +49,7 @@ def render_page(evaluation: Evaluation, comparisons: Sequence[Comparison]) -> st
         comparisons=comparisons,
         metrics=[METRICS[n] for n, source in evaluation.metrics.items() if not source.instead],
         sweeps=list(_plot_by_context(evaluation)),
-        plot_by_horizon=over_horizon,
+        plot_by_horizon=plot_by_horizon,
         inline=lambda data, kind: f"data:image/{kind};base64,{b64encode(data).decode()}",
     )
     return page
@@ -94,7 +94,7 @@ def _draw_panel(frame: FrameArray, data_range: DataRange, is_made: bool) -> Fram
     return np.asarray(ImageOps.expand(image, 2, "white"))
 
 
-def over_horizon(result: TaskResult) -> bytes | None:
+def plot_by_horizon(result: TaskResult) -> bytes | None:
     """Return an SVG of a task's scores against the horizon, or None if it has only one."""
     if result.kind in BOUNDED_KINDS:
         return _plot(result.horizons, result.curves, "frame; bounds are grey", result.context // 2)

@@ -22,7 +22,7 @@ class Metric:
     meaning: str
 
 
-AGAINST_TRUTH = {
+FOOTAGE_METRICS = {
     "psnr": Metric("PSNR", 80, 2, "In dB, over all channels, at most 80. Higher is better."),
     "ssim": Metric("SSIM", 1, 4, "Gaussian window of 11, mean of channels. Higher is better."),
     "lpips": Metric("LPIPS", 0, 4, "Perceptual distance. Lower is better."),
@@ -32,11 +32,11 @@ AGAINST_TRUTH = {
     "mae": Metric("MAE", 0, 2, "Mean absolute error, in 8-bit levels. Lower is better."),
     "fvd": Metric("FVD", 0, 1, "Fréchet distance of made from given clips. Lower is better."),
 }
-BOUNDED = {  # of a model's own videos, which have no truth
+BOUNDED_METRICS = {  # of a model's own videos, which have no truth
     "flicker": Metric("flicker", 1, 4, "1 less the mean step. Higher is smoother, or more frozen."),
     "background": Metric("background (CLIP)", 1, 3, "Likeness of frames, by CLIP."),
     "background-dinov2": Metric("background (DINOv2)", 1, 3, "Likeness of frames, by DINOv2."),
-    "fvd": AGAINST_TRUTH["fvd"],
+    "fvd": FOOTAGE_METRICS["fvd"],
     "fvd-inception": Metric("FVD (Inception)", 0, 1, "Of clips, by their frames' features."),
     "fid-tv": Metric("FID (tv_in1k)", 0, 1, "Fréchet distance of new frames from the bounds'."),
     "start": Metric("start", 0, 4, "The step into the gap: mean absolute change, with white at 1."),
@@ -48,7 +48,9 @@ BOUNDED = {  # of a model's own videos, which have no truth
     "drift": Metric("drift", 0, 4, "Mean absolute difference from the video's first frame."),
     "evaluations": Metric("evaluations", 0, 0, "Windows that the model denoised for one video."),
 }
-METRICS = AGAINST_TRUTH | BOUNDED | {"step": Metric("step", 0, 4, "From the frame before.")}
+METRICS = (
+    FOOTAGE_METRICS | BOUNDED_METRICS | {"step": Metric("step", 0, 4, "From the frame before.")}
+)
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import torch
 
-from anytween.conversion import Size
-from anytween.data.datasets import dataset_root, read_dataset
+from anytween.conversion import SizeSpec
+from anytween.data.datasets import get_dataset_root, read_dataset
 from anytween.data.shots import Split
 from anytween.distributed import ProcessGroup
 from anytween.engines import loading
 from anytween.engines.devices import choose_device
 from anytween.errors import InputError, format_option
-from anytween.evaluation.predict import Baseline, Methods, black, blend, hold
+from anytween.evaluation.predict import Baseline, WindowPredictor, black, blend, hold
 from anytween.evaluation.report import Comparison, animate_predictions
-from anytween.evaluation.results import AGAINST_TRUTH, Evaluation, TaskResult, merge_sources
+from anytween.evaluation.results import FOOTAGE_METRICS, Evaluation, TaskResult, merge_sources
 from anytween.evaluation.scoring import Scorer
-from anytween.evaluation.sequences import EvalSequence, find_sequences, find_triplets, numbered
-from anytween.evaluation.tasks import EvalTask, Names, parse_names, parse_tasks, plan
+from anytween.evaluation.sequences import EvalSequence, find_sequences, find_triplets, number_shots
+from anytween.evaluation.tasks import EvalTask, Names, parse_names, parse_tasks, plan_windows
 from anytween.options import EngineOptions
 from anytween.progress import Note, Progress, Reporter
 
@@ -57,7 +57,7 @@ class EvalOptions:
     tasks: Names | None
     metrics: Names | None
     windows: int | None
-    size: Size | None
+    size: SizeSpec | None
     i3d: str | Path | None
     animate: bool  # whether to make side-by-side animations for the page
 
@@ -74,7 +74,9 @@ def evaluate_footage(
 ) -> tuple[Evaluation, list[Comparison]]:
     """Score a model and the baselines on footage, and return animations for the page too."""
     tasks = [] if options.tasks is None else parse_tasks(options.tasks)
-    names = [] if options.metrics is None else parse_names(options.metrics, AGAINST_TRUTH, "metric")
+    names = (
+        [] if options.metrics is None else parse_names(options.metrics, FOOTAGE_METRICS, "metric")
+    )
     engine, seed = loading.load_engine(options.engine, reporter), options.engine.seed
     if samples > 1 and not engine.spec.stochastic:
         reporter.note(
@@ -82,7 +84,7 @@ def evaluate_footage(
         )
         samples = 1
     if dataset is not None:
-        sequences = numbered(read_dataset(dataset, dataset_root(paths), split))
+        sequences = number_shots(read_dataset(dataset, get_dataset_root(paths), split))
         protocol = DATASET_PROTOCOLS[dataset]
     elif sequences := find_triplets(paths):
         protocol = TRIPLET_PROTOCOL
@@ -90,13 +92,16 @@ def evaluate_footage(
         protocol, sequences = CLIP_PROTOCOL, find_sequences(paths, group, reporter)
     if not tasks:
         tasks = parse_tasks(protocol.tasks)
-        if engine.spec.grid and protocol is CLIP_PROTOCOL:  # it may not make frames at half steps
+        # It may not make frames at half steps.
+        if engine.spec.grid_steps and protocol is CLIP_PROTOCOL:
             tasks = [task for task in tasks if task.stride == 1]
     names = names or protocol.metrics.split(",")
     if options.i3d:
         names.append("fvd")
     scorer = Scorer(names, options.i3d, choose_device(options.engine.device))
-    predictor = Methods(engine, protocol.baselines, samples, seed, options.size, reporter.note)
+    predictor = WindowPredictor(
+        engine, protocol.baselines, samples, seed, options.size, reporter.note
+    )
     count = options.windows or protocol.windows
     results, comparisons = _run_tasks(
         predictor, scorer, sequences, tasks, count, options.animate, group, reporter.progress
@@ -119,7 +124,7 @@ def evaluate_footage(
 
 
 def _run_tasks(
-    predictor: Methods,
+    predictor: WindowPredictor,
     scorer: Scorer,
     sequences: Sequence[EvalSequence],
     tasks: Sequence[EvalTask],
@@ -130,7 +135,7 @@ def _run_tasks(
 ) -> tuple[dict[str, TaskResult], list[Comparison]]:
     """Return each task's result and, if `animate`, animations of its first and last windows."""
     lengths = [len(sequence.shot) for sequence in sequences]
-    windows, longest = plan(lengths, tasks, max_windows), max(lengths, default=0)
+    windows, longest = plan_windows(lengths, tasks, max_windows), max(lengths, default=0)
     if not windows:
         shortest = min(task.length for task in tasks)
         raise InputError(
@@ -141,7 +146,7 @@ def _run_tasks(
     shard, scored, comparisons = group.shard(windows), [], []
     for done, window in enumerate(shard):
         progress("Scoring", done, len(shard))
-        predictions = predictor.run(window, sequences[window.shot])
+        predictions = predictor.predict(window, sequences[window.shot])
         if not done:  # only now, so that a request which the model refuses costs no download
             progress("Loading the metrics' networks", 0, 1)
             scorer.load_networks()
@@ -154,7 +159,7 @@ def _run_tasks(
     results, note = {}, predictor.note
     for task in tasks:
         if task.length <= longest:
-            results[str(task)] = scorer.result(task, scored, note)
+            results[str(task)] = scorer.summarize(task, scored, note)
         else:
             note(f"{task} is left out: it needs {task.length} frames, and no shot has them.")
     return results, comparisons

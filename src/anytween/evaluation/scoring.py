@@ -70,7 +70,9 @@ class Scorer:
         by_method, data_range = predictions.by_method, sequence.data_range
         videos = [video for samples in by_method.values() for video in samples]
         by_frame = [
-            compared(frames, predictions.truth[index], data_range, self._metrics, self._device)
+            score_predictions(
+                frames, predictions.truth[index], data_range, self._metrics, self._device
+            )
             for index, *frames in zip(predictions.hidden, *videos, strict=True)
         ]
         edges = np.cumsum([len(samples) for samples in by_method.values()])[:-1]
@@ -93,7 +95,7 @@ class Scorer:
         horizons = task.list_horizons(predictions.context, predictions.hidden)
         return WindowScores(task, summary, horizons, scores, logits)
 
-    def result(self, task: EvalTask, scored: Sequence[WindowScores], note: Note) -> TaskResult:
+    def summarize(self, task: EvalTask, scored: Sequence[WindowScores], note: Note) -> TaskResult:
         """Average the windows that belong to `task`, overall and at each horizon."""
         windows = [window for window in scored if window.task == task]
         frame_horizons = np.concatenate([window.horizons for window in windows])
@@ -123,7 +125,7 @@ class Scorer:
         return TaskResult(task.kind, task.before + task.after, means, horizons, curves, summaries)
 
 
-def compared(
+def score_predictions(
     predicted: Video,
     truth: FrameArray,
     data_range: DataRange,

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anytween import media
-from anytween.data.shots import Shot, clips_in, frame_to_picture, good_frames, read_clips
+from anytween.data.shots import Shot, find_clips, frame_to_image, iter_usable_frames, read_clips
 from anytween.distributed import ProcessGroup
 from anytween.errors import InputError
 from anytween.files import is_image_name
@@ -50,7 +50,7 @@ class EvalSequence:
         return self.clip_range or find_data_range(frames)
 
 
-def numbered(shots: Iterable[Shot]) -> list[EvalSequence]:
+def number_shots(shots: Iterable[Shot]) -> list[EvalSequence]:
     """Make sequences of shots that have no file of their own, naming them by number."""
     return [EvalSequence(f"shot {number}", shot) for number, shot in enumerate(shots)]
 
@@ -65,7 +65,7 @@ def find_sequences(
     def scan_clip(source: media.Source) -> None:
         shots: dict[int, list[int]] = defaultdict(list)  # the frame numbers of each
         # Repeated frames are skipped too, since the hold baseline would get them exactly right.
-        for shot, number, _ in good_frames(source, reporter.note):
+        for shot, number, _ in iter_usable_frames(source, reporter.note):
             reporter.progress(f"Finding cuts in {source.path.name}", number + 1, source.info.count)
             shots[shot].append(number)
         fmt = source.info.format
@@ -101,7 +101,7 @@ def _list_triplet_folders(path: Path) -> list[Path]:
     """List the paths that may each be a triplet: those in Vimeo90K's list, or else every clip."""
     if (listing := path / _VIMEO_TEST_LIST).is_file():
         return [path / "sequences" / name for name in listing.read_text("latin-1").split()]
-    return [clip for clip in clips_in(path) if clip.suffix not in (".txt", ".md")]
+    return [clip for clip in find_clips(path) if clip.suffix not in (".txt", ".md")]
 
 
 class _ForwardReader:
@@ -124,7 +124,7 @@ class _ForwardReader:
                 timed = next((timed for number, timed in self._frames if number == wanted), None)
                 if timed is None:
                     raise InputError(f"{path} changed while it was being read")
-                self._cache[wanted] = frame_to_picture(timed.frame)
+                self._cache[wanted] = frame_to_image(timed.frame)
         return np.stack([self._cache[number] for number in numbers])
 
 
@@ -154,7 +154,7 @@ class _Triplet:
 
     def __getitem__(self, frames: slice, /) -> NDArray[Any]:
         images = open_images(self.files[0].parent, self.files).frames(lambda _: None)
-        return np.stack([frame_to_picture(timed.frame) for timed in images])[frames]
+        return np.stack([frame_to_image(timed.frame) for timed in images])[frames]
 
 
 def find_data_range(arrays: Iterable[NDArray[Any]]) -> DataRange:

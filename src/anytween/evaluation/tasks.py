@@ -133,7 +133,9 @@ def _parse_sweep(word: str) -> list[EvalTask]:
     return tasks
 
 
-def plan(lengths: Sequence[int], tasks: Sequence[EvalTask], max_windows: int) -> list[EvalWindow]:
+def plan_windows(
+    lengths: Sequence[int], tasks: Sequence[EvalTask], max_windows: int
+) -> list[EvalWindow]:
     """Spread each task's windows evenly over shots of these lengths, and sort all by position.
 
     As in the NPVP paper, a task's windows do not overlap, and a shot's two ends share what is left.
@@ -150,7 +152,7 @@ def plan(lengths: Sequence[int], tasks: Sequence[EvalTask], max_windows: int) ->
     return sorted(windows, key=lambda window: (window.shot, window.start))
 
 
-def parse_bounded(tasks: Names) -> list[tuple[str, int | None]]:
+def parse_bounded_tasks(tasks: Names) -> list[tuple[str, int | None]]:
     """Parse tasks such as loop and two-bound:84 into each one's kind and number of new frames."""
     parsed = []
     for word in _split_names(tasks):

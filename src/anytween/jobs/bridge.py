@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
-from anytween.conversion import HDR_TRANSFERS, add_bars, convert, is_measured, is_numbers
+from anytween.conversion import HDR_TRANSFERS, add_bars, convert, is_array_only, is_measured
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.jobs.edges import Seam, even_positions
+from anytween.jobs.clip_ends import Seam, make_even_positions
 from anytween.jobs.retime import retime
 from anytween.jobs.runner import EngineRunner
-from anytween.jobs.stream import VideoStream, shift_frames, silent_edit, trim_edits
-from anytween.jobs.stream import resize_stream as resize_stream
-from anytween.media.icc import are_equivalent, convert_profile, effective_profile
+from anytween.jobs.stream import VideoStream, make_silent_edit, shift_frames, trim_edits
+from anytween.media.icc import are_equivalent, convert_profile, get_effective_profile
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
@@ -36,7 +35,7 @@ def bridge(
     )
     with_progress = first.iter_with_progress("Reading", runner.progress)
     seam = Seam.from_frames(with_progress, second.frames(), info, runner)
-    request = seam.build_request(runner.engine.spec, even_positions(count))
+    request = seam.build_request(runner.engine.spec, make_even_positions(count))
 
     def frames() -> Iterator[TimedFrame]:
         yield from first.frames()
@@ -44,7 +43,7 @@ def bridge(
         yield from shift_frames(second.frames(), seam.start + count / rate)
 
     first_edits = trim_edits(first.edits, Fraction(0), seam.start)
-    return VideoStream(info, frames, [*first_edits, silent_edit(count / rate), *second.edits])
+    return VideoStream(info, frames, [*first_edits, make_silent_edit(count / rate), *second.edits])
 
 
 def conform_streams(
@@ -59,7 +58,7 @@ def conform_streams(
         first = first.with_rate(second.info.rate)
     source, target = second.info, first.info
     second = _match_frames(second, target, runner.note)
-    first, second = _match_display(first, second, effective_profile(source), runner.note)
+    first, second = _match_display(first, second, get_effective_profile(source), runner.note)
     if not source.has_timestamps or source.count == 1:
         second = second.with_rate(target.rate)
     elif source.rate != target.rate:
@@ -76,7 +75,7 @@ def _check_compatible(first: VideoStream, second: VideoStream) -> None:
     """Raise InputError if converting the second clip would change what its values mean."""
     formats = first.info.format, second.info.format
     both_float = all(fmt.dtype.kind == "f" for fmt in formats)
-    if any(map(is_numbers, formats)) and not both_float and formats[0].dtype != formats[1].dtype:
+    if any(map(is_array_only, formats)) and not both_float and formats[0].dtype != formats[1].dtype:
         raise InputError(
             f"the clips hold {formats[0].dtype} and {formats[1].dtype} values, which may not share"
             " a scale; save both as one type first"
@@ -130,7 +129,7 @@ def _match_display(
     display, other = first.info.display, second.info.display
     if (other.projection, other.stereo) != (display.projection, display.stereo):
         note("The clips differ in 360-degree projection or stereo layout; the first's is used.")
-    target = effective_profile(first.info)
+    target = get_effective_profile(first.info)
     if not is_measured(first.info.format) and not are_equivalent(profile, target):
         note("The second clip's colours were converted to the first's colour profile.")
         second = second.map_frames(second.info, lambda f: convert_profile(f, profile, target))

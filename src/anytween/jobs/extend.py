@@ -16,15 +16,15 @@ import numpy as np
 from anytween.engines.base import check_length
 from anytween.errors import InputError, ModelError, format_option
 from anytween.frame import Frame
-from anytween.jobs.edges import Edge, read_edge_shot
-from anytween.jobs.runner import EngineRunner, Request, Target, even_targets, hold_frame
-from anytween.jobs.stream import VideoStream, shift_frames, silent_edit
+from anytween.jobs.clip_ends import Edge, read_edge_shot
+from anytween.jobs.runner import EngineRunner, Request, Target, hold_frame, make_even_targets
+from anytween.jobs.stream import VideoStream, make_silent_edit, shift_frames
 from anytween.timeline import TimedFrame, VideoInfo
 
 BACKTEST_FRAMES = 16  # read at each edge beyond the engine's context, to be hidden and predicted
-BACKTEST_PIXELS = 160 * 90  # frames are compared at this size, where noise matters little
+BACKTEST_AREA_PIXELS = 160 * 90  # frames are compared at this size, where noise matters little
 USEFUL_ERROR_RATIO = 0.8  # a prediction is useful while its error is under this times a hold's...
-INVISIBLE_ERROR = 0.01  # ...or under this share of the picture's own variance
+NEGLIGIBLE_VARIANCE_FRACTION = 0.01  # ...or under this share of the picture's own variance
 
 
 def extend(stream: VideoStream, runner: EngineRunner, after: int, before: int) -> VideoStream:
@@ -32,13 +32,13 @@ def extend(stream: VideoStream, runner: EngineRunner, after: int, before: int) -
     info, spec = stream.info, runner.engine.spec
     if info.count < 2 and not spec.generative:
         raise InputError("the input has only one frame, and extending needs two to see motion")
-    window, delay = spec.history + BACKTEST_FRAMES, before / info.rate
+    window, delay = spec.history_frames + BACKTEST_FRAMES, before / info.rate
 
     def plan() -> Iterator[TimedFrame | Request]:
         source = shift_frames(stream.frames(), delay)
         if before:
             head = deque(islice(source, window))
-            targets = even_targets(Fraction(0), before, info.rate)
+            targets = make_even_targets(Fraction(0), before, info.rate)
             yield from _plan_edge(head, "start", targets, runner, info)
             # Popping lets each frame be freed once it has been passed on.
             source = chain((head.popleft() for _ in range(len(head))), source)
@@ -47,11 +47,11 @@ def extend(stream: VideoStream, runner: EngineRunner, after: int, before: int) -
             tail.append(timed)
             yield timed
         if after:
-            targets = even_targets(tail[-1].time + tail[-1].duration, after, info.rate)
+            targets = make_even_targets(tail[-1].time + tail[-1].duration, after, info.rate)
             yield from _plan_edge(tail, "end", targets, runner, info)
 
     extended = replace(info, count=info.count + after + before, loops=False)
-    edits = [silent_edit(delay), *stream.edits] if before else stream.edits
+    edits = [make_silent_edit(delay), *stream.edits] if before else stream.edits
     return VideoStream(extended, lambda: runner.run_plan(plan(), info.rate), edits)
 
 
@@ -68,8 +68,8 @@ def generate(runner: EngineRunner, count_at_rate: Callable[[Fraction], int]) -> 
         )
     rate, count = info.rate, count_at_rate(info.rate)
     check_length(runner.engine.spec, count)
-    request = Request([], even_targets(Fraction(0), count, rate))
-    edits = [silent_edit(count / rate)]
+    request = Request([], make_even_targets(Fraction(0), count, rate))
+    edits = [make_silent_edit(count / rate)]
     return VideoStream(replace(info, count=count), lambda: runner.submit(request, rate), edits)
 
 
@@ -88,7 +88,7 @@ def _plan_edge(
         return
     if not spec.generative:  # a generative model is not meant to match what really happened
         _backtest(runner, shot, len(targets), info.rate, edge)
-    yield _build_request(shot[: spec.history], targets)
+    yield _build_request(shot[: spec.history_frames], targets)
 
 
 def _build_request(context: Iterable[TimedFrame], targets: list[Target]) -> Request:
@@ -103,7 +103,7 @@ def _backtest(
 
     `shot` starts at the edge. Half of it stays as context, or all that the engine can use if less.
     """
-    history = runner.engine.spec.history
+    history = runner.engine.spec.history_frames
     count = min(asked, len(shot) - min(history, max(2, len(shot) // 2)))
     if not count:
         runner.note(f"The shot at the clip's {edge} is too short to try the model on.")
@@ -113,7 +113,9 @@ def _backtest(
     useful = 0
     for predicted, truth in zip(runner.submit(request, rate), hidden, strict=True):
         limit = USEFUL_ERROR_RATIO * _relative_error(context[0].frame, truth.frame)
-        if not _relative_error(predicted.frame, truth.frame) <= max(limit, INVISIBLE_ERROR):
+        if not _relative_error(predicted.frame, truth.frame) <= max(
+            limit, NEGLIGIBLE_VARIANCE_FRACTION
+        ):
             break
         useful += 1
     if not useful:
@@ -135,6 +137,6 @@ def _backtest(
 
 def _relative_error(predicted: Frame, truth: Frame) -> float:
     """Return the mean squared error in brightness, as a share of the variance of `truth`."""
-    size = truth.size_within(BACKTEST_PIXELS)
-    made, real = (frame.brightness(size).astype(np.float64) for frame in (predicted, truth))
+    size = truth.size_within_area(BACKTEST_AREA_PIXELS)
+    made, real = (frame.to_grey(size).astype(np.float64) for frame in (predicted, truth))
     return float(np.mean((made - real) ** 2) / (real.var() + 1e-30))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.jobs.edges import Seam, even_positions
+from anytween.jobs.clip_ends import Seam, make_even_positions
 from anytween.jobs.runner import EngineRunner
 from anytween.jobs.stream import VideoStream, shift_frames, trim_edits
 from anytween.timeline import TimedFrame
@@ -28,7 +28,7 @@ DEFAULT_SEAM_FRAMES = 6  # the new frames tried first, and the real ones trimmed
 GENERATED_SEAM_FRAMES = 34  # the default for a generative engine, as in the CPAG paper
 MAX_SEAM_FRAMES = 48  # unless more are asked for
 PACING_ATTEMPTS = 4
-PACING_PIXELS = 640 * 480  # larger frames are shrunk to this to measure their change
+PACING_AREA_PIXELS = 640 * 480  # larger frames are shrunk to this to measure their change
 MIN_CHANGE_RATIO = 0.7  # of a change in the seam to the smallest beside it
 MAX_CHANGE_RATIO = 1.1  # of a change in the seam to the largest beside it
 
@@ -37,7 +37,9 @@ DESCRIPTOR_SAMPLES = 6  # pixels averaged along each side of one of those cells
 MOTION_WEIGHT = 3.0  # of the difference from the frame before, against the picture itself
 MAX_START_FRAMES = 2048  # candidates, evenly spread, so that memory does not grow with length
 END_BATCH_FRAMES = 128  # candidate ends that are compared with all the starts at once
-LENGTH_BONUS = 0.15  # a loop of the whole clip wins unless one of half is better by this share
+LENGTH_BONUS_FRACTION = (
+    0.15  # a loop of the whole clip wins unless one of half is better by this share
+)
 
 
 def loop(
@@ -49,7 +51,7 @@ def loop(
     """
     info, spec = stream.info, runner.engine.spec
     if spec.generative:
-        count = count or math.ceil(GENERATED_SEAM_FRAMES / spec.block) * spec.block
+        count = count or math.ceil(GENERATED_SEAM_FRAMES / spec.block_frames) * spec.block_frames
         keep_all = keep_all or info.count < 2
     elif info.count < 2:
         raise InputError("the input has only one frame, and a loop needs at least two frames")
@@ -62,7 +64,7 @@ def loop(
 
     with_progress = stream.iter_with_progress("Reading", runner.progress)
     seam = Seam.from_frames(trim(with_progress), trim(stream.frames()), info, runner)
-    positions = _pace_seam(seam, runner, count)
+    positions = _choose_seam_positions(seam, runner, count)
 
     def frames() -> Iterator[TimedFrame]:
         request = seam.build_request(spec, positions)
@@ -83,22 +85,25 @@ def _choose_trim(stream: VideoStream, runner: EngineRunner, seam_frames: int) ->
         seam_frames = min(seam_frames, count // 4)
         min_length = max(2, math.ceil(count / 2)) + seam_frames
         source = stream.iter_with_progress("Finding loop points", runner.progress)
-        start, end, frames_read = loop_points((timed.frame for timed in source), count, min_length)
+        start, end, frames_read = find_loop_points(
+            (timed.frame for timed in source), count, min_length
+        )
     first = start + (seam_frames + 1) // 2
     stop = max(end - seam_frames // 2, first + min(2, count))
     runner.note(f"The loop keeps frames {first}-{stop - 1} of the input's {count}.")
     return first, stop
 
 
-def _pace_seam(seam: Seam, runner: EngineRunner, count: int | None) -> list[Fraction]:
+def _choose_seam_positions(seam: Seam, runner: EngineRunner, count: int | None) -> list[Fraction]:
     """Return positions across the seam at which the picture changes about as fast as beside it.
 
     Each attempt makes the frames and measures their changes. If any is out of range, the positions
     are respaced to even the changes out, and their number is adjusted unless `count` fixes it.
     """
-    spec, positions = runner.engine.spec, even_positions(count or DEFAULT_SEAM_FRAMES)
+    spec, positions = runner.engine.spec, make_even_positions(count or DEFAULT_SEAM_FRAMES)
     usual = [c for side in (seam.before, seam.after) for c in _measure_changes(side) if c > 0]
-    if not usual or spec.grid:  # nothing moves, or the engine cannot make frames at other times
+    # Nothing moves, or the engine cannot make frames at other times.
+    if not usual or spec.grid_steps:
         return positions
     low, high = MIN_CHANGE_RATIO * min(usual), MAX_CHANGE_RATIO * max(usual)
     ideal = float(np.mean(usual))
@@ -115,7 +120,7 @@ def _pace_seam(seam: Seam, runner: EngineRunner, count: int | None) -> list[Frac
         mean, length = cumulative[-1] / len(changes), len(positions)
         if not count and not 1.2 * low < mean < ideal:
             length = _adjust_length(length, mean / ideal)
-        even = np.array(even_positions(length), float) * cumulative[-1]
+        even = np.array(make_even_positions(length), float) * cumulative[-1]
         respaced = np.interp(even, cumulative, np.array([0, *positions, 1], float))
         positions = [Fraction(round(position * 10**6), 10**6) for position in respaced]
     return min(attempts)[1]
@@ -132,11 +137,13 @@ def _adjust_length(length: int, ratio: float) -> int:
 
 def _measure_changes(frames: Iterable[TimedFrame]) -> list[float]:
     """Return the change of each frame after the first."""
-    lumas = (timed.frame.brightness(timed.frame.size_within(PACING_PIXELS)) for timed in frames)
+    lumas = (
+        timed.frame.to_grey(timed.frame.size_within_area(PACING_AREA_PIXELS)) for timed in frames
+    )
     return [float(np.abs(later - earlier).mean()) for earlier, later in pairwise(lumas)]
 
 
-def loop_points(frames: Iterable[Frame], count: int, min_length: int) -> tuple[int, int, int]:
+def find_loop_points(frames: Iterable[Frame], count: int, min_length: int) -> tuple[int, int, int]:
     """Find the two most alike frames that are at least `min_length` apart, in one pass.
 
     `count` is how many frames to expect. Returns the two frames' numbers, which are the first and
@@ -159,7 +166,7 @@ def loop_points(frames: Iterable[Frame], count: int, min_length: int) -> tuple[i
         # The floor is above the rounding error, so that among equals the longest wins.
         costs = np.maximum(costs, 1e-5 * start_norms[:1] + 1e-30)
         lengths = end_numbers - start_numbers[:, None]
-        costs = costs * (1 - LENGTH_BONUS) ** (2 * lengths / count)
+        costs = costs * (1 - LENGTH_BONUS_FRACTION) ** (2 * lengths / count)
         costs[lengths < min_length] = np.inf
         row, column = np.unravel_index(costs.argmin(), costs.shape)
         points = int(start_numbers[row]), int(end_numbers[column])
@@ -191,4 +198,4 @@ def _shrink(frame: Frame) -> NDArray[np.float32]:
     cell_side = min(frame.size[0] // DESCRIPTOR_SIZE[0], frame.size[1] // DESCRIPTOR_SIZE[1])
     stride = max(1, cell_side // DESCRIPTOR_SAMPLES)
     sample = Frame(tuple(plane[::stride, ::stride] for plane in frame.planes), frame.format)
-    return sample.brightness(DESCRIPTOR_SIZE).ravel()
+    return sample.to_grey(DESCRIPTOR_SIZE).ravel()

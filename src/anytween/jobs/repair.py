@@ -12,7 +12,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, islice
 
-from anytween.analysis.faults import FrameFlags, Repeats, describe_replaced, find_faults, with_drops
+from anytween.analysis.faults import (
+    FrameFlags,
+    RepeatsMode,
+    count_drops,
+    describe_replaced,
+    find_faults,
+)
 from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError
 from anytween.jobs.runner import EngineRunner, Request, Target
@@ -105,7 +111,7 @@ def inspect(
     """Return a clip's cuts, and the faults that `repair` would rebuild or report."""
     faults = Faults()
     flagged = find_faults(frames, info, note=note)
-    for number, (flags, dropped) in enumerate(with_drops(flagged, info.rate, animated)):
+    for number, (flags, dropped) in enumerate(count_drops(flagged, info.rate, animated)):
         if dropped:
             faults.dropped.append({"after": number, "count": dropped})
         blanks = range(number - flags.blank_frames, number)
@@ -126,7 +132,7 @@ def repair(
     stream: VideoStream,
     runner: EngineRunner,
     named: Sequence[range] | None,
-    repeats: Repeats = "auto",
+    repeats: RepeatsMode = "auto",
     animated: bool = False,
 ) -> VideoStream:
     """Rebuild the frames whose numbers are `named`, or else all that are found to be faulty.
@@ -145,7 +151,7 @@ def repair(
             layout = _lay_out_named(stream, named, repeats)
         else:
             flagged = find_faults(stream.frames(), info, repeats, runner.note)
-            layout = _lay_out_detected(with_drops(flagged, info.rate, animated), log)
+            layout = _lay_out_detected(count_drops(flagged, info.rate, animated), log)
         yield from runner.run_plan(plan(layout, runner.engine.spec, log), info.rate)
         log.report(runner.note)
 
@@ -180,7 +186,7 @@ def _lay_out_detected(
 
 
 def _lay_out_named(
-    stream: VideoStream, named: Sequence[range], repeats: Repeats
+    stream: VideoStream, named: Sequence[range], repeats: RepeatsMode
 ) -> Iterator[OutputFrame]:
     """Yield an output frame for each input frame, with only the named ones faulty.
 
@@ -232,7 +238,7 @@ def _replace_gaps(
 ) -> Iterator[OutputFrame | Request]:
     """Pass the layout on, with a request in place of each gap that can be filled."""
     source = iter(layout)
-    past: deque[TimedFrame] = deque(maxlen=spec.history)  # usable frames of the current shot
+    past: deque[TimedFrame] = deque(maxlen=spec.history_frames)  # usable frames of the current shot
     future: deque[OutputFrame] = deque()
     max_length = MAX_GENERATED_GAP_FRAMES if spec.generative else MAX_GAP_FRAMES
 
@@ -252,7 +258,7 @@ def _replace_gaps(
         length = 0  # counted only far enough to know that it is too long
         while length <= max_length and read_ahead(length + 1) and future[length].faulty:
             length += 1
-        read_ahead(max(length, MAX_GAP_FRAMES) + 1 + spec.history)
+        read_ahead(max(length, MAX_GAP_FRAMES) + 1 + spec.history_frames)
         context, reason = _choose_context(list(past), future, length, spec)
         targets = []
         while read_ahead(1) and future[0].faulty:
@@ -287,11 +293,11 @@ def _choose_context(
     max_length = MAX_GAP_FRAMES if before and after else MAX_EDGE_GAP_FRAMES
     if length > (MAX_GENERATED_GAP_FRAMES if spec.generative else max_length):
         return [], GAP_TOO_LONG
-    if length % spec.block:
-        return [], f"the model makes frames in blocks of {spec.block}"
+    if length % spec.block_frames:
+        return [], f"the model makes frames in blocks of {spec.block_frames}"
     if before and after:
-        return before[-spec.context :] + after[: spec.context], None
-    context = before or after[: spec.history]
+        return before[-spec.context_frames :] + after[: spec.context_frames], None
+    context = before or after[: spec.history_frames]
     if len(context) < (1 if spec.generative else 2):  # it takes two frames to show motion
         return [], "there are too few good frames beside the gap"
     return context, None

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice, takewhile
 
-from anytween.analysis.faults import FrameFlags, Repeats, describe_replaced, find_faults
+from anytween.analysis.faults import FrameFlags, RepeatsMode, describe_replaced, find_faults
 from anytween.engines.base import EngineSpec
 from anytween.errors import InputError, OptionError, format_option
 from anytween.jobs.runner import HOLD, EngineRunner, Request, Target, hold_frame
@@ -53,7 +53,7 @@ def retime(
     runner: EngineRunner,
     rate: Fraction,
     slow: Fraction,
-    repeats: Repeats = "auto",
+    repeats: RepeatsMode = "auto",
 ) -> VideoStream:
     """Return the same action at `rate` frames a second, lasting `slow` times as long."""
     info = stream.info
@@ -94,7 +94,7 @@ def retime(
     count = count_frames(info.count / info.rate * slow, rate)
     retimed = replace(info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0))
     if info.calibration:
-        retimed = replace(retimed, calibration=info.calibration.denser(multiplier))
+        retimed = replace(retimed, calibration=info.calibration.scale_interval(multiplier))
     return VideoStream(retimed, frames, slow_edits(stream.edits, slow))
 
 
@@ -129,7 +129,7 @@ def plan(
                 f"the frame at {float(first.time):g} s would be held for {stop - index:,} frames,"
                 f" and the limit is {MAX_PAUSE_FRAMES:,}; check the input's times"
             )
-        if info.loops and len(opening) < spec.context:
+        if info.loops and len(opening) < spec.context_frames:
             opening.append(first)
         if index < stop and abs(index * spacing - first.time) <= tolerance:
             yield replace(first, time=index / rate, duration=1 / rate)
@@ -148,7 +148,7 @@ def _choose_context(
 ) -> list[TimedFrame]:
     """Return the frames to make an interval's new frames from, or none to hold its first frame."""
     if interval.continuous:
-        return interval.before[-spec.context :] + interval.after
+        return interval.before[-spec.context_frames :] + interval.after
     # A shot's last frame stays for one step, as in the source. In slow motion that would be a
     # freeze, so the motion is extrapolated.
     extrapolate = slow > 1 and len(interval.before) > 1 and interval.before[-1].duration <= 2 * step
@@ -223,8 +223,8 @@ def _split_pauses(frames: Iterable[ContextFrame], step: Fraction) -> Iterator[Co
 def _iter_intervals(frames: Iterable[ContextFrame], spec: EngineSpec) -> Iterator[FrameInterval]:
     """Yield the interval after each frame, with as many frames around it as the engine can use."""
     source = iter(frames)
-    past: deque[TimedFrame] = deque(maxlen=spec.history)
-    future = deque(islice(source, spec.context + 1))
+    past: deque[TimedFrame] = deque(maxlen=spec.history_frames)
+    future = deque(islice(source, spec.context_frames + 1))
     while future:
         current = future.popleft()
         if not current.continuous:

@@ -120,7 +120,7 @@ def _is_due(new_frames: Sequence[int], prefetch: int) -> bool:
     return head == 0 or sum(behind) >= prefetch or behind.count(0) > prefetch + EXTRA_QUEUED_FRAMES
 
 
-def even_targets(start: Fraction, frames: int, rate: Fraction) -> list[Target]:
+def make_even_targets(start: Fraction, frames: int, rate: Fraction) -> list[Target]:
     """Return that many targets, one step apart from `start` on, each showing its own moment."""
     return [Target(start + i / rate, start + i / rate, 1 / rate) for i in range(frames)]
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 from anytween.conversion import Side, convert
 from anytween.errors import format_option
 from anytween.frame import Frame
-from anytween.progress import UNKNOWN, Note, Progress
-from anytween.timeline import Edit, TimedFrame, VideoInfo, output_ranges
+from anytween.progress import TOTAL_UNKNOWN, Note, Progress
+from anytween.timeline import Edit, TimedFrame, VideoInfo, iter_output_ranges
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class VideoStream:
     def iter_with_progress(self, stage: str, progress: Progress) -> Iterator[TimedFrame]:
         """Yield the frames, and report each to `progress`. The last report has the true total."""
         done, count_known = 0, self.info.count_known
-        progress(stage, done, self.info.count if count_known else UNKNOWN)
+        progress(stage, done, self.info.count if count_known else TOTAL_UNKNOWN)
         for done, timed in enumerate(self.frames(), 1):
             yield timed
-            progress(stage, done, max(done, self.info.count) if count_known else UNKNOWN)
+            progress(stage, done, max(done, self.info.count) if count_known else TOTAL_UNKNOWN)
         if done < self.info.count or not count_known:
             progress(stage, done, done)
 
@@ -83,7 +83,7 @@ def slow_edits(edits: Sequence[Edit], slow: Fraction) -> list[Edit]:
 def trim_edits(edits: Sequence[Edit], start: Fraction, end: Fraction) -> list[Edit]:
     """Return the part of an edit list that plays from `start` to `end`, padded with silence."""
     trimmed = []
-    for edit, edit_start, edit_end in output_ranges([*edits, Edit(None)]):
+    for edit, edit_start, edit_end in iter_output_ranges([*edits, Edit(None)]):
         overlap = max(start, edit_start), end if edit_end is None else min(end, edit_end)
         if overlap[0] < overlap[1]:
             first, last = (edit.start + (time - edit_start) / edit.slow for time in overlap)
@@ -91,6 +91,6 @@ def trim_edits(edits: Sequence[Edit], start: Fraction, end: Fraction) -> list[Ed
     return trimmed
 
 
-def silent_edit(duration: Fraction) -> Edit:
+def make_silent_edit(duration: Fraction) -> Edit:
     """Return an edit that plays `duration` seconds of silence."""
     return Edit(None, end=duration)

@@ -4,33 +4,33 @@
 suffix. Both stream, so memory follows the frame size and not the length.
 """
 
-from anytween.media.input_formats import open_source
+from anytween.media.open_input import open_source
 from anytween.media.output_formats import (
     SUFFIXES,
     WrittenFrame,
-    default_suffix,
+    choose_default_suffix,
     find_output_format,
     find_written_size,
+    get_output_suffix,
     is_for_viewing,
-    keeps_suffix,
-    suffix_of,
+    is_suffix_inherited,
     write,
 )
 from anytween.media.source import Source
-from anytween.media.y4m import PIPE, check_pipe
+from anytween.media.y4m import PIPE, check_stdout
 
 __all__ = [
     "PIPE",
     "SUFFIXES",
     "Source",
     "WrittenFrame",
-    "check_pipe",
-    "default_suffix",
+    "check_stdout",
+    "choose_default_suffix",
     "find_output_format",
     "find_written_size",
+    "get_output_suffix",
     "is_for_viewing",
-    "keeps_suffix",
+    "is_suffix_inherited",
     "open_source",
-    "suffix_of",
     "write",
 ]

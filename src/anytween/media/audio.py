@@ -21,11 +21,11 @@ from anytween.errors import format_option
 from anytween.media.time_stretch import Samples, stretch
 from anytween.media.tracks import MAX_DRIFT_SECONDS, Track, TrackWindow, decode_audio
 from anytween.progress import Note
-from anytween.timeline import Edit, output_ranges
+from anytween.timeline import Edit, iter_output_ranges
 
 _FADE_SECONDS = Fraction(5, 1000)
 _SILENCE_BLOCK_SAMPLES = 4096
-_AUDIBLE_LEVEL = 0.001  # -60 dBFS
+_MIN_AUDIBLE_AMPLITUDE = 0.001  # -60 dBFS
 # What players expect in each container, which is less than FFmpeg would put there.
 _COPYABLE_CODECS = {
     "mp4": "aac|mp3|e?ac3",
@@ -108,7 +108,7 @@ class AudioEncoder:
         self._fifo = AudioFifo(self._blocks, channels)
         self._samples_done = 0
 
-    def until(self, time: Fraction) -> Iterator["av.Packet[Any]"]:
+    def packets_until(self, time: Fraction) -> Iterator["av.Packet[Any]"]:
         """Yield the packets up to `time`, holding back the samples that a last fade would need."""
         return self._encode(
             self._fifo.read(int((time - _FADE_SECONDS) * self._rate) - self._samples_done)
@@ -200,7 +200,7 @@ def _render_edits(
 ) -> Generator[Samples, None, None]:
     """Yield each edit's audio in turn, faded at the joins. An edit with no track is silent."""
     channels = av.AudioLayout(layout).nb_channels
-    for (edit, start, end), track in zip(output_ranges(edits), tracks, strict=False):
+    for (edit, start, end), track in zip(iter_output_ranges(edits), tracks, strict=False):
         blocks = _decode_track(track, rate, layout, edit.start) if track else iter(())
         if edit.slow != 1 and track:
             blocks = stretch(AudioFifo(blocks, channels).read(None), rate, edit.slow)
@@ -291,7 +291,9 @@ def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
         first, last = start, stop
         for frame in decode_audio(filter(partial(_is_outside, start, stop), packets)):
             for floats in av.AudioResampler("flt").resample(frame):
-                audible = np.flatnonzero(np.abs(_to_block(floats)).max(axis=0) > _AUDIBLE_LEVEL)
+                audible = np.flatnonzero(
+                    np.abs(_to_block(floats)).max(axis=0) > _MIN_AUDIBLE_AMPLITUDE
+                )
                 times = (frame.time or 0) + audible / frame.rate
                 first, last = times.min(initial=first), times.max(initial=last)
         before += start - first

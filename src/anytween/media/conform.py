@@ -13,11 +13,16 @@ from typing import Literal
 
 import numpy as np
 
-from anytween.conversion import convert, is_numbers
+from anytween.conversion import convert, is_array_only
 from anytween.errors import OutputError, format_option
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
-from anytween.media.icc import are_equivalent, colour_space, convert_profile, effective_profile
-from anytween.media.pixels import CHROMA, dtype_for, layout_of, planar_name
+from anytween.media.icc import (
+    are_equivalent,
+    convert_profile,
+    get_colour_space,
+    get_effective_profile,
+)
+from anytween.media.pixels import CHROMA_NAMES, dtype_for_depth, get_planar_name, parse_pixel_format
 from anytween.media.side_data import AMBIENT_VIEWING
 from anytween.options import SaveOptions
 from anytween.progress import Note
@@ -73,19 +78,19 @@ class WriteRequest:
 
 
 def conform_to_images(request: WriteRequest) -> tuple[VideoInfo, Iterator[TimedFrame]]:
-    """Return the frames as an image format holds them, after a description of them.
+    """Convert frames for an image format. Return the new `VideoInfo` and the frames.
 
     That is full-range RGB or grey of 8 or 16 bits with square pixels, or else untouched numbers.
     """
     fmt, lossless = request.fmt, request.options.lossless
     request = conform_display(request, lossless)
     old = new = request.info.format
-    if not (fmt.holds_numbers and is_numbers(old)):
+    if not (fmt.holds_numbers and is_array_only(old)):
         depth = 8 if fmt.is_rgb24 or old.depth <= 8 else 16
         new = replace(
             old,
             colour="grey" if old.colour == "grey" and not fmt.is_rgb24 else "rgb",
-            dtype=dtype_for(depth),
+            dtype=dtype_for_depth(depth),
             depth=depth,
             subsampling=(1, 1),
             full_range=True,
@@ -113,9 +118,9 @@ def conform_display(request: WriteRequest, keep_values: bool) -> WriteRequest:
     if AMBIENT_VIEWING in dict(info.hdr) and not fmt.is_mp4_family:
         note(f"The HDR ambient viewing data is not recorded in {fmt.name}; it is in .mp4 and .mov.")
 
-    profile = display.icc_profile if fmt.holds_colour_tags else effective_profile(info)
+    profile = display.icc_profile if fmt.holds_colour_tags else get_effective_profile(info)
     embed = fmt.icc == "embed" or (fmt.icc == "embed if lossless" and keep_values)
-    if profile and fmt.is_rgb24 and colour_space(profile) == "GRAY":
+    if profile and fmt.is_rgb24 and get_colour_space(profile) == "GRAY":
         embed = False
     info = replace(info, display=replace(display, icc_profile=profile if embed else None))
     if profile is None or embed or are_equivalent(profile, None):
@@ -193,7 +198,7 @@ def choose_pix_fmt(wanted: PixelFormat, pix_fmts: Iterable[str]) -> str:
     """Return the one of FFmpeg's pixel formats that loses least of `wanted`, and wastes least."""
 
     def cost(pix_fmt: str) -> tuple[int, ...]:
-        offered = layout_of(pix_fmt)
+        offered = parse_pixel_format(pix_fmt)
         steps = list(zip(wanted.subsampling, offered.subsampling, strict=True))
         return (
             # What is lost, the gravest first.
@@ -208,7 +213,7 @@ def choose_pix_fmt(wanted: PixelFormat, pix_fmts: Iterable[str]) -> str:
             offered.depth,
             offered.subsampling not in (wanted.subsampling, (1, 1), (2, 1)),
             sum(old // new for old, new in steps),
-            pix_fmt != planar_name(offered),
+            pix_fmt != get_planar_name(offered),
         )
 
     return min(pix_fmts, key=cost)
@@ -216,7 +221,7 @@ def choose_pix_fmt(wanted: PixelFormat, pix_fmts: Iterable[str]) -> str:
 
 def is_exact(old: PixelFormat, new: PixelFormat) -> bool:
     """Whether samples in the old pixel format can be recovered from the new one."""
-    if is_numbers(old):
+    if is_array_only(old):
         return old == new
     return (
         (new.colour == old.colour or (old.colour, new.colour) == ("grey", "rgb"))
@@ -231,7 +236,7 @@ def make_lossless_error(pixel_format: PixelFormat, name: str) -> OutputError:
     is_grey = pixel_format.colour == "grey"
     colour = "grey" if is_grey else pixel_format.colour.upper()
     kind = f"{pixel_format.depth}-bit {colour}{' with alpha' if pixel_format.alpha else ''}"
-    better = ".tif" if is_numbers(pixel_format) or (is_grey and pixel_format.alpha) else ".mkv"
-    if pixel_format.subsampling not in CHROMA:  # 4:1:1 that was rotated
+    better = ".tif" if is_array_only(pixel_format) or (is_grey and pixel_format.alpha) else ".mkv"
+    if pixel_format.subsampling not in CHROMA_NAMES:  # 4:1:1 that was rotated
         better = "no format"
     return OutputError(f"{name} cannot hold these frames ({kind}) exactly; {better} can")

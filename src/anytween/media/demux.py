@@ -22,7 +22,7 @@ from av.container import InputContainer
 from av.stream import DataStream, Discard, Disposition, Stream
 
 from anytween.errors import InputError
-from anytween.limits import DECODER_LIMIT, check_frame
+from anytween.limits import DECODER_OPTIONS, check_frame_size
 from anytween.media.discontinuities import (
     NO_TIMESTAMP,
     PACKET_DTYPE,
@@ -49,7 +49,7 @@ _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop th
 
 
 @dataclass(frozen=True)
-class Joins:
+class JoinedRecordings:
     """The recordings that an MPEG transport or program stream consists of, and their splices."""
 
     recordings: Sequence[range]  # byte ranges, each with streams of its own
@@ -64,7 +64,7 @@ def open_container(path: Path, recording: range | None = None) -> InputContainer
     """
     container = _open_byte_range(path, recording)
     if recording is None and container.format.name in _JOINABLE_DEMUXERS:
-        joins = find_joins(path)
+        joins = scan_recordings(path)
         if joins and len(joins.recordings[0]) < path.stat().st_size:
             container.close()
             return _open_byte_range(path, joins.recordings[0])
@@ -84,7 +84,7 @@ def _open_byte_range(path: Path, byte_range: range | None = None) -> InputContai
             url,
             format=_choose_demuxer(path),
             metadata_errors="replace",
-            options=DECODER_LIMIT,  # finding the streams decodes a little
+            options=DECODER_OPTIONS,  # finding the streams decodes a little
             container_options=options,
         )
     except av.FFmpegError as error:
@@ -117,7 +117,7 @@ def has_presentation_times(container: InputContainer) -> bool:
     return container.format.name not in _DEMUXERS_WITHOUT_PTS
 
 
-def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
+def find_video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     """Return the main video stream, which is never cover art.
 
     Raises InputError if there is none, it has no decoder, or its frames are beyond the limits.
@@ -129,7 +129,7 @@ def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     main = next((stream for stream in streams if stream is best), streams[0])
     if main.codec_context is None:
         raise InputError(f"{path} uses a video codec that cannot be decoded")
-    check_frame((main.codec_context.width, main.codec_context.height), path)
+    check_frame_size((main.codec_context.width, main.codec_context.height), path)
     return main
 
 
@@ -137,7 +137,7 @@ def _is_cover_art(stream: Stream) -> bool:
     return bool(stream.disposition & Disposition.attached_pic)
 
 
-def extras(container: InputContainer, main: Stream) -> Iterator[tuple[str, str | None]]:
+def list_extra_streams(container: InputContainer, main: Stream) -> Iterator[tuple[str, str | None]]:
     """Yield the kind and codec of each stream that is data, a timecode or a video beside `main`."""
     if container.metadata.get("major_brand") in ("avif", "avis"):
         return  # the other streams are the video's own alpha and poster frame
@@ -155,7 +155,7 @@ def extras(container: InputContainer, main: Stream) -> Iterator[tuple[str, str |
                 yield "data", stream.name
 
 
-def packets(container: InputContainer, *streams: Stream) -> Iterator[Packet]:
+def read_packets(container: InputContainer, *streams: Stream) -> Iterator[Packet]:
     """Yield the packets of some streams, and stop quietly where damage hides the rest."""
     for other in container.streams:
         if other not in streams:
@@ -194,11 +194,11 @@ def _read_video_streams(path: Path) -> Iterator[tuple[av.VideoStream, Iterator[P
 
     Joined recordings may have several such streams, one after another.
     """
-    joins = find_joins(path)
+    joins = scan_recordings(path)
     if joins is None:
         with open_container(path) as container:
-            stream = video_stream(container, path)
-            yield stream, packets(container, stream)
+            stream = find_video_stream(container, path)
+            yield stream, read_packets(container, stream)
         return
     numbers = count()
 
@@ -213,7 +213,7 @@ def _read_video_streams(path: Path) -> Iterator[tuple[av.VideoStream, Iterator[P
     for byte_range, stream_id in joins.video_runs:
         with open_container(path, byte_range) as container:
             stream = _find_stream_by_id(container, path, stream_id)
-            yield stream, map(shift, packets(container, stream))
+            yield stream, map(shift, read_packets(container, stream))
 
 
 def decode_video(path: Path) -> Generator[av.VideoFrame | None, None, None]:
@@ -230,7 +230,7 @@ def _decode_with_threads(path: Path, threads: int) -> Iterator[av.VideoFrame | N
     """Decode from the start, yielding None for each failure. 0 lets FFmpeg choose the threads."""
     for stream, stream_packets in _read_video_streams(path):
         decoder = _choose_decoder(stream, path)
-        decoder.options = dict(DECODER_LIMIT)
+        decoder.options = dict(DECODER_OPTIONS)
         decoder.thread_type, decoder.thread_count = "AUTO", threads
         pending, max_pts_in, max_pts_out = 0, -math.inf, -math.inf
         for packet in chain(stream_packets, [None]):  # None flushes
@@ -263,19 +263,19 @@ def _choose_decoder(stream: av.VideoStream, path: Path) -> av.VideoCodecContext:
     return decoder
 
 
-def first_frame_time(path: Path) -> Fraction:
+def find_video_start(path: Path) -> Fraction:
     """Return when a file's first frame is shown, in seconds on the clock that its tracks share."""
     with open_container(path) as container:
-        stream = video_stream(container, path)
+        stream = find_video_stream(container, path)
         if has_presentation_times(container):
             first = next(filter(None, decode_video(path)), None)
             ticks = first.pts if first else None
         else:
-            ticks = next((packet.dts for packet in packets(container, stream)), None)
+            ticks = next((packet.dts for packet in read_packets(container, stream)), None)
         return (ticks or 0) * Fraction(stream.time_base or 0)
 
 
-def find_picture_end(path: Path) -> Fraction:
+def find_video_end(path: Path) -> Fraction:
     """Return when a file's last frame ends, in seconds on the clock that its tracks share."""
     end = Fraction(0)
     for packet in read_video_packets(path):
@@ -285,14 +285,14 @@ def find_picture_end(path: Path) -> Fraction:
     return end
 
 
-def find_joins(path: Path) -> Joins | None:
+def scan_recordings(path: Path) -> JoinedRecordings | None:
     """Scan a file's recordings and discontinuities, or return None if it can have none."""
     status = path.stat()
     return _scan_cached(path.resolve(), (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=4)
-def _scan_cached(path: Path, _version: tuple[int, ...]) -> Joins | None:
+def _scan_cached(path: Path, _version: tuple[int, ...]) -> JoinedRecordings | None:
     """Do the work of `scan_recordings`. `_version` keys the cache, in case the file changes."""
     with _open_byte_range(path) as container:
         demuxer = container.format.name
@@ -304,13 +304,15 @@ def _scan_cached(path: Path, _version: tuple[int, ...]) -> Joins | None:
         new_streams.append(len(tables["video"]) * tables["video"].itemsize // PACKET_DTYPE.itemsize)
         with _open_byte_range(path, byte_range) as container:
             streams = _find_stream_by_id(container, path, stream_id), *container.streams.audio
-            for position, packet in locate_packets(packets(container, *streams), byte_range):
+            for position, packet in locate_packets(read_packets(container, *streams), byte_range):
                 row = position, *get_timestamps(packet), packet.is_keyframe
                 tables[packet.stream.type].extend(row)
     video, audio = (np.frombuffer(table, PACKET_DTYPE) for table in tables.values())
     if (video["dts"] == NO_TIMESTAMP).all():
         return None
-    return Joins(recordings, video_runs, find_splices(video, audio, recordings, new_streams))
+    return JoinedRecordings(
+        recordings, video_runs, find_splices(video, audio, recordings, new_streams)
+    )
 
 
 def _group_by_video_stream(
@@ -342,4 +344,4 @@ def _find_stream_by_id(
 ) -> av.VideoStream:
     """Return the video stream with this ID, or else the main one."""
     same = (s for s in container.streams.video if s.id == stream_id and s.codec_context)
-    return next(same, None) or video_stream(container, path)
+    return next(same, None) or find_video_stream(container, path)

@@ -69,7 +69,7 @@ class Splices:
     repaired_pts: Mapping[int, int]  # by packet number, and not yet shifted
 
     @property
-    def leaps(self) -> list[Segment]:
+    def discontinuities(self) -> list[Segment]:
         """The segments whose timestamps do not carry on from the one before."""
         return [
             later
@@ -83,7 +83,7 @@ class Splices:
         return self.segments[index - 1].shift
 
 
-class Follower:
+class SegmentTracker:
     """Assigns the packets of one audio or subtitle stream to segments, in the order of the file.
 
     A muxer may write a stream ahead of the video or behind it, so a packet near a splice can

@@ -21,7 +21,7 @@ from PIL import ExifTags, Image
 from anytween.errors import InputError
 from anytween.frame import PixelFormat
 from anytween.media import matroska_elements, mp4_boxes
-from anytween.media.icc import SRGB_CHROMATICITIES, build_profile, colour_space, is_usable
+from anytween.media.icc import SRGB_CHROMATICITIES, build_profile, get_colour_space, is_usable
 from anytween.media.side_data import TrackHeader, read_icc_profile
 from anytween.timeline import DisplayMetadata, Projection
 
@@ -217,7 +217,7 @@ def drop_unusable_profile(display: DisplayMetadata, fmt: PixelFormat) -> Display
     profile = display.icc_profile
     if profile is None or is_usable(profile, fmt):
         return display
-    if colour_space(profile) == "CMYK" and fmt.colour == "rgb":  # applied in decoding
+    if get_colour_space(profile) == "CMYK" and fmt.colour == "rgb":  # applied in decoding
         return replace(display, icc_profile=None)
     dropped = display.dropped | {"an ICC profile that is damaged or does not fit the picture"}
     return replace(display, icc_profile=None, dropped=dropped)

@@ -14,14 +14,9 @@ import av
 
 from anytween.errors import OptionError, OutputError, format_option
 from anytween.frame import UNSPECIFIED, PixelFormat
+from anytween.media import input_codec
 from anytween.media.conform import OutputFormat, choose_pix_fmt, is_exact, make_lossless_error
-from anytween.media.input_codec import (
-    DELIVERY_ENCODERS,
-    LOSSLESS_ENCODERS,
-    match_encoder,
-    should_keep_codec,
-)
-from anytween.media.pixels import CHROMA, layout_of, planar_name
+from anytween.media.pixels import CHROMA_NAMES, get_planar_name, parse_pixel_format
 from anytween.options import SaveOptions
 from anytween.progress import Note
 from anytween.timeline import InputCodec, VideoInfo
@@ -62,7 +57,7 @@ _X264 = EncoderConfig(
 _VP9_SETTINGS = {"b": "0", "deadline": "good", "cpu-used": "4", "row-mt": "1"}
 _QSCALE_2 = {"flags": "+qscale", "global_quality": "236", "qmin": "2", "qmax": "2"}
 _ENCODERS = {
-    **dict.fromkeys(LOSSLESS_ENCODERS, EncoderConfig(lossless_settings={})),
+    **dict.fromkeys(input_codec.LOSSLESS_ENCODERS, EncoderConfig(lossless_settings={})),
     "libx264": _X264,
     "libx264rgb": _X264,
     "libx265": replace(_X264, lossless_settings={}, min_side_pixels=16),
@@ -87,7 +82,7 @@ def choose_encoder(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> 
     codec and profile, or gets the nearest that the container holds. Other inputs become ordinary
     video.
     """
-    if info.codec and should_keep_codec(info, options):
+    if info.codec and input_codec.should_keep_codec(info, options):
         may_keep = info.codec.lossless or not options.lossless
         if may_keep and (choice := choose_input_encoder(info, fmt.muxer)):
             return choice
@@ -98,7 +93,7 @@ def choose_encoder(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> 
 
 def choose_input_encoder(info: VideoInfo, muxer: str) -> EncoderChoice | None:
     """Return the input's own codec and profile, or None if this video cannot be written in them."""
-    match = match_encoder(info, muxer)
+    match = input_codec.match_encoder(info, muxer)
     if not (match and info.codec):
         return None
     options = SaveOptions(lossless=info.codec.lossless, codec=match.encoder)
@@ -111,7 +106,9 @@ def choose_input_encoder(info: VideoInfo, muxer: str) -> EncoderChoice | None:
             "Turning 4:2:2 video upright halves its colour detail;"
             f" {format_option('codec', 'ffv1')} keeps it."
         )
-    choice = replace(_mark_preserving(choice), settings=choice.settings | match.settings, note=note)
+    choice = replace(
+        _mark_as_matching_input(choice), settings=choice.settings | match.settings, note=note
+    )
     return choice if _can_write(choice, info.size, muxer) else None
 
 
@@ -132,7 +129,8 @@ def note_compromises(
         )
     elif info.format.colour == "yuv" and old in _STUDIO_SUBSAMPLING and new == (2, 2):
         note(
-            f"Colour detail falls from {':'.join(CHROMA[old])} to 4:2:0, which plays everywhere;"
+            f"Colour detail falls from {':'.join(CHROMA_NAMES[old])} to 4:2:0, which plays"
+            " everywhere;"
             f" naming a {format_option('codec')}, such as hevc or prores, keeps it."
         )
 
@@ -143,7 +141,9 @@ def _choose_substitute(info: VideoInfo, codec: InputCodec, fmt: OutputFormat) ->
     MP4 and WebM get video that plays everywhere, unless the input was MP4's own lossless kind.
     """
     muxer, lossless, prores = fmt.muxer, None, None
-    if muxer in ("mov", "matroska") or (muxer == "mp4" and codec.name in DELIVERY_ENCODERS):
+    if muxer in ("mov", "matroska") or (
+        muxer == "mp4" and codec.name in input_codec.DELIVERY_ENCODERS
+    ):
         choices = _configure_all(fmt.lossless_encoders, info, muxer, SaveOptions(lossless=True))
         lossless = choices[0] if choices else None
     if muxer == "mov":
@@ -151,7 +151,11 @@ def _choose_substitute(info: VideoInfo, codec: InputCodec, fmt: OutputFormat) ->
     if prores and not codec.lossless and is_exact(info.format, prores.format):
         lossless = None  # editors open ProRes, and few of them open lossless H.264
     nearest = lossless or prores
-    choice = _mark_preserving(nearest) if nearest else _choose_by_options(info, fmt, SaveOptions())
+    choice = (
+        _mark_as_matching_input(nearest)
+        if nearest
+        else _choose_by_options(info, fmt, SaveOptions())
+    )
     old = f"lossless {codec.name}" if codec.lossless else codec.name
     new = av.Codec(choice.encoder, "w").canonical_name
     if lossless:
@@ -204,8 +208,8 @@ def _choose_by_options(info: VideoInfo, fmt: OutputFormat, options: SaveOptions)
     return best
 
 
-def _mark_preserving(choice: EncoderChoice) -> EncoderChoice:
-    """Mark a choice as made for the input's sake. Its pixels are never made square."""
+def _mark_as_matching_input(choice: EncoderChoice) -> EncoderChoice:
+    """Mark the encoder as chosen to match the input's codec, which keeps the pixel aspect."""
     return replace(choice, preserves_input=True, holds_aspect=True)
 
 
@@ -275,7 +279,7 @@ def _configure(
     if config.crf and not options.lossless:  # encoders with no CRF are for editing or archiving
         wanted = _make_playable(wanted, is_named=bool(options.codec))
     pix_fmt = choose_pix_fmt(wanted, usable)
-    pixel_format = _add_colour_tags(layout_of(pix_fmt), info.format, name)
+    pixel_format = _add_colour_tags(parse_pixel_format(pix_fmt), info.format, name)
     if options.lossless and not is_exact(info.format, pixel_format):
         return None
     settings = config.settings | _build_quality_settings(name, config, options)
@@ -287,19 +291,19 @@ def _is_usable(av_format: av.VideoFormat, encoder: str, muxer: str) -> bool:
     """Whether a pixel format has integer samples of 8 bits or more, which players get back."""
     if not av_format.components or av_format.has_palette or av_format.components[0].bits < 8:
         return False
-    pixel_format = layout_of(av_format.name)
+    pixel_format = parse_pixel_format(av_format.name)
     if pixel_format.dtype.kind == "f":
         return False
     if encoder == "mjpeg":
         return av_format.name.startswith("yuvj")
     if pixel_format.alpha and encoder.startswith("libvpx"):
-        return muxer in ("matroska", "webm") and planar_name(pixel_format) == "yuva420p"
+        return muxer in ("matroska", "webm") and get_planar_name(pixel_format) == "yuva420p"
     return not (pixel_format.alpha and encoder == "libx265")  # few decoders read its alpha layer
 
 
 def _has_whole_chroma(pix_fmt: str, size: tuple[int, int]) -> bool:
     """Whether the size is a multiple of the pixel format's chroma subsampling."""
-    across, down = layout_of(pix_fmt).subsampling
+    across, down = parse_pixel_format(pix_fmt).subsampling
     return size[0] % across == 0 and size[1] % down == 0
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
-from anytween.conversion import HDR_TRANSFERS, convert, is_measured, is_numbers
+from anytween.conversion import HDR_TRANSFERS, convert, is_array_only, is_measured
 from anytween.frame import Frame, PixelFormat
 from anytween.timeline import VideoInfo
 
@@ -36,7 +36,7 @@ _BRADFORD = np.array(
 _LUT_LEVELS = np.array([*range(15), *range(15, 256, 4)], np.uint8)
 
 
-def colour_space(profile: bytes) -> str:
+def get_colour_space(profile: bytes) -> str:
     """Return the kind of samples that a profile describes, such as "RGB", "GRAY" or "CMYK"."""
     return profile[16:20].decode("latin-1").strip()
 
@@ -45,7 +45,7 @@ def is_usable(profile: bytes, fmt: PixelFormat) -> bool:
     """Tell whether a profile is undamaged and can describe frames of this format."""
     if is_measured(fmt) or fmt.transfer in HDR_TRANSFERS:
         return False
-    if colour_space(profile) != ("GRAY" if fmt.colour == "grey" else "RGB"):
+    if get_colour_space(profile) != ("GRAY" if fmt.colour == "grey" else "RGB"):
         return False
     try:
         _build_transform(profile, None)
@@ -54,13 +54,13 @@ def is_usable(profile: bytes, fmt: PixelFormat) -> bool:
     return True
 
 
-def effective_profile(info: VideoInfo) -> bytes | None:
+def get_effective_profile(info: VideoInfo) -> bytes | None:
     """Return the video's own profile, or one built from its colour tags if far from sRGB.
 
     None means that it can be shown as sRGB, or that it is HDR or data, which no profile describes.
     """
     fmt = info.format
-    if info.display.icc_profile or is_numbers(fmt) or fmt.transfer in HDR_TRANSFERS:
+    if info.display.icc_profile or is_array_only(fmt) or fmt.transfer in HDR_TRANSFERS:
         return info.display.icc_profile
     if fmt.colour == "grey" or not (fmt.primaries in _WIDE_GAMUTS or fmt.transfer in _GAMMAS):
         return None
@@ -164,7 +164,7 @@ def _load(profile: bytes | None) -> ImageCms.ImageCmsProfile:
 def _build_transform(source: bytes | None, target: bytes | None) -> ImageCms.ImageCmsTransform:
     """Build LittleCMS's 8-bit transform between two profiles, each either RGB or grey."""
     source_mode, target_mode = (
-        "L" if profile and colour_space(profile) == "GRAY" else "RGB"
+        "L" if profile and get_colour_space(profile) == "GRAY" else "RGB"
         for profile in (source, target)
     )
     # LittleCMS's shortcut for grey input is several levels out in the shadows.

@@ -25,7 +25,7 @@ from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Frame, PixelFormat
-from anytween.limits import DECODER_LIMIT, check_frame
+from anytween.limits import DECODER_OPTIONS, check_frame_size
 from anytween.media import icc, stack_reader
 from anytween.media.display_metadata import drop_unusable_profile, read_image_display
 from anytween.media.file_numbering import find_frame_steps, sort_frames
@@ -97,7 +97,7 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
     return Source(path, info, partial(_read_frames, files, profiles, info, clock), facts)
 
 
-def broken_image(path: Path) -> InputError:
+def damaged_image_error(path: Path) -> InputError:
     """Return the error to raise for an image that cannot be decoded."""
     return InputError(f"{path} is truncated, damaged or not an image")
 
@@ -119,7 +119,7 @@ def _read_header(file: Path) -> _ImageHeader | None:
         _read_still(file)  # which raises the precise error, unless FFmpeg can read the image
         return None
     except (OSError, SyntaxError, ValueError) as error:
-        raise broken_image(file) from error
+        raise damaged_image_error(file) from error
     return header
 
 
@@ -143,7 +143,7 @@ def _merge_displays(
         profiles.append(distinct.setdefault(display, display).icc_profile)
     usable = [
         replace(display, icc_profile=None)  # a grey image's, among colour images
-        if fmt.colour != "grey" and icc.colour_space(display.icc_profile or b"") == "GRAY"
+        if fmt.colour != "grey" and icc.get_colour_space(display.icc_profile or b"") == "GRAY"
         else drop_unusable_profile(display, fmt)
         for display in distinct
     ]
@@ -202,13 +202,13 @@ def _read_still(path: Path) -> Frame:
     codec = next((name for sign, name in _CODEC_BY_SIGNATURE.items() if data.startswith(sign)), "")
     try:
         decoder = av.Codec(codec or _CODEC_BY_SUFFIX.get(suffix, suffix[1:]), "r").create("video")
-        decoder.options = {"err_detect": "explode", **DECODER_LIMIT}
+        decoder.options = {"err_detect": "explode", **DECODER_OPTIONS}
         decoder.thread_count = 1
         av_frame = (decoder.decode(av.Packet(data)) or decoder.decode(None))[0]
     except (av.FFmpegError, ValueError, IndexError) as error:
         check_header_size(path, None)
-        raise broken_image(path) from error
-    check_frame((av_frame.width, av_frame.height), path)
+        raise damaged_image_error(path) from error
+    check_frame_size((av_frame.width, av_frame.height), path)
     frame = from_av(av_frame)
     if codec == "mjpeg" and frame.format.alpha:  # CMYK comes with an alpha plane that means nothing
         frame = _decode_cmyk(data) or convert(frame, replace(frame.format, alpha=False))

@@ -19,7 +19,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from anytween.conversion import is_numbers
+from anytween.conversion import is_array_only
 from anytween.errors import OptionError, format_option
 from anytween.files import FRAME_PREFIX
 from anytween.frame import UNSPECIFIED, Frame
@@ -43,7 +43,7 @@ _PNG_PIX_FMTS = {
 
 def write_folder(request: WriteRequest) -> None:
     """Write numbered PNGs, or TIFFs if they are asked for or PNG cannot hold the values."""
-    codecs = ("tiff",) if is_numbers(request.info.format) else ("png", "tiff")
+    codecs = ("tiff",) if is_array_only(request.info.format) else ("png", "tiff")
     codec = (request.options.codec or codecs[0]).lower()
     if codec not in codecs:
         raise OptionError(

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import av
 
-from anytween.limits import DECODER_LIMIT
-from anytween.media.demux import open_container, packets
+from anytween.limits import DECODER_OPTIONS
+from anytween.media.demux import open_container, read_packets
 from anytween.media.side_data import read_side_data
 from anytween.options import SaveOptions
 from anytween.timeline import InputCodec, VideoInfo
@@ -236,9 +236,9 @@ def _is_lossless_hevc(stream: av.VideoStream, path: Path) -> bool:
 def _is_lossless_vp9(stream: av.VideoStream, path: Path) -> bool:
     """Whether the first frames all have a quantiser of 0, which is VP9's lossless mode."""
     decoder = av.Codec("vp9", "r").create("video")
-    decoder.options = {**DECODER_LIMIT, "export_side_data": "venc_params"}
+    decoder.options = {**DECODER_OPTIONS, "export_side_data": "venc_params"}
     with open_container(path) as container:
-        video_packets = packets(container, container.streams[stream.index])
+        video_packets = read_packets(container, container.streams[stream.index])
         for packet in islice(video_packets, _VP9_FRAMES_CHECKED):
             for av_frame in decoder.decode(av.Packet(bytes(packet))):
                 parameters = read_side_data(av_frame).get("VIDEO_ENC_PARAMS")
@@ -256,7 +256,7 @@ def _is_lossless_jpeg2000(stream: av.VideoStream, path: Path) -> bool:
 
 def _read_first_packet(stream: av.VideoStream, path: Path) -> bytes:
     with open_container(path) as container:
-        return bytes(next(packets(container, container.streams[stream.index])))
+        return bytes(next(read_packets(container, container.streams[stream.index])))
 
 
 def _read_nal_units(stream: av.VideoStream, path: Path) -> list[bytes]:
@@ -264,7 +264,7 @@ def _read_nal_units(stream: av.VideoStream, path: Path) -> list[bytes]:
     with open_container(path) as container:
         video = container.streams[stream.index]
         to_annex_b = av.BitStreamFilterContext(f"{stream.codec.canonical_name}_mp4toannexb", video)
-        data = b"".join(map(bytes, to_annex_b.filter(next(packets(container, video)))))
+        data = b"".join(map(bytes, to_annex_b.filter(next(read_packets(container, video)))))
     header = stream.codec_context.extradata or b""
     if re.match(b"\0\0\0?\1", header):  # already Annex B, which the filter leaves alone
         data = header + data

@@ -14,12 +14,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from anytween.media.side_data import (
-    DOLBY_VISION_BOXES,
-    MAX_HEADER_FIELD_BYTES,
-    LightLevels,
-    TrackHeader,
-)
+from anytween.media import side_data
 from anytween.timeline import Projection, VideoInfo
 
 WEBM_STEREO_MODES = ("left_right", "right_left", "top_bottom", "bottom_top")
@@ -52,7 +47,7 @@ class _Element(NamedTuple):
     raw: bytes  # the whole element as it is stored, with its ID and size
 
 
-def read_header(path: Path, video_index: int) -> TrackHeader:
+def read_header(path: Path, video_index: int) -> side_data.TrackHeader:
     """Read the header of a video track, which `video_index` counts among the video tracks only."""
     with path.open("rb") as file:
         tracks = file.read(_seek_tracks(file))
@@ -65,10 +60,12 @@ def read_header(path: Path, video_index: int) -> TrackHeader:
     crop = left, top, width - left - right, height - top - bottom
     mappings = [_parse_bodies(e.body) for e in _parse(entry) if e.id == _BLOCK_ADDITION_MAPPING]
     additions = {one.get(_ADDITION_TYPE): one.get(_ADDITION_DATA, b"") for one in mappings}
-    return TrackHeader(
+    return side_data.TrackHeader(
         crop=crop if left or top or right or bottom else None,
         projection=_parse_projection(video.get(_PROJECTION, b"")),
-        dolby_vision=next((additions[box] for box in DOLBY_VISION_BOXES if box in additions), b""),
+        dolby_vision=next(
+            (additions[box] for box in side_data.DOLBY_VISION_BOXES if box in additions), b""
+        ),
         multiview=b"mvcC" in additions,
     )
 
@@ -92,7 +89,7 @@ def build_elements(info: VideoInfo) -> bytes:
 
     FFmpeg writes the stereo mode itself.
     """
-    levels, elements = LightLevels.from_info(info), b""
+    levels, elements = side_data.LightLevels.from_info(info), b""
     if projection := info.display.projection:
         fields = _pack(_PROJECTION_TYPE, _encode_uint(_PROJECTION_CODES[projection.kind]))
         fields += _pack(_PROJECTION_PRIVATE, projection.data)
@@ -185,7 +182,7 @@ def _seek_tracks(file: BinaryIO) -> int:
     file.seek(0)
     for wanted in (_SEGMENT, _TRACKS):
         length = next(size for element_id, size in _walk(file, end) if element_id == wanted)
-    return min(length, MAX_HEADER_FIELD_BYTES)
+    return min(length, side_data.MAX_HEADER_FIELD_BYTES)
 
 
 def _walk(file: BinaryIO, end: int) -> Iterator[tuple[int, int]]:

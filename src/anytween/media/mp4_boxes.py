@@ -12,15 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from anytween.media.side_data import (
-    DOLBY_VISION_BOXES,
-    MAX_HEADER_FIELD_BYTES,
-    LightLevels,
-    TrackHeader,
-)
+from anytween.media import side_data
 from anytween.timeline import Projection, VideoInfo
 
-STEREO_MODES = {"top_bottom": 1, "left_right": 2}  # those that the st3d box holds, and their codes
+# Those that the st3d box holds, and their codes.
+MP4_STEREO_MODES = {"top_bottom": 1, "left_right": 2}
 _HANDLER_NAME = "VideoHandler"
 _SAMPLE_ENTRY_BYTES = 78  # of fixed fields, before a visual sample entry's children
 _FIXED_BYTES = {b"meta": 4, b"stsd": 8}  # the same for other boxes
@@ -37,7 +33,7 @@ class _Box(NamedTuple):
     end: int
 
 
-def read_header(path: Path, track_id: int, size: tuple[int, int]) -> TrackHeader:
+def read_header(path: Path, track_id: int, size: tuple[int, int]) -> side_data.TrackHeader:
     """Read the header of a track, or the item properties of a still image that has none.
 
     `size` is that of the decoded frames, which a still image's crop is measured from.
@@ -53,9 +49,11 @@ def read_header(path: Path, track_id: int, size: tuple[int, int]) -> TrackHeader
                 size = struct.unpack_from(">2H", _read_body(file, entry), 24)
         by_kind = {box.kind: box for box in boxes}
         clap, sv3d = by_kind.get(b"clap"), by_kind.get(b"sv3d")
-        dolby = next((by_kind[kind] for kind in DOLBY_VISION_BOXES if kind in by_kind), None)
+        dolby = next(
+            (by_kind[kind] for kind in side_data.DOLBY_VISION_BOXES if kind in by_kind), None
+        )
         auxiliary_types = (_read_body(file, box) for box in properties if box.kind == b"auxC")
-        return TrackHeader(
+        return side_data.TrackHeader(
             crop=_parse_clean_aperture(_read_body(file, clap), size) if clap else None,
             projection=_read_projection(file, sv3d) if sv3d else None,
             dolby_vision=_read_body(file, dolby) if dolby else b"",
@@ -72,9 +70,9 @@ def is_fragmented(path: Path) -> bool:
 
 def build_boxes(info: VideoInfo) -> bytes:
     """Return the boxes for a stereo mode, projection, HDR levels and ICC profile, or b""."""
-    display, levels, boxes = info.display, LightLevels.from_info(info), b""
-    if display.stereo in STEREO_MODES:
-        boxes += _pack(b"st3d", struct.pack(">4xB", STEREO_MODES[display.stereo]))
+    display, levels, boxes = info.display, side_data.LightLevels.from_info(info), b""
+    if display.stereo in MP4_STEREO_MODES:
+        boxes += _pack(b"st3d", struct.pack(">4xB", MP4_STEREO_MODES[display.stereo]))
     if projection := display.projection:
         angles = (round(_ANGLE_SCALE * angle) for angle in projection.pose_degrees)
         pose = _pack(b"prhd", struct.pack(">4x3i", *angles))
@@ -181,7 +179,7 @@ def _walk(file: BinaryIO, parent: _Box, fixed_bytes: int) -> Iterator[_Box]:
 
 def _read_body(file: BinaryIO, box: _Box) -> bytes:
     file.seek(box.body_start)
-    return file.read(min(max(0, box.end - box.body_start), MAX_HEADER_FIELD_BYTES))
+    return file.read(min(max(0, box.end - box.body_start), side_data.MAX_HEADER_FIELD_BYTES))
 
 
 def _pack(kind: bytes, body: bytes) -> bytes:

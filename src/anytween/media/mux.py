@@ -18,10 +18,10 @@ from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle, SubtitleSet
 
 from anytween.media.audio import AudioEncoder, can_copy, measure_overhang
-from anytween.media.demux import find_picture_end, open_container
+from anytween.media.demux import find_video_end, open_container
 from anytween.media.tracks import FileContents, Packets, Track, probe_contents
 from anytween.progress import Note
-from anytween.timeline import Edit, VideoInfo, output_ranges
+from anytween.timeline import Edit, VideoInfo, iter_output_ranges
 
 if TYPE_CHECKING:
     from av.container.core import Chapter
@@ -52,7 +52,7 @@ class StreamCopy:
         self._stream, self._packets, self._unedited = stream, packets, unedited
         self._next_packet: av.Packet[Any] | None = None
 
-    def until(self, time: Fraction | None) -> Iterator["av.Packet[Any]"]:
+    def packets_until(self, time: Fraction | None) -> Iterator["av.Packet[Any]"]:
         """Yield the packets that start before `time`, or with None all that remain."""
         while (packet := self._next_packet or next(self._packets, None)) is not None:
             start = (packet.pts or 0) * packet.time_base
@@ -65,7 +65,7 @@ class StreamCopy:
 
     def finish(self, end: Fraction) -> Iterator["av.Packet[Any]"]:
         """Yield the remaining packets. Only an unedited track goes on past the video's `end`."""
-        return self.until(None if self._unedited else end)
+        return self.packets_until(None if self._unedited else end)
 
     def close(self) -> None:
         """Close the source file."""
@@ -160,7 +160,7 @@ def _note_cut_audio(
         tracks = [track for track in file.audio if track.formats]
         end = None
         if any(track not in copied for track in tracks):
-            video_end = find_picture_end(path) - tracks[0].origin
+            video_end = find_video_end(path) - tracks[0].origin
             reached = max(video_end if edit.end is None else edit.end for edit in own_edits)
             if reached > video_end - _NOTED_TAIL_SECONDS:
                 end = reached
@@ -200,7 +200,7 @@ def _map_chapters(edits: Sequence[Edit], files: Sequence[FileContents]) -> list[
     """Return the sources' chapters at their times in the output."""
     chapters: list[Chapter] = []
     previous = None
-    for (edit, offset, _), file in zip(output_ranges(edits), files, strict=False):
+    for (edit, offset, _), file in zip(iter_output_ranges(edits), files, strict=False):
         for number, (start, end, tags) in enumerate(file.chapters):
             if not (interval := _map_interval(edit, offset, start, end)):
                 continue
@@ -271,7 +271,7 @@ def _add_subtitles(
 
 def _map_cues(edits: Sequence[Edit], tracks: Sequence[Track | None]) -> Iterator[Cue]:
     """Yield each subtitle packet that falls within an edit, with its times in the output."""
-    for (edit, offset, _), track in zip(output_ranges(edits), tracks, strict=False):
+    for (edit, offset, _), track in zip(iter_output_ranges(edits), tracks, strict=False):
         for packet in track.read_packets() if track else ():
             start = (packet.pts or 0) * packet.time_base
             if edit.end is not None and start >= edit.end:

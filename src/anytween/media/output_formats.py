@@ -13,7 +13,7 @@ from typing import NamedTuple
 import av
 from av.codec.codec import UnknownCodecError
 
-from anytween.conversion import HDR_TRANSFERS, is_measured, is_numbers
+from anytween.conversion import HDR_TRANSFERS, is_array_only, is_measured
 from anytween.errors import OptionError, OutputError, format_option
 from anytween.files import atomic_write
 from anytween.media import animation_writer, image_writer, matroska_elements, mp4_boxes
@@ -39,7 +39,7 @@ _MP4 = OutputFormat(
     holds_aspect=True,
     holds_colour_tags=True,
     icc="embed if lossless",
-    stereo_modes=mp4_boxes.STEREO_MODES,
+    stereo_modes=mp4_boxes.MP4_STEREO_MODES,
 )
 _APNG = OutputFormat(".apng", animation_writer.write_apng, holds_colour_tags=True, icc="embed")
 _FOLDER = OutputFormat(
@@ -220,7 +220,7 @@ def _schedule_frames(request: WriteRequest) -> Iterator[WrittenFrame]:
         request.note(f"The uneven frame times are not recorded in {fmt.name}; {advice}.")
 
 
-def suffix_of(path: Path) -> str:
+def get_output_suffix(path: Path) -> str:
     """Return the suffix that chooses an output's format: lower case, and .y4m for a pipe."""
     return ".y4m" if path == PIPE else path.suffix.lower()
 
@@ -230,7 +230,7 @@ def find_output_format(path: Path, info: VideoInfo) -> OutputFormat:
 
     Measurements have no level that means white, so only formats for arrays take them.
     """
-    suffix, pixel_format = suffix_of(path), info.format
+    suffix, pixel_format = get_output_suffix(path), info.format
     if suffix not in OUTPUT_FORMATS:
         known = ", ".join(SUFFIXES)
         raise OutputError(f"cannot write {suffix}; use {known}, or no suffix for {_FOLDER.name}")
@@ -260,20 +260,20 @@ def is_for_viewing(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> 
     return fmt.is_rgb24
 
 
-def keeps_suffix(path: Path) -> bool:
+def is_suffix_inherited(path: Path) -> bool:
     """Whether the default output of this input has the same suffix, whatever the input holds."""
-    return OUTPUT_FORMATS.get(suffix_of(path), _FOLDER).inherited == "always"
+    return OUTPUT_FORMATS.get(get_output_suffix(path), _FOLDER).inherited == "always"
 
 
-def default_suffix(source: Source, options: SaveOptions | None = None) -> str:
+def choose_default_suffix(source: Source, options: SaveOptions | None = None) -> str:
     """Return the input's own suffix if it suits, else one that holds it all; "" for a folder."""
     if source.path.is_dir():
         return ""
-    info, suffix = source.info, suffix_of(source.path)
+    info, suffix = source.info, get_output_suffix(source.path)
     inherited = OUTPUT_FORMATS.get(suffix, _FOLDER).inherited
     if inherited == "always" or (inherited == "unless still" and info.count != 1):
         return suffix
-    if is_numbers(info.format):
+    if is_array_only(info.format):
         return ".tif"
     if _belongs_in_mov(info, options or SaveOptions()):
         return ".mov"

@@ -18,7 +18,14 @@ from anytween.frame import UNSPECIFIED, Frame, PixelFormat, Plane
 Filter = tuple[str, str]  # an FFmpeg filter's name and its arguments
 
 # By the horizontal and vertical subsampling.
-CHROMA = {(1, 1): "444", (2, 1): "422", (2, 2): "420", (1, 2): "440", (4, 1): "411", (4, 4): "410"}
+CHROMA_NAMES = {
+    (1, 1): "444",
+    (2, 1): "422",
+    (2, 2): "420",
+    (1, 2): "440",
+    (4, 1): "411",
+    (4, 4): "410",
+}
 # The formats whose planes can be viewed as arrays without conversion.
 _PLANAR_NAME = re.compile(r"(yuv[aj]?4\d\dp|gbra?p|gray|ya)(f?\d+)?([lb]e)?")
 _SWSCALE_FLAGS = (
@@ -37,7 +44,7 @@ def from_av(av_frame: av.VideoFrame) -> Frame:
     A planar frame is not copied. A packed one is made planar, and a paletted one RGB.
     """
     name = av_frame.format.name
-    fmt = layout_of(name)
+    fmt = parse_pixel_format(name)
     if fmt.colour != "rgb" and av_frame.color_range != ColorRange.UNSPECIFIED:
         fmt = replace(fmt, full_range=av_frame.color_range == ColorRange.JPEG)
     fmt = replace(
@@ -54,7 +61,7 @@ def from_av(av_frame: av.VideoFrame) -> Frame:
         shifts = _PALETTE_SHIFTS if fmt.alpha else _PALETTE_SHIFTS[:3]
         return Frame(tuple((colours >> shift).astype(np.uint8) for shift in shifts), fmt)
     if not _PLANAR_NAME.fullmatch(name):
-        av_frame = _reformat(av_frame, planar_name(fmt))
+        av_frame = _reformat(av_frame, get_planar_name(fmt))
     planes = _view_components(av_frame)
     return Frame(tuple(plane.astype(fmt.dtype, copy=False) for plane in planes), fmt)
 
@@ -66,16 +73,16 @@ def to_av(frame: Frame, name: str) -> av.VideoFrame:
     """
     fmt = frame.format
     av_frame = av.VideoFrame(
-        *frame.size, name if _PLANAR_NAME.fullmatch(name) else planar_name(fmt)
+        *frame.size, name if _PLANAR_NAME.fullmatch(name) else get_planar_name(fmt)
     )
     for target, plane in zip(_view_components(av_frame), frame.planes, strict=True):
         target[:] = plane
     av_frame = _reformat(av_frame, name)
-    tag(av_frame, fmt)
+    set_colour_tags(av_frame, fmt)
     return av_frame
 
 
-def layout_of(name: str) -> PixelFormat:
+def parse_pixel_format(name: str) -> PixelFormat:
     """Return the planar format, with no colour tags, that holds FFmpeg's `name` without loss."""
     av_format = av.VideoFormat(name, 16, 16)
     components = av_format.components
@@ -89,27 +96,27 @@ def layout_of(name: str) -> PixelFormat:
     depth = min(max(bits, 8), 16)
     subsampling = (16 // av_format.chroma_width(), 16 // av_format.chroma_height())
     return PixelFormat(
-        colour, dtype_for(depth), depth, alpha, subsampling, full_range=colour != "yuv"
+        colour, dtype_for_depth(depth), depth, alpha, subsampling, full_range=colour != "yuv"
     )
 
 
-def dtype_for(depth: int) -> np.dtype[Any]:
+def dtype_for_depth(depth: int) -> np.dtype[Any]:
     """Return the smallest unsigned type that holds `depth` bits, up to 16."""
     return np.dtype(np.uint8 if depth <= 8 else np.uint16)
 
 
-def planar_name(fmt: PixelFormat) -> str:
+def get_planar_name(fmt: PixelFormat) -> str:
     """Return FFmpeg's name for an integer format. Its grey with alpha is always interleaved."""
     bits = f"{fmt.depth}le" if fmt.depth > 8 else ""
     alpha = "a" if fmt.alpha else ""
     if fmt.colour == "yuv":
-        return f"yuv{alpha}{CHROMA[fmt.subsampling]}p{bits}"
+        return f"yuv{alpha}{CHROMA_NAMES[fmt.subsampling]}p{bits}"
     if fmt.colour == "rgb":
         return f"gbr{alpha}p{bits}"
     return f"ya{bits or 8}" if fmt.alpha else f"gray{bits}"
 
 
-def tag(target: av.VideoFrame | av.VideoCodecContext, fmt: PixelFormat) -> None:
+def set_colour_tags(target: av.VideoFrame | av.VideoCodecContext, fmt: PixelFormat) -> None:
     """Set the matrix, range, primaries and transfer of a frame or an encoder to a format's."""
     target.colorspace = 0 if fmt.colour == "rgb" else fmt.matrix
     target.color_range = ColorRange.JPEG if fmt.full_range else ColorRange.MPEG
@@ -117,7 +124,9 @@ def tag(target: av.VideoFrame | av.VideoCodecContext, fmt: PixelFormat) -> None:
     target.color_trc = fmt.transfer
 
 
-def run(av_frames: Iterator[av.VideoFrame], filters: Sequence[Filter]) -> Iterator[av.VideoFrame]:
+def run_filters(
+    av_frames: Iterator[av.VideoFrame], filters: Sequence[Filter]
+) -> Iterator[av.VideoFrame]:
     """Pass frames of one size and format through a chain of filters. Their PTS is overwritten."""
     first = next(av_frames, None)
     if first is None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from PIL import Image
 
 from anytween.errors import InputError
-from anytween.limits import FRAME_LIMIT, check_frame
-from anytween.media.pixels import CHROMA
+from anytween.limits import FRAME_LIMIT_TEXT, check_frame_size
+from anytween.media.pixels import CHROMA_NAMES
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
@@ -43,7 +43,7 @@ class Source:
     info: VideoInfo
     frames: Callable[[Note], Iterator[TimedFrame]]
     facts: Mapping[str, object]
-    spooled: Callable[[], "Source"] | None = None
+    spool: Callable[[], "Source"] | None = None
 
     def describe(self) -> dict[str, object]:
         """Return the input's properties, ready for JSON. Colour tags have FFmpeg's names."""
@@ -58,7 +58,7 @@ class Source:
             "steady": info.constant_rate,
             "pixel_aspect": str(info.pixel_aspect),
             "colour": fmt.colour,
-            "chroma": CHROMA.get(fmt.subsampling) if fmt.colour == "yuv" else None,
+            "chroma": CHROMA_NAMES.get(fmt.subsampling) if fmt.colour == "yuv" else None,
             "dtype": fmt.dtype.name,
             "depth": fmt.depth,
             "alpha": fmt.alpha,
@@ -89,6 +89,8 @@ def check_header_size(path: Path, formats: tuple[str, ...] | None) -> None:
     try:
         quiet = warnings.catch_warnings(action="ignore")
         with suppress(OSError, ValueError), quiet, Image.open(path, formats=formats) as image:
-            check_frame(image.size, path)
+            check_frame_size(image.size, path)
     except Image.DecompressionBombError as error:  # Pillow's limit lies just above ours
-        raise InputError(f"{path} has too large a frame; the limit is {FRAME_LIMIT}") from error
+        raise InputError(
+            f"{path} has too large a frame; the limit is {FRAME_LIMIT_TEXT}"
+        ) from error

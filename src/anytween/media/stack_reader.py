@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.limits import check_frame, check_frame_count
+from anytween.limits import check_frame_count, check_frame_size
 from anytween.media.display_metadata import drop_unusable_profile, parse_tiff_display
 from anytween.media.side_data import Orientation
 from anytween.media.source import NOMINAL_RATE, Source
@@ -110,7 +110,7 @@ class _NpyFile:
 def open_npy(path: Path) -> Source:
     """Open a .npy file of (N, H, W) or (N, H, W, C), or of one frame of (H, W)."""
     npy = _read_npy_header(path)
-    check_shape(npy.shape, path)
+    check_stack_shape(npy.shape, path)
     source = _make_source(path, "npy", npy.shape[0], npy.read_frames)
 
     def read_with_note(note: Note) -> Iterator[TimedFrame]:
@@ -130,10 +130,10 @@ def open_tiff(path: Path) -> Source:
     return replace(source, info=replace(source.info, display=display))
 
 
-def check_shape(shape: tuple[int, ...], name: object) -> None:
+def check_stack_shape(shape: tuple[int, ...], name: object) -> None:
     """Raise InputError, naming `name`, if (N, H, W) or (N, H, W, C) is beyond the limits."""
     count, height, width, *channels = shape
-    check_frame((width, height), name, *channels)
+    check_frame_size((width, height), name, *channels)
     check_frame_count(count, name)
 
 
@@ -282,7 +282,7 @@ def _find_layout(file: tifffile.TiffFile, path: Path, is_still: bool = False) ->
     if len(shape) not in (3, 4):
         raise InputError(f"{path} has axes {axes} of {shape}; it must be (N, H, W) or (N, H, W, C)")
     channels_first = len(shape) == 4 and axes[1] in "CSZ"
-    check_shape((shape[0], *shape[2:], shape[1]) if channels_first else shape, path)
+    check_stack_shape((shape[0], *shape[2:], shape[1]) if channels_first else shape, path)
     return _TiffLayout(shape[0], shape[1:], channels_first)
 
 

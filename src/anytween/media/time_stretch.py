@@ -24,7 +24,7 @@ _SPLICE_SECONDS = 0.003  # the cross-fade into an anchor
 _ANCHOR_GAP_SECONDS = 0.06  # leaves room for three hops, a splice and a search between anchors
 _LOUD_SECONDS, _QUIET_SECONDS = 0.01, 0.02  # the windows compared on the two sides of an anchor
 _BEAT_SECONDS = 0.04  # the longer window that tells an attack from the beats of a low chord
-_POWER_RATIO = 3  # between the loud window and each of the others
+_ONSET_POWER_RATIO = 3  # between the loud window and each of the others
 _POWER_FLOOR = 1e-7
 _SCAN_SECONDS = 0.5  # of input searched for anchors at once
 
@@ -100,7 +100,7 @@ class _InputWindow:
             self._anchors.popleft()
         while not self._anchors and self._scanned < horizon:
             start = self._scanned - margin
-            found = start + _find_anchors(self.read(start, count + 2 * margin), self._rate)
+            found = start + _find_transients(self.read(start, count + 2 * margin), self._rate)
             first = max(self._scanned, after + 1)
             self._scanned += count
             self._anchors.extend(found[(found >= first) & (found < self._scanned)].tolist())
@@ -121,12 +121,12 @@ def _find_best_match(region: Samples, template: Samples) -> int:
     return int(np.argmax(correlation / np.sqrt(np.maximum(energy, 0) + _POWER_FLOOR)))
 
 
-def _find_anchors(samples: Samples, rate: int) -> NDArray[np.intp]:
+def _find_transients(samples: Samples, rate: int) -> NDArray[np.intp]:
     """Return the sample numbers at which the level of any channel suddenly rises or falls."""
     # The differences bring out a high sound that starts over a low one.
     bands = np.concatenate([samples, np.diff(samples, prepend=samples[:, :1])])
     power = np.square(bands, dtype=np.float64)
-    rises, falls = _score_rises(power, rate), _score_rises(power[:, ::-1], rate)[::-1]
+    rises, falls = _score_onsets(power, rate), _score_onsets(power[:, ::-1], rate)[::-1]
     gap = np.ones((1, 2 * round(_ANCHOR_GAP_SECONDS * rate) + 1), np.uint8)
 
     def max_filter(score: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -144,7 +144,7 @@ def _find_anchors(samples: Samples, rate: int) -> NDArray[np.intp]:
     return peaks
 
 
-def _score_rises(power: NDArray[np.float64], rate: int) -> NDArray[np.float64]:
+def _score_onsets(power: NDArray[np.float64], rate: int) -> NDArray[np.float64]:
     """Score each sample by how far the power after it exceeds a multiple of the power before."""
     loud, quiet, beat = (
         max(1, round(seconds * rate)) for seconds in (_LOUD_SECONDS, _QUIET_SECONDS, _BEAT_SECONDS)
@@ -153,7 +153,7 @@ def _score_rises(power: NDArray[np.float64], rate: int) -> NDArray[np.float64]:
     until_now = energy[:, beat:-loud]
     after = (energy[:, beat + loud :] - until_now) / loud
     score, sustained = (
-        after - _POWER_RATIO * (until_now - energy[:, beat - count : -count - loud]) / count
+        after - _ONSET_POWER_RATIO * (until_now - energy[:, beat - count : -count - loud]) / count
         for count in (quiet, beat)
     )
     is_rise = np.minimum(score, sustained) > _POWER_FLOOR

@@ -23,15 +23,7 @@ from av.container import InputContainer
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from anytween.media.demux import (
-    Packet,
-    get_path,
-    get_timestamps,
-    has_presentation_times,
-    open_container,
-    packets,
-    read_video_packets,
-)
+from anytween.media import demux
 from anytween.media.discontinuities import NO_TIMESTAMP
 from anytween.media.source import NOMINAL_RATE
 
@@ -136,15 +128,15 @@ def index_packets(
 ) -> PacketIndex:
     """Read every packet's timestamps. `first_frames` are the first two decoded, or the only one."""
     table, ends_corrupt = array("q"), False
-    for packet in read_video_packets(get_path(container)):
+    for packet in demux.read_video_packets(demux.get_path(container)):
         ends_corrupt = packet.is_corrupt
         if not packet.is_discard and not _is_hidden(packet):
-            table.extend(get_timestamps(packet))
+            table.extend(demux.get_timestamps(packet))
     pts, dts, durations = np.array(table, np.int64).reshape(-1, 3).T
     rates = (stream.guessed_rate, stream.average_rate, stream.base_rate)
     declared = [Fraction(rate.numerator, rate.denominator) for rate in rates if rate]
     time_base, first = Fraction(stream.time_base or 1), first_frames[0]
-    has_pts = has_presentation_times(container) and first.pts is not None
+    has_pts = demux.has_presentation_times(container) and first.pts is not None
     ticks = pts if has_pts else dts
     if not _are_usable(ticks, dts, container):
         rate = declared[0] if declared else NOMINAL_RATE
@@ -158,13 +150,13 @@ def index_packets(
         ticks = ticks[ticks >= min(first.pts or 0, ticks[-1])]  # it may start within a GOP
         if first.interlaced_frame and len(ticks) > 2 and first_frames[-1].pts == ticks[2]:
             ticks = ticks[::2]  # each field has a packet of its own
-    clock = Clock.fit(_spread_repeats(ticks), int(durations[last]), time_base, declared)
+    clock = Clock.fit(_spread_duplicate_pts(ticks), int(durations[last]), time_base, declared)
     end = int(ticks[0]) * time_base + clock.duration
     truncated = ends_corrupt or _is_truncated(container, stream, end, clock.rate)
     return PacketIndex(clock, ticks if has_pts else None, truncated)
 
 
-def _is_hidden(packet: Packet) -> bool:
+def _is_hidden(packet: demux.Packet) -> bool:
     """Tell whether a packet is a VP8 reference frame that is never shown."""
     return packet.stream.codec_context.name == "vp8" and not memoryview(packet)[0] & 0x10
 
@@ -188,7 +180,7 @@ def _correct_guessed_rate(guessed: Fraction, dts: Ticks, time_base: Fraction) ->
     return guessed if 2 / 3 < guessed / measured < 3 / 2 else measured
 
 
-def _spread_repeats(ticks: Ticks) -> Ticks:
+def _spread_duplicate_pts(ticks: Ticks) -> Ticks:
     """Make sorted timestamps strictly increasing, by spreading equal ones up to the next value."""
     values, firsts = np.unique(ticks, return_index=True)
     numbers = np.arange(len(ticks))
@@ -214,10 +206,10 @@ def _is_truncated(
     declared_end = Fraction(container.duration or 0, av.time_base) - tolerance
     if demuxer.startswith(("matroska", "flv")) and declared_end > end:
         # The header has only the longest track's duration, and that need not be the video.
-        with open_container(Path(container.name)) as reopened:
+        with demux.open_container(Path(container.name)) as reopened:
             return not any(
                 ((packet.pts or 0) + (packet.duration or 0)) * packet.time_base >= declared_end
-                for packet in packets(reopened, *reopened.streams)
+                for packet in demux.read_packets(reopened, *reopened.streams)
             )
     return False
 

@@ -20,17 +20,8 @@ from av.container import InputContainer, OutputContainer
 from av.stream import AttachmentStream, Disposition, Stream
 
 from anytween.errors import InputError
-from anytween.media.demux import (
-    Joins,
-    extras,
-    find_joins,
-    first_frame_time,
-    locate_packets,
-    open_container,
-    packets,
-    video_stream,
-)
-from anytween.media.discontinuities import TICK_SECONDS, Follower
+from anytween.media import demux
+from anytween.media.discontinuities import TICK_SECONDS, SegmentTracker
 
 Packets = Generator["av.Packet[Any]", None, None]
 
@@ -107,7 +98,7 @@ class Track:
     tags: Mapping[str, str]
     disposition: Disposition
     formats: frozenset[tuple[int, str]] = frozenset()  # of audio: sample rates and layouts
-    joins: Joins | None = None
+    joins: demux.JoinedRecordings | None = None
     has_gaps: bool = False  # or overlaps, which players of a copy might not keep to
 
     @property
@@ -133,9 +124,9 @@ class Track:
     def read_pieces(self) -> Iterator[tuple[TrackWindow, Iterator["av.Packet[Any]"]]]:
         """Yield each run of packets between discontinuities, with the window that it plays in."""
         for recording, index in self.streams:
-            with open_container(self.path, recording) as container:
+            with demux.open_container(self.path, recording) as container:
                 stream = container.streams[index]
-                windowed = self._close_splices(packets(container, stream), recording)
+                windowed = self._close_splices(demux.read_packets(container, stream), recording)
                 for window, piece in groupby(windowed, lambda pair: pair[0]):
                     yield window, self._rebase_timestamps((packet for _, packet in piece), stream)
 
@@ -154,8 +145,8 @@ class Track:
             )
             for segment in segments
         }
-        follower, window = Follower(self.joins.splices, recording), None
-        for position, packet in locate_packets(source, recording):
+        follower, window = SegmentTracker(self.joins.splices, recording), None
+        for position, packet in demux.locate_packets(source, recording):
             if packet.pts is not None:
                 segment, packet.pts = follower.place(position, packet.pts, packet.duration or 0)
                 window = windows[segment]
@@ -181,7 +172,7 @@ class Track:
     def add_copy_stream(self, output: OutputContainer) -> Stream:
         """Add a stream to `output` that takes this track's packets as they are."""
         recording, index = self.streams[0]
-        with open_container(self.path, recording) as container:
+        with demux.open_container(self.path, recording) as container:
             return self.copy_tags(output.add_stream_from_template(container.streams[index]))
 
     def copy_tags(self, stream: Stream) -> Stream:
@@ -214,18 +205,18 @@ def probe_contents(path: Path | None) -> FileContents:
     if not path.exists():
         raise InputError(f"{path} was not found")
     try:
-        container = open_container(path)
+        container = demux.open_container(path)
     except InputError:  # an image or a stack
         return FileContents()
     with closing(container):
-        chapters, joins = container.chapters(), find_joins(path)
+        chapters, joins = container.chapters(), demux.scan_recordings(path)
         needs_origin = container.streams.audio or container.streams.subtitles or chapters or joins
-        origin = first_frame_time(path) if needs_origin else Fraction(0)
-        video = video_stream(container, path)
+        origin = demux.find_video_start(path) if needs_origin else Fraction(0)
+        video = demux.find_video_stream(container, path)
         tracks = _list_tracks(path, origin, joins)
         all_tags = [container.metadata, *(stream.metadata for stream in container.streams)]
         all_tags += [chapter["metadata"] for chapter in chapters]
-        after_jumps = joins.splices.leaps if joins else []
+        after_jumps = joins.splices.discontinuities if joins else []
         return FileContents(
             audio=tracks["audio"],
             subtitles=tracks["subtitle"],
@@ -244,7 +235,7 @@ def probe_contents(path: Path | None) -> FileContents:
             timecode=Timecode.from_tags(container, video),
             unsupported=[
                 f"{kind} ({codec})" if codec else kind
-                for kind, codec in extras(container, video)
+                for kind, codec in demux.list_extra_streams(container, video)
                 if kind != "timecode"
             ],
             has_location=any(_drop_location(tags) != tags for tags in all_tags),
@@ -282,18 +273,20 @@ def _read_attachments(container: InputContainer) -> Iterator[tuple[str, str, byt
             kind = stream.mimetype or "application/octet-stream"
             yield stream.name or "attachment", kind, stream.data
     covers = [s for s in container.streams.video if s.disposition & Disposition.attached_pic]
-    for packet in islice(packets(container, *covers), len(covers)):
+    for packet in islice(demux.read_packets(container, *covers), len(covers)):
         data = bytes(packet)
         suffix, kind = ("png", "image/png") if data[1:4] == b"PNG" else ("jpg", "image/jpeg")
         yield packet.stream.metadata.get("filename", f"cover.{suffix}"), kind, data
 
 
-def _list_tracks(path: Path, origin: Fraction, joins: Joins | None) -> dict[str, list[Track]]:
+def _list_tracks(
+    path: Path, origin: Fraction, joins: demux.JoinedRecordings | None
+) -> dict[str, list[Track]]:
     """List the "audio" and "subtitle" tracks. The nth streams of all recordings make the nth."""
     tracks: dict[str, dict[tuple[str | None, int], Track]] = {"audio": {}, "subtitle": {}}
     recordings: Sequence[range | None] = joins.recordings if joins else [None]
     for recording in recordings:
-        with open_container(path, recording) as container:
+        with demux.open_container(path, recording) as container:
             streams = [stream for stream in container.streams if stream.type in tracks]
             if container.format.name == "mpeg" and len(recordings) > 1:
                 streams.sort(key=lambda stream: stream.id)  # they are listed as they turn up
@@ -311,7 +304,11 @@ def _list_tracks(path: Path, origin: Fraction, joins: Joins | None) -> dict[str,
 
 
 def _describe_track(
-    path: Path, recording: range | None, stream: Stream, origin: Fraction, joins: Joins | None
+    path: Path,
+    recording: range | None,
+    stream: Stream,
+    origin: Fraction,
+    joins: demux.JoinedRecordings | None,
 ) -> Track:
     """Make a track of one stream, from its header alone."""
     decoder = stream.codec_context

@@ -20,15 +20,10 @@ from av.stream import Disposition
 from anytween.conversion import assume_matrix, convert, crop
 from anytween.errors import InputError
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
-from anytween.limits import DECODER_LIMIT
-from anytween.media.demux import decode_video, extras, open_container, packets, video_stream
-from anytween.media.display_metadata import (
-    check_dolby_vision,
-    read_track_header,
-    read_video_display,
-)
+from anytween.limits import DECODER_OPTIONS
+from anytween.media import demux, display_metadata
 from anytween.media.input_codec import identify_codec
-from anytween.media.pixels import from_av, run
+from anytween.media.pixels import from_av, run_filters
 from anytween.media.side_data import (
     AMBIENT_VIEWING,
     CONTENT_LIGHT_LEVEL,
@@ -70,8 +65,8 @@ class _DisplayTransform:
 def open_video(path: Path) -> Source:
     """Open a video: decode two frames for its format, and scan all its packets for its times."""
     check_header_size(path, ("GIF", "PNG"))
-    with open_container(path) as container, closing(decode_video(path)) as attempts:
-        stream = video_stream(container, path)
+    with demux.open_container(path) as container, closing(demux.decode_video(path)) as attempts:
+        stream = demux.find_video_stream(container, path)
         decoded = filter(None, attempts)
         first_frames = list(islice(decoded, 2))
         if not first_frames:
@@ -81,13 +76,13 @@ def open_video(path: Path) -> Source:
         first = first_frames[0]
         stored, orientation = from_av(first), Orientation.from_av(first)
         side_data = read_side_data(first_frames[-1]) | read_side_data(first)
-        header = read_track_header(path, stream, stored.size)
-        check_dolby_vision(path, header, side_data)
+        header = display_metadata.read_track_header(path, stream, stored.size)
+        display_metadata.check_dolby_vision(path, header, side_data)
         transform = _DisplayTransform(stored.size, header.crop, orientation)
         frame = transform.apply(stored)
         alpha_stream = _find_alpha_stream(stream) if header.alpha else None
         fmt = frame.format if alpha_stream is None else replace(frame.format, alpha=True)
-        display = read_video_display(path, stream, header, first, side_data, fmt)
+        display = display_metadata.read_video_display(path, stream, header, first, side_data, fmt)
         if header.alpha and not fmt.alpha:
             display = replace(display, dropped=display.dropped | {"the image's alpha"})
         # Animations and palettes come with alpha whether or not they use it.
@@ -138,7 +133,7 @@ def _read_frames(
     clock, count, broken_count, has_resized = index.clock, 0, 0, False
     frame = None
     alphas = _decode_alpha(path, alpha_stream)
-    with closing(decode_video(path)) as decoded, closing(alphas):
+    with closing(demux.decode_video(path)) as decoded, closing(alphas):
         for number, av_frame in _deinterlace(_number_frames(decoded, index), note):
             stored, lost_count = from_av(av_frame), number - count
             if alpha_stream is not None:
@@ -188,7 +183,7 @@ def _deinterlace(numbered: NumberedFrames, note: Note) -> NumberedFrames:
             pending.append(number)
             yield av_frame.reformat(first.width, first.height, first.format.name)
 
-    for av_frame in run(feed(), [("bwdif", "mode=send_frame:deint=interlaced")]):
+    for av_frame in run_filters(feed(), [("bwdif", "mode=send_frame:deint=interlaced")]):
         yield pending.popleft(), av_frame
 
 
@@ -207,7 +202,7 @@ def _describe_container(container: InputContainer, video: av.VideoStream) -> dic
         if isinstance(stream, av.AudioStream) and stream.codec_context:
             track |= {"channels": stream.channels, "sample_rate": stream.sample_rate}
         tracks.append(track)
-    for kind, codec in extras(container, video):
+    for kind, codec in demux.list_extra_streams(container, video):
         tracks.append({"kind": kind, "codec": codec, "language": None, "title": None})
     chapters = [
         {
@@ -241,12 +236,12 @@ def _decode_alpha(path: Path, stream_index: int | None) -> Generator[Frame, None
     """Yield the grey frames of an AVIF's alpha stream, or nothing if it has none."""
     if stream_index is None:
         return
-    with open_container(path) as container:
+    with demux.open_container(path) as container:
         stream = next(one for one in container.streams.video if one.index == stream_index)
         decoder = stream.codec_context
-        decoder.options = dict(DECODER_LIMIT)
+        decoder.options = dict(DECODER_OPTIONS)
         try:
-            for packet in chain(packets(container, stream), [None]):  # None flushes
+            for packet in chain(demux.read_packets(container, stream), [None]):  # None flushes
                 yield from map(from_av, decoder.decode(packet))
         except av.FFmpegError as error:
             raise InputError(f"{path} is damaged: its alpha cannot be decoded") from error

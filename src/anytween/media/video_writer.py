@@ -18,24 +18,17 @@ from av.container import OutputContainer
 from anytween.conversion import BT601, is_default_matrix
 from anytween.errors import OutputError, format_option
 from anytween.frame import UNSPECIFIED
-from anytween.media import matroska_elements, mp4_boxes
-from anytween.media.conform import (
-    OutputFormat,
-    WriteRequest,
-    conform_display,
-    conform_frames,
-    make_pixels_square,
-)
+from anytween.media import conform, matroska_elements, mp4_boxes
 from anytween.media.encoders import EncoderChoice, choose_encoder, note_compromises
 from anytween.media.mux import add_tracks
-from anytween.media.pixels import tag, to_av
+from anytween.media.pixels import set_colour_tags, to_av
 from anytween.timeline import TimedFrame, VideoInfo
 
 _MAX_STEP_SECONDS = 1000
 _FRAME_PACKING = {"left_right": 3, "top_bottom": 4}  # H.264's codes, which 3D televisions read
 
 
-def write_video(request: WriteRequest) -> None:
+def write_video(request: conform.WriteRequest) -> None:
     """Choose an encoder, and write the frames and the edit list's other tracks to a container."""
     fmt, options, rate = request.fmt, request.options, request.info.rate
     if fmt.max_fps and rate > fmt.max_fps:
@@ -47,22 +40,25 @@ def write_video(request: WriteRequest) -> None:
             f"{fmt.name} cannot hold frames over {_MAX_STEP_SECONDS} seconds apart; a folder can"
         )
     keep_values = options.lossless or choose_encoder(request.info, fmt, options).preserves_input
-    request = conform_display(request, keep_values)
+    request = conform.conform_display(request, keep_values)
     choice = choose_encoder(request.info, fmt, options)  # again, as the colour tags may differ now
     note_compromises(request.info, choice, options, request.note)
     target = replace(request.info, format=choice.format)
     if not (fmt.holds_aspect or choice.holds_aspect):
-        target = make_pixels_square(target, options.lossless)
+        target = conform.make_pixels_square(target, options.lossless)
     if target.format.matrix == UNSPECIFIED and not is_default_matrix(target.format, target.size):
         # Untagged SD video that has grown would be taken for BT.709.
         target = replace(target, format=replace(target.format, matrix=BT601))
-    _encode(request, conform_frames(request, target), target, choice)
+    _encode(request, conform.conform_frames(request, target), target, choice)
     if choice.preserves_input and not fmt.holds_aspect and target.pixel_aspect != 1:
         matroska_elements.record_pixel_aspect(request.path, target.size, target.pixel_aspect)
 
 
 def _encode(
-    request: WriteRequest, frames: Iterable[TimedFrame], target: VideoInfo, choice: EncoderChoice
+    request: conform.WriteRequest,
+    frames: Iterable[TimedFrame],
+    target: VideoInfo,
+    choice: EncoderChoice,
 ) -> None:
     """Encode frames that are as `target` says, and mux them with the other tracks."""
     fmt = request.fmt
@@ -98,7 +94,7 @@ def _encode(
             durations[pts] = max(1, round(end / time_base) - pts)
             mux_video(stream.encode(av_frame))
             for track in tracks:
-                container.mux(list(track.until(end)))
+                container.mux(list(track.packets_until(end)))
         mux_video(stream.encode(None))
         for track in tracks:
             for packet in track.finish(end):
@@ -107,7 +103,7 @@ def _encode(
 
 
 def _add_video_stream(
-    container: OutputContainer, info: VideoInfo, choice: EncoderChoice, fmt: OutputFormat
+    container: OutputContainer, info: VideoInfo, choice: EncoderChoice, fmt: conform.OutputFormat
 ) -> av.VideoStream:
     """Add the video stream and open its encoder. Raise OutputError if either is refused."""
     rate = info.rate if info.rate.numerator < 2**24 else info.rate.limit_denominator(1001)
@@ -123,7 +119,7 @@ def _add_video_stream(
     encoder.time_base = stream.time_base = Fraction(1, ticks_per_second)
     encoder.sample_aspect_ratio = info.pixel_aspect
     encoder.thread_type = "AUTO"
-    tag(encoder, info.format)
+    set_colour_tags(encoder, info.format)
     if "x264-params" in encoder.options and info.display.stereo in _FRAME_PACKING:
         encoder.options["x264-params"] += f":frame-packing={_FRAME_PACKING[info.display.stereo]}"
     if encoder.codec.canonical_name == "hevc" and fmt.is_mp4_family:
@@ -140,7 +136,7 @@ def _add_video_stream(
 
 
 def _reserve_header_space(
-    stream: av.VideoStream, info: VideoInfo, fmt: OutputFormat
+    stream: av.VideoStream, info: VideoInfo, fmt: conform.OutputFormat
 ) -> Callable[[Path], None]:
     """Make room for the display metadata, and return a function that patches it into the file."""
     if fmt.is_mp4_family:

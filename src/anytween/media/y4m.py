@@ -23,14 +23,14 @@ from typing import Self
 
 import numpy as np
 
-from anytween.conversion import assume_matrix, default_matrix, is_default_matrix
+from anytween.conversion import assume_matrix, get_default_matrix, is_default_matrix
 from anytween.errors import InputError, OutputError
 from anytween.files import as_output_error
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat, Plane
-from anytween.limits import MAX_FPS, check_frame
+from anytween.limits import MAX_FPS, check_frame_size
 from anytween.media import pixels
 from anytween.media.conform import WriteRequest, choose_pix_fmt, conform_display, conform_frames
-from anytween.media.pixels import from_av, layout_of, planar_name, to_av
+from anytween.media.pixels import from_av, get_planar_name, parse_pixel_format, to_av
 from anytween.media.source import NOMINAL_RATE, Source
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
@@ -82,8 +82,8 @@ class Y4mHeader:
             return Fraction(num, den) if num and den else None
 
         width, height = (int(read_tag(tag, "0*[1-9][0-9]{0,9}")) for tag in "WH")
-        check_frame((width, height), _STDIN)
-        pixel_format = layout_of(PIX_FMTS[read_tag("C", "|".join(PIX_FMTS), "420")])
+        check_frame_size((width, height), _STDIN)
+        pixel_format = parse_pixel_format(PIX_FMTS[read_tag("C", "|".join(PIX_FMTS), "420")])
         for word in words:
             if word in ("XCOLORRANGE=FULL", "XCOLORRANGE=LIMITED"):
                 pixel_format = replace(pixel_format, full_range=word.endswith("FULL"))
@@ -95,7 +95,7 @@ class Y4mHeader:
 
     def to_line(self) -> bytes:
         """Return the header as it is written, with its newline."""
-        (width, height), pix_fmt = self.size, planar_name(self.format)
+        (width, height), pix_fmt = self.size, get_planar_name(self.format)
         name = next(name for name in PIX_FMTS if PIX_FMTS[name] == pix_fmt)
         if pix_fmt == "yuv420p" and self.format.full_range:
             name = "420jpeg"  # 8-bit 4:2:0 must name its chroma siting, which is otherwise MPEG-2's
@@ -125,14 +125,14 @@ class Y4mHeader:
         return Frame(tuple(map(np.reshape, planes, self.plane_shapes)), self.format)
 
 
-def open_pipe() -> Source:
+def open_stdin() -> Source:
     """Open standard input as y4m. Raise InputError if it is a terminal."""
     if os.isatty(0):
         raise InputError(f"{_STDIN} is a terminal; pipe y4m into it, or name a file")
-    return open_stream(os.fdopen(0, "rb", closefd=False))
+    return open_y4m_stream(os.fdopen(0, "rb", closefd=False))
 
 
-def open_stream(file: BufferedReader) -> Source:
+def open_y4m_stream(file: BufferedReader) -> Source:
     """Open a y4m stream that can be read only once, and whose length is unknown.
 
     The source's `spooled` copies the stream to a temporary file, which can be read many times.
@@ -161,10 +161,10 @@ def open_stream(file: BufferedReader) -> Source:
 
     has_ended = len(prefetched) < _PREFETCH_FRAMES
     source = _make_source(header, read_once, len(prefetched), count_known=has_ended)
-    return replace(source, spooled=cache(lambda: _spool(read_once(), header)))
+    return replace(source, spool=cache(lambda: _spool(read_once(), header)))
 
 
-def check_pipe() -> None:
+def check_stdout() -> None:
     """Raise OutputError if standard output is a terminal."""
     if os.isatty(1):
         raise OutputError("standard output is a terminal; pipe it on, or name a file as the output")
@@ -177,7 +177,7 @@ def write_y4m(request: WriteRequest) -> None:
     wanted = replace(old, alpha=old.alpha and old.depth <= 8)  # y4m has alpha only at 8 bits
     if old.subsampling == (4, 4):  # y4m has no 4:1:0, and 4:2:0 wastes least
         wanted = replace(wanted, subsampling=(2, 2))
-    new = layout_of(choose_pix_fmt(wanted, PIX_FMTS.values()))
+    new = parse_pixel_format(choose_pix_fmt(wanted, PIX_FMTS.values()))
     new = replace(new, primaries=old.primaries, transfer=old.transfer)
     if new.colour == old.colour:
         new = replace(new, matrix=old.matrix, full_range=old.full_range)
@@ -185,7 +185,7 @@ def write_y4m(request: WriteRequest) -> None:
     # Readers guess the matrix from the size. Tagged YUV is left for the user to tag again.
     keep_samples = old.colour == "yuv" and (is_tagged or request.options.lossless)
     if not keep_samples and not is_default_matrix(new, info.size):
-        new = replace(new, matrix=default_matrix(info.size))
+        new = replace(new, matrix=get_default_matrix(info.size))
     frames = conform_frames(request, replace(info, format=new))
     if is_tagged or not is_default_matrix(new, info.size):
         request.note("Colour tags are not recorded in y4m; give them to the next encoder.")
@@ -251,9 +251,9 @@ def _make_source(
 
 def _deinterlace(frames: Iterator[Frame], header: Y4mHeader) -> Iterator[Frame]:
     """Yield one progressive frame for each interlaced one, from FFmpeg's bwdif filter."""
-    av_frames = (to_av(frame, planar_name(header.format)) for frame in frames)
+    av_frames = (to_av(frame, get_planar_name(header.format)) for frame in frames)
     settings = f"mode=send_frame:deint=all:parity={header.field_order}ff"
-    for av_frame in pixels.run(av_frames, [("bwdif", settings)]):
+    for av_frame in pixels.run_filters(av_frames, [("bwdif", settings)]):
         yield Frame(from_av(av_frame).planes, header.format)
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from anytween import Clip, media
-from anytween.api.clip import default_path, start_job
+from anytween.api.clip import choose_default_path
+from anytween.api.create import start_job
 from anytween.api.registry import JOBS
 from anytween.engines.loading import BUNDLED, ENGINES
 from anytween.errors import OptionStyle, flag_style
@@ -64,9 +65,7 @@ _shared = _build_fields(
 )
 # The form's three groups, from top to bottom. The last is folded away under "More options".
 JOB_FIELDS = [
-    field
-    for name, job in JOBS.items()
-    for field in _build_fields(job.list_options(), (name,)).values()
+    field for name, job in JOBS.items() for field in _build_fields(job.options, (name,)).values()
 ]
 MAIN_FIELDS = [
     replace(_shared.pop("model"), jobs=_INPUT_JOBS, choices=BUNDLED),
@@ -140,7 +139,7 @@ class JobRequest:
     def choose_output(self, clip: Clip, folder: Path) -> Path:
         """Return a path in `folder`, named for the user's file and the job."""
         original = folder / self.uploads[0].name if self.uploads else None
-        path = default_path(clip, original, SaveOptions(**self.save_keywords))
+        path = choose_default_path(clip, original, SaveOptions(**self.save_keywords))
         return folder / path.with_suffix(self.options.get("suffix", path.suffix)).name
 
     def format_command(self, output: Path) -> str:

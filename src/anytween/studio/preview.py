@@ -61,7 +61,7 @@ def _make_playable(clip: Clip, stretch: bool) -> Clip:
         stream = clip.build(run)
         tone_map = _fit_contrast(stream, run.reporter.progress) if stretch else lambda frame: frame
         first = tone_map(next(stream.frames()).frame)
-        width, height = (max(2, side // 2 * 2) for side in first.size_within(MAX_AREA_PIXELS))
+        width, height = (max(2, side // 2 * 2) for side in first.size_within_area(MAX_AREA_PIXELS))
         fmt = replace(first.format, dtype=np.dtype(np.uint8), depth=8, alpha=False)
         fmt = replace(fmt, subsampling=(2, 2)) if fmt.colour == "yuv" else fmt
         info = replace(stream.info, size=(width, height), format=fmt, codec=None)

@@ -22,7 +22,7 @@ from typing import Any
 
 import anytween
 from anytween.errors import AnytweenError, as_memory_error, use_option_style
-from anytween.progress import WARNING, Progress
+from anytween.progress import TOTAL_WARNING, Progress
 from anytween.studio.form import JobRequest, Upload, label_style
 from anytween.studio.preview import Preview, make_preview
 from anytween.timeline import format_frames
@@ -180,7 +180,7 @@ def _run_in_child(work: Work, folder: Path, pipe: Connection) -> None:
 
     def progress(stage: str, done: int, total: int) -> None:
         nonlocal state
-        if total == WARNING:
+        if total == TOTAL_WARNING:
             state = replace(state, warnings=(*state.warnings, stage))
         else:
             state = replace(state, stage=stage, done=done, total=total)

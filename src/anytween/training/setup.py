@@ -13,17 +13,18 @@ from typing import Any
 
 import torch
 
-from anytween.conversion import Size
+from anytween.conversion import SizeSpec
 from anytween.data.augment import draw_synthetic_clip, frame_to_grey, stretch_to_uint8
-from anytween.data.datasets import dataset_root, read_dataset
-from anytween.data.shots import Shot, draw_clip, frame_to_picture
+from anytween.data.datasets import get_dataset_root, read_dataset
+from anytween.data.shots import Shot, draw_clip, frame_to_image
 from anytween.data.splits import MIN_SHOT_FRAMES, Splits, split_footage
-from anytween.data.synthetic import spark_shots
-from anytween.engines.diffusion.pixel_model import WINDOW, PixelModelConfig
+from anytween.data.synthetic import list_spark_shots
+from anytween.engines.diffusion.pixel_model import WINDOW_FRAMES, PixelModelConfig
 from anytween.engines.diffusion.recipe import DiffusionRecipe
 from anytween.engines.loading import load_engine, open_model
 from anytween.engines.motion.network import MotionConfig
 from anytween.engines.motion.recipe import MotionRecipe
+from anytween.engines.normalization import ValueScale, check_channels
 from anytween.engines.npvp.config import (
     MAX_CLIP_FRAMES,
     PAPER_PRESETS,
@@ -33,7 +34,6 @@ from anytween.engines.npvp.config import (
 )
 from anytween.engines.npvp.recipe import NpvpRecipe
 from anytween.engines.recipe import DrawClip, Recipe
-from anytween.engines.tensors import ValueScale, check_channels
 from anytween.errors import InputError, OptionError, format_option
 from anytween.evaluation.tasks import parse_tasks
 from anytween.frame import Frame
@@ -54,7 +54,7 @@ class TrainOptions:
     engine: str | None
     start: str | Path | None
     dataset: str | None
-    size: Size | None
+    size: SizeSpec | None
     stride: int
     preset: str | None
     task: str | None
@@ -137,7 +137,7 @@ def _set_up_motion(options: TrainOptions, base: BaseConfig, note: Note) -> Train
 
 def _set_up_npvp(options: TrainOptions, base: BaseConfig, note: Note) -> TrainingSetup:
     """Set up NPVP, from a preset or the base model, for one task or for every context layout."""
-    base_config, preset_name = NpvpConfig.read(base) if base else None, options.preset
+    base_config, preset_name = NpvpConfig.from_dict(base) if base else None, options.preset
     task = _parse_task(options.task) if options.task else None
     if base_config:
         conflict = f"{format_option('start')}, whose model keeps its shape"
@@ -155,12 +155,12 @@ def _set_up_npvp(options: TrainOptions, base: BaseConfig, note: Note) -> Trainin
     size = frames[0].size if options.dataset else None  # any other model works in tiles
     if base_config:
         _check_base_channels(frames, base_config.dimensions.channels)
-        config = replace(base_config, scale=base_config.scale.covering(frames), size=size)
+        config = replace(base_config, scale=base_config.scale.adapt_to(frames), size=size)
     else:
-        config = preset.settings(ValueScale.of(frames), size)
+        config = preset.make_config(ValueScale.from_frames(frames), size)
     available = _check_clip_length(splits, options, sum(task) if task else MIN_SHOT_FRAMES)
     length = sum(task) if task else min(config.dimensions.length, available)
-    config = config.teaching(length, task, fresh=not base)
+    config = config.for_training(length, task, fresh=not base)
     draw = _make_clip_sampler(splits, options.stride, config.scale)
     preset = replace(preset, task=task)
     recipe = NpvpRecipe(draw, config, preset, length, options.budget, fresh=not base)
@@ -211,14 +211,14 @@ def _set_up_diffusion(options: TrainOptions, base: BaseConfig, note: Note) -> Tr
     options.refuse("preset", "task", "ablation", conflict=format_option("engine", "diffusion"))
     splits = _load_splits(options, note)
     frames = _sample_frames(splits)
-    config = PixelModelConfig.read(base) if base else PixelModelConfig.suiting(frames)
+    config = PixelModelConfig.from_dict(base) if base else PixelModelConfig.from_frames(frames)
     if any(frame.size != config.size for frame in frames):
         size = "{}x{}".format(*config.size)
         raise InputError(f"the model learns one size; use {format_option('size', size)}")
     if base:
         _check_base_channels(frames, config.dimensions.channels)
-        config = config.following(frames)
-    _check_clip_length(splits, options, WINDOW)
+        config = config.adapt_to(frames)
+    _check_clip_length(splits, options, WINDOW_FRAMES)
     recipe = DiffusionRecipe(_make_clip_sampler(splits, options.stride, config.scale), config)
     val_shots = [shot[:][:: options.stride] for shot in splits.val[:32]]
     return TrainingSetup(recipe, val_shots, ["4+4:8", "8:4"])
@@ -228,12 +228,12 @@ def _load_splits(options: TrainOptions, note: Note) -> Splits:
     """Load the sparks scene, the user's footage or a dataset, with all of its channels."""
     if options.is_sparks:
         options.refuse("size", conflict="the generated scene, which has its own size")
-        return Splits(spark_shots("train"), spark_shots("val"))
+        return Splits(list_spark_shots("train"), list_spark_shots("val"))
     if options.dataset is None:
-        preprocess = partial(frame_to_picture, size=options.size)
+        preprocess = partial(frame_to_image, size=options.size)
         return split_footage(options.footage, preprocess, options.seed, note, options.stride)
     options.refuse("size", conflict=f"{format_option('dataset')}, which has its own size")
-    name, root = options.dataset, dataset_root(options.footage)
+    name, root = options.dataset, get_dataset_root(options.footage)
     splits = Splits(read_dataset(name, root, "train"), read_dataset(name, root, "val"))
     if not splits.train:
         raise InputError(f"{root} has none of the training clips of {name}")

@@ -70,7 +70,10 @@ class TrainingModule(lightning.LightningModule):
         self.budget, self.seed, self.on_step = budget, seed, on_step
         self.steps, self.elapsed = 0, 0.0
         self.stage, self.stage_steps = -1, 0
-        self.stage_bounds = [0.0, *accumulate(stage.share * budget for stage in recipe.stages)]
+        self.stage_bounds = [
+            0.0,
+            *accumulate(stage.budget_share * budget for stage in recipe.stages),
+        ]
         self.image_logged_at, self.has_started = -IMAGE_LOG_SECONDS, False
 
     def configure_optimizers(self) -> list[Optimizer]:
@@ -93,7 +96,7 @@ class TrainingModule(lightning.LightningModule):
         metrics = self.recipe.losses({k: v.to(self.device) for k, v in batch.items()}, stage.name)
         self.manual_backward(metrics["loss"])
         lr_scale = min(1, (self.stage_steps + 1) / WARM_UP_STEPS, (1 - progress) / DECAY_FRACTION)
-        metrics["gradient"] = self._step_optimizers(stage.rate * lr_scale)
+        metrics["gradient"] = self._step_optimizers(stage.lr_scale * lr_scale)
         self._log_metrics(stage.name, metrics)
         self.steps, self.stage_steps = self.steps + 1, self.stage_steps + 1
         elapsed = torch.tensor(time.monotonic() - self.start_time, device=self.device)
@@ -159,11 +162,11 @@ def fit(
 
     `options` are those that must match on resume. The caller holds `lock_run_dir`.
     """
-    cluster = Cluster.current()
-    _check_gpu_count(device, cluster.processes)
+    cluster = Cluster.from_environment()
+    _check_gpu_count(device, cluster.local_world_size)
     if device.type == "cpu":
         _undo_nvml_check()
-    is_alone, checkpoint = cluster.size == 1, run_dir / CHECKPOINT_FILE
+    is_alone, checkpoint = cluster.world_size == 1, run_dir / CHECKPOINT_FILE
     with as_output_error(run_dir), _silence_lightning(), _restore_signals():
         is_resuming, steps = checkpoint.exists(), None
         if is_resuming:
@@ -174,8 +177,8 @@ def fit(
             start_run(run_dir, options)
         trainer = lightning.Trainer(
             accelerator=device.type,
-            devices=[device.index] if device.index and is_alone else cluster.processes,
-            num_nodes=cluster.machines,
+            devices=[device.index] if device.index and is_alone else cluster.local_world_size,
+            num_nodes=cluster.num_nodes,
             strategy="auto" if is_alone else "ddp_find_unused_parameters_true",  # stages leave some
             max_epochs=-1,
             # The purge hides what a stopped run logged after its checkpoint.
@@ -242,7 +245,7 @@ def _choose_environment(cluster: Cluster) -> ClusterEnvironment:
     """Tell Lightning who launched us. It would take any process in an allocation for a task."""
     if is_slurm_task():
         return AnySlurmEnvironment()
-    return LightningEnvironment() if cluster.size == 1 else TorchElasticEnvironment()
+    return LightningEnvironment() if cluster.world_size == 1 else TorchElasticEnvironment()
 
 
 def _is_lost_peer(error: Exception) -> bool:

@@ -13,15 +13,15 @@ import torch
 from anytween.data.shots import Shot
 from anytween.engines.base import Engine
 from anytween.errors import format_option
-from anytween.evaluation.predict import Methods, hold
+from anytween.evaluation.predict import WindowPredictor, hold
 from anytween.evaluation.scoring import Scorer
-from anytween.evaluation.sequences import numbered
-from anytween.evaluation.tasks import parse_tasks, plan
+from anytween.evaluation.sequences import number_shots
+from anytween.evaluation.tasks import parse_tasks, plan_windows
 from anytween.training.setup import TrainingSetup
 
 Scores = dict[str, dict[str, float]]  # PSNR in dB, by task and then "model", "default" or "hold"
 
-WINDOWS = 8  # at most, for each task
+MAX_WINDOWS = 8  # at most, for each task
 BUDGET_FRACTION, MIN_SECONDS = 0.1, 30  # validation may take whichever is longer
 
 
@@ -33,14 +33,14 @@ def compare_models(new: Engine, default: Engine, setup: TrainingSetup, budget: f
     started = monotonic()
     scores = _score_both(new, default, setup, 1)
     spent, allowed = monotonic() - started, max(MIN_SECONDS, BUDGET_FRACTION * budget)
-    affordable = [count for count in range(2, WINDOWS + 1) if (1 + count) * spent <= allowed]
+    affordable = [count for count in range(2, MAX_WINDOWS + 1) if (1 + count) * spent <= allowed]
     return _score_both(new, default, setup, affordable[-1]) if affordable else scores
 
 
 def _score_both(new: Engine, default: Engine, setup: TrainingSetup, windows: int) -> Scores:
     """Score both models on the same windows, leaving out any task that lacks a score."""
-    new_scores = quick_scores(new, setup.val_shots, setup.val_tasks, windows)
-    default_scores = quick_scores(default, setup.val_shots, setup.val_tasks, windows)
+    new_scores = score_engine(new, setup.val_shots, setup.val_tasks, windows)
+    default_scores = score_engine(default, setup.val_shots, setup.val_tasks, windows)
     scores = {}
     for task, by_method in new_scores.items():
         row = by_method | {"default": default_scores[task]["model"]}
@@ -49,7 +49,7 @@ def _score_both(new: Engine, default: Engine, setup: TrainingSetup, windows: int
     return scores
 
 
-def quick_scores(
+def score_engine(
     engine: Engine, shots: Sequence[Shot], tasks: Sequence[str], windows: int
 ) -> dict[str, dict[str, float | None]]:
     """Return the mean PSNR of an engine and of a held frame, as `[task]["model" or "hold"]`.
@@ -57,12 +57,12 @@ def quick_scores(
     Each task gets up to `windows` windows, which are the same for every engine. A task that is
     longer than every shot is left out.
     """
-    sequences, methods = numbered(shots), Methods(engine, [hold])
+    sequences, methods = number_shots(shots), WindowPredictor(engine, [hold])
     scorer, scores = Scorer(["psnr"], None, torch.device("cpu")), {}
     for task in parse_tasks(tasks):
-        planned = plan([len(shot) for shot in shots], [task], windows)
-        if scored := [scorer.score(methods.run(w, sequences[w.shot])) for w in planned]:
-            means = scorer.result(task, scored, methods.note).means
+        planned = plan_windows([len(shot) for shot in shots], [task], windows)
+        if scored := [scorer.score(methods.predict(w, sequences[w.shot])) for w in planned]:
+            means = scorer.summarize(task, scored, methods.note).means
             scores[str(task)] = {method: row["psnr"] for method, row in means.items()}
     return scores
 

@@ -6,9 +6,9 @@ from functools import cache
 import torch
 
 from anytween.engines.diffusion.backbone import BackboneConfig, get_ddpm_levels
-from anytween.engines.diffusion.denoiser import Denoiser, EvaluationCount, Gap
+from anytween.engines.diffusion.denoiser import Denoiser, LatentGap, NfeCounter
 from anytween.engines.diffusion.samplers import SAMPLERS
-from anytween.engines.tensors import reorder
+from anytween.engines.normalization import reorder
 
 PROCESSES = ((9, 30, 0.05), (1, 12, 0.25), (0.25, 8, 0.12))  # variance, length, rotation
 
@@ -36,7 +36,7 @@ class Gaussian:
     def get_levels(self, positions):
         return get_ddpm_levels(positions, 0.7)
 
-    def batch(self, values):
+    def get_batch_size(self, values):
         return self.room
 
     def denoise(self, noisy, levels):
@@ -64,15 +64,13 @@ def videos(frames, samples, seed=0):
 
 
 def denoiser(backbone, seed=1):
-    return Denoiser(
-        backbone, torch.Generator().manual_seed(seed), lambda *_: None, EvaluationCount()
-    )
+    return Denoiser(backbone, torch.Generator().manual_seed(seed), lambda *_: None, NfeCounter())
 
 
 def gap_in(truth, before, after):
     latents = torch.view_as_real(truth.transpose(0, 1)).float()
     stop = len(latents) - after
-    return Gap(latents[:before], stop - before, latents[stop:])
+    return LatentGap(latents[:before], stop - before, latents[stop:])
 
 
 def fill(sampler, backbone, truth, before, after):

@@ -10,7 +10,7 @@ from anytween import ModelError, OptionError
 from anytween.engines.base import run_engine
 from anytween.engines.diffusion.backbone import BackboneConfig, get_ddpm_levels
 from anytween.engines.diffusion.engine import DiffusionEngine
-from anytween.engines.tensors import ValueScale
+from anytween.engines.normalization import ValueScale
 from anytween.frame import Frame
 from anytween.jobs.extend import extend
 from anytween.jobs.loop import loop
@@ -18,7 +18,7 @@ from anytween.jobs.repair import repair
 from anytween.jobs.runner import EngineRunner
 from anytween.options import EngineOptions
 from anytween.progress import Reporter
-from tests.jobs.fakes import made, ramp, reel_of
+from tests.jobs.fakes import made, ramp, stream_of
 
 IMAGE = np.random.default_rng(0).uniform(0.2, 0.8, (8, 12, 3)).astype(np.float32)
 STILL = Frame.from_array(IMAGE)
@@ -42,10 +42,10 @@ class Causal:
     def denoise(self, noisy, levels):
         return self.expected.expand_as(noisy)
 
-    def shape(self, size):
+    def get_latent_shape(self, size):
         return self.config.channels, size[1], size[0]
 
-    def batch(self, values):
+    def get_batch_size(self, values):
         return 8
 
     def encode(self, images):
@@ -141,7 +141,7 @@ def test_jobs_keep_to_the_blocks_and_lift_their_limits():
         notes.append,
         lambda *_: None,
     )
-    clip, still = reel_of(ramp(range(40))), reel_of(ramp([0]))
+    clip, still = stream_of(ramp(range(40))), stream_of(ramp([0]))
     assert made(repair(clip, runner, [range(3, 6), range(10, 30)]).frames()) == [*range(10, 30)]
     assert notes[0] == "Did not rebuild frames 3-5: the model makes frames in blocks of 4."
     assert made(loop(still, runner, False, None).frames()) == [*range(1, 37)]

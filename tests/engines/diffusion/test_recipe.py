@@ -24,7 +24,7 @@ def test_a_model_of_any_footage_generates_in_that_footages_range(tmp_path):
 
 def test_fine_tuning_on_the_generated_scene_starts_from_the_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("anytween.training.validate.WINDOWS", 1)
+    monkeypatch.setattr("anytween.training.validate.MAX_WINDOWS", 1)
     trained = anytween.train("sparks", "m", start="sparks", budget="0.3s")
     (config, weights), (old_config, old) = (
         read_model(trained.path),
@@ -36,7 +36,7 @@ def test_fine_tuning_on_the_generated_scene_starts_from_the_model(tmp_path, monk
 
 def test_the_generated_scene_implies_this_engine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("anytween.training.validate.WINDOWS", 1)
+    monkeypatch.setattr("anytween.training.validate.MAX_WINDOWS", 1)
     assert read_model(anytween.train("sparks", "m", budget="1ms").path)[0]["engine"] == "diffusion"
 
 

@@ -7,7 +7,7 @@ import torch
 
 from anytween.engines.diffusion.denoiser import Denoiser
 from anytween.engines.diffusion.samplers import SAMPLERS
-from anytween.engines.tensors import reorder
+from anytween.engines.normalization import reorder
 from anytween.options import SAMPLER_NAMES
 from tests.engines.diffusion import gaussian
 from tests.engines.diffusion.gaussian import Gaussian, denoiser, direction, fill, gap_in, videos

@@ -5,15 +5,15 @@ import pytest
 import torch
 
 import anytween
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 from anytween.engines.loading import open_model
-from anytween.engines.motion import fields
+from anytween.engines.motion import warping
 from anytween.engines.motion.context import Context
-from anytween.engines.motion.effort import EFFORTS
 from anytween.engines.motion.engine import MotionEngine
-from anytween.engines.motion.planner import Planner
+from anytween.engines.motion.flow_cache import Sightings
+from anytween.engines.motion.inference import Planner
+from anytween.engines.motion.presets import EFFORTS
 from anytween.engines.motion.render import render
-from anytween.engines.motion.sightings import Sightings
 from anytween.frame import Frame
 from tests.analysis.footage import shot
 from tests.engines.helpers import engine_for
@@ -25,7 +25,7 @@ EVERY_KIND = [0, 1, 9, 10], [-2, 0.5, 5, 12]  # the past, a gap, a seam and the 
 
 @pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
 def test_half_precision_gives_the_same_picture(half):
-    frames = [Frame.from_array(meadow(step / 12, (160, 90))) for step in range(3)]
+    frames = [Frame.from_array(render_meadow(step / 12, (160, 90))) for step in range(3)]
     made = []
     for dtype in (half, torch.float32):
         planner = Planner(*open_model("default"), torch.device("cpu"))
@@ -38,7 +38,7 @@ def test_half_precision_gives_the_same_picture(half):
 def test_the_operations_that_accelerators_use_agree_at_an_odd_size(monkeypatch):
     frames = shot(16)[[14, 15, 0, 1], :95, :159]
     expected = anytween.synthesize(frames, *EVERY_KIND, device="cpu")
-    monkeypatch.setattr(fields, "_plain", lambda _: False)
+    monkeypatch.setattr(warping, "_plain", lambda _: False)
     assert psnr(anytween.synthesize(frames, *EVERY_KIND, device="cpu"), expected) > 40
 
 

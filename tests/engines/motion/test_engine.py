@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import anytween
-from anytween.data.synthetic import meadow
+from anytween.data.synthetic import render_meadow
 from anytween.frame import Frame, PixelFormat
 from tests.analysis.footage import shot
 from tests.engines.helpers import engine_for
@@ -28,7 +28,7 @@ def rebuilt(frames, shown, hidden, **options):
 
 @pytest.mark.parametrize("size", [(256, 144), (1280, 720), (3840, 2160)])
 def test_in_between_frames_far_surpass_a_blend_at_any_size(size):
-    frames = np.stack([meadow(0.2 + step / 48, size) for step in (0, 1, 2)])
+    frames = np.stack([render_meadow(0.2 + step / 48, size) for step in (0, 1, 2)])
     blend = frames[[0, 2]].mean(0)
     assert psnr(rebuilt(frames, [0, 2], [1])[0], frames[1]) > psnr(blend, frames[1]) + 4
 
@@ -67,7 +67,7 @@ def test_a_pan_runs_on_into_the_future_and_the_past(shown, hidden):
 
 
 def test_a_forecast_starts_from_the_last_frame_and_stays_sharp():
-    frames = np.stack([meadow(step / 24, (320, 180)) for step in range(3)])
+    frames = np.stack([render_meadow(step / 24, (320, 180)) for step in range(3)])
     near, far = anytween.synthesize(frames, [0, 1, 2], [2.01, 7])
     assert psnr(near, frames[2]) > 42
     edges = [np.abs(np.diff(frame.astype(float), axis=1)).mean() for frame in (far, frames[2])]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from anytween.engines.motion import fields
+from anytween.engines.motion import warping
 from anytween.engines.motion.flow import match
 from tests.analysis.footage import shot
 
@@ -12,11 +12,11 @@ FLOW = torch.tensor([1.3, -0.6]).view(1, 2, 1, 1).expand(1, 2, 6, 8)
 @pytest.mark.parametrize(
     "operation",
     [
-        fields.halve,
-        fields.soften,
-        lambda field: fields.warp(field, FLOW.expand(len(field), 3, -1, -1, -1) * 9, 4),
-        lambda field: fields.resize(field, (31, 45)),
-        lambda field: fields.carry(field, FLOW.expand(len(field), -1, -1, -1), 2)[..., 2:-2, 2:-2],
+        warping.halve,
+        warping.soften,
+        lambda field: warping.warp(field, FLOW.expand(len(field), 3, -1, -1, -1) * 9, 4),
+        lambda field: warping.resize(field, (31, 45)),
+        lambda field: warping.carry(field, FLOW.expand(len(field), -1, -1, -1), 2)[..., 2:-2, 2:-2],
     ],
 )
 def test_opencv_gives_what_torch_gives_in_training_and_on_a_gpu(operation):
@@ -29,7 +29,7 @@ def test_opencv_gives_what_torch_gives_in_training_and_on_a_gpu(operation):
 def test_a_splat_moves_values_and_lets_the_heavier_win():
     values = torch.arange(4.0).view(1, 1, 1, 4)
     flow = torch.tensor([[8.0, 4, 4, 400], [0, 0, 0, 0]]).view(1, 2, 1, 4)
-    landed, weight = fields.splat(values, torch.tensor([3.0, 1, 1, 1]).view(1, 1, 1, 4), flow, 4)
+    landed, weight = warping.splat(values, torch.tensor([3.0, 1, 1, 1]).view(1, 1, 1, 4), flow, 4)
     assert weight.flatten().tolist() == [0, 0, 4, 1]
     assert landed.flatten().tolist() == pytest.approx([0, 1, 0.25, 2], abs=1e-3)
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import anytween
-from anytween.data.synthetic import meadow
-from anytween.engines.motion import fields
-from anytween.engines.motion.effort import EFFORTS
+from anytween.data.synthetic import render_meadow
+from anytween.engines.motion import warping
+from anytween.engines.motion.inference import Planner
 from anytween.engines.motion.network import Plan
-from anytween.engines.motion.planner import Planner
+from anytween.engines.motion.presets import EFFORTS
 from anytween.engines.motion.render import moving_region, render
 from tests.analysis.footage import shot
 from tests.engines.motion.test_engine import psnr
@@ -18,7 +18,7 @@ HALF = torch.full((1, 1, 1, 1), 0.5)
 
 
 def test_each_quality_surpasses_the_one_before_and_all_surpass_a_blend():
-    frames = np.stack([meadow(0.2 + step / 24, (640, 360)) for step in range(5)])
+    frames = np.stack([render_meadow(0.2 + step / 24, (640, 360)) for step in range(5)])
     made = [anytween.synthesize(frames[::2], [0, 2, 4], [1, 3], quality=q) for q in EFFORTS]
     blend = (frames[:-1:2] / 2 + frames[2::2] / 2).round()
     worst, *scores = (psnr(pictures, frames[1::2]) for pictures in (blend, *made))
@@ -68,7 +68,7 @@ def test_strips_and_a_region_of_integers_give_what_whole_floats_give(cubic, monk
     with torch.inference_mode():
         whole = render(first.float(), second.float(), plan, HALF, 255, cubic).clamp(0, 255)
         region = moving_region(plan, HALF, (150, 90), slack=0.5)
-        monkeypatch.setattr(fields, "STRIP", 1)
+        monkeypatch.setattr(warping, "STRIP", 1)
         pieces = render(first, second, plan, HALF, 255, cubic, region)
     assert region == pytest.approx((5 / 18, 13 / 18, 0, 15 / 30))
     assert pieces.dtype == torch.uint8 and (pieces - whole).abs().max() < 0.6

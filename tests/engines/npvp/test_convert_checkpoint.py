@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import load_file
 
 import anytween
+from anytween.engines.normalization import ValueScale
 from anytween.engines.npvp import convert_checkpoint, engine
 from anytween.engines.npvp.config import PAPER_PRESETS, NpvpArchitecture, NpvpConfig
 from anytween.engines.npvp.model import NpvpModel
-from anytween.engines.tensors import ValueScale
 from anytween.frame import Frame
 
 FIXTURES = Path(__file__).parents[4] / "shared" / "fixtures"
@@ -86,8 +86,8 @@ def test_one_context_frame(stored, case):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.04)])
 def test_the_engine_rolls_out_block_by_block(stored, case, monkeypatch, dtype, tolerance):
-    monkeypatch.setattr(engine, "compute_dtype", lambda _: dtype)
-    config = NpvpConfig(TINY, ValueScale([0], [1]), (64, 64), 2, 3).config()
+    monkeypatch.setattr(engine, "choose_compute_dtype", lambda _: dtype)
+    config = NpvpConfig(TINY, ValueScale([0], [1]), (64, 64), 2, 3).to_dict()
     made = engine.NpvpEngine(
         config, convert_checkpoint.convert_weights(stored, TINY), torch.device("cpu")
     )
@@ -121,7 +121,7 @@ def test_a_whole_checkpoint_of_theirs_runs(tmp_path):
     shapes = {r["key"]: [int(n) for n in r["shape"].split("x") if n != "scalar"] for r in rows}
     stored = {key: torch.full((), 0.001).expand(shape) for key, shape in shapes.items()}
     torch.save({"state_dict": stored}, path := tmp_path / "Predictor-epoch=449.ckpt")
-    config = NpvpConfig.read(convert_checkpoint.read_checkpoint(path)[0])
+    config = NpvpConfig.from_dict(convert_checkpoint.read_checkpoint(path)[0])
     assert config.dimensions == replace(
         PAPER_PRESETS["kth"].dimensions, variant="authors", output="tanh"
     )

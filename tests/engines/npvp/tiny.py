@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 
 from anytween.engines.model_files import write_model
+from anytween.engines.normalization import ValueScale
 from anytween.engines.npvp.config import SMALL_PRESET, NpvpConfig
 from anytween.engines.npvp.model import NpvpModel
-from anytween.engines.tensors import ValueScale
 
 TINY = replace(
     SMALL_PRESET.dimensions,
@@ -36,5 +36,5 @@ def model(folder, channels=1, size=None, low=0.0, span=1.0, **changes):
     made.autoencoder.leave.bias.fill_(0.5)
     scale = ValueScale([low] * channels, [span] * channels)
     folder.mkdir(exist_ok=True)
-    write_model(folder, NpvpConfig(made.arch, scale, size, 3, 4).config(), made.state_dict())
+    write_model(folder, NpvpConfig(made.arch, scale, size, 3, 4).to_dict(), made.state_dict())
     return folder

@@ -1,4 +1,4 @@
-"""The interface to a video diffusion model, with its noise levels and the use of its VAE.
+"""The `Backbone` interface, the DDPM noise schedule and DDIM step, and VAE encoding and decoding.
 
 A *backbone* takes noisy latents, each frame at a noise level of its own, and returns denoised
 ones. Latents are (F, C, h, w) and images are (F, C, H, W), with white at 1.
@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from anytween.engines.tensors import ValueScale
+from anytween.engines.normalization import ValueScale
 from anytween.errors import ModelError, format_option
 
 RGB_SCALE = ValueScale(low=(0, 0, 0), span=(1, 1, 1))
@@ -60,11 +60,11 @@ class Backbone(Protocol):
         """
         ...
 
-    def shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
+    def get_latent_shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
         """Return the (C, h, w) of a latent, for images of this width and height."""
         ...
 
-    def batch(self, values: int) -> int:
+    def get_batch_size(self, values: int) -> int:
         """Return how many windows of `values` numbers each fit in one `denoise`; perhaps 0."""
         ...
 
@@ -171,7 +171,7 @@ def encode_after(backbone: Backbone, images: Tensor) -> Tensor:
     return backbone.encode(images[[0, *(min(i, last) for i in range(count))]])[1:]
 
 
-def latents_for(backbone: Backbone, length: int, before: Tensor) -> int:
+def count_latents(backbone: Backbone, length: int, before: Tensor) -> int:
     """Return how many latents a gap of `length` images needs, after the latents `before`.
 
     With none before, a causal VAE needs one more to open the clip.
@@ -180,7 +180,7 @@ def latents_for(backbone: Backbone, length: int, before: Tensor) -> int:
     return length // compression + (1 if compression > 1 and not len(before) else 0)
 
 
-def decode(backbone: Backbone, before: Tensor, latents: Iterable[Tensor]) -> Iterator[Tensor]:
+def decode_gap(backbone: Backbone, before: Tensor, latents: Iterable[Tensor]) -> Iterator[Tensor]:
     """Decode a gap's latents to images. A causal VAE first runs through the latents `before`."""
     compression = backbone.config.temporal_compression
     if compression == 1:
@@ -199,7 +199,7 @@ def estimate_colour_correction(backbone: Backbone, image: Tensor) -> Tensor:
     return torch.stack([gain, mean - gain * decoded_mean])
 
 
-def finite(image: Tensor) -> Tensor:
+def check_finite(image: Tensor) -> Tensor:
     """Return a generated image unchanged, or raise ModelError if it holds NaN or infinity."""
     if not image.isfinite().all():
         seed = format_option("seed")

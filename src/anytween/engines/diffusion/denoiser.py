@@ -1,4 +1,4 @@
-"""The two arguments of every sampler: the gap to fill, and the model that denoises it.
+"""`Denoiser`, which batches a backbone's calls and counts NFE, and `LatentGap`, which it fills.
 
 `Denoiser` wraps a backbone with a random generator and a discrete schedule, so that samplers
 speak of noise levels as integers, from 0 (clean) to T (the most noise).
@@ -20,7 +20,7 @@ FinishedLatents = Iterator[tuple[int, Tensor]]  # the gap's indices and clean la
 
 
 @dataclass(frozen=True)
-class Gap:
+class LatentGap:
     """A number of latent frames to generate, and the clean latents on either side of them."""
 
     before: Tensor  # (F, C, h, w), where F may be 0
@@ -35,7 +35,7 @@ class Gap:
 
 
 @dataclass
-class EvaluationCount:
+class NfeCounter:
     """The number of function evaluations (NFE) so far, in windows of the backbone's length."""
 
     evaluations: float = 0  # a longer window counts for more, in proportion
@@ -48,7 +48,7 @@ class Denoiser:
     backbone: Backbone
     generator: torch.Generator  # on the CPU, so that a seed means the same on every device
     progress: Callable[[int, int], None]  # takes the steps done and their total
-    nfe: EvaluationCount
+    nfe: NfeCounter
     positions: tuple[float, ...] = tuple(k / 63 for k in range(64))  # of levels 1 to T
     time_reversed: bool = False  # the backbone is shown each window in the opposite order
 
@@ -115,8 +115,10 @@ class Denoiser:
         """Group consecutive windows of one length into batches that fit the device."""
         for length, group in groupby(windows, lambda window: len(window.frames)):
             alike = list(group)
-            size = max(1, self.backbone.batch(length * latents[alike[0].frames[0]].numel()))
+            size = max(
+                1, self.backbone.get_batch_size(length * latents[alike[0].frames[0]].numel())
+            )
             yield from (alike[first : first + size] for first in range(0, len(alike), size))
 
 
-Sampler = Callable[[Denoiser, Gap], FinishedLatents]
+Sampler = Callable[[Denoiser, LatentGap], FinishedLatents]

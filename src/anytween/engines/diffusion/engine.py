@@ -18,17 +18,17 @@ from torch import Tensor
 from anytween.engines.base import EngineSpec, check_length, check_reach, check_size
 from anytween.engines.diffusion.backbone import (
     Backbone,
-    decode,
+    check_finite,
+    count_latents,
+    decode_gap,
     encode_after,
     encode_before,
     estimate_colour_correction,
-    finite,
-    latents_for,
 )
-from anytween.engines.diffusion.denoiser import Denoiser, EvaluationCount, Gap, Sampler
+from anytween.engines.diffusion.denoiser import Denoiser, LatentGap, NfeCounter, Sampler
 from anytween.engines.diffusion.pixel_model import PixelBackbone
 from anytween.engines.diffusion.samplers import choose_sampler
-from anytween.engines.tensors import array_to_frame, frame_to_array, reorder
+from anytween.engines.normalization import array_to_frame, frame_to_array, reorder
 from anytween.errors import ModelError, format_option
 from anytween.frame import Frame
 from anytween.options import EngineOptions
@@ -68,7 +68,7 @@ class DiffusionEngine:
 
     def __init__(self, backbone: Backbone, options: EngineOptions, reporter: Reporter):
         self.backbone, self.options, self.reporter = backbone, options, reporter
-        self.nfe = EvaluationCount()
+        self.nfe = NfeCounter()
         config = backbone.config
         window_frames, size = (
             config.window * config.temporal_compression,
@@ -77,13 +77,13 @@ class DiffusionEngine:
         pixel_format = Frame.from_array(np.zeros((1, 1, config.channels), config.dtype)).format
         self.default_output = VideoInfo(size, pixel_format, Fraction(config.rate), count=0)
         self.spec = EngineSpec(
-            context=window_frames,
-            history=window_frames,
+            context_frames=window_frames,
+            history_frames=window_frames,
             size=None if config.multiple else config.size,
-            grid=1,
+            grid_steps=1,
             stochastic=True,
-            multiple=config.multiple or 1,
-            block=config.temporal_compression,
+            size_multiple=config.multiple or 1,
+            block_frames=config.temporal_compression,
             default_output=self.default_output,
         )
         check_size(self.spec, size)
@@ -138,7 +138,7 @@ class DiffusionEngine:
     ) -> list[Frame]:
         """Return the frames at `indices`, from the gap outwards, while they are a step apart."""
         run = []
-        for steps, i in enumerate(indices[: self.spec.context]):
+        for steps, i in enumerate(indices[: self.spec.context_frames]):
             if abs(abs(times[i] - times[indices[0]]) - steps) > 0.5 - MAX_JITTER_STEPS:
                 break
             run.append(context[i])
@@ -153,7 +153,7 @@ class DiffusionEngine:
         """
         backbone, context = self.backbone, [*plan.before, *plan.after]
         size = context[0].size if context else self.default_output.size
-        before = after = torch.empty(0, *backbone.shape(size), device=backbone.device)
+        before = after = torch.empty(0, *backbone.get_latent_shape(size), device=backbone.device)
         images_before, images_after = self._to_images(plan.before), self._to_images(plan.after)
         corrections = []
         if plan.before:
@@ -162,15 +162,15 @@ class DiffusionEngine:
         if plan.after:
             after = encode_after(backbone, images_after)
             corrections.append(estimate_colour_correction(backbone, images_after[0]))
-        length = latents_for(backbone, plan.length, before)
-        gap = Gap(before, length, after, looped=torch.equal(images_before, images_after))
+        length = count_latents(backbone, plan.length, before)
+        gap = LatentGap(before, length, after, looped=torch.equal(images_before, images_after))
         del images_before, images_after
-        for i, image in enumerate(decode(backbone, before, reorder(plan.sampler(model, gap)))):
+        for i, image in enumerate(decode_gap(backbone, before, reorder(plan.sampler(model, gap)))):
             if corrections:
                 gain, offset = corrections[0].lerp(corrections[-1], (i + 1) / (plan.length + 1))
                 image = gain * image + offset
             if i in plan.targets:
-                yield finite(image)
+                yield check_finite(image)
 
     def _to_images(self, frames: Sequence[Frame]) -> Tensor:
         """Return frames as (F, C, H, W) on the device. Missing values take their channel's mean."""

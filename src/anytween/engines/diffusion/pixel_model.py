@@ -19,19 +19,14 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from anytween.engines.devices import mixed_precision
-from anytween.engines.diffusion.backbone import (
-    VIDEOCRAFTER_RESCALE,
-    BackboneConfig,
-    NoiseLevels,
-    get_ddpm_levels,
-)
+from anytween.engines.diffusion import backbone
 from anytween.engines.model_files import check_counts
-from anytween.engines.tensors import ValueScale, frame_to_array
+from anytween.engines.normalization import ValueScale, frame_to_array
 from anytween.errors import InputError, format_option
 from anytween.frame import Frame
 from anytween.limits import MAX_CHANNELS
 
-WINDOW = 16  # frames in a training clip
+WINDOW_FRAMES = 16  # frames in a training clip
 PATCH_PIXELS = 4
 SIDE_MULTIPLE_PIXELS = 2 * PATCH_PIXELS  # since the U-Net downsamples its patches once
 SUGGESTED_SIDE_PIXELS = 64
@@ -67,7 +62,7 @@ class PixelModelConfig:
     dtype: str  # of the footage
 
     @classmethod
-    def suiting(cls, frames: Sequence[Frame]) -> Self:
+    def from_frames(cls, frames: Sequence[Frame]) -> Self:
         """Configure a new model for footage like `frames`. Raise InputError for a bad size."""
         size = width, height = frames[0].size
         if not _is_supported_size(width, height):
@@ -78,7 +73,7 @@ class PixelModelConfig:
                 f"this engine learns small frames whose sides are multiples of {multiple},"
                 f" not {width}x{height}; use {format_option('size', nearest)}"
             )
-        span = ValueScale.of(frames).span
+        span = ValueScale.from_frames(frames).span
         channels = len(span)
         pixels = np.concatenate([frame_to_array(f, channels).reshape(-1, channels) for f in frames])
         mean = pixels.mean(0, np.float64, where=np.isfinite(pixels))
@@ -86,7 +81,7 @@ class PixelModelConfig:
         return cls(PixelArchitecture(channels), ValueScale(mean.tolist(), span), size, dtype)
 
     @classmethod
-    def read(cls, config: Mapping[str, Any]) -> Self:
+    def from_dict(cls, config: Mapping[str, Any]) -> Self:
         """Parse a config.json. A damaged one raises ValueError, KeyError or TypeError."""
         width, height = map(int, config["size"])
         arch, dtype = PixelArchitecture(**config["dimensions"]), np.dtype(config["dtype"])
@@ -99,9 +94,9 @@ class PixelModelConfig:
         """Return what is written to config.json."""
         return {"engine": "diffusion", **asdict(self)}
 
-    def following(self, frames: Sequence[Frame]) -> Self:
+    def adapt_to(self, frames: Sequence[Frame]) -> Self:
         """Return the configuration for fine-tuning on `frames`, whose type and units may differ."""
-        own, scale = self.suiting(frames), self.scale.covering(frames)
+        own, scale = self.from_frames(frames), self.scale.adapt_to(frames)
         if scale is not self.scale:
             scale = replace(scale, low=np.resize(own.scale.low, len(scale.low)).tolist())
         return replace(self, scale=scale, dtype=own.dtype)
@@ -118,26 +113,32 @@ class PixelBackbone:
     def __init__(
         self, config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
     ):
-        stored, self.device = PixelModelConfig.read(config), device
+        stored, self.device = PixelModelConfig.from_dict(config), device
         self.network = PixelDenoiser(stored.dimensions).to(device)
         self.network.load_state_dict(weights)
         channels, scale = stored.dimensions.channels, stored.scale
-        self.config = BackboneConfig(
-            stored.size, None, channels, WINDOW, per_frame=True, dtype=stored.dtype, scale=scale
+        self.config = backbone.BackboneConfig(
+            stored.size,
+            None,
+            channels,
+            WINDOW_FRAMES,
+            per_frame=True,
+            dtype=stored.dtype,
+            scale=scale,
         )
         self.low, self.span = torch.tensor([scale.low, scale.span])[..., None, None].to(device)
 
-    def get_levels(self, positions: Tensor) -> NoiseLevels:
+    def get_levels(self, positions: Tensor) -> backbone.NoiseLevels:
         """Space levels quadratically, as DDIM does for pixels: joins are smoothed at low noise."""
-        return get_ddpm_levels(positions**2, VIDEOCRAFTER_RESCALE)
+        return backbone.get_ddpm_levels(positions**2, backbone.VIDEOCRAFTER_RESCALE)
 
-    def denoise(self, latents: Tensor, levels: NoiseLevels) -> Tensor:
+    def denoise(self, latents: Tensor, levels: backbone.NoiseLevels) -> Tensor:
         return self.network.forward(latents, levels)
 
-    def shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
+    def get_latent_shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
         return self.config.channels, size[1], size[0]
 
-    def batch(self, values: int) -> int:
+    def get_batch_size(self, values: int) -> int:
         return MAX_BATCH_VALUES // values
 
     def encode(self, images: Tensor) -> Tensor:
@@ -164,13 +165,13 @@ class PixelDenoiser(nn.Module):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, noisy: Tensor, levels: NoiseLevels) -> Tensor:
+    def forward(self, noisy: Tensor, levels: backbone.NoiseLevels) -> Tensor:
         """Predict the clean frames from `noisy` (B, F, C, H, W), at `levels` (B, F)."""
         estimate, variance = self.wiener(noisy, levels)
         return self.refine(estimate, variance, noisy, levels)
 
     def refine(
-        self, estimate: Tensor, variance: Tensor, noisy: Tensor, levels: NoiseLevels
+        self, estimate: Tensor, variance: Tensor, noisy: Tensor, levels: backbone.NoiseLevels
     ) -> Tensor:
         """Add the U-Net's residual to the Wiener filter's `estimate`.
 
@@ -236,7 +237,7 @@ class WienerFilter(nn.Module):
         self.variances = nn.Parameter(falloff + torch.tensor([1.0, 0, -6]))
         self.lengths = nn.Parameter(torch.tensor([6.0, 40, 0.1]).log().repeat(FREQUENCY_BANDS, 1))
 
-    def forward(self, noisy: Tensor, levels: NoiseLevels) -> tuple[Tensor, Tensor]:
+    def forward(self, noisy: Tensor, levels: backbone.NoiseLevels) -> tuple[Tensor, Tensor]:
         """Return K A (A K A + S²)⁻¹ z for z (B, F, C, H, W), and its error's variance, (B, F).
 
         A and S are the diagonal matrices of the frames' alpha and sigma.

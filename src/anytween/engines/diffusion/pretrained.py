@@ -17,7 +17,7 @@ import torch
 
 from anytween import hub
 from anytween.engines.diffusion.backbone import Backbone, BackboneConfig
-from anytween.engines.diffusion.latent_model import Guided
+from anytween.engines.diffusion.text_to_video import TextToVideoBackbone
 from anytween.errors import ModelError, format_option
 from anytween.progress import Note
 
@@ -27,9 +27,9 @@ FORCING_PIPELINE = "SkyReelsV2DiffusionForcingPipeline"
 PIPELINES = ("WanPipeline", "SkyReelsV2Pipeline", FORCING_PIPELINE)
 VIDEOCRAFTER_SIZE, WAN_SIZE = (512, 320), (832, 480)
 WAN_TEXT_TOKENS = 512
-LARGE_BYTES = 500e6
+LARGE_DOWNLOAD_BYTES = 500e6
 VIDEOCRAFTER_FLOP = 25.2e12  # in one evaluation, with CFG
-SLOW_FLOP = 1e12  # in one evaluation; above this, a run on the CPU gets a warning
+CPU_WARNING_FLOP = 1e12  # in one evaluation; above this, a run on the CPU gets a warning
 MIN_LOOP_NFE, MAX_LOOP_NFE = 66, 454  # by the clean and the cpag sampler
 
 
@@ -49,7 +49,7 @@ class PretrainedSource:
 
     def read_json(self, name: str) -> dict[str, Any]:
         """Read one of a pipeline's JSON files, without fetching any weights."""
-        path = hub.fetch(self.name, name) if self.is_remote else Path(self.name, name)
+        path = hub.download_file(self.name, name) if self.is_remote else Path(self.name, name)
         try:
             return dict(json.loads(path.read_bytes()))
         except (OSError, TypeError, ValueError) as error:
@@ -81,14 +81,14 @@ def load_backbone(model: str | Path, prompt: str, device: torch.device, warn: No
     hub.require_extra(f"the model {model}", "diffusion", *packages)
     _warn_of_costs(source, device, warn)
     name, patterns = source.name, source.patterns
-    folder = hub.snapshot(name, patterns) if source.is_remote else Path(name).absolute()
+    folder = hub.download_snapshot(name, patterns) if source.is_remote else Path(name).absolute()
     mtime = max(path.stat().st_mtime_ns for pattern in patterns for path in folder.glob(pattern))
-    return _load_networks(source, folder, device, mtime).prompted(prompt)
+    return _load_networks(source, folder, device, mtime).with_prompt(prompt)
 
 
 def _find_source(model: str | Path) -> PretrainedSource | None:
     """Return where a pretrained model is, or None if `model` names something else."""
-    if not hub.is_id(model):
+    if not hub.is_repo_id(model):
         path = Path(model)
         folder = path.parent if path.name == CHECKPOINT else path
         is_pipeline = (folder / MODEL_INDEX).is_file()
@@ -98,7 +98,7 @@ def _find_source(model: str | Path) -> PretrainedSource | None:
     if str(model).lower() == VIDEOCRAFTER_ID.lower():
         return PretrainedSource(VIDEOCRAFTER_ID, is_remote=True, is_pipeline=False)
     try:
-        hub.fetch(str(model), MODEL_INDEX)
+        hub.download_file(str(model), MODEL_INDEX)
     except ModelError:
         return None
     return PretrainedSource(str(model), is_remote=True, is_pipeline=True)
@@ -108,9 +108,9 @@ def _find_source(model: str | Path) -> PretrainedSource | None:
 @torch.random.fork_rng(devices=[])  # building a network draws from the caller's generator
 def _load_networks(
     source: PretrainedSource, folder: Path, device: torch.device, mtime: int
-) -> Guided:
+) -> TextToVideoBackbone:
     """Build a backbone. `mtime` is only in the cache's key, so a rewritten model is read again."""
-    with hub.quiet("diffusers", "transformers"):
+    with hub.silence_logging("diffusers", "transformers"):
         from anytween.engines.diffusion.videocrafter import VideoCrafterBackbone
         from anytween.engines.diffusion.wan import WanBackbone
 
@@ -126,12 +126,12 @@ def _load_networks(
 def _warn_of_costs(source: PretrainedSource, device: torch.device, warn: Note) -> None:
     """Warn of a large download, and of how long a large model would take on this CPU."""
     flop = _estimate_flop(source)
-    missing = hub.missing_bytes(source.name, source.patterns) if source.is_remote else 0
-    if missing > LARGE_BYTES:
+    missing = hub.count_missing_bytes(source.name, source.patterns) if source.is_remote else 0
+    if missing > LARGE_DOWNLOAD_BYTES:
         from huggingface_hub.constants import HF_HUB_CACHE
 
         warn(f"Downloading {missing / 1e9:.1f} GB of {source.name} into {HF_HUB_CACHE}, once.")
-    if device.type == "cpu" and flop > SLOW_FLOP:
+    if device.type == "cpu" and flop > CPU_WARNING_FLOP:
         hours = flop / _measure_flop_per_second() / 3600
         width, height = WAN_SIZE if source.is_pipeline else VIDEOCRAFTER_SIZE
         warn(
@@ -145,7 +145,9 @@ def _warn_of_costs(source: PretrainedSource, device: torch.device, warn: Note) -
 def _estimate_flop(source: PretrainedSource) -> float:
     """Return the floating-point operations in one evaluation with CFG, at the model's own size."""
     if not source.is_pipeline:
-        is_large = source.is_remote or Path(source.name, CHECKPOINT).stat().st_size > LARGE_BYTES
+        is_large = (
+            source.is_remote or Path(source.name, CHECKPOINT).stat().st_size > LARGE_DOWNLOAD_BYTES
+        )
         return VIDEOCRAFTER_FLOP if is_large else 0
     try:
         patch = 2 * source.read_json("vae/config.json").get("scale_factor_spatial", 8)

@@ -12,7 +12,7 @@ from torch.optim import AdamW, Muon, Optimizer
 from anytween.engines.diffusion.backbone import VIDEOCRAFTER_RESCALE, add_noise, get_ddpm_levels
 from anytween.engines.diffusion.pixel_model import (
     MIN_VARIANCE,
-    WINDOW,
+    WINDOW_FRAMES,
     PixelDenoiser,
     PixelModelConfig,
 )
@@ -52,7 +52,7 @@ class DiffusionRecipe:
 
         Some batches have short clips, as the windows beside a still image are short.
         """
-        length = WINDOW if rng.random() < 0.85 else int(rng.integers(2, WINDOW))
+        length = WINDOW_FRAMES if rng.random() < 0.85 else int(rng.integers(2, WINDOW_FRAMES))
         clips = [self.draw(rng, length, self.model_config.size) for _ in range(BATCH_CLIPS)]
         clean = torch.from_numpy(np.stack(clips)).movedim(-1, 2)
         generator = torch.Generator().manual_seed(int(rng.integers(2**63)))

@@ -16,13 +16,19 @@ import torch
 from torch import Tensor
 
 from anytween.engines.diffusion.backbone import BackboneConfig
-from anytween.engines.diffusion.denoiser import Denoiser, FinishedLatents, Gap, Latents, Sampler
+from anytween.engines.diffusion.denoiser import (
+    Denoiser,
+    FinishedLatents,
+    LatentGap,
+    Latents,
+    Sampler,
+)
 from anytween.engines.diffusion.schedule import DenoisingWindow, DiagonalSchedule
 from anytween.errors import ModelError, format_option
 from anytween.progress import Note
 
 BETA_LOOP, BETA_TWO_BOUNDS = 0.6, 0.8  # the context gradient's momentum (Appendix B.2)
-IGNORED = {"fifo": "far", "fifo-reversed": "near"}  # the end of a gap that each does not meet
+IGNORED_END = {"fifo": "far", "fifo-reversed": "near"}  # the end of a gap that each does not meet
 
 
 @dataclass(frozen=True)
@@ -35,33 +41,33 @@ class ContextGuidance:
     pin_context: bool = True  # the contexts step towards their known latents (the paper's DDS)
 
 
-def sample_cpag(model: Denoiser, gap: Gap, mix_sides: bool = True) -> FinishedLatents:
+def sample_cpag(model: Denoiser, gap: LatentGap, mix_sides: bool = True) -> FinishedLatents:
     """Context Preserving Autoregressive Frame Generation (Algorithm 1)."""
     guidance = ContextGuidance(BETA_LOOP if gap.looped else BETA_TWO_BOUNDS, mix_sides)
     return diagonal_denoise(model, gap, DiagonalSchedule.plan_sweeps, guidance)
 
 
-def sample_naive(model: Denoiser, gap: Gap) -> FinishedLatents:
+def sample_naive(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """The paper's Naive AR ablation (section 4.3.3): CPAG's schedule and windows alone."""
     guidance = ContextGuidance(init_from_neighbours=False)
     return diagonal_denoise(model, gap, DiagonalSchedule.plan_sweeps, guidance)
 
 
-def sample_fast(model: Denoiser, gap: Gap) -> FinishedLatents:
+def sample_fast(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """CPAG with 32 levels, two new frames a step, less overlap and no context gradient."""
     model = replace(model, positions=tuple(k / 31 for k in range(32)))
     plan = DiagonalSchedule.plan_tiles
     return diagonal_denoise(model, gap, plan, ContextGuidance(), frames_per_step=2)
 
 
-def sample_clean(model: Denoiser, gap: Gap) -> FinishedLatents:
+def sample_clean(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Sixteen levels between contexts that are never noised. It needs a per-frame backbone."""
     model = replace(model, positions=tuple((k / 16) ** 2 for k in range(1, 17)))
     plan = DiagonalSchedule.plan_tiles
     return diagonal_denoise(model, gap, plan, ContextGuidance(), clean_context=True)
 
 
-def sample_fifo(model: Denoiser, gap: Gap) -> FinishedLatents:
+def sample_fifo(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """FIFO-Diffusion (Kim et al.), which runs away from the one context, or starts from none.
 
     Given two contexts, it is the paper's baseline, and ignores the later one.
@@ -77,23 +83,23 @@ def sample_fifo(model: Denoiser, gap: Gap) -> FinishedLatents:
     return diagonal_denoise(model, gap, plan, guidance, clean_context=per_frame)
 
 
-def sample_fifo_reversed(model: Denoiser, gap: Gap) -> FinishedLatents:
+def sample_fifo_reversed(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Reversed diagonal denoising (section 3.1): the queue runs backwards, and the video not."""
-    reversed_gap = Gap(gap.after.flip(0), gap.length, gap.before.flip(0))
+    reversed_gap = LatentGap(gap.after.flip(0), gap.length, gap.before.flip(0))
     finished = sample_fifo(replace(model, time_reversed=True), reversed_gap)
     return ((gap.length - 1 - i, latent) for i, latent in finished)
 
 
-def _sample_fifo_as_published(model: Denoiser, gap: Gap) -> FinishedLatents:
+def _sample_fifo_as_published(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Run a queue that is always full, starts with copies of the first frame, and pins nothing."""
     copies = model.max_level + model.backbone.config.window // 2 - len(gap.before)
     queue = torch.cat([gap.before[[0] * copies], gap.before])
-    gap, plan = Gap(queue, gap.length, gap.after[:0]), DiagonalSchedule.plan_queue
+    gap, plan = LatentGap(queue, gap.length, gap.after[:0]), DiagonalSchedule.plan_queue
     guidance = ContextGuidance(init_from_neighbours=False, pin_context=False)
     return diagonal_denoise(model, gap, plan, guidance, overrun=model.max_level)
 
 
-def _sample_fifo_from_noise(model: Denoiser, gap: Gap) -> FinishedLatents:
+def _sample_fifo_from_noise(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Sample one window by ordinary DDIM, and continue from it with the queue."""
     width = model.backbone.config.window
     latents = model.draw_noise(gap.before.new_empty(width, *gap.before.shape[1:]))
@@ -102,13 +108,13 @@ def _sample_fifo_from_noise(model: Denoiser, gap: Gap) -> FinishedLatents:
         model.progress(model.max_level - level + 1, model.max_level)
     yield from enumerate(latents[: gap.length])
     if gap.length > width:
-        rest = sample_fifo(model, Gap(latents, gap.length - width, gap.after))
+        rest = sample_fifo(model, LatentGap(latents, gap.length - width, gap.after))
         yield from ((width + i, latent) for i, latent in rest)
 
 
 def diagonal_denoise(
     model: Denoiser,
-    gap: Gap,
+    gap: LatentGap,
     plan_windows: Callable[[DiagonalSchedule, int, int], list[DenoisingWindow]],
     guidance: ContextGuidance,
     frames_per_step: int = 1,
@@ -200,14 +206,14 @@ def _apply_context_gradient(
 
 
 def _weigh_right_side(schedule: DiagonalSchedule, i: int, guidance: ContextGuidance) -> float:
-    """Return the right side's weight in frame i. The far side's is the mixing ratio of Eq. 10."""
+    """Return the blend weight of the later context for frame i (CPAG's Eq. 10)."""
     scale = 4 * (schedule.length + (schedule.before + schedule.after) / 2)
     distance = schedule.length - 1 - 2 * i  # to the frame that mirrors i on the other side
     ratio = 0.5 * math.exp(-(distance**2) / scale) if guidance.mix_sides else 0
     return ratio if i < schedule.middle else 1 - ratio
 
 
-def sample_trf(model: Denoiser, gap: Gap) -> FinishedLatents:
+def sample_trf(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Time Reversal Fusion (Feng et al.): each step blends a forward and a time-reversed step.
 
     A fifth of the way down, it goes back up a tenth of the levels once, to inject noise.
@@ -227,7 +233,7 @@ def sample_trf(model: Denoiser, gap: Gap) -> FinishedLatents:
     yield from enumerate(_cut_context(latents, gap))
 
 
-def sample_vibid(model: Denoiser, gap: Gap) -> FinishedLatents:
+def sample_vibid(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """ViBiDSampler (Yang et al.): at each level a forward step, renoising, and a reversed step."""
     latents, reverse = _init_whole_clip(model, gap), replace(model, time_reversed=True)
     for level in range(model.max_level, 0, -1):
@@ -238,13 +244,15 @@ def sample_vibid(model: Denoiser, gap: Gap) -> FinishedLatents:
     yield from enumerate(_cut_context(latents, gap))
 
 
-def _init_whole_clip(model: Denoiser, gap: Gap) -> Tensor:
+def _init_whole_clip(model: Denoiser, gap: LatentGap) -> Tensor:
     """Return both contexts with zeros between them, all noised to level T."""
     zeros = gap.before.new_zeros(gap.length, *gap.before.shape[1:])
     return model.add_noise(torch.cat([gap.before, zeros, gap.after]), model.max_level)
 
 
-def _step_whole_clip(model: Denoiser, gap: Gap, z: Tensor, level: int, noise: Tensor) -> Tensor:
+def _step_whole_clip(
+    model: Denoiser, gap: LatentGap, z: Tensor, level: int, noise: Tensor
+) -> Tensor:
     """Take the latents `z` down one level as a single window, with any contexts pinned."""
     levels = torch.full((len(z),), level)
     denoised = model.denoise(z[None], levels[None])[0]
@@ -252,7 +260,7 @@ def _step_whole_clip(model: Denoiser, gap: Gap, z: Tensor, level: int, noise: Te
     return model.step(z, denoised, target, levels, noise)
 
 
-def _cut_context(latents: Tensor, gap: Gap) -> Tensor:
+def _cut_context(latents: Tensor, gap: LatentGap) -> Tensor:
     return latents[len(gap.before) : len(latents) - len(gap.after)]
 
 
@@ -269,7 +277,7 @@ SAMPLERS: dict[str, Sampler] = {  # options.SAMPLER_NAMES lists these without im
 }
 
 
-def default_sampler(config: BackboneConfig) -> str:
+def get_default_sampler(config: BackboneConfig) -> str:
     """Return the name of a backbone's best sampler for a gap with context on both sides."""
     return "clean" if config.per_frame else "fast"
 
@@ -290,9 +298,9 @@ def choose_sampler(name: str | None, config: BackboneConfig, bounded: bool, note
             "clean needs a model trained with a noise level for each frame;"
             f" use {format_option('sampler', 'fast')}"
         )
-    if name in IGNORED:
-        end = IGNORED[name]
+    if name in IGNORED_END:
+        end = IGNORED_END[name]
         note(f"As the paper's baseline, {name} ignores the {end} end; the joins will show.")
     if name in ("trf", "vibid") and config.temporal_compression > 1:
         note(f"The {name} sampler flips latents, which does not reverse this model's video.")
-    return SAMPLERS[name or default_sampler(config)]
+    return SAMPLERS[name or get_default_sampler(config)]

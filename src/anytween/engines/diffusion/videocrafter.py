@@ -23,13 +23,7 @@ from torch import Tensor
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from anytween import hub
-from anytween.engines.diffusion import latent_model
-from anytween.engines.diffusion.backbone import (
-    VIDEOCRAFTER_RESCALE,
-    BackboneConfig,
-    NoiseLevels,
-    get_ddpm_levels,
-)
+from anytween.engines.diffusion import backbone, text_to_video
 from anytween.engines.diffusion.pretrained import CHECKPOINT, VIDEOCRAFTER_SIZE
 from anytween.errors import ModelError
 
@@ -57,23 +51,25 @@ UNET_SUBSTITUTIONS = {  # for re.sub, in order: from the checkpoint's names to d
 }
 
 
-class VideoCrafterBackbone(latent_model.Guided):
+class VideoCrafterBackbone(text_to_video.TextToVideoBackbone):
     """The U-Net, VAE and text encoder of the model.ckpt in `folder`."""
 
     guidance_scale = 12.0
 
     def __init__(self, folder: Path, device: torch.device):
-        self.device, self.dtype = device, latent_model.choose_weight_dtype(device, torch.float16)
+        self.device, self.dtype = device, text_to_video.choose_weight_dtype(device, torch.float16)
         weights = read_checkpoint(folder / CHECKPOINT)
         self.tokenizer = _load_tokenizer(folder / "tokenizer")
         self.unet = build_unet(weights).to(self.dtype)
         self.text_encoder = build_text_encoder(weights).to(self.dtype)
         self.vae = build_vae(weights).float()
-        latent_model.move_or_offload(device, self.vae, self.unet, self.text_encoder)
+        text_to_video.move_or_offload(device, self.vae, self.unet, self.text_encoder)
         self.latent_channels = self.vae.config.latent_channels
         self.spatial_compression = 2 ** (len(self.vae.config.block_out_channels) - 1)
         multiple = 8 * self.spatial_compression  # the U-Net halves its latents three times
-        self.config = BackboneConfig(VIDEOCRAFTER_SIZE, multiple, rate=FPS, text_conditioned=True)
+        self.config = backbone.BackboneConfig(
+            VIDEOCRAFTER_SIZE, multiple, rate=FPS, text_conditioned=True
+        )
 
     def encode_prompt(self, prompt: str) -> Tensor:
         tokens = self.tokenizer(prompt, truncation=True, max_length=TEXT_TOKENS).input_ids
@@ -81,10 +77,10 @@ class VideoCrafterBackbone(latent_model.Guided):
         embeds: Tensor = self.text_encoder(padded).last_hidden_state
         return embeds
 
-    def get_levels(self, positions: Tensor) -> NoiseLevels:
-        return get_ddpm_levels(positions, VIDEOCRAFTER_RESCALE)
+    def get_levels(self, positions: Tensor) -> backbone.NoiseLevels:
+        return backbone.get_ddpm_levels(positions, backbone.VIDEOCRAFTER_RESCALE)
 
-    def denoise(self, latents: Tensor, levels: NoiseLevels) -> Tensor:
+    def denoise(self, latents: Tensor, levels: backbone.NoiseLevels) -> Tensor:
         level = levels.unsqueeze()
         return (latents - level.sigma * self.predict_with_cfg(latents, levels)) / level.alpha
 
@@ -123,7 +119,7 @@ def _load_tokenizer(folder: Path) -> Any:
     if folder.is_dir():
         return CLIPTokenizer.from_pretrained(folder)
     try:
-        downloaded = hub.snapshot(TOKENIZER_ID, ["vocab.json", "merges.txt"])
+        downloaded = hub.download_snapshot(TOKENIZER_ID, ["vocab.json", "merges.txt"])
     except ModelError as error:
         raise ModelError(f"{error}; put its vocab.json and merges.txt in {folder}") from error
     return CLIPTokenizer.from_pretrained(downloaded)

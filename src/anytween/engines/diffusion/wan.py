@@ -8,7 +8,7 @@ from diffusers import DiffusionPipeline
 from diffusers.models.autoencoders.autoencoder_kl_wan import unpatchify
 from torch import Tensor, nn
 
-from anytween.engines.diffusion import latent_model
+from anytween.engines.diffusion import text_to_video
 from anytween.engines.diffusion.backbone import BackboneConfig, NoiseLevels
 from anytween.engines.diffusion.pretrained import FORCING_PIPELINE, WAN_SIZE, WAN_TEXT_TOKENS
 
@@ -16,11 +16,11 @@ SKYREELS_SHIFT = 8.0  # of the schedule, as its authors advise for text to video
 SKYREELS_FPS_CLASS = [1]  # stands for 24 frames a second, for the whole batch
 
 
-class WanBackbone(latent_model.Guided):
+class WanBackbone(text_to_video.TextToVideoBackbone):
     """The networks of a diffusers pipeline of the Wan family, loaded from `folder`."""
 
     def __init__(self, folder: Path, device: torch.device):
-        self.device, self.dtype = device, latent_model.choose_weight_dtype(device, torch.bfloat16)
+        self.device, self.dtype = device, text_to_video.choose_weight_dtype(device, torch.bfloat16)
         self.pipeline = pipeline = DiffusionPipeline.from_pretrained(
             folder, dtype={"default": self.dtype, "vae": torch.float32}, use_safetensors=True
         )
@@ -30,7 +30,7 @@ class WanBackbone(latent_model.Guided):
         self.experts = [pipeline.transformer]
         if self.boundary:
             self.experts.append(pipeline.transformer_2)
-        latent_model.move_or_offload(device, self.vae, *self.experts, pipeline.text_encoder)
+        text_to_video.move_or_offload(device, self.vae, *self.experts, pipeline.text_encoder)
         self.shift = scheduler.get("flow_shift", scheduler.get("shift", 1.0))
         self.guidance_scale, size, rate = 5.0, WAN_SIZE, 16
         if self.is_skyreels:

@@ -14,16 +14,16 @@ from torch import Tensor
 
 from anytween.engines.base import EngineSpec
 from anytween.engines.motion.context import Context
-from anytween.engines.motion.crossing import Crossing, CrossingSide, Sweep, render_crossing
-from anytween.engines.motion.effort import EFFORTS, Look
-from anytween.engines.motion.fields import halve, warp
 from anytween.engines.motion.flow import CELL
+from anytween.engines.motion.flow_cache import Evidence, Sightings
 from anytween.engines.motion.forecast import Momentum, forecast, render_forecast
+from anytween.engines.motion.inference import Planner
 from anytween.engines.motion.network import Plan
 from anytween.engines.motion.planes import Palette
-from anytween.engines.motion.planner import Planner
+from anytween.engines.motion.presets import EFFORTS, Look
 from anytween.engines.motion.render import WHOLE, moving_region, render
-from anytween.engines.motion.sightings import Evidence, Sightings
+from anytween.engines.motion.warping import halve, warp
+from anytween.engines.motion.wipe import Crossing, CrossingSide, Sweep, render_crossing
 from anytween.engines.motion.workers import Once, Workers
 from anytween.frame import Frame
 from anytween.options import EngineOptions, Quality
@@ -66,7 +66,7 @@ class MotionEngine:
         self.sightings = {look: Sightings(look) for look in looks}
         counts = (1, 1) if self.device.type == "mps" else WORKERS  # Metal takes one caller
         self.light, self.heavy = (Workers(self._frames, most) for most in counts)
-        self.spec = EngineSpec(context=2, history=3, prefetch=self._ahead)
+        self.spec = EngineSpec(context_frames=2, history_frames=3, prefetch=self._ahead)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int

@@ -62,7 +62,7 @@ def _example(draw: DrawSyntheticClip, rng: np.random.Generator) -> Example:
         torch.from_numpy(np.array(matches)).half(),
         torch.full((2,), step / gap),
         (torch.tensor(hidden) - start) / gap,
-        torch.from_numpy(np.stack([take.travel(t, start, end, CELL) for t in hidden])).half(),
+        torch.from_numpy(np.stack([take.compute_flow(t, start, end, CELL) for t in hidden])).half(),
     )
 
 

@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anytween.engines.motion.fields import (
+from anytween.engines.motion.flow import CELL
+from anytween.engines.motion.warping import (
     carry,
     gaussian,
     gradient,
@@ -24,7 +25,6 @@ from anytween.engines.motion.fields import (
     splat,
     warp,
 )
-from anytween.engines.motion.flow import CELL
 
 # Steps over which each kind of motion dies away.
 CAMERA_LIFE, BODY_LIFE, LIMB_LIFE, ACCELERATION_LIFE = 30.0, 20.0, 3.0, 2.0

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anytween.engines.devices import compute_dtype
+from anytween.engines.devices import choose_compute_dtype
 from anytween.engines.model_files import check_counts
-from anytween.engines.motion import clues
-from anytween.engines.motion.fields import interleaved, length, planar, resize
-from anytween.engines.motion.gap import Gap, guess
+from anytween.engines.motion import features
+from anytween.engines.motion.trajectory import Gap, guess
+from anytween.engines.motion.warping import interleaved, length, planar, resize
 
 Offsets = tuple[tuple[int, int], ...]
 GUESSES = 6
@@ -96,8 +96,8 @@ class Stage(nn.Module):
         self.cell, self.offsets = cell, offsets
         self.coarse = cell > FINE
         paths = 2 + len(offsets) + (0 if before else GUESSES)
-        inputs = clues.PICTURE_CLUES + 2 * paths - 1 + (1 if before else GUESSES)
-        inputs += clues.MOTION_CLUES if self.coarse else 0
+        inputs = features.PICTURE_CLUES + 2 * paths - 1 + (1 if before else GUESSES)
+        inputs += features.MOTION_CLUES if self.coarse else 0
         self.outputs = (paths, 4, 3, 1, 4 if self.coarse else 0)
         self.unet = UNet(inputs, widths)
         spread = 1 if self.coarse else 4
@@ -110,15 +110,15 @@ class Stage(nn.Module):
         with torch.no_grad():
             paths = torch.cat([plan.path[:, None], rivals], 1)  # (B, K, 4, H, W)
             moves = paths - plan.path[:, None]
-            errors = clues.mismatches(gap, paths, t, self.cell)
+            errors = features.mismatches(gap, paths, t, self.cell)
             excess = errors - errors[:, :1]
-            seen, step = clues.picture_clues(gap, plan.path, t, self.cell)
+            seen, step = features.picture_clues(gap, plan.path, t, self.cell)
             shown = [seen, errors[:, :1] + 4, excess[:, 1:], extra]
             shown.append((length(moves[:, 1:, :2])[:, :, 0] + 1).log())
             if self.coarse:
-                seen, bends = clues.motion_clues(gap, plan.path, t)
+                seen, bends = features.motion_clues(gap, plan.path, t)
                 shown.append(seen)
-            dtype = compute_dtype(t.device) if self.training else self.head.bias.dtype
+            dtype = choose_compute_dtype(t.device) if self.training else self.head.bias.dtype
             x = interleaved(torch.cat([part.to(dtype) for part in shown], 1))
             del paths, errors, seen, shown  # before the U-Net takes its share of memory
         hint = None
@@ -159,7 +159,7 @@ class MotionNet(nn.Module):
             assert isinstance(stage, Stage)
             size = gap[0].images[2].shape[-2:] if not stage.coarse else path.shape[-2:]
             plan = Plan(resize(plan.path, size), resize(plan.finish, size))
-            rivals = clues.rivals(plan.path.detach(), stage.offsets)
+            rivals = features.rivals(plan.path.detach(), stage.offsets)
             if memory is None:
                 rivals, extra = torch.cat([rivals, guesses], 1), support.sqrt() * 2 - 1
             else:

@@ -25,7 +25,7 @@ class Palette:
         self.format, self.size = sources[0].format, sources[0].size
         shapes = [plane.shape for plane in sources[0].planes]
         groups = ([i for i, own in enumerate(shapes) if own == s] for s in dict.fromkeys(shapes))
-        self._groups = [_Group(sources, indices, device) for indices in groups]
+        self._groups = [_PlaneGroup(sources, indices, device) for indices in groups]
 
     def mixed(self, mixer: Mixer) -> Frame:
         made: dict[int, Plane] = {}
@@ -34,7 +34,7 @@ class Palette:
         return Frame(tuple(made[index] for index in sorted(made)), self.format)
 
 
-class _Group:
+class _PlaneGroup:
     """The sources' planes of one size.
 
     Video's own integers stay as they are, which is a quarter of the bytes to hold and to send. All

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Muon, Optimizer
 
 from anytween.engines.motion import examples
-from anytween.engines.motion.fields import halve, resize, soften, warp
-from anytween.engines.motion.gap import flows, gap_of
 from anytween.engines.motion.network import MotionConfig, MotionNet
 from anytween.engines.motion.render import render, share, softening
+from anytween.engines.motion.trajectory import flows, gap_of
+from anytween.engines.motion.warping import halve, resize, soften, warp
 from anytween.engines.recipe import DrawSyntheticClip, TrainingBatch, TrainingStage, tile_frames
 
 DETAIL = 0.96  # the least share of the truth's edge strength to aim for
@@ -23,7 +23,7 @@ FINE_TUNING = 0.3  # of the learning rates, for a model that has been trained be
 class MotionRecipe:
     def __init__(self, draw: DrawSyntheticClip, dimensions: MotionConfig, fresh: bool):
         self.stages: Sequence[TrainingStage] = (
-            TrainingStage("motion", rate=1 if fresh else FINE_TUNING),
+            TrainingStage("motion", lr_scale=1 if fresh else FINE_TUNING),
         )
         self.pool, self.dimensions = examples.Pool(draw), dimensions
         self.network: nn.Module = MotionNet(self.dimensions)

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from anytween.engines.motion.fields import blend, in_pixels, pull, resize, soften, strips
-from anytween.engines.motion.gap import flows
 from anytween.engines.motion.network import FINE, Plan
+from anytween.engines.motion.trajectory import flows
+from anytween.engines.motion.warping import blend, in_pixels, pull, resize, soften, strips
 
 AGREEMENT = 0.04  # anchors that differ by more than this, of the range, are not a still overlay
 CRISPNESS = 1.4  # times bilinear sampling's blur to undo, to keep as much detail as bicubic does

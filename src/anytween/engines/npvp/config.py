@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from anytween.engines.model_files import check_counts
-from anytween.engines.tensors import ValueScale
+from anytween.engines.normalization import ValueScale
 from anytween.errors import OptionError
 from anytween.limits import MAX_SIDE_PIXELS
 
@@ -93,7 +93,7 @@ class NpvpConfig:
     history: int  # frames that it uses to predict the future or the past
 
     @classmethod
-    def read(cls, config: Mapping[str, Any]) -> Self:
+    def from_dict(cls, config: Mapping[str, Any]) -> Self:
         """Parse a config.json. A damaged one raises ValueError, KeyError or TypeError."""
         size = None if config["size"] is None else (int(config["size"][0]), int(config["size"][1]))
         arch = NpvpArchitecture(**config["dimensions"])
@@ -102,11 +102,11 @@ class NpvpConfig:
         check_counts(1, MAX_SIDE_PIXELS, *(size or ()))
         return cls(arch, scale, size, config["context"], config["history"])
 
-    def config(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Return what is written to config.json."""
         return {"engine": "npvp", **asdict(self)}
 
-    def teaching(self, length: int, task: ContextLayout | None, fresh: bool) -> Self:
+    def for_training(self, length: int, task: ContextLayout | None, fresh: bool) -> Self:
         """Return the configuration after training on clips of `length` frames, perhaps on a task.
 
         A model that is not `fresh` keeps its own length, which its time coordinates are divided by.
@@ -132,7 +132,7 @@ class NpvpPreset:
     pixel_loss: bool = True  # the first term of Eq. 2
     task: ContextLayout | None = None  # in place of random contexts
 
-    def settings(self, scale: ValueScale, size: tuple[int, int] | None) -> NpvpConfig:
+    def make_config(self, scale: ValueScale, size: tuple[int, int] | None) -> NpvpConfig:
         """Return the configuration of a new model, for footage with this scale and size."""
         arch = replace(self.dimensions, channels=len(scale.low))
         return NpvpConfig(arch, scale, size, self.context, self.history)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anytween.engines.normalization import ValueScale
 from anytween.engines.npvp.config import PAPER_PRESETS, NpvpArchitecture, NpvpConfig
-from anytween.engines.tensors import ValueScale
 from anytween.errors import ModelError
 
 DATASET_SCALES = {  # the means and standard deviations that the authors' code normalises with
@@ -90,7 +90,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             arch = replace(arch, output="sigmoid" if name == "smmnist" else "tanh")
             scale, size = DATASET_SCALES[name], (arch.side, arch.side)
             model_config = NpvpConfig(arch, scale, size, preset.context, preset.history)
-            return model_config.config(), convert_weights(stored, arch)
+            return model_config.to_dict(), convert_weights(stored, arch)
     raise ModelError(f"{path} has the shape of none of the NPVP paper's models")
 
 

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from anytween.engines.base import EngineSpec, check_reach
-from anytween.engines.devices import compute_dtype
+from anytween.engines.devices import choose_compute_dtype
+from anytween.engines.normalization import array_to_frame, frame_to_array, reorder
 from anytween.engines.npvp.config import NpvpConfig
 from anytween.engines.npvp.model import NpvpModel, optimize_for_inference, predict_in_tiles
-from anytween.engines.tensors import array_to_frame, frame_to_array, reorder
 from anytween.frame import Frame
 from anytween.options import EngineOptions
 from anytween.progress import Reporter
@@ -53,8 +53,12 @@ class NpvpEngine:
     def __init__(
         self, config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
     ):
-        self.config = NpvpConfig.read(config)
-        self.arch, self.device, self.dtype = self.config.dimensions, device, compute_dtype(device)
+        self.config = NpvpConfig.from_dict(config)
+        self.arch, self.device, self.dtype = (
+            self.config.dimensions,
+            device,
+            choose_compute_dtype(device),
+        )
         context, history, size = self.config.context, self.config.history, self.config.size
         self.spec = EngineSpec(context, history, size, stochastic=self.arch.stochastic)
         with torch.device("meta"):

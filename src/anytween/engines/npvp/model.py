@@ -14,7 +14,7 @@ from anytween.engines.npvp.predictor import PREDICTORS
 
 MAX_TARGETS_PER_PASS = 128  # their attention to each other grows with the square of their number
 TYPICAL_LINEAR_ROWS = 640  # about as many as a linear layer is given at once
-MIN_TILE_OVERLAP = 0.375  # as a fraction of a tile's side
+MIN_TILE_OVERLAP_FRACTION = 0.375  # as a fraction of a tile's side
 TILE_BATCH_PIXELS = 16 * 64 * 64  # in a batch of tiles, for up to 10 targets
 
 
@@ -116,5 +116,5 @@ def predict_in_tiles(
 
 def _split_axis(pixels: int, side: int) -> list[slice]:
     """Return the fewest evenly spaced slices of length `side` that cover `pixels` with overlap."""
-    count = int(np.ceil((pixels - side) / (side * (1 - MIN_TILE_OVERLAP)))) + 1
+    count = int(np.ceil((pixels - side) / (side * (1 - MIN_TILE_OVERLAP_FRACTION)))) + 1
     return [slice(n, n + side) for n in np.linspace(0, pixels - side, count).round().astype(int)]

@@ -22,7 +22,7 @@ from anytween.engines.npvp.model import NpvpModel
 from anytween.engines.recipe import DrawClip, TrainingBatch, TrainingStage, tile_frames
 
 AUTOENCODER, DETERMINISTIC, STOCHASTIC = "autoencoder", "deterministic", "stochastic"
-GAMMA = 0.01  # the weight of the feature loss in Eq. 2
+FEATURE_LOSS_WEIGHT = 0.01  # the weight of the feature loss in Eq. 2
 FEATURE_NOISE_RATIO = 0.5  # of the features' deviation; it makes the decoder tolerate errors
 QUICK_AUTOENCODER_SECONDS = 200  # all that the small autoencoder needs
 CURRICULUM_FRACTION = 0.4  # of the deterministic stage, over which the quick variant's clips grow
@@ -56,7 +56,7 @@ class NpvpRecipe:
         self.stages: Sequence[TrainingStage] = stages if last else stages[:2]
 
     def config(self) -> dict[str, Any]:
-        return self.model_config.config()
+        return self.model_config.to_dict()
 
     def optimizers(self) -> list[Optimizer]:
         """Create the paper's optimisers or, for the quick variant, Muon and AdamW."""
@@ -119,10 +119,10 @@ class NpvpRecipe:
         if self.quick:
             loss = loss + mse_with_mean_loss(output, truth) + 0.25 * ssim_loss(output, truth)
         if not is_autoencoder:
-            loss = loss * self.preset.pixel_loss + GAMMA * terms["features"]  # Eq. 2
+            loss = loss * self.preset.pixel_loss + FEATURE_LOSS_WEIGHT * terms["features"]  # Eq. 2
             loss = loss + self.preset.beta * terms.get("kl", 0)  # Eq. 7
         elif self.quick:  # holds the features' standard deviation near 1
-            loss = loss + GAMMA * (terms["spread"] - 1).square()
+            loss = loss + FEATURE_LOSS_WEIGHT * (terms["spread"] - 1).square()
         rows = (frames.flatten(0, 1)[:12] for frames in (truth, output))
         return terms | {"loss": loss, "picture": tile_frames(*rows)}
 

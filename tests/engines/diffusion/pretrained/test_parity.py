@@ -38,7 +38,7 @@ def sampled(backbone, noise, positions):
 @pytest.mark.parametrize("name", tiny.WAN)
 def test_the_wan_family_samples_as_its_pipelines_do(saved, name):
     backbone = load_backbone(saved(name), PROMPT, CPU, print)
-    channels, *sides = backbone.shape((64, 32))
+    channels, *sides = backbone.get_latent_shape((64, 32))
     noise = torch.randn(1, channels, 3, *sides, generator=torch.manual_seed(1))
     pipeline = tiny.wan_pipeline(name)
     options = {"width": 64, "height": 32, "num_frames": 9, "num_inference_steps": 5}
@@ -84,7 +84,7 @@ def test_videocrafter_reads_prompts_as_open_clip_does(saved):
 @pytest.mark.parametrize("name", ["videocrafter", "wan2.1", "wan2.2-experts", "skyreels-forcing"])
 def test_each_window_of_a_batch_has_its_own_level_for_each_frame(saved, name):
     backbone = load_backbone(saved(name), PROMPT, CPU, print)
-    noisy = torch.randn(1, 3, *backbone.shape((32, 32))).expand(2, -1, -1, -1, -1)
+    noisy = torch.randn(1, 3, *backbone.get_latent_shape((32, 32))).expand(2, -1, -1, -1, -1)
     schedule = backbone.get_levels(torch.tensor([0.3, 0.9])).prepend_clean()
     levels = schedule[torch.tensor([[0, 1, 2], [0, 2, 2]])]
     both = backbone.denoise(noisy, levels)

@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import anytween
 from anytween import hub
 from anytween.cli import main
-from anytween.engines.diffusion import latent_model, pretrained
+from anytween.engines.diffusion import pretrained, text_to_video
 from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
 from tests.analysis.footage import shot
 
@@ -62,14 +62,16 @@ def test_prompts_are_evaluated_on_a_causal_backbone(run, saved):
 def test_half_precision_with_offload_gives_nearly_the_same(saved, tmp_path, monkeypatch, name):
     def estimate(folder):
         backbone = load_backbone(folder, "kites", CPU, print)
-        noisy = torch.randn(1, 2, *backbone.shape((32, 16)), generator=torch.manual_seed(0))
+        noisy = torch.randn(
+            1, 2, *backbone.get_latent_shape((32, 16)), generator=torch.manual_seed(0)
+        )
         with torch.inference_mode():
             clean = backbone.denoise(noisy, backbone.get_levels(torch.tensor([[0.2, 0.5]])))
         return clean, backbone.unet if name == "videocrafter" else backbone.experts[0]
 
     full, _ = estimate(saved(name))
-    monkeypatch.setattr(latent_model, "choose_weight_dtype", lambda device, half: half)
-    monkeypatch.setattr(latent_model, "_has_room", lambda *_: False)
+    monkeypatch.setattr(text_to_video, "choose_weight_dtype", lambda device, half: half)
+    monkeypatch.setattr(text_to_video, "_has_room", lambda *_: False)
     half, network = estimate(shutil.copytree(saved(name), tmp_path / "copy"))
     assert all(weight.is_meta for weight in network.parameters())
     assert half.dtype == torch.float32 and 0 < (half - full).norm() < 0.03 * full.norm()

@@ -1,7 +1,7 @@
-"""Score the frames that fill a gap between two bounds, where there is no truth to compare with.
+"""No-reference metrics for generated loops and bridges: flicker, seam, motion and drift.
 
 The metrics here come from optical flow and from steps, a step being the mean absolute difference
-of two neighbouring frames. `BoundedScorer` adds those of `bounded_features` and averages a task.
+of two neighbouring frames. `BoundedScorer` adds those of `generation_features` and averages a task.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from anytween.evaluation.bounded_features import (
+from anytween.evaluation.generation_features import (
     INCEPTION,
     FeatureExtractor,
     FeatureSets,
@@ -33,11 +33,11 @@ from anytween.evaluation.sequences import DataRange, Video, normalize
 Flow = NDArray[np.float64]  # (..., H, W, 2), in pixels a frame
 
 MAX_FLOW_SIDE_PIXELS = 128  # larger frames are shrunk before flow is measured
-MIN_SPEED_PIXELS = 0.01  # a frame; slower motion has no direction
+MIN_SPEED_PIXELS_PER_FRAME = 0.01  # a frame; slower motion has no direction
 
 
 @dataclass(frozen=True)
-class Bounds:
+class BoundStatistics:
     """The clips before and after a gap. In a loop they are the same object."""
 
     start: Video
@@ -98,7 +98,11 @@ class BoundedScorer:
     videos: list[VideoScores] = field(default_factory=list)
 
     def add(
-        self, number: int, name: str, bounds: Bounds, fills: Mapping[str, tuple[Video, float]]
+        self,
+        number: int,
+        name: str,
+        bounds: BoundStatistics,
+        fills: Mapping[str, tuple[Video, float]],
     ) -> None:
         """Score one video. `fills` has each method's new frames and its model evaluations."""
         extract, data_range, gap = self.extractor.extract, bounds.data_range, self.gap_frames
@@ -174,6 +178,6 @@ def _mean_speed(flow: Flow) -> float:
 
 def _flow_cosine(a: Flow, b: Flow) -> float:
     """Return the cosine similarity of two flow fields, or NaN if either is still."""
-    if min(_mean_speed(a), _mean_speed(b)) < MIN_SPEED_PIXELS:
+    if min(_mean_speed(a), _mean_speed(b)) < MIN_SPEED_PIXELS_PER_FRAME:
         return np.nan
     return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b)))

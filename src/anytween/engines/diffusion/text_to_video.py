@@ -1,4 +1,4 @@
-"""The base of the pretrained latent text-to-video backbones, and fitting them on a device.
+"""Base class of the text-to-video backbones: classifier-free guidance, dtype and CPU offload.
 
 It holds what they share: the prompt, classifier-free guidance (CFG), half precision, CPU offload
 and the batch size.
@@ -11,7 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from anytween.engines.devices import compute_dtype
+from anytween.engines.devices import choose_compute_dtype
 from anytween.engines.diffusion.backbone import Backbone, NoiseLevels
 
 BYTES_PER_LATENT_VALUE = 16_000  # that the activations of a forward pass may take
@@ -19,7 +19,7 @@ RESERVED_BYTES = 8e9  # of a GPU, left free for forward passes and decoding
 ASSUMED_FREE_BYTES = 2e9  # on a device that does not report its memory
 
 
-class Guided(Backbone):
+class TextToVideoBackbone(Backbone):
     """A latent text-to-video model with classifier-free guidance. Give it a prompt before use."""
 
     guidance_scale: float
@@ -36,7 +36,7 @@ class Guided(Backbone):
         """Return the network's noise or velocity for (B, C, F, h, w) at `timesteps` (B, F)."""
 
     @torch.inference_mode()
-    def prompted(self, prompt: str) -> Self:
+    def with_prompt(self, prompt: str) -> Self:
         """Return a backbone that shares these networks, and is conditioned on `prompt`."""
         backbone = copy(self)
         prompts = ["", prompt] if prompt else [""]
@@ -52,11 +52,11 @@ class Guided(Backbone):
         ]
         return outputs[0].lerp(outputs[-1], self.guidance_scale).transpose(1, 2)
 
-    def shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
+    def get_latent_shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
         width, height = (side // self.spatial_compression for side in size)
         return self.latent_channels, height, width
 
-    def batch(self, values: int) -> int:
+    def get_batch_size(self, values: int) -> int:
         return int(_get_free_bytes(self.device) / (BYTES_PER_LATENT_VALUE * values))
 
 
@@ -64,7 +64,7 @@ def choose_weight_dtype(device: torch.device, preferred: torch.dtype) -> torch.d
     """Return float32 for a CPU, float16 for a device without bfloat16, or else `preferred`."""
     if device.type == "cpu":
         return torch.float32
-    return preferred if compute_dtype(device) == torch.bfloat16 else torch.float16
+    return preferred if choose_compute_dtype(device) == torch.bfloat16 else torch.float16
 
 
 def move_or_offload(device: torch.device, vae: nn.Module, *networks: nn.Module) -> None:

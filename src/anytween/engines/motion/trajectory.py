@@ -11,8 +11,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from anytween.engines.motion.fields import halve, length, splat, spread
 from anytween.engines.motion.flow import CELL
+from anytween.engines.motion.warping import halve, length, splat, spread
 
 BEND = 0.55  # share of each anchor's acceleration in the first guess; a cubic spline has 0.6
 

@@ -68,7 +68,7 @@ class Seam:
         runner: EngineRunner,
     ) -> Self:
         """Read all of `first` and the start of `second`, and note if the join will show."""
-        count = max(MIN_SEAM_SIDE_FRAMES, runner.engine.spec.context)
+        count = max(MIN_SEAM_SIDE_FRAMES, runner.engine.spec.context_frames)
         tail = deque(first, count + SPARE_FRAMES)
         before = read_edge_shot(tail, "end", info)[:count][::-1]
         after = read_edge_shot(islice(second, count + SPARE_FRAMES), "start", info)[:count]
@@ -89,10 +89,12 @@ class Seam:
         play one step apart however the positions are spaced.
         """
         step = 1 / self.rate
-        before = self.before[-spec.context :]
-        after = list(shift_frames(self.after[: spec.context], self.start + len(positions) * step))
+        before = self.before[-spec.context_frames :]
+        after = list(
+            shift_frames(self.after[: spec.context_frames], self.start + len(positions) * step)
+        )
         # A lone frame is given twice, to show it at rest. A generative model may set it moving.
-        if spec.context > 1 and not spec.generative:
+        if spec.context_frames > 1 and not spec.generative:
             if len(before) == 1:
                 before.insert(0, replace(before[0], time=before[0].time - step))
             if len(after) == 1:
@@ -105,6 +107,6 @@ class Seam:
         return Request(before + after, targets)
 
 
-def even_positions(count: int) -> list[Fraction]:
+def make_even_positions(count: int) -> list[Fraction]:
     """Return `count` evenly spaced positions strictly between 0 and 1."""
     return [Fraction(index + 1, count + 1) for index in range(count)]

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anytween.engines.motion.fields import gradient, halve, length, outside, resize, soften, warp
 from anytween.engines.motion.flow import CELL
-from anytween.engines.motion.gap import Gap, flows
+from anytween.engines.motion.trajectory import Gap, flows
+from anytween.engines.motion.warping import gradient, halve, length, outside, resize, soften, warp
 
 PICTURE_CLUES = 15
 MOTION_CLUES = 21

@@ -1,4 +1,4 @@
-"""Thumbnails of frames, and the tools with which the detectors compare them.
+"""Thumbnails of frames, and the similarity, alignment and flow measures of the detectors.
 
 Every frame is shrunk to about the same area, so that one set of thresholds suits all sizes. Since
 floats may be in any units, thresholds are relative: to the picture's contrast, or to a *level*, the
@@ -65,7 +65,7 @@ class Thumbnail:
         if previous:
             size = previous.channels.shape[2], previous.channels.shape[1]
         planes = tuple(resize_plane(p, size).astype(np.float32, copy=False) for p in frame.planes)
-        luma = Frame(planes, fmt).brightness(size)
+        luma = Frame(planes, fmt).to_grey(size)
         colours = np.stack(planes[:-1] if fmt.alpha else planes) / np.float32(fmt.peak)
         chroma = colours[1:] - (np.float32(0.5) if fmt.colour == "yuv" else colours.mean(axis=0))
         if fmt.alpha:

@@ -12,7 +12,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from anytween.engines.motion.fields import (
+from anytween.engines.motion.flow import CELL, half_size, match
+from anytween.engines.motion.forecast import Forecast, Momentum, forecast, render_forecast
+from anytween.engines.motion.warping import (
     gaussian,
     gradient,
     halve,
@@ -21,8 +23,6 @@ from anytween.engines.motion.fields import (
     resize,
     warp,
 )
-from anytween.engines.motion.flow import CELL, half_size, match
-from anytween.engines.motion.forecast import Forecast, Momentum, forecast, render_forecast
 
 EDGE = 0.14  # width of the sweeping edge, as a share of the picture
 NUDGE = 24  # working pixels by which the two sides may be pulled into line

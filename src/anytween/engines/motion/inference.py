@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anytween.engines.devices import inference_dtype
-from anytween.engines.motion.gap import Gap, gap_of
+from anytween.engines.devices import choose_inference_dtype
+from anytween.engines.motion.flow_cache import Evidence
 from anytween.engines.motion.network import MotionConfig, MotionNet, Plan
-from anytween.engines.motion.sightings import Evidence
+from anytween.engines.motion.trajectory import Gap, gap_of
 
 Query = tuple[Evidence, float]  # a gap, and the part of it that has gone by
 
@@ -22,7 +22,7 @@ class Planner:
         self.device = device
         self.network = MotionNet(MotionConfig(**config["dimensions"]))
         self.network.load_state_dict(weights)
-        self.network.to(device, inference_dtype(device)).eval().requires_grad_(False)
+        self.network.to(device, choose_inference_dtype(device)).eval().requires_grad_(False)
 
     def gap(self, *evidence: Evidence) -> Gap:
         parts = zip(*evidence, strict=True)

@@ -1,4 +1,4 @@
-"""Converting frames to the float arrays that networks take, and back.
+"""Converting frames to normalised float arrays for a network and back, and reordering results.
 
 An array is float32 (H, W, C), with black at 0 and white at 1; floating-point footage keeps its own
 units. `ValueScale` then maps it to the range that one model was trained on. `reorder` puts the
@@ -22,7 +22,9 @@ from anytween.files import as_output_error
 from anytween.frame import Frame, PixelFormat, estimate_range, resize_plane
 
 FloatArray = NDArray[np.float32]
-MAX_GREY_TINT = 0.005  # the mean difference between channels up to which colour counts as grey
+MAX_GREY_TINT_FRACTION = (
+    0.005  # the mean difference between channels up to which colour counts as grey
+)
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -44,7 +46,7 @@ class ValueScale:
         return cls(low.tolist(), span.tolist())
 
     @classmethod
-    def of(cls, frames: Sequence[Frame]) -> Self:
+    def from_frames(cls, frames: Sequence[Frame]) -> Self:
         """Return the scale that maps the range of values in `frames` to 0 to 1."""
         channels = max(_count_channels(frame, _to_full_array(frame)) for frame in frames)
         arrays = [frame_to_array(frame, channels) for frame in frames]
@@ -54,9 +56,9 @@ class ValueScale:
             ranges.append(estimate_range(planes))
         return cls([low for low, _ in ranges], [span for _, span in ranges])
 
-    def covering(self, frames: Sequence[Frame]) -> Self:
+    def adapt_to(self, frames: Sequence[Frame]) -> Self:
         """Return this scale if it suits `frames`, or a new one if they are in other units."""
-        own = self.of(frames)
+        own = self.from_frames(frames)
         ends = self.normalize(np.array([own.low, np.add(own.low, own.span)], np.float32))
         if abs(ends).max() < 2 and (ends[1] - ends[0]).max() > 0.1:
             return self
@@ -169,7 +171,7 @@ def _count_channels(frame: Frame, full_array: FloatArray) -> int:
         return 1
     # Rounding tints video and 8-bit pictures. Other values may use little of their range.
     value_range = 1 if frame.format.colour == "yuv" or frame.format.depth == 8 else np.ptp(pixels)
-    return 3 if np.ptp(pixels, 1).mean() > MAX_GREY_TINT * value_range else 1
+    return 3 if np.ptp(pixels, 1).mean() > MAX_GREY_TINT_FRACTION * value_range else 1
 
 
 def _select_finite_pixels(array: FloatArray) -> FloatArray:

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anytween import hub
-from anytween.engines.devices import compute_dtype
+from anytween.engines.devices import choose_compute_dtype
 from anytween.errors import ModelError
 from anytween.evaluation import metrics
 from anytween.evaluation.metrics import IMAGENET_MEAN, IMAGENET_STD, Features
@@ -37,7 +37,7 @@ FALLBACKS = {"background": "background-dinov2", "fvd": "fvd-inception"}
 CLIP_MEAN_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 VIT_SIDE_PIXELS, INCEPTION_SIDE_PIXELS = 224, 299
 FVD_CLIP_FRAMES = 16  # as in FVD16
-GOLDEN_RATIO = 0.618034  # whose multiples, modulo 1, are evenly spread
+INVERSE_GOLDEN_RATIO = 0.618034  # whose multiples, modulo 1, are evenly spread
 
 
 class FeatureExtractor:
@@ -69,7 +69,7 @@ class FeatureExtractor:
         """
         later = np.arange(1, len(video))  # the second frame of each pair
         if self._pairs and (count := math.ceil(self._pairs * len(video) / gap_frames)) < len(later):
-            phase = (number + 1) * GOLDEN_RATIO % 1
+            phase = (number + 1) * INVERSE_GOLDEN_RATIO % 1
             later = later[((np.arange(count) + phase) * len(later) / count).astype(int)]
         indices, inverse = np.unique(np.stack([later - 1, later], 1), return_inverse=True)
         by_frame = self.embed([video[n] for n in indices], data_range)
@@ -120,13 +120,15 @@ class VisionTransformer:
 
     def __init__(self, repository: str, device: torch.device):
         self._is_clip = repository == CLIP
-        hub.fetch(repository, "pytorch_model.bin" if self._is_clip else "model.safetensors")
-        folder = hub.fetch(repository, "config.json").parent
-        with hub.quiet("transformers"):
+        hub.download_file(repository, "pytorch_model.bin" if self._is_clip else "model.safetensors")
+        folder = hub.download_file(repository, "config.json").parent
+        with hub.silence_logging("transformers"):
             import transformers
 
             name = "CLIPVisionModelWithProjection" if self._is_clip else "Dinov2Model"
-            model = getattr(transformers, name).from_pretrained(folder, dtype=compute_dtype(device))
+            model = getattr(transformers, name).from_pretrained(
+                folder, dtype=choose_compute_dtype(device)
+            )
         self._model = model.to(device)
         mean_std = CLIP_MEAN_STD if self._is_clip else (IMAGENET_MEAN, IMAGENET_STD)
         self._mean, self._std = torch.tensor(mean_std, device=device)[..., None, None]
@@ -146,7 +148,7 @@ class Inception:
     """The 2048 pooled features of Inception-v3."""
 
     def __init__(self, repository: str, device: torch.device):
-        weights = {"file": str(hub.fetch(repository, "model.safetensors"))}
+        weights = {"file": str(hub.download_file(repository, "model.safetensors"))}
         from timm.models import create_model
 
         model = create_model("inception_v3", True, pretrained_cfg_overlay=weights, num_classes=0)

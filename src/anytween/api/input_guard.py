@@ -1,4 +1,4 @@
-"""Guarding against a change of directory, or of an input, between opening a clip and saving it.
+"""Pinning inputs to absolute paths, and detecting that one changed before the clip is saved.
 
 Work is done on absolute paths, and messages are turned back into the names that the caller gave.
 Each input is fingerprinted when it is opened, and compared with that before an output is kept.
@@ -28,12 +28,12 @@ class ResolvedPath:
     path: Path
 
     @classmethod
-    def of(cls, given: str | Path) -> Self:
+    def from_given(cls, given: str | Path) -> Self:
         """Resolve a path against the present working directory."""
         return cls(Path(given), _make_absolute(Path(given)))
 
     @property
-    def name(self) -> Path:
+    def display_path(self) -> Path:
         """The path to show: as it was given, unless that would now lead somewhere else."""
         return self.given if _make_absolute(self.given) == self.path else self.path
 
@@ -42,26 +42,28 @@ class ResolvedPath:
 class OpenedInput:
     """A file or a folder of images, and the state that it was in when it was opened."""
 
-    anchor: ResolvedPath
+    location: ResolvedPath
     fingerprint: str
 
     @classmethod
-    def of(cls, given: str | Path) -> Self:
+    def from_given(cls, given: str | Path) -> Self:
         """Resolve an input's path, and take its fingerprint now."""
-        location = ResolvedPath.of(given)
+        location = ResolvedPath.from_given(given)
         return cls(location, _take_fingerprint(location.path))
 
 
 def check_unchanged(inputs: Iterable[OpenedInput]) -> None:
     """Raise InputError if an input has been changed, replaced or removed since it was opened."""
     for opened in inputs:
-        if _take_fingerprint(opened.anchor.path) != opened.fingerprint:
+        if _take_fingerprint(opened.location.path) != opened.fingerprint:
             advice = "try again once nothing is writing to it"
-            raise InputError(f"{opened.anchor.name} changed after it was opened; {advice}")
+            raise InputError(
+                f"{opened.location.display_path} changed after it was opened; {advice}"
+            )
 
 
 @contextmanager
-def reading(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterator[None]:
+def guard_inputs(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterator[None]:
     """Wrap work that reads `inputs`, so that errors name them and `others` as they were given.
 
     Raise InputError if an input has changed beforehand, or if the work fails and one has changed.
@@ -72,7 +74,7 @@ def reading(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterator[No
     except Exception as error:  # a decoder may fail in any way on a file that changes under it
         check_unchanged(inputs)
         if isinstance(error, AnytweenError):
-            locations = [*(opened.anchor for opened in inputs), *others]
+            locations = [*(opened.location for opened in inputs), *others]
             error.args = (restore_names(str(error), locations),)
         raise
 
@@ -83,8 +85,8 @@ def restore_names(message: str, locations: Iterable[ResolvedPath]) -> str:
     for location in locations:
         if str(location.path) not in message:
             continue
-        names[str(location.path)] = str(location.name)
-        if location.name == Path():  # a file in it is a.mp4, and not ./a.mp4
+        names[str(location.path)] = str(location.display_path)
+        if location.display_path == Path():  # a file in it is a.mp4, and not ./a.mp4
             names[str(location.path).removesuffix(os.sep) + os.sep] = ""
     if not names:
         return message

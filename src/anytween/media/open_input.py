@@ -9,7 +9,7 @@ from anytween.media.image_reader import open_animated_webp, open_folder, open_im
 from anytween.media.source import Source
 from anytween.media.stack_reader import TIFF_SIGNATURES, open_npy, open_tiff
 from anytween.media.video_reader import open_video
-from anytween.media.y4m import PIPE, open_pipe
+from anytween.media.y4m import PIPE, open_stdin
 
 _WEBP_ANIMATION_FLAG = 2  # in the first byte of the VP8X chunk
 
@@ -21,7 +21,7 @@ def open_source(path: Path) -> Source:
     """
     try:
         if path == PIPE:
-            return open_pipe()
+            return open_stdin()
         return open_folder(path) if path.is_dir() else _open_file(path)
     except FileNotFoundError as error:
         raise InputError(f"{path} was not found") from error

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from anytween.engines.motion.context import NEAR, Context
-from anytween.engines.motion.effort import Look
 from anytween.engines.motion.flow import Field, half_size, match
+from anytween.engines.motion.presets import Look
 from anytween.engines.motion.workers import Once
 from anytween.frame import Frame, estimate_range
 
@@ -65,7 +65,7 @@ class Sightings:
 
     def _brightness(self, frame: Frame) -> Field:
         size = self.look.working_size(frame.size)
-        seen = self._of(frame).brightness.get(lambda: frame.brightness(size))
+        seen = self._of(frame).brightness.get(lambda: frame.to_grey(size))
         return seen[::-1, ::-1] if self.look.mirrored else seen
 
     def _of(self, frame: Frame) -> _Derived:

@@ -16,35 +16,40 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from anytween.conversion import both_sides
+from anytween.conversion import require_both_sides
 from anytween.distributed import ProcessGroup
 from anytween.engines import loading
 from anytween.engines.base import check_length
 from anytween.engines.diffusion.backbone import (
     Backbone,
-    decode,
+    check_finite,
+    count_latents,
+    decode_gap,
     encode_after,
     encode_before,
-    finite,
-    latents_for,
 )
-from anytween.engines.diffusion.denoiser import Denoiser, EvaluationCount, Gap
+from anytween.engines.diffusion.denoiser import Denoiser, LatentGap, NfeCounter
 from anytween.engines.diffusion.engine import DiffusionEngine
-from anytween.engines.diffusion.latent_model import Guided
-from anytween.engines.diffusion.samplers import IGNORED, SAMPLERS, choose_sampler, default_sampler
-from anytween.engines.tensors import reorder
+from anytween.engines.diffusion.samplers import (
+    IGNORED_END,
+    SAMPLERS,
+    choose_sampler,
+    get_default_sampler,
+)
+from anytween.engines.diffusion.text_to_video import TextToVideoBackbone
+from anytween.engines.normalization import reorder
 from anytween.errors import OptionError, format_option
-from anytween.evaluation.bounded_features import FALLBACKS, NETWORKS, FeatureExtractor
-from anytween.evaluation.bounded_metrics import BoundedScorer, Bounds
+from anytween.evaluation.generation_features import FALLBACKS, NETWORKS, FeatureExtractor
+from anytween.evaluation.generation_metrics import BoundedScorer, BoundStatistics
 from anytween.evaluation.report import Comparison, encode_side_by_side
-from anytween.evaluation.results import BOUNDED, Evaluation, TaskResult, merge_sources
+from anytween.evaluation.results import BOUNDED_METRICS, Evaluation, TaskResult, merge_sources
 from anytween.evaluation.run import CLIP_PROTOCOL, EvalOptions
 from anytween.evaluation.sequences import FrameArray, Video, find_data_range
 from anytween.evaluation.tasks import (
     BOUNDED_KINDS,
     LOOP,
     Names,
-    parse_bounded,
+    parse_bounded_tasks,
     parse_names,
     read_default_prompts,
     read_prompts,
@@ -71,10 +76,12 @@ def evaluate_samplers(
     pairs: int | None,
 ) -> tuple[Evaluation, list[Comparison]]:
     """Score a diffusion model's samplers, and return animations for the page too."""
-    size, model, seed = both_sides(options.size), options.engine.model, options.engine.seed
-    asked = parse_bounded(BOUNDED_KINDS if options.tasks is None else options.tasks)
-    names = [name for name in BOUNDED if name not in FALLBACKS.values()]
-    names = parse_names(names if options.metrics is None else options.metrics, BOUNDED, "metric")
+    size, model, seed = require_both_sides(options.size), options.engine.model, options.engine.seed
+    asked = parse_bounded_tasks(BOUNDED_KINDS if options.tasks is None else options.tasks)
+    names = [name for name in BOUNDED_METRICS if name not in FALLBACKS.values()]
+    names = parse_names(
+        names if options.metrics is None else options.metrics, BOUNDED_METRICS, "metric"
+    )
     samplers = [] if samplers is None else parse_names(samplers, SAMPLERS, "sampler")
     prompts = read_prompts(Path(prompts)) if isinstance(prompts, str | Path) else prompts or []
     uses_networks = any(name in NETWORKS or name in FALLBACKS for name in names)
@@ -90,10 +97,10 @@ def evaluate_samplers(
     ]
     for _, gap in tasks:
         check_length(engine.spec, gap)
-    default = default_sampler(config)
+    default = get_default_sampler(config)
     samplers = samplers or ["cpag", default, "fifo", "trf", "vibid", "cpag-unmixed", "naive"]
     for name in samplers:
-        if name not in IGNORED:
+        if name not in IGNORED_END:
             choose_sampler(name, config, True, reporter.note)  # refuses one that cannot run
     if prompts and not config.text_conditioned:
         reporter.note(f"The model {model} reads no text, so the prompts were not used.")
@@ -166,13 +173,13 @@ class SamplerBenchmark:
                 ends = starts if is_loop else [source[bound + gap :][:bound] for source in sources]
                 for name in dict.fromkeys(self.samplers):
                     fills[name] = reusable.get((name, gap)) or batch.fill(name, starts, gap, ends)
-                    if IGNORED.get(name) == "far":
+                    if IGNORED_END.get(name) == "far":
                         reusable[name, gap] = fills[name]
                 if not is_loop:
                     fills[SOURCE] = [source[bound:][:gap] for source in sources], np.nan
                 for n, (number, name) in enumerate(names.items()):
                     self.progress(f"Scoring {task}", number, count)
-                    bounds = Bounds(starts[n], ends[n], find_data_range(starts[n]))
+                    bounds = BoundStatistics(starts[n], ends[n], find_data_range(starts[n]))
                     own = {method: (videos[n], nfe) for method, (videos, nfe) in fills.items()}
                     scorer.add(number, name, bounds, own)
                     if animate and number < ANIMATED_VIDEOS:
@@ -186,17 +193,21 @@ class SamplerBenchmark:
     def _plan_batches(self, count: int) -> Iterator[tuple[dict[int, str], "VideoBatch"]]:
         """Yield this process's batches, each after the names of its videos by their numbers."""
         backbone, config = self.backbone, self.backbone.config
-        values = config.window * math.prod(backbone.shape(self.size))
-        step = 1 if config.text_conditioned else max(1, backbone.batch(values) // WINDOWS_PER_VIDEO)
+        values = config.window * math.prod(backbone.get_latent_shape(self.size))
+        step = (
+            1
+            if config.text_conditioned
+            else max(1, backbone.get_batch_size(values) // WINDOWS_PER_VIDEO)
+        )
         for first in self.group.shard(range(0, count, step)):
             names = {n: f"video {n}" for n in range(first, min(count, first + step))}
-            if isinstance(backbone, Guided):
+            if isinstance(backbone, TextToVideoBackbone):
                 names = {first: self.prompts[first % len(self.prompts)]}
-                backbone = backbone.prompted(names[first])
+                backbone = backbone.with_prompt(names[first])
             progress = partial(self.progress, f"Sampling video {first + 1} of {count}")
             yield names, VideoBatch(backbone, self.size, len(names), (self.seed, first), progress)
 
-    def _animate(self, bounds: Bounds, fills: Sequence[Video]) -> bytes:
+    def _animate(self, bounds: BoundStatistics, fills: Sequence[Video]) -> bytes:
         """Show each fill between the bounds. A loop omits its end bound, and so repeats cleanly."""
         known = dict(enumerate(bounds.start))
         panels = [dict(enumerate(fill, len(bounds.start))) for fill in fills]
@@ -219,7 +230,9 @@ class VideoBatch:
     def generate(self, length: int) -> list[Video]:
         """Generate the source videos, of `length` frames each, with FIFO and no context."""
         padding = -length % self.backbone.config.temporal_compression
-        empty = torch.empty(0, *self.backbone.shape(self.size), device=self.backbone.device)
+        empty = torch.empty(
+            0, *self.backbone.get_latent_shape(self.size), device=self.backbone.device
+        )
         contexts = [empty] * self.count
         videos, _ = self._sample("fifo", contexts, length + padding, contexts, draw=0)
         return [video[:length] for video in videos]
@@ -245,21 +258,21 @@ class VideoBatch:
     ) -> Fill:
         """Sample and decode the frames between each video's latents. `draw` varies the seed."""
         seed = np.random.SeedSequence([*self.seed, draw]).generate_state(1).item()
-        generator, counter = torch.Generator().manual_seed(seed), EvaluationCount()
+        generator, counter = torch.Generator().manual_seed(seed), NfeCounter()
         denoiser = BatchDenoiser(
             self.backbone, generator, self.progress, counter, videos=self.count
         )
-        latent_count = latents_for(self.backbone, length, before[0])
-        gap = Gap(torch.cat(before, 1), latent_count, torch.cat(after, 1), is_loop)
+        latent_count = count_latents(self.backbone, length, before[0])
+        gap = LatentGap(torch.cat(before, 1), latent_count, torch.cat(after, 1), is_loop)
         latents = torch.stack([*reorder(SAMPLERS[sampler](denoiser, gap))]).chunk(self.count, 1)
         videos = [
-            [self._to_array(frame) for frame in decode(self.backbone, context, new)]
+            [self._to_array(frame) for frame in decode_gap(self.backbone, context, new)]
             for context, new in zip(before, latents, strict=True)
         ]
         return videos, counter.evaluations / self.count
 
     def _to_array(self, frame: Tensor) -> FrameArray:
-        frame = finite(frame)
+        frame = check_finite(frame)
         if self.backbone.config.dtype == "uint8":
             frame = (255 * frame.clamp(0, 1)).round().byte()
         return frame.movedim(0, -1).cpu().numpy()
