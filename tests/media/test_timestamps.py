@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anytween.media.timestamps import Clock
+from anytween.media.timestamps import FrameTimes
 
 MS = Fraction(1, 1000)
 
@@ -15,26 +15,26 @@ MS = Fraction(1, 1000)
 @pytest.mark.parametrize("rate", ["24", "24000/1001", "30000/1001", "60", "60000/1001", "25/2"])
 def test_a_rate_is_recovered_from_milliseconds(rate):
     pts = np.rint(1400.3 + np.arange(5000) * 1000 / float(Fraction(rate))).astype(np.int64)
-    clock = Clock.fit(pts, 0, MS)
-    assert (clock.rate, clock.constant_rate) == (Fraction(rate), True)
-    assert clock.get_timing(4999) == (4999 / clock.rate, 1 / clock.rate)
+    times = FrameTimes.fit(pts, 0, MS)
+    assert (times.rate, times.constant_rate) == (Fraction(rate), True)
+    assert times.get_timing(4999) == (4999 / times.rate, 1 / times.rate)
 
 
 def test_an_approximate_declared_rate_becomes_the_standard_one():
-    clock = Clock.fit(np.array([0, 17, 33]), 16, MS, [Fraction(19001, 317)])
-    assert clock.rate == Fraction(60000, 1001)
+    times = FrameTimes.fit(np.array([0, 17, 33]), 16, MS, [Fraction(19001, 317)])
+    assert times.rate == Fraction(60000, 1001)
 
 
 def test_a_drop_is_a_long_frame_on_the_exact_grid():
-    clock = Clock.fit(np.array([0, 42, 83, 208, 250]), 41, MS, [Fraction(24)])
-    assert not clock.constant_rate
-    assert [clock.get_timing(n)[1] * 24 for n in range(5)] == [1, 1, 3, 1, 1]
+    times = FrameTimes.fit(np.array([0, 42, 83, 208, 250]), 41, MS, [Fraction(24)])
+    assert not times.constant_rate
+    assert [times.get_timing(n)[1] * 24 for n in range(5)] == [1, 1, 3, 1, 1]
 
 
 def test_jitter_keeps_its_true_times():
-    clock = Clock.fit(np.array([10, 44, 80, 111, 144]), 30, MS, [Fraction(30)])
-    assert (clock.rate, clock.constant_rate) == (30, False)
-    assert [clock.get_time(n) / MS for n in range(6)] == [0, 34, 70, 101, 134, 164]
+    times = FrameTimes.fit(np.array([10, 44, 80, 111, 144]), 30, MS, [Fraction(30)])
+    assert (times.rate, times.constant_rate) == (30, False)
+    assert [times.get_time(n) / MS for n in range(6)] == [0, 34, 70, 101, 134, 164]
 
 
 def make_jittered_pts(rate, count, ticks, seed=0):
@@ -52,10 +52,10 @@ def make_jittered_pts(rate, count, ticks, seed=0):
 )
 def test_the_rate_is_the_one_that_jitter_lies_around(rate, count, declared, ticks):
     pts = make_jittered_pts(Fraction(rate), count, ticks)
-    clock = Clock.fit(pts, 0, Fraction(1, ticks), [Fraction(declared)])
-    assert clock.rate == Fraction(rate)
-    assert max(abs(clock.get_time(n) * clock.rate - n) for n in range(count)) <= clock.jitter < 0.14
-    assert [clock.get_time(n) * ticks for n in range(count)] == list(pts - pts[0])
+    times = FrameTimes.fit(pts, 0, Fraction(1, ticks), [Fraction(declared)])
+    assert times.rate == Fraction(rate)
+    assert max(abs(times.get_time(n) * times.rate - n) for n in range(count)) <= times.jitter < 0.14
+    assert [times.get_time(n) * ticks for n in range(count)] == list(pts - pts[0])
 
 
 def test_a_tick_either_side_of_30_is_30_whatever_the_file_says():
@@ -64,20 +64,20 @@ def test_a_tick_either_side_of_30_is_30_whatever_the_file_says():
         for sign in "0--0+--00000-+-+--0+000-00000000+----+000-+000+++000000++00"
     ]
     pts = 20 * np.arange(len(late)) + late
-    assert Clock.fit(pts, 0, Fraction(1, 600), [Fraction(30000, 1001)]).rate == 30
+    assert FrameTimes.fit(pts, 0, Fraction(1, 600), [Fraction(30000, 1001)]).rate == 30
 
 
 def test_a_clock_that_wanders_over_minutes_has_a_standard_rate():
     pts = make_jittered_pts(30, 9000, 90_000) + np.rint(
         9000 * np.sin(np.arange(9000) / 1500)
     ).astype(int)
-    clock = Clock.fit(pts, 0, Fraction(1, 90_000))
-    assert (clock.rate, clock.jitter) == (30, Fraction(1, 10))
+    times = FrameTimes.fit(pts, 0, Fraction(1, 90_000))
+    assert (times.rate, times.jitter) == (30, Fraction(1, 10))
 
 
 @pytest.mark.parametrize("steps", [[33, 45, 22, 33] * 10, [30] * 20 + [36] * 20, [40] * 40])
 def test_a_variable_or_exact_rate_has_no_jitter(steps):
-    assert Clock.fit(np.cumsum(steps), 0, MS).jitter == 0
+    assert FrameTimes.fit(np.cumsum(steps), 0, MS).jitter == 0
 
 
 MOSTLY_REGULAR = {
@@ -109,10 +109,10 @@ def test_a_mostly_regular_clip_has_the_rate_of_its_usual_step(
     pts = make_mostly_regular_pts(30, MOSTLY_REGULAR[kind], ticks, jitter_seconds)
     last = round(last_steps * ticks / 30)
     average = Fraction(58 * ticks, int(pts[-1] - pts[0]) + last)
-    clock = Clock.fit(pts, last, Fraction(1, ticks), [average])
-    assert clock.rate == 30
-    times = [float(clock.get_time(n)) for n in range(58)]
-    assert times == pytest.approx((pts - pts[0]) / ticks, abs=0.002)
+    times = FrameTimes.fit(pts, last, Fraction(1, ticks), [average])
+    assert times.rate == 30
+    starts = [float(times.get_time(n)) for n in range(58)]
+    assert starts == pytest.approx((pts - pts[0]) / ticks, abs=0.002)
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -123,4 +123,4 @@ def test_a_mostly_regular_clip_has_the_rate_of_its_usual_step(
 def test_a_few_odd_steps_never_change_the_rate(rate, odd_steps):
     pts = make_mostly_regular_pts(rate, odd_steps, 90_000)
     average = Fraction(57 * 90_000, int(pts[-1]))
-    assert Clock.fit(pts, 0, Fraction(1, 90_000), [average]).rate == rate
+    assert FrameTimes.fit(pts, 0, Fraction(1, 90_000), [average]).rate == rate

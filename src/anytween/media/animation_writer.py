@@ -104,32 +104,31 @@ def write_gif(request: WriteRequest) -> None:
 def write_apng(request: WriteRequest) -> None:
     """Write an animated PNG. Its delays are 16-bit fractions, so common rates are exact."""
     target, frames = conform_to_images(request)
-    count = sequence = count_offset = 0  # fcTL and fdAT chunks share one sequence of numbers
+    index = count_offset = 0
     with request.path.open("wb") as file:
         file.write(_PNG_SIGNATURE)
-        for timed in frames:
-            png = encode_png(timed.frame, None if count else target.display.icc_profile)
+        for index, timed in enumerate(frames):
+            png = encode_png(timed.frame, None if index else target.display.icc_profile)
             chunks = list(_split_png(png))
-            if not count:
+            if not index:
                 for name, data in chunks:
                     if name not in (b"IDAT", b"IEND"):
                         file.write(pack_png_chunk(name, data))
                 count_offset = file.tell()
                 file.write(pack_png_chunk(b"acTL", bytes(8)))
             delay = timed.duration.limit_denominator(max(1, int(65535 / (timed.duration + 1))))
+            sequence = max(0, 2 * index - 1)  # fcTL and fdAT chunks share one sequence of numbers
             control = struct.pack(">5I", sequence, *target.size, 0, 0)  # at the top left
             control += struct.pack(">2H2B", min(delay.numerator, 65535), delay.denominator, 0, 0)
             file.write(pack_png_chunk(b"fcTL", control))
             pixels = b"".join(data for name, data in chunks if name == b"IDAT")
-            if count:
-                sequence += 1
-                file.write(pack_png_chunk(b"fdAT", sequence.to_bytes(4) + pixels))
+            if index:
+                file.write(pack_png_chunk(b"fdAT", (sequence + 1).to_bytes(4) + pixels))
             else:
                 file.write(pack_png_chunk(b"IDAT", pixels))
-            count, sequence = count + 1, sequence + 1
         file.write(pack_png_chunk(b"IEND", b""))
         file.seek(count_offset)
-        file.write(pack_png_chunk(b"acTL", struct.pack(">2I", count, 0)))  # 0 loops for ever
+        file.write(pack_png_chunk(b"acTL", struct.pack(">2I", index + 1, 0)))  # 0 loops for ever
 
 
 def write_webp(request: WriteRequest) -> None:

@@ -11,13 +11,14 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 from itertools import chain, groupby, repeat, takewhile
-from typing import Any, cast
+from typing import cast
 
 import av
 import numpy as np
 from av.container import OutputContainer
 
 from anytween.errors import format_option
+from anytween.media.demux import Packet
 from anytween.media.time_stretch import Samples, stretch
 from anytween.media.tracks import MAX_DRIFT_SECONDS, Track, TrackWindow, decode_audio
 from anytween.progress import Note
@@ -51,9 +52,8 @@ class AudioFifo:
 
     def __init__(self, blocks: Iterator[Samples], channels: int) -> None:
         self._pending = np.zeros((channels, 0), np.float32)
-        self._blocks = chain(
-            blocks, repeat(np.zeros((channels, _SILENCE_BLOCK_SAMPLES), np.float32))
-        )
+        silence = np.zeros((channels, _SILENCE_BLOCK_SAMPLES), np.float32)
+        self._blocks = chain(blocks, repeat(silence))
 
     def read(self, count: int | None) -> Iterator[Samples]:
         """Yield the next `count` samples in blocks. With None, go on for ever."""
@@ -90,9 +90,8 @@ class AudioEncoder:
         self._rate = max(rate for rate, _ in sources)
         if codec.audio_rates and self._rate not in codec.audio_rates:
             self._rate = 48000
-        self._stream = cast(
-            av.AudioStream, output.add_stream(name, self._rate, layout=self._layout)
-        )
+        stream = output.add_stream(name, self._rate, layout=self._layout)
+        self._stream = cast(av.AudioStream, stream)
         self._stream.time_base = self._stream.codec_context.time_base = Fraction(1, self._rate)
         channels = self._stream.channels
         if name == "libopus" and channels > 2:
@@ -108,13 +107,12 @@ class AudioEncoder:
         self._fifo = AudioFifo(self._blocks, channels)
         self._samples_done = 0
 
-    def packets_until(self, time: Fraction) -> Iterator["av.Packet[Any]"]:
+    def iter_packets_until(self, time: Fraction) -> Iterator[Packet]:
         """Yield the packets up to `time`, holding back the samples that a last fade would need."""
-        return self._encode(
-            self._fifo.read(int((time - _FADE_SECONDS) * self._rate) - self._samples_done)
-        )
+        count = int((time - _FADE_SECONDS) * self._rate) - self._samples_done
+        return self._encode(self._fifo.read(count))
 
-    def finish(self, end: Fraction) -> Iterator["av.Packet[Any]"]:
+    def finish(self, end: Fraction) -> Iterator[Packet]:
         """Yield the remaining packets, fading out at `end`, where the video ends."""
         count = round(end * self._rate) - self._samples_done
         yield from self._encode(_apply_fades(self._fifo.read(count), self._rate, False, count))
@@ -124,7 +122,7 @@ class AudioEncoder:
         """Close the source files."""
         self._blocks.close()
 
-    def _encode(self, blocks: Iterator[Samples]) -> Iterator["av.Packet[Any]"]:
+    def _encode(self, blocks: Iterator[Samples]) -> Iterator[Packet]:
         for block in blocks:
             interleaved = np.ascontiguousarray(block.T).reshape(1, -1)
             frame = av.AudioFrame.from_ndarray(interleaved, "flt", self._layout)
@@ -137,9 +135,8 @@ class AudioEncoder:
 def can_copy(track: Track, muxer: str, lossless: bool) -> bool:
     """Whether the container takes the track's packets as they are."""
     rare = f"|{_RARE_IN_MP4}" if lossless and muxer == "mp4" else ""
-    return track.is_uniform and bool(
-        re.fullmatch(_COPYABLE_CODECS[muxer] + rare, track.codec or "")
-    )
+    copyable = _COPYABLE_CODECS[muxer] + rare
+    return track.is_uniform and bool(re.fullmatch(copyable, track.codec or ""))
 
 
 def _choose_encoder(codec: str, muxer: str, lossless: bool, note: Note) -> str:
@@ -217,9 +214,8 @@ def _apply_fades(
     for block in blocks:
         index = np.arange(done, done + block.shape[1])
         done += block.shape[1]
-        edge = np.minimum(
-            index if fade_in else length, length if count is None else count - 1 - index
-        )
+        to_end = length if count is None else count - 1 - index
+        edge = np.minimum(index if fade_in else length, to_end)
         gain = 0.5 - 0.5 * np.cos(np.pi * np.minimum(edge / length, 1))
         yield block * gain.astype(np.float32)
 
@@ -291,9 +287,8 @@ def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
         first, last = start, stop
         for frame in decode_audio(filter(partial(_is_outside, start, stop), packets)):
             for floats in av.AudioResampler("flt").resample(frame):
-                audible = np.flatnonzero(
-                    np.abs(_to_block(floats)).max(axis=0) > _MIN_AUDIBLE_AMPLITUDE
-                )
+                amplitude = np.abs(_to_block(floats)).max(axis=0)
+                audible = np.flatnonzero(amplitude > _MIN_AUDIBLE_AMPLITUDE)
                 times = (frame.time or 0) + audible / frame.rate
                 first, last = times.min(initial=first), times.max(initial=last)
         before += start - first
@@ -301,6 +296,6 @@ def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
     return before, after
 
 
-def _is_outside(start: float, stop: float, packet: "av.Packet[Any]") -> bool:
+def _is_outside(start: float, stop: float, packet: Packet) -> bool:
     """Whether a packet starts outside the times from `start` to `stop`."""
     return not start <= (packet.pts or 0) * packet.time_base < stop

@@ -35,7 +35,8 @@ class OutputFormat:
 
     name: str  # as messages call it
     writer: Callable[["WriteRequest"], None]
-    # When an input with this suffix gives it to its output. A still's would pass for another still.
+    # Whether the default output keeps this suffix from its input. An animation that was made from
+    # a still should not look like another still.
     inherited: Literal["always", "unless still", "never"] = "always"
 
     # Video containers, which alone have other tracks. Encoders are in order of preference.

@@ -8,7 +8,6 @@ one before, as `discontinuities` works out.
 import math
 from array import array
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -32,6 +31,7 @@ from anytween.media.discontinuities import (
 )
 
 Packet: TypeAlias = "av.Packet[Any]"
+Packets: TypeAlias = Generator[Packet, None, None]
 
 # Only formats that hold their own frames: playlists and scripts would open other files.
 _ALLOWED_DEMUXERS = (
@@ -79,32 +79,23 @@ def _open_byte_range(path: Path, byte_range: range | None = None) -> InputContai
         url = _SUBFILE + url
         options["protocol_whitelist"] = "file,subfile"
         options["start"], options["end"] = str(byte_range.start), str(byte_range.stop)
+    with path.open("rb") as file:
+        head = file.read(512)
     try:
         return av.open(
             url,
-            format=_choose_demuxer(path),
+            # The probe takes an animated PNG for a still if an ICC profile fills its first bytes.
+            format="apng" if head.startswith(b"\x89PNG") else None,
             metadata_errors="replace",
             options=DECODER_OPTIONS,  # finding the streams decodes a little
             container_options=options,
         )
     except av.FFmpegError as error:
-        with path.open("rb") as file:
-            head = file.read(512)
         if any(signature in head for signature in _PLAYLIST_SIGNATURES):
             raise InputError(f"{path} is a playlist; give one of the files it lists") from error
         if any(signature in head[:12] for signature in _VIDEO_SIGNATURES):
             raise InputError(f"{path} is truncated or damaged: its index is unreadable") from error
         raise InputError(f"{path} is not a video, an image or a stack of images") from error
-
-
-def _choose_demuxer(path: Path) -> str | None:
-    """Return "apng" for a PNG, and otherwise None, which lets FFmpeg probe.
-
-    The probe takes an animated PNG for a still if an ICC profile fills its first bytes.
-    """
-    with suppress(OSError), path.open("rb") as file:
-        return "apng" if file.read(4) == b"\x89PNG" else None
-    return None
 
 
 def get_path(container: InputContainer) -> Path:
@@ -122,7 +113,7 @@ def find_video_stream(container: InputContainer, path: Path) -> av.VideoStream:
 
     Raises InputError if there is none, it has no decoder, or its frames are beyond the limits.
     """
-    streams = [stream for stream in container.streams.video if not _is_cover_art(stream)]
+    streams = [stream for stream in container.streams.video if not is_cover_art(stream)]
     if not streams:
         raise InputError(f"{path} has no video")
     best = container.streams.best("video")
@@ -133,7 +124,12 @@ def find_video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     return main
 
 
-def _is_cover_art(stream: Stream) -> bool:
+def get_codec_name(stream: Stream) -> str | None:
+    """Return the name of a stream's codec, or None if FFmpeg does not know it."""
+    return stream.codec_context.codec.canonical_name if stream.codec_context else None
+
+
+def is_cover_art(stream: Stream) -> bool:
     return bool(stream.disposition & Disposition.attached_pic)
 
 
@@ -144,8 +140,8 @@ def list_extra_streams(container: InputContainer, main: Stream) -> Iterator[tupl
     expects_chapter_titles = "mov" in container.format.name and bool(container.chapters())
     for stream in container.streams:
         if stream.type == "video":
-            if stream is not main and not _is_cover_art(stream):
-                yield "video", stream.codec.canonical_name if stream.codec_context else None
+            if stream is not main and not is_cover_art(stream):
+                yield "video", get_codec_name(stream)
         elif isinstance(stream, DataStream):
             if "timecode" in stream.metadata:
                 yield "timecode", None
@@ -183,7 +179,7 @@ def get_timestamps(packet: Packet) -> list[int]:
     return [pts, dts, packet.duration or 0]
 
 
-def read_video_packets(path: Path) -> Iterator[Packet]:
+def read_video_packets(path: Path) -> Packets:
     """Yield all of the video's packets, with any discontinuities closed."""
     for _, stream_packets in _read_video_streams(path):
         yield from stream_packets
@@ -310,9 +306,8 @@ def _scan_cached(path: Path, _version: tuple[int, ...]) -> JoinedRecordings | No
     video, audio = (np.frombuffer(table, PACKET_DTYPE) for table in tables.values())
     if (video["dts"] == NO_TIMESTAMP).all():
         return None
-    return JoinedRecordings(
-        recordings, video_runs, find_splices(video, audio, recordings, new_streams)
-    )
+    splices = find_splices(video, audio, recordings, new_streams)
+    return JoinedRecordings(recordings, video_runs, splices)
 
 
 def _group_by_video_stream(

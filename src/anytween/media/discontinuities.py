@@ -109,7 +109,7 @@ class SegmentTracker:
                 self._index += 1
             else:
                 candidates = range(min(max(self._index, stored_in - 1), last), last + 1)
-                self._index = min(candidates, key=lambda i: self._measure_misfit(i, position, pts))
+                self._index = min(candidates, key=lambda i: self._measure_error(i, position, pts))
             # FFmpeg undoes the wrap at 33 bits in a way that depends on where it began to read.
             ahead = pts - self._get_video_dts(self._index, position)
             self._shift = segments[self._index].shift + _unwrap(ahead) - ahead
@@ -134,7 +134,7 @@ class SegmentTracker:
         number = int(np.searchsorted(self._splices.positions, position, "right")) - 1
         return int(self._splices.dts[min(max(number, numbers.start), numbers.stop - 1)])
 
-    def _measure_misfit(self, index: int, position: int, pts: int) -> int:
+    def _measure_error(self, index: int, position: int, pts: int) -> int:
         """Return a packet's distance from a segment's DTS, plus how far outside it it is stored."""
         segments, stored_in = self._splices.segments, self._find_segment(position)
         dts = self._get_video_dts(index, position)

@@ -7,7 +7,7 @@ keep, such as EXIF or closed captions, so that the user is told of the loss.
 import re
 import struct
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -85,11 +85,10 @@ def read_video_display(
     header: TrackHeader,
     av_frame: av.VideoFrame,
     side_data: Mapping[str, bytes],
-    fmt: PixelFormat,
 ) -> DisplayMetadata:
     """Combine a video's track header and stream tags with the side data of its first frames."""
     if stream.container.format.name in ("apng", "gif"):
-        return drop_unusable_profile(read_image_display(path), fmt)
+        return read_image_display(path)
     tags = {key.lower(): value for key, value in stream.metadata.items()}
     dropped = [name for kind, name in _DROPPED_SIDE_DATA.items() if kind in side_data]
     if header.dolby_vision:
@@ -115,8 +114,7 @@ def read_video_display(
     if not projection and "equirectangular" in tags.get("spherical-video", ""):
         projection = Projection()
 
-    display = DisplayMetadata(read_icc_profile(av_frame), projection, stereo)
-    return drop_unusable_profile(replace(display, dropped=frozenset(dropped)), fmt)
+    return DisplayMetadata(read_icc_profile(av_frame), projection, stereo, frozenset(dropped))
 
 
 def read_track_header(path: Path, stream: av.VideoStream, size: tuple[int, int]) -> TrackHeader:
@@ -207,9 +205,8 @@ def parse_tiff_display(file: tifffile.TiffFile) -> DisplayMetadata:
     if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and page.bitspersample > 1:
         dropped.add("the TIFF's inverted grey scale (zero is white)")
     profile = page.tags.valueof(_TAG.InterColorProfile)
-    return DisplayMetadata(
-        profile if isinstance(profile, bytes) else None, dropped=frozenset(dropped)
-    )
+    profile = profile if isinstance(profile, bytes) else None
+    return DisplayMetadata(profile, dropped=frozenset(dropped))
 
 
 def drop_unusable_profile(display: DisplayMetadata, fmt: PixelFormat) -> DisplayMetadata:
@@ -235,18 +232,13 @@ def has_png_chunk(path: Path, kind: bytes) -> bool:
 def _build_png_profile(info: dict[Any, Any], is_grey: bool) -> bytes | None:
     """Build a profile for a PNG's gAMA and cHRM chunks, or return None if they mean sRGB."""
     gamma = 1 / info["gamma"] if 0.1 <= info.get("gamma", 0) <= 10 else None
-    chromaticities = info.get("chromaticity", SRGB_CHROMATICITIES)
-    if is_grey or not _are_plausible(chromaticities):
-        chromaticities = SRGB_CHROMATICITIES
+    xy = info.get("chromaticity", ())  # four points, with white first
+    is_plausible = len(xy) == 8 and xy[1] > 0.1 and all(0 <= value <= 1 for value in xy)
+    chromaticities = xy if is_plausible and not is_grey else SRGB_CHROMATICITIES
     has_srgb_gamut = np.allclose(chromaticities, SRGB_CHROMATICITIES, atol=0.005)
     if "srgb" in info or (has_srgb_gamut and (gamma is None or abs(gamma - 2.2) < 0.05)):
         return None
     return build_profile(None if is_grey else chromaticities, gamma)
-
-
-def _are_plausible(xy: Sequence[float]) -> bool:
-    """Tell whether a cHRM chunk holds four points of the chromaticity plane, with white first."""
-    return len(xy) == 8 and xy[1] > 0.1 and all(0 <= value <= 1 for value in xy)
 
 
 def _parse_photo_sphere(xmp: bytes) -> Projection | None:

@@ -5,7 +5,6 @@ keeps its codec instead (see `input_codec`). `choose_encoder` is the entry point
 """
 
 import io
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
@@ -16,7 +15,13 @@ from anytween.errors import OptionError, OutputError, format_option
 from anytween.frame import UNSPECIFIED, PixelFormat
 from anytween.media import input_codec
 from anytween.media.conform import OutputFormat, choose_pix_fmt, is_exact, make_lossless_error
-from anytween.media.pixels import CHROMA_NAMES, get_planar_name, parse_pixel_format
+from anytween.media.pixels import (
+    CHROMA_NAMES,
+    get_planar_name,
+    inherit_colour_tags,
+    parse_pixel_format,
+)
+from anytween.media.side_data import MASTERING_DISPLAY, LightLevels
 from anytween.options import SaveOptions
 from anytween.progress import Note
 from anytween.timeline import InputCodec, VideoInfo
@@ -46,9 +51,13 @@ class EncoderChoice:
     pix_fmt: str
     format: PixelFormat  # the same as `pix_fmt`, with colour tags
     settings: EncoderSettings
-    holds_aspect: bool  # even in a container that does not
     preserves_input: bool = False  # chosen for the input's codec, and not to play everywhere
     note: str | None = None  # why this is not the codec that the user would expect
+
+    @property
+    def holds_aspect(self) -> bool:
+        """Whether the pixel aspect is kept even in a container that does not hold it."""
+        return self.preserves_input or _ENCODERS.get(self.encoder, EncoderConfig()).holds_aspect
 
 
 _X264 = EncoderConfig(
@@ -106,10 +115,8 @@ def choose_input_encoder(info: VideoInfo, muxer: str) -> EncoderChoice | None:
             "Turning 4:2:2 video upright halves its colour detail;"
             f" {format_option('codec', 'ffv1')} keeps it."
         )
-    choice = replace(
-        _mark_as_matching_input(choice), settings=choice.settings | match.settings, note=note
-    )
-    return choice if _can_write(choice, info.size, muxer) else None
+    choice = replace(choice, settings=choice.settings | match.settings, preserves_input=True)
+    return replace(choice, note=note) if _can_write(choice, info.size, muxer) else None
 
 
 def note_compromises(
@@ -130,8 +137,7 @@ def note_compromises(
     elif info.format.colour == "yuv" and old in _STUDIO_SUBSAMPLING and new == (2, 2):
         note(
             f"Colour detail falls from {':'.join(CHROMA_NAMES[old])} to 4:2:0, which plays"
-            " everywhere;"
-            f" naming a {format_option('codec')}, such as hevc or prores, keeps it."
+            f" everywhere; naming a {format_option('codec')}, such as hevc or prores, keeps it."
         )
 
 
@@ -141,9 +147,8 @@ def _choose_substitute(info: VideoInfo, codec: InputCodec, fmt: OutputFormat) ->
     MP4 and WebM get video that plays everywhere, unless the input was MP4's own lossless kind.
     """
     muxer, lossless, prores = fmt.muxer, None, None
-    if muxer in ("mov", "matroska") or (
-        muxer == "mp4" and codec.name in input_codec.DELIVERY_ENCODERS
-    ):
+    is_mp4_codec = muxer == "mp4" and codec.name in input_codec.DELIVERY_ENCODERS
+    if muxer in ("mov", "matroska") or is_mp4_codec:
         choices = _configure_all(fmt.lossless_encoders, info, muxer, SaveOptions(lossless=True))
         lossless = choices[0] if choices else None
     if muxer == "mov":
@@ -151,11 +156,7 @@ def _choose_substitute(info: VideoInfo, codec: InputCodec, fmt: OutputFormat) ->
     if prores and not codec.lossless and is_exact(info.format, prores.format):
         lossless = None  # editors open ProRes, and few of them open lossless H.264
     nearest = lossless or prores
-    choice = (
-        _mark_as_matching_input(nearest)
-        if nearest
-        else _choose_by_options(info, fmt, SaveOptions())
-    )
+    choice = nearest or _choose_by_options(info, fmt, SaveOptions())
     old = f"lossless {codec.name}" if codec.lossless else codec.name
     new = av.Codec(choice.encoder, "w").canonical_name
     if lossless:
@@ -167,7 +168,7 @@ def _choose_substitute(info: VideoInfo, codec: InputCodec, fmt: OutputFormat) ->
     else:
         outcome = f"lossy {new}"
     note = f"The input's {old} is not kept in {fmt.name}, and becomes {outcome}."
-    return replace(choice, note=note)
+    return replace(choice, preserves_input=nearest is not None, note=note)
 
 
 def _choose_by_options(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> EncoderChoice:
@@ -208,11 +209,6 @@ def _choose_by_options(info: VideoInfo, fmt: OutputFormat, options: SaveOptions)
     return best
 
 
-def _mark_as_matching_input(choice: EncoderChoice) -> EncoderChoice:
-    """Mark the encoder as chosen to match the input's codec, which keeps the pixel aspect."""
-    return replace(choice, preserves_input=True, holds_aspect=True)
-
-
 def _resolve_encoder_name(name: str) -> str:
     """Return FFmpeg's name for the codec that the user named. Raise if it is not installed."""
     encoder = _ALIASES.get(name.lower(), name)
@@ -251,8 +247,7 @@ def _configure_all(
     names: Sequence[str], info: VideoInfo, muxer: str, options: SaveOptions
 ) -> list[EncoderChoice]:
     """Return a choice for each of the encoders that can be used."""
-    choices = [_configure(name, info, muxer, options) for name in names]
-    return [choice for choice in choices if choice]
+    return [choice for name in names if (choice := _configure(name, info, muxer, options))]
 
 
 def _configure(
@@ -277,14 +272,14 @@ def _configure(
         return None
     wanted = info.format
     if config.crf and not options.lossless:  # encoders with no CRF are for editing or archiving
-        wanted = _make_playable(wanted, is_named=bool(options.codec))
+        wanted = _to_playable_format(wanted, is_named=bool(options.codec))
     pix_fmt = choose_pix_fmt(wanted, usable)
     pixel_format = _add_colour_tags(parse_pixel_format(pix_fmt), info.format, name)
     if options.lossless and not is_exact(info.format, pixel_format):
         return None
     settings = config.settings | _build_quality_settings(name, config, options)
     settings |= _build_video_settings(name, info, pixel_format, options.lossless)
-    return EncoderChoice(name, pix_fmt, pixel_format, settings, config.holds_aspect)
+    return EncoderChoice(name, pix_fmt, pixel_format, settings)
 
 
 def _is_usable(av_format: av.VideoFormat, encoder: str, muxer: str) -> bool:
@@ -307,7 +302,7 @@ def _has_whole_chroma(pix_fmt: str, size: tuple[int, int]) -> bool:
     return size[0] % across == 0 and size[1] % down == 0
 
 
-def _make_playable(pixel_format: PixelFormat, is_named: bool) -> PixelFormat:
+def _to_playable_format(pixel_format: PixelFormat, is_named: bool) -> PixelFormat:
     """Return 4:2:0 of up to 10 bits. A codec that the user named keeps its chroma and 12 bits."""
     if pixel_format.depth > (12 if is_named else 10):
         pixel_format = replace(pixel_format, depth=10)
@@ -319,10 +314,8 @@ def _make_playable(pixel_format: PixelFormat, is_named: bool) -> PixelFormat:
 
 def _add_colour_tags(new: PixelFormat, old: PixelFormat, encoder: str) -> PixelFormat:
     """Return `new` with the input's colour tags, or with the usual ones if it becomes YUV."""
-    new = replace(new, primaries=old.primaries, transfer=old.transfer)
-    if new.colour == old.colour:
-        new = replace(new, matrix=old.matrix, full_range=old.full_range)
-    elif new.colour == "yuv":
+    new = inherit_colour_tags(new, old)
+    if new.colour == "yuv" and old.colour != "yuv":
         new = replace(
             new,
             matrix=_BT2020 if old.primaries == _BT2020 else _BT709,
@@ -385,16 +378,16 @@ def _build_video_settings(
 
 
 def _build_hdr_params(info: VideoInfo, display_key: str, content_key: str) -> list[str]:
-    """Return the HDR10 side data, which is FFmpeg's structs as bytes, as x264 or x265 params."""
-    params, side_data = [], dict(info.hdr)
-    if display := side_data.get("MASTERING_DISPLAY_METADATA"):
-        # Ten rationals: x and y of red, green, blue and white, then the least and most luminance.
-        values = [num / (den or 1) for num, den in struct.iter_unpack("2i", display[:80])]
-        rx, ry, gx, gy, bx, by, wx, wy = (round(50000 * value) for value in values[:8])
-        darkest, brightest = (round(10000 * value) for value in values[8:])
+    """Return the static HDR10 metadata as x264 or x265 params."""
+    params, levels = [], LightLevels.from_info(info)
+    if MASTERING_DISPLAY in dict(info.hdr):
+        rx, ry, gx, gy, bx, by, wx, wy = (
+            round(50000 * xy) for xy in levels.chromaticities or [0] * 8
+        )
+        darkest, brightest = (round(10000 * value) for value in levels.luminance_nits or (0, 0))
         primaries = f"G({gx},{gy})B({bx},{by})R({rx},{ry})WP({wx},{wy})"
         params.append(f"{display_key}={primaries}L({brightest},{darkest})")
-    if content := side_data.get("CONTENT_LIGHT_LEVEL"):
-        max_cll, max_fall = struct.unpack_from("2I", content)
+    if levels.content_nits:
+        max_cll, max_fall = levels.content_nits
         params.append(f"{content_key}={max_cll},{max_fall}")
     return params

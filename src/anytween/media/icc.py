@@ -7,6 +7,7 @@ Pillow. That takes only 8-bit images, so deeper frames go through a 3D lookup ta
 import io
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -102,10 +103,13 @@ def convert_profile(frame: Frame, source: bytes | None, target: bytes | None) ->
     return convert(Frame((*np.moveaxis(pixels, 2, 0), *planes[3:]), rgb), fmt)
 
 
-def cmyk_to_srgb(image: Image.Image, profile: bytes) -> Frame:
-    """Convert a CMYK image to an sRGB frame by its profile."""
-    transform = ImageCms.buildTransform(_load(profile), _load(None), "CMYK", "RGB")
-    return Frame.from_array(np.asarray(transform.apply(image)))
+def decode_cmyk(jpeg: bytes) -> Frame | None:
+    """Decode a CMYK JPEG to sRGB, or return None if it has no valid profile to convert it by."""
+    with suppress(OSError, ImageCms.PyCMSError), Image.open(io.BytesIO(jpeg)) as image:
+        if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+            transform = ImageCms.buildTransform(_load(profile), _load(None), "CMYK", "RGB")
+            return Frame.from_array(np.asarray(transform.apply(image)))
+    return None
 
 
 def build_profile(chromaticities: Sequence[float] | None, gamma: float | None) -> bytes:
@@ -130,9 +134,8 @@ def build_profile(chromaticities: Sequence[float] | None, gamma: float | None) -
     if chromaticities is None:
         tags[b"kTRC"] = curve
     else:
-        for channel, colorant in zip(
-            (b"r", b"g", b"b"), _compute_colorants(chromaticities), strict=True
-        ):
+        colorants = _compute_colorants(chromaticities)
+        for channel, colorant in zip((b"r", b"g", b"b"), colorants, strict=True):
             tags |= {channel + b"XYZ": pack_xyz(colorant), channel + b"TRC": curve}
     start, table, body = 132 + 12 * len(tags), b"", b""  # the body follows the header and table
     for name, value in tags.items():
@@ -155,9 +158,8 @@ def _compute_colorants(chromaticities: Sequence[float]) -> NDArray[np.float64]:
 
 
 def _load(profile: bytes | None) -> ImageCms.ImageCmsProfile:
-    return ImageCms.ImageCmsProfile(
-        io.BytesIO(profile) if profile else ImageCms.createProfile("sRGB")
-    )
+    source = io.BytesIO(profile) if profile else ImageCms.createProfile("sRGB")
+    return ImageCms.ImageCmsProfile(source)
 
 
 @lru_cache(16)

@@ -4,22 +4,21 @@ Stills are decoded by FFmpeg, which keeps 16 bits, floats and JPEG's own YUV, an
 `stack_reader`. Pillow reads the headers, and decodes animated WebP, which FFmpeg cannot.
 """
 
-import io
 import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import av
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 
 from anytween.conversion import convert
 from anytween.errors import InputError
@@ -32,7 +31,7 @@ from anytween.media.file_numbering import find_frame_steps, sort_frames
 from anytween.media.pixels import from_av
 from anytween.media.side_data import Orientation
 from anytween.media.source import NOMINAL_RATE, Source, check_header_size
-from anytween.media.timestamps import Clock
+from anytween.media.timestamps import FrameTimes
 from anytween.progress import Note
 from anytween.timeline import DisplayMetadata, TimedFrame, VideoInfo
 
@@ -71,22 +70,22 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
     any work. A number that the names skip makes the frame before it last longer.
     """
     headers = {file: header for file in files if (header := _read_header(file))}
-    sizes = Counter(header.size for header in headers.values())
-    usual_size = max(sizes, key=sizes.__getitem__, default=(0, 0))
+    usual_size = mode(header.size for header in headers.values()) if headers else (0, 0)
     for file, header in headers.items():
         _check_size(file, header.size, usual_size)
     # An encoder may have saved some frames as grey or opaque, so the fullest sets the format.
     channels = {file: (header.has_colour, header.has_alpha) for file, header in headers.items()}
     fullest = max(channels, key=channels.__getitem__, default=files[0])
     frame = _read_still(fullest)
-    clock = Clock(NOMINAL_RATE, 1 / NOMINAL_RATE, np.cumsum([0, *find_frame_steps(files), 1]))
+    edges = np.cumsum([0, *find_frame_steps(files), 1])
+    times = FrameTimes(NOMINAL_RATE, 1 / NOMINAL_RATE, edges)
     profiles, display = _merge_displays(files, frame.format)
     info = VideoInfo(
         frame.size,
         frame.format,
-        clock.rate,
+        times.rate,
         len(files),
-        constant_rate=clock.constant_rate,
+        constant_rate=times.constant_rate,
         has_timestamps=False,
         calibration=stack_reader.read_tiff_calibration(fullest) if _is_tiff(fullest) else None,
         measured=True,
@@ -94,7 +93,7 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
     )
     container = "folder" if path.is_dir() else "image"
     facts = {"container": container, "codec": fullest.suffix.lower()[1:]}
-    return Source(path, info, partial(_read_frames, files, profiles, info, clock), facts)
+    return Source(path, info, partial(_read_frames, files, profiles, info, times), facts)
 
 
 def damaged_image_error(path: Path) -> InputError:
@@ -137,9 +136,8 @@ def _merge_displays(
     distinct: dict[DisplayMetadata, DisplayMetadata] = {}  # so that equal profiles are held once
     profiles = []
     for file in files:
-        display = (
-            stack_reader.read_tiff_display(file) if _is_tiff(file) else read_image_display(file)
-        )
+        read_display = stack_reader.read_tiff_display if _is_tiff(file) else read_image_display
+        display = read_display(file)
         profiles.append(distinct.setdefault(display, display).icc_profile)
     usable = [
         replace(display, icc_profile=None)  # a grey image's, among colour images
@@ -159,13 +157,13 @@ def _read_frames(
     files: Sequence[Path],
     profiles: Sequence[bytes | None],
     info: VideoInfo,
-    clock: Clock,
+    times: FrameTimes,
     note: Note,
 ) -> Iterator[TimedFrame]:
     """Yield the images as frames, decoding a few ahead on other threads."""
-    if not clock.constant_rate:
-        after = files[int(np.argmax(np.diff(clock.edges) > 1))].name
-        missing = clock.edges[-1] - clock.count
+    if not times.constant_rate:
+        after = files[int(np.argmax(np.diff(times.edges) > 1))].name
+        missing = times.edges[-1] - times.count
         note(f"The numbering has gaps, the first after {after}; frames missing: {missing}.")
     with ThreadPoolExecutor(2) as pool:
         futures = (
@@ -175,7 +173,7 @@ def _read_frames(
         pending = deque(islice(futures, _PREFETCH_IMAGES))
         for number in range(len(files)):
             pending.extend(islice(futures, 1))
-            yield TimedFrame(pending.popleft().result(), *clock.get_timing(number))
+            yield TimedFrame(pending.popleft().result(), *times.get_timing(number))
 
 
 def _read_frame(file: Path, profile: bytes | None, info: VideoInfo, note: Note) -> Frame:
@@ -211,16 +209,8 @@ def _read_still(path: Path) -> Frame:
     check_frame_size((av_frame.width, av_frame.height), path)
     frame = from_av(av_frame)
     if codec == "mjpeg" and frame.format.alpha:  # CMYK comes with an alpha plane that means nothing
-        frame = _decode_cmyk(data) or convert(frame, replace(frame.format, alpha=False))
+        frame = icc.decode_cmyk(data) or convert(frame, replace(frame.format, alpha=False))
     return Orientation.from_av(av_frame).apply(frame)
-
-
-def _decode_cmyk(jpeg: bytes) -> Frame | None:
-    """Decode a CMYK JPEG to sRGB, or return None if it has no valid profile to convert it by."""
-    with suppress(OSError, ImageCms.PyCMSError), Image.open(io.BytesIO(jpeg)) as image:
-        if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-            return icc.cmyk_to_srgb(image, profile)
-    return None
 
 
 def _is_tiff(path: Path) -> bool:
@@ -243,19 +233,19 @@ def open_animated_webp(path: Path) -> Source:
     for rgba, delay_ms in _decode_webp(path):
         delays_ms.append(delay_ms)
         has_alpha = has_alpha or bool(rgba[..., 3].min() < 255)
-    clock = Clock.fit(np.cumsum([0, *delays_ms[:-1]]), delays_ms[-1], Fraction(1, 1000))
+    times = FrameTimes.fit(np.cumsum([0, *delays_ms[:-1]]), delays_ms[-1], Fraction(1, 1000))
     last = Frame.from_array(rgba[..., :3])
     fmt = replace(last.format, alpha=has_alpha)
 
     def read_frames(note: Note) -> Iterator[TimedFrame]:
         for number, (rgba, _) in enumerate(_decode_webp(path)):
             planes = Frame.from_array(rgba).planes[: 4 if has_alpha else 3]
-            yield TimedFrame(Frame(planes, fmt), *clock.get_timing(number))
+            yield TimedFrame(Frame(planes, fmt), *times.get_timing(number))
 
-    info = VideoInfo(last.size, fmt, clock.rate, clock.count, clock.constant_rate)
+    info = VideoInfo(last.size, fmt, times.rate, times.count, times.constant_rate)
     display = drop_unusable_profile(read_image_display(path), fmt)
-    facts = {"container": "webp", "codec": "webp", "duration": float(clock.duration)}
-    return Source(path, replace(info, jitter=clock.jitter, display=display), read_frames, facts)
+    facts = {"container": "webp", "codec": "webp", "duration": float(times.duration)}
+    return Source(path, replace(info, jitter=times.jitter, display=display), read_frames, facts)
 
 
 def _decode_webp(path: Path) -> Iterator[tuple[np.typing.NDArray[np.uint8], int]]:

@@ -10,11 +10,9 @@ import zlib
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from fractions import Fraction
 from itertools import chain
 from typing import Any
 
-import av
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
@@ -24,7 +22,7 @@ from anytween.errors import OptionError, format_option
 from anytween.files import FRAME_PREFIX
 from anytween.frame import UNSPECIFIED, Frame
 from anytween.media.conform import OutputFormat, WriteRequest, conform_to_images
-from anytween.media.pixels import to_av
+from anytween.media.pixels import encode_av_png, to_av
 from anytween.progress import Note
 from anytween.timeline import Calibration, VideoInfo
 
@@ -46,9 +44,8 @@ def write_folder(request: WriteRequest) -> None:
     codecs = ("tiff",) if is_array_only(request.info.format) else ("png", "tiff")
     codec = (request.options.codec or codecs[0]).lower()
     if codec not in codecs:
-        raise OptionError(
-            f"{format_option('codec')} must be {' or '.join(codecs)} for these images"
-        )
+        option = format_option("codec")
+        raise OptionError(f"{option} must be {' or '.join(codecs)} for these images")
     target, frames = conform_to_images(request)
     profile = target.display.icc_profile
     request.path.mkdir()
@@ -73,11 +70,8 @@ def write_folder(request: WriteRequest) -> None:
 
 def write_tiff(request: WriteRequest) -> None:
     """Write one uncompressed page for each frame, or for each channel if ImageJ stored them so."""
-    info, calibration, axes = (
-        request.info,
-        request.info.calibration,
-        _find_imagej_axes(request.info),
-    )
+    info = request.info
+    calibration, axes = info.calibration, _find_imagej_axes(info)
     target, frames = conform_to_images(request)
     first = next(frames)
     total_bytes = info.count * _to_array(first.frame).nbytes
@@ -136,11 +130,7 @@ def encode_png(frame: Frame, profile: bytes | None = None) -> bytes:
         untagged = replace(frame.format, primaries=UNSPECIFIED, transfer=UNSPECIFIED)
         frame = Frame(frame.planes, untagged)
     pix_fmt = _PNG_PIX_FMTS[frame.format.colour, frame.format.depth][frame.format.alpha]
-    encoder = av.Codec("png", "w").create("video")
-    encoder.width, encoder.height = frame.size
-    encoder.pix_fmt, encoder.time_base, encoder.thread_count = pix_fmt, Fraction(1), 1
-    encoder.options = {"compression_level": "3", "pred": "paeth"}
-    png = b"".join(map(bytes, encoder.encode(to_av(frame, pix_fmt)) + encoder.encode(None)))
+    png = encode_av_png(to_av(frame, pix_fmt))
     if not profile:
         return png
     chunk = pack_png_chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(profile))

@@ -6,7 +6,7 @@ H.264, HEVC, VP9 or JPEG 2000 is in its lossless mode, so that is read from the 
 
 import re
 import struct
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ from pathlib import Path
 import av
 
 from anytween.limits import DECODER_OPTIONS
-from anytween.media.demux import open_container, read_packets
+from anytween.media.demux import Packet, Packets, read_video_packets
 from anytween.media.side_data import read_side_data
 from anytween.options import SaveOptions
 from anytween.timeline import InputCodec, VideoInfo
@@ -83,18 +83,19 @@ class EncoderMatch:
 
 
 def identify_codec(stream: av.VideoStream, path: Path) -> InputCodec | None:
-    """Return the codec of `stream`, which belongs to the file at `path`.
+    """Return the codec of `stream`, which is the main video of the file at `path`.
 
     GIF, APNG and y4m have none. DNxHD's profile includes its quality level, as in "DNXHD SQ".
     """
     if stream.container.format.name in _INTERCHANGE_FORMATS:
         return None
     name, profile, lossless = stream.codec.canonical_name, stream.profile, False
-    with suppress(av.FFmpegError, IndexError, StopIteration):  # the headers are damaged
+    damage_errors = av.FFmpegError, IndexError, StopIteration
+    with closing(read_video_packets(path)) as packets, suppress(*damage_errors):
         if profile == "DNXHD":
-            compression_id = int.from_bytes(_read_first_packet(stream, path)[_DNXHD_ID_BYTES])
+            compression_id = int.from_bytes(bytes(next(packets))[_DNXHD_ID_BYTES])
             profile = f"DNXHD {_DNXHD_LEVELS.get(compression_id, 'HQ')}"
-        lossless = _is_lossless(stream, path)
+        lossless = _is_lossless(stream, packets)
     return InputCodec(name, profile, lossless)
 
 
@@ -159,18 +160,21 @@ def _match_dnx(info: VideoInfo, profile: str) -> EncoderMatch:
     return EncoderMatch("dnxhd", {"profile": f"dnxhr_{level.lower()}"}, pix_fmts, note)
 
 
-def _is_lossless(stream: av.VideoStream, path: Path) -> bool:
+def _is_lossless(stream: av.VideoStream, packets: Packets) -> bool:
     """Whether the codec is always lossless, or this stream uses its lossless mode."""
     codec = stream.codec
     match codec.canonical_name:
         case "h264":
-            return stream.profile in _H264_LOSSLESS_PROFILES and _is_lossless_h264(stream, path)
+            may_be_lossless = stream.profile in _H264_LOSSLESS_PROFILES
+            return may_be_lossless and _is_lossless_h264(_read_nal_units(stream, next(packets)))
         case "hevc":
-            return _is_lossless_hevc(stream, path)
+            return _is_lossless_hevc(_read_nal_units(stream, next(packets)))
         case "vp9":
-            return _is_lossless_vp9(stream, path)
+            return _is_lossless_vp9(packets)
         case "jpeg2000":
-            return _is_lossless_jpeg2000(stream, path)
+            # After SOC and SIZ, the coding style (COD) marker may name the reversible 5/3 wavelet.
+            codestream = bytes(next(packets)).partition(b"\xff\x4f\xff\x51")[2]
+            return codestream.partition(b"\xff\x52")[2][11] == 1
         case "mjpeg":
             return stream.profile == "Lossless"
         case "jpegls":
@@ -202,9 +206,9 @@ class _BitReader:
         return (1 << zeros) - 1 + self.read(zeros)
 
 
-def _is_lossless_h264(stream: av.VideoStream, path: Path) -> bool:
+def _is_lossless_h264(nal_units: list[bytes]) -> bool:
     """Read qpprime_y_zero_transform_bypass_flag from the sequence parameter set."""
-    sps = next(unit for unit in _read_nal_units(stream, path) if unit[0] & 0x1F == 7)
+    sps = next(unit for unit in nal_units if unit[0] & 0x1F == 7)
     fields = _BitReader(sps[4:])  # after the NAL header, profile, constraints and level
     fields.read_golomb()  # seq_parameter_set_id
     if fields.read_golomb() == 3:  # chroma_format_idc
@@ -214,9 +218,9 @@ def _is_lossless_h264(stream: av.VideoStream, path: Path) -> bool:
     return bool(fields.read())
 
 
-def _is_lossless_hevc(stream: av.VideoStream, path: Path) -> bool:
+def _is_lossless_hevc(nal_units: list[bytes]) -> bool:
     """Read transquant_bypass_enabled_flag from the picture parameter set."""
-    pps = next(unit for unit in _read_nal_units(stream, path) if unit[0] >> 1 == 34)
+    pps = next(unit for unit in nal_units if unit[0] >> 1 == 34)
     fields = _BitReader(pps[2:])  # after the NAL header
     fields.read_golomb()  # pps_pic_parameter_set_id
     fields.read_golomb()  # pps_seq_parameter_set_id
@@ -233,38 +237,23 @@ def _is_lossless_hevc(stream: av.VideoStream, path: Path) -> bool:
     return bool(fields.read())
 
 
-def _is_lossless_vp9(stream: av.VideoStream, path: Path) -> bool:
+def _is_lossless_vp9(packets: Packets) -> bool:
     """Whether the first frames all have a quantiser of 0, which is VP9's lossless mode."""
     decoder = av.Codec("vp9", "r").create("video")
     decoder.options = {**DECODER_OPTIONS, "export_side_data": "venc_params"}
-    with open_container(path) as container:
-        video_packets = read_packets(container, container.streams[stream.index])
-        for packet in islice(video_packets, _VP9_FRAMES_CHECKED):
-            for av_frame in decoder.decode(av.Packet(bytes(packet))):
-                parameters = read_side_data(av_frame).get("VIDEO_ENC_PARAMS")
-                # The base quantiser is the fifth field of AVVideoEncParams.
-                if parameters is None or struct.unpack_from("INNii", parameters)[4]:
-                    return False
+    for packet in islice(packets, _VP9_FRAMES_CHECKED):
+        for av_frame in decoder.decode(av.Packet(bytes(packet))):
+            parameters = read_side_data(av_frame).get("VIDEO_ENC_PARAMS")
+            # The base quantiser is the fifth field of AVVideoEncParams.
+            if parameters is None or struct.unpack_from("INNii", parameters)[4]:
+                return False
     return True
 
 
-def _is_lossless_jpeg2000(stream: av.VideoStream, path: Path) -> bool:
-    """Whether the coding style (COD) marker names the reversible 5/3 wavelet."""
-    codestream = _read_first_packet(stream, path).partition(b"\xff\x4f\xff\x51")[2]  # SOC, SIZ
-    return codestream.partition(b"\xff\x52")[2][11] == 1
-
-
-def _read_first_packet(stream: av.VideoStream, path: Path) -> bytes:
-    with open_container(path) as container:
-        return bytes(next(read_packets(container, container.streams[stream.index])))
-
-
-def _read_nal_units(stream: av.VideoStream, path: Path) -> list[bytes]:
+def _read_nal_units(stream: av.VideoStream, first_packet: Packet) -> list[bytes]:
     """Return the NAL units of the header and first packet, which include the parameter sets."""
-    with open_container(path) as container:
-        video = container.streams[stream.index]
-        to_annex_b = av.BitStreamFilterContext(f"{stream.codec.canonical_name}_mp4toannexb", video)
-        data = b"".join(map(bytes, to_annex_b.filter(next(read_packets(container, video)))))
+    to_annex_b = av.BitStreamFilterContext(f"{stream.codec.canonical_name}_mp4toannexb", stream)
+    data = b"".join(map(bytes, to_annex_b.filter(first_packet)))
     header = stream.codec_context.extradata or b""
     if re.match(b"\0\0\0?\1", header):  # already Annex B, which the filter leaves alone
         data = header + data

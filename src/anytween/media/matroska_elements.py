@@ -60,12 +60,11 @@ def read_header(path: Path, video_index: int) -> side_data.TrackHeader:
     crop = left, top, width - left - right, height - top - bottom
     mappings = [_parse_bodies(e.body) for e in _parse(entry) if e.id == _BLOCK_ADDITION_MAPPING]
     additions = {one.get(_ADDITION_TYPE): one.get(_ADDITION_DATA, b"") for one in mappings}
+    dolby_records = (additions[box] for box in side_data.DOLBY_VISION_BOXES if box in additions)
     return side_data.TrackHeader(
         crop=crop if left or top or right or bottom else None,
         projection=_parse_projection(video.get(_PROJECTION, b"")),
-        dolby_vision=next(
-            (additions[box] for box in side_data.DOLBY_VISION_BOXES if box in additions), b""
-        ),
+        dolby_vision=next(dolby_records, b""),
         multiview=b"mvcC" in additions,
     )
 
@@ -84,7 +83,7 @@ def _parse_projection(body: bytes) -> Projection | None:
     return Projection(kind, fields.get(_PROJECTION_PRIVATE) or bytes(20), (yaw, pitch, roll))
 
 
-def build_elements(info: VideoInfo) -> bytes:
+def pack_metadata(info: VideoInfo) -> bytes:
     """Return the children of Video for a projection and HDR levels, or b"" if there are none.
 
     FFmpeg writes the stereo mode itself.
@@ -106,12 +105,12 @@ def build_elements(info: VideoInfo) -> bytes:
 
 
 def reserve_room(elements: bytes) -> dict[str, str]:
-    """Return stream metadata that gives the track a blank name, for `insert_elements` to use up."""
+    """Return stream tags that give the track a blank name, for `insert_metadata` to use up."""
     return {"title": " " * (len(elements) + _SPARE_BYTES)}
 
 
-def insert_elements(path: Path, elements: bytes) -> None:
-    """Add the result of `build_elements` to a finished file, in place of the track's blank name.
+def insert_metadata(path: Path, elements: bytes) -> None:
+    """Add the result of `pack_metadata` to a finished file, in place of the track's blank name.
 
     An element that is there already, as Colour may be, gains the children of the new one.
     """

@@ -49,14 +49,12 @@ def read_header(path: Path, track_id: int, size: tuple[int, int]) -> side_data.T
                 size = struct.unpack_from(">2H", _read_body(file, entry), 24)
         by_kind = {box.kind: box for box in boxes}
         clap, sv3d = by_kind.get(b"clap"), by_kind.get(b"sv3d")
-        dolby = next(
-            (by_kind[kind] for kind in side_data.DOLBY_VISION_BOXES if kind in by_kind), None
-        )
+        dolby = [by_kind[kind] for kind in side_data.DOLBY_VISION_BOXES if kind in by_kind]
         auxiliary_types = (_read_body(file, box) for box in properties if box.kind == b"auxC")
         return side_data.TrackHeader(
             crop=_parse_clean_aperture(_read_body(file, clap), size) if clap else None,
             projection=_read_projection(file, sv3d) if sv3d else None,
-            dolby_vision=_read_body(file, dolby) if dolby else b"",
+            dolby_vision=_read_body(file, dolby[0]) if dolby else b"",
             multiview=b"lhvC" in by_kind or b"mvcC" in by_kind,
             alpha=any(_ALPHA_URN in urn for urn in auxiliary_types),
         )
@@ -68,7 +66,7 @@ def is_fragmented(path: Path) -> bool:
         return any(_find(file, _get_root(file), b"moof"))
 
 
-def build_boxes(info: VideoInfo) -> bytes:
+def pack_metadata(info: VideoInfo) -> bytes:
     """Return the boxes for a stereo mode, projection, HDR levels and ICC profile, or b""."""
     display, levels, boxes = info.display, side_data.LightLevels.from_info(info), b""
     if display.stereo in MP4_STEREO_MODES:
@@ -94,13 +92,13 @@ def build_boxes(info: VideoInfo) -> bytes:
     return boxes
 
 
-def reserve_room(boxes: bytes, /) -> dict[str, str]:
-    """Return stream metadata that pads the track's handler name, for `insert_boxes` to use up."""
+def reserve_room(boxes: bytes) -> dict[str, str]:
+    """Return stream tags that pad the track's handler name, for `insert_metadata` to use up."""
     return {"handler_name": _HANDLER_NAME + " " * len(boxes)}
 
 
-def insert_boxes(path: Path, boxes: bytes, /) -> None:
-    """Add the result of `build_boxes` to the first track of a finished file.
+def insert_metadata(path: Path, boxes: bytes) -> None:
+    """Add the result of `pack_metadata` to the first track of a finished file.
 
     The hdlr box loses its padding, and what lies between it and the sample entry moves up.
     """

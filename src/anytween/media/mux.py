@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import av
 from av.container import OutputContainer
@@ -18,15 +18,16 @@ from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle, SubtitleSet
 
 from anytween.media.audio import AudioEncoder, can_copy, measure_overhang
-from anytween.media.demux import find_video_end, open_container
-from anytween.media.tracks import FileContents, Packets, Track, probe_contents
+from anytween.media.demux import Packet, Packets, find_video_end, open_container
+from anytween.media.tracks import FileContents, Track, probe_contents
 from anytween.progress import Note
 from anytween.timeline import Edit, VideoInfo, iter_output_ranges
 
 if TYPE_CHECKING:
     from av.container.core import Chapter
 
-Cue = tuple["av.Packet[Any]", Fraction, Fraction]  # a subtitle, and its times in the output
+Sources = dict[Path, FileContents]  # each distinct file that the edits come from
+Cue = tuple[Packet, Fraction, Fraction]  # a subtitle, and its times in the output
 
 _PRIMING_SECONDS = Fraction(1, 10)  # of audio before the first frame that a decoder may need
 # Less audio than this outside the video is an encoder's priming, or its last frames.
@@ -50,9 +51,9 @@ class StreamCopy:
 
     def __init__(self, stream: Stream, packets: Packets, unedited: bool) -> None:
         self._stream, self._packets, self._unedited = stream, packets, unedited
-        self._next_packet: av.Packet[Any] | None = None
+        self._next_packet: Packet | None = None
 
-    def packets_until(self, time: Fraction | None) -> Iterator["av.Packet[Any]"]:
+    def iter_packets_until(self, time: Fraction | None) -> Iterator[Packet]:
         """Yield the packets that start before `time`, or with None all that remain."""
         while (packet := self._next_packet or next(self._packets, None)) is not None:
             start = (packet.pts or 0) * packet.time_base
@@ -63,9 +64,9 @@ class StreamCopy:
                 packet.stream = self._stream
                 yield packet
 
-    def finish(self, end: Fraction) -> Iterator["av.Packet[Any]"]:
+    def finish(self, end: Fraction) -> Iterator[Packet]:
         """Yield the remaining packets. Only an unedited track goes on past the video's `end`."""
-        return self.packets_until(None if self._unedited else end)
+        return self.iter_packets_until(None if self._unedited else end)
 
     def close(self) -> None:
         """Close the source file."""
@@ -79,22 +80,20 @@ def add_tracks(
 
     The first audio tracks of all the edits make one stream, the second ones another, and so on.
     """
-    muxer, files = output.format.name, _probe_sources(edits)
+    muxer, sources = output.format.name, _probe_sources(edits, note)
+    files = [sources[edit.source] if edit.source else FileContents() for edit in edits]
     unedited = len(edits) == 1 and edits[0] == Edit(edits[0].source) and not info.loops
     feeds: list[StreamCopy | AudioEncoder] = []
     copied: list[Track] = []
-    _note_discontinuities(edits, files, note)
     if any(not track.formats for file in files for track in file.audio):
         note("A sound track that cannot be decoded is left out.")
     for tracks in zip_longest(*([t for t in file.audio if t.formats] for file in files)):
-        if unedited and tracks[0] and can_copy(tracks[0], muxer, lossless):
-            copied.append(tracks[0])
-            feeds.append(
-                StreamCopy(tracks[0].add_copy_stream(output), tracks[0].read_packets(), unedited)
-            )
+        if unedited and (track := tracks[0]) and can_copy(track, muxer, lossless):
+            copied.append(track)
+            feeds.append(StreamCopy(track.add_copy_stream(output), track.read_packets(), unedited))
         else:
             feeds.append(AudioEncoder(output, edits, tracks, info.loops, lossless, note))
-    _note_cut_audio(edits, files, copied, note)
+    _note_cut_audio(edits, sources, copied, note)
     for tracks in zip_longest(*(file.subtitles for file in files)):
         if added := _add_subtitles(output, edits, tracks, note):
             feeds.append(StreamCopy(*added, unedited))
@@ -110,37 +109,28 @@ def add_tracks(
         output.streams.video[0].metadata.update(file.video_tags)
     if timecode := _choose_timecode(edits, files, info.rate, note):
         output.streams.video[0].metadata["timecode"] = timecode
-    for edit, file in zip(edits, files, strict=True):
-        if edit.source and file.unsupported:
-            kinds = ", ".join(dict.fromkeys(file.unsupported))
-            note(f"These tracks of {edit.source.name} are left out: {kinds}.")
-    for path, file in _index_by_path(edits, files).items():
-        if file.has_location:
-            name = path.name
-            note(f"The location tags of {name} are left out, since they say where it was made.")
+    for path, file in sources.items():
+        if kinds := ", ".join(dict.fromkeys(file.unsupported)):
+            note(f"These tracks of {path.name} are left out: {kinds}.")
+    for name in (path.name for path, file in sources.items() if file.has_location):
+        note(f"The location tags of {name} are left out, since they say where it was made.")
     return feeds
 
 
 def note_left_out(edits: Sequence[Edit], container: str, note: Note) -> None:
     """Note which tracks are lost in a format that holds only frames, such as a GIF or a stack."""
-    files = _probe_sources(edits)
-    _note_discontinuities(edits, files, note)
+    files = _probe_sources(edits, note).values()
     kinds = {"sound": "audio", "subtitles": "subtitles", "chapters": "chapters"}
     lost = [kind for kind, name in kinds.items() if any(getattr(file, name) for file in files)]
     if lost:
         note(f"There is no room for {' or '.join(lost)} in {container}; there is in .mp4 and .mkv.")
 
 
-def _index_by_path(
-    edits: Sequence[Edit], files: Sequence[FileContents]
-) -> dict[Path, FileContents]:
-    """Map each distinct source file to its contents."""
-    return {edit.source: file for edit, file in zip(edits, files, strict=True) if edit.source}
-
-
-def _note_discontinuities(edits: Sequence[Edit], files: Sequence[FileContents], note: Note) -> None:
-    """Note where the timestamps of each source jump."""
-    for path, file in _index_by_path(edits, files).items():
+def _probe_sources(edits: Sequence[Edit], note: Note) -> Sources:
+    """Read the contents of each source file once, and note where its timestamps jump."""
+    paths = dict.fromkeys(edit.source for edit in edits if edit.source)
+    sources = {path: probe_contents(path) for path in paths}
+    for path, file in sources.items():
         if file.discontinuities:
             where = f"at {float(file.discontinuities[0]):.2f} s"
             if len(file.discontinuities) > 1:
@@ -149,13 +139,14 @@ def _note_discontinuities(edits: Sequence[Edit], files: Sequence[FileContents], 
                 f"The timestamps of {path.name} jump {where}, as in joined recordings;"
                 " every track is closed up across the discontinuity."
             )
+    return sources
 
 
 def _note_cut_audio(
-    edits: Sequence[Edit], files: Sequence[FileContents], copied: Sequence[Track], note: Note
+    edits: Sequence[Edit], sources: Sources, copied: list[Track], note: Note
 ) -> None:
     """Note audio that is lost for lying outside the video. What a job trims off is no loss."""
-    for path, file in _index_by_path(edits, files).items():
+    for path, file in sources.items():
         own_edits = [edit for edit in edits if edit.source == path]
         tracks = [track for track in file.audio if track.formats]
         end = None
@@ -168,9 +159,8 @@ def _note_cut_audio(
         lead = max((before for before, _ in overhangs), default=0)
         tail = max((after for _, after in overhangs), default=0)
         primings = (_PRIMING_SAMPLES / rate for t in tracks for rate, _ in t.formats if rate)
-        if lead > max([_NOTED_LEAD_SECONDS, *primings]) and any(
-            edit.start == 0 for edit in own_edits
-        ):
+        uses_start = any(edit.start == 0 for edit in own_edits)
+        if uses_start and lead > max([_NOTED_LEAD_SECONDS, *primings]):
             note(f"{path.name} has {lead:.2f} s of sound before its picture starts, which is cut.")
         if tail > _NOTED_TAIL_SECONDS:
             note(f"{path.name} has {tail:.2f} s of sound after its picture ends, which is cut.")
@@ -188,12 +178,6 @@ def _choose_timecode(
             note(f"The timecode {file.timecode} is left out, since it does not fit the new timing.")
             break
     return None
-
-
-def _probe_sources(edits: Sequence[Edit]) -> list[FileContents]:
-    """Return the contents of each edit's source, reading each file once."""
-    known = {source: probe_contents(source) for source in {edit.source for edit in edits}}
-    return [known[edit.source] for edit in edits]
 
 
 def _map_chapters(edits: Sequence[Edit], files: Sequence[FileContents]) -> list["Chapter"]:
@@ -248,9 +232,8 @@ def _add_subtitles(
     is_copied = first.codec in supported and (alike == present or first.codec in _BITMAP_SUBTITLES)
     kept = alike if is_copied else [track for track in present if track.codec in _TEXT_SUBTITLES]
     for codec in sorted({str(track.codec) for track in present if track not in kept}):
-        advice = (
-            "; .mkv holds them" if codec in _BITMAP_SUBTITLES and codec not in supported else ""
-        )
+        needs_matroska = codec in _BITMAP_SUBTITLES and codec not in supported
+        advice = "; .mkv holds them" if needs_matroska else ""
         note(f"Subtitles in {codec} format are left out{advice}.")
     if not kept:
         return None
@@ -283,7 +266,7 @@ def _map_cues(edits: Sequence[Edit], tracks: Sequence[Track | None]) -> Iterator
                 yield packet, *interval
 
 
-def _set_times(packet: "av.Packet[Any]", start: Fraction, end: Fraction) -> "av.Packet[Any]":
+def _set_times(packet: Packet, start: Fraction, end: Fraction) -> Packet:
     packet.time_base = _TIME_BASE
     packet.pts = packet.dts = round(start / _TIME_BASE)
     packet.duration = round(end / _TIME_BASE) - round(start / _TIME_BASE)
@@ -295,7 +278,7 @@ def _transcode_cues(cues: Iterator[Cue], stream: SubtitleStream) -> Packets:
     for packet, start, end in cues:
         try:
             lines = [line.ass for line in packet.decode() if isinstance(line, AssSubtitle)]
-        except av.FFmpegError:  # one garbled cue is not worth the unedited output
+        except av.FFmpegError:  # one garbled cue is not worth failing the whole output for
             continue
         for line in lines:
             cue = SubtitleSet.create(line, 0, round((end - start) / _TIME_BASE))

@@ -41,6 +41,16 @@ _MP4 = OutputFormat(
     icc="embed if lossless",
     stereo_modes=mp4_boxes.MP4_STEREO_MODES,
 )
+_MKV = OutputFormat(
+    ".mkv",
+    write_video,
+    muxer="matroska",
+    encoders=("libx264", "libx265", "libvpx-vp9", "ffv1"),
+    lossless_encoders=("ffv1", "libx264", "libx264rgb", "libx265"),
+    max_fps=1000,
+    holds_colour_tags=True,
+    stereo_modes=None,
+)
 _APNG = OutputFormat(".apng", animation_writer.write_apng, holds_colour_tags=True, icc="embed")
 _FOLDER = OutputFormat(
     "a folder of images",
@@ -65,25 +75,14 @@ OUTPUT_FORMATS = {
         lossless_encoders=("libx264", "png", "libx265"),
         fallback_encoders=(),
     ),
-    ".mkv": OutputFormat(
-        ".mkv",
-        write_video,
-        muxer="matroska",
-        encoders=("libx264", "libx265", "libvpx-vp9", "ffv1"),
-        lossless_encoders=("ffv1", "libx264", "libx264rgb", "libx265"),
-        max_fps=1000,
-        holds_colour_tags=True,
-        stereo_modes=None,
-    ),
-    ".webm": OutputFormat(
-        ".webm",
-        write_video,
+    ".mkv": _MKV,
+    ".webm": replace(
+        _MKV,
+        name=".webm",
         muxer="webm",
         encoders=("libvpx-vp9",),
         lossless_encoders=("libvpx-vp9",),
         fallback_encoders=("libsvtav1", "libvpx"),
-        max_fps=1000,
-        holds_colour_tags=True,
         stereo_modes=matroska_elements.WEBM_STEREO_MODES,
     ),
     ".gif": OutputFormat(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from itertools import chain
 from typing import Any, Literal, cast
 
@@ -26,6 +27,7 @@ CHROMA_NAMES = {
     (4, 1): "411",
     (4, 4): "410",
 }
+MIN_DEINTERLACED_SIDE_PIXELS = 8
 # The formats whose planes can be viewed as arrays without conversion.
 _PLANAR_NAME = re.compile(r"(yuv[aj]?4\d\dp|gbra?p|gray|ya)(f?\d+)?([lb]e)?")
 _SWSCALE_FLAGS = (
@@ -72,9 +74,8 @@ def to_av(frame: Frame, name: str) -> av.VideoFrame:
     That format must have the frame's components, depth and subsampling, but may be packed.
     """
     fmt = frame.format
-    av_frame = av.VideoFrame(
-        *frame.size, name if _PLANAR_NAME.fullmatch(name) else get_planar_name(fmt)
-    )
+    planar_name = name if _PLANAR_NAME.fullmatch(name) else get_planar_name(fmt)
+    av_frame = av.VideoFrame(*frame.size, planar_name)
     for target, plane in zip(_view_components(av_frame), frame.planes, strict=True):
         target[:] = plane
     av_frame = _reformat(av_frame, name)
@@ -122,6 +123,22 @@ def set_colour_tags(target: av.VideoFrame | av.VideoCodecContext, fmt: PixelForm
     target.color_range = ColorRange.JPEG if fmt.full_range else ColorRange.MPEG
     target.color_primaries = fmt.primaries
     target.color_trc = fmt.transfer
+
+
+def inherit_colour_tags(new: PixelFormat, old: PixelFormat) -> PixelFormat:
+    """Return `new` with the old tags. Matrix and range carry over only within a colour model."""
+    if new.colour == old.colour:
+        new = replace(new, matrix=old.matrix, full_range=old.full_range)
+    return replace(new, primaries=old.primaries, transfer=old.transfer)
+
+
+def encode_av_png(av_frame: av.VideoFrame) -> bytes:
+    """Return a frame, which must be in one of PNG's pixel formats, as a PNG file."""
+    encoder = av.Codec("png", "w").create("video")
+    encoder.width, encoder.height = av_frame.width, av_frame.height
+    encoder.pix_fmt, encoder.time_base, encoder.thread_count = av_frame.format.name, Fraction(1), 1
+    encoder.options = {"compression_level": "3", "pred": "paeth"}
+    return b"".join(map(bytes, encoder.encode(av_frame) + encoder.encode(None)))
 
 
 def run_filters(

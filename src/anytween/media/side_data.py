@@ -11,7 +11,6 @@ copies of frames that have no profile.
 import io
 import struct
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import Self, cast
 
 import av
@@ -19,13 +18,14 @@ import numpy as np
 from PIL import Image
 
 from anytween.frame import Frame
-from anytween.media.pixels import Filter, build_filter_graph
+from anytween.media.pixels import Filter, build_filter_graph, encode_av_png
 from anytween.timeline import Projection, VideoInfo
 
 # PyAV's names for the types of static HDR metadata.
 MASTERING_DISPLAY = "MASTERING_DISPLAY_METADATA"
 CONTENT_LIGHT_LEVEL = "CONTENT_LIGHT_LEVEL"
 AMBIENT_VIEWING = "AMBIENT_VIEWING_ENVIRONMENT"
+STATIC_HDR_TYPES = (MASTERING_DISPLAY, CONTENT_LIGHT_LEVEL, AMBIENT_VIEWING)
 DOLBY_VISION_BOXES = (b"dvcC", b"dvvC", b"dvwC")  # Matroska uses MP4's names too
 MAX_HEADER_FIELD_BYTES = 2**24  # no more than this is read of an MP4 box or a Matroska element
 
@@ -46,10 +46,7 @@ def read_icc_profile(av_frame: av.VideoFrame) -> bytes | None:
         ("setparams", "colorspace=unknown:color_primaries=unknown:color_trc=unknown"),
         ("format", "rgb24"),
     )
-    encoder = av.Codec("png", "w").create("video")
-    encoder.width = encoder.height = encoder.thread_count = 1
-    encoder.pix_fmt, encoder.time_base = "rgb24", Fraction(1)
-    png = b"".join(map(bytes, encoder.encode(pixel) + encoder.encode(None)))
+    png = encode_av_png(pixel)
     try:
         with Image.open(io.BytesIO(png)) as image:
             return image.info.get("icc_profile")

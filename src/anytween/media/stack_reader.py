@@ -65,19 +65,18 @@ class _NpyFile:
 
     def read_frames(self) -> Iterator[Frame]:
         """Yield the frames, holding the file open until the last."""
-        read = self._read_fortran_order if self.fortran_order else self._read_c_order
-        try:
-            with self.path.open("rb") as file:
-                yield from (_array_to_frame(array, self.path) for array in read(file))
-        except OSError as error:
-            raise InputError(f"cannot read {self.path}: {error.strerror}") from error
-
-    def _read_c_order(self, file: BinaryIO) -> Iterator[NDArray[Any]]:
-        """Yield each frame's array, which is one run of the file."""
         count, *frame_shape = self.shape
         size = math.prod(frame_shape)
-        for index in range(count):
-            yield self._read_values(file, index * size, size).reshape(frame_shape)
+        try:
+            with self.path.open("rb") as file:
+                if self.fortran_order:
+                    arrays = self._read_fortran_order(file)
+                else:  # each frame is one run of the file
+                    runs = (self._read_values(file, index * size, size) for index in range(count))
+                    arrays = (run.reshape(frame_shape) for run in runs)
+                yield from (_array_to_frame(array, self.path) for array in arrays)
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from error
 
     def _read_fortran_order(self, file: BinaryIO) -> Iterator[NDArray[Any]]:
         """Yield each frame's array, gathering a block of frames in each pass over the file.
@@ -124,10 +123,10 @@ def open_tiff(path: Path) -> Source:
     """Open a TIFF as a stack, with its calibration and its ICC profile."""
     with _open_tiff_file(path) as file:
         count = _find_layout(file, path).count
-    read = partial(read_tiff_frames, path)
-    source = _make_source(path, "tiff", count, read, read_tiff_calibration(path))
+    calibration = read_tiff_calibration(path)
+    source = _make_source(path, "tiff", count, partial(read_tiff_frames, path))
     display = drop_unusable_profile(read_tiff_display(path), source.info.format)
-    return replace(source, info=replace(source.info, display=display))
+    return replace(source, info=replace(source.info, calibration=calibration, display=display))
 
 
 def check_stack_shape(shape: tuple[int, ...], name: object) -> None:
@@ -138,11 +137,7 @@ def check_stack_shape(shape: tuple[int, ...], name: object) -> None:
 
 
 def _make_source(
-    path: Path,
-    container: str,
-    count: int,
-    read: Callable[[], Iterator[Frame]],
-    calibration: Calibration | None = None,
+    path: Path, container: str, count: int, read: Callable[[], Iterator[Frame]]
 ) -> Source:
     """Return a source, at the nominal rate, of the `count` frames that `read()` yields."""
 
@@ -152,13 +147,7 @@ def _make_source(
 
     first = next(read())
     info = VideoInfo(
-        first.size,
-        first.format,
-        NOMINAL_RATE,
-        count,
-        has_timestamps=False,
-        calibration=calibration,
-        measured=True,
+        first.size, first.format, NOMINAL_RATE, count, has_timestamps=False, measured=True
     )
     return Source(path, info, read_frames, {"container": container, "channels": len(first.planes)})
 
@@ -296,7 +285,7 @@ def _read_arrays(
         for index in range(layout.count):
             offset = series.dataoffset + index * size * dtype.itemsize
             if (array := np.fromfile(path, dtype, size, offset=offset)).size < size:
-                raise _truncation_error(path, index)
+                raise _make_truncation_error(path, index)
             yield array.reshape(layout.shape)
         return
     if size < file.pages.first.size:  # the frames are the planes of one page
@@ -307,13 +296,13 @@ def _read_arrays(
     for index in range(layout.count):
         parts = list(islice(arrays, size // file.pages.first.size))
         if not parts:
-            raise _truncation_error(path, index)
+            raise _make_truncation_error(path, index)
         if sum(part.size for part in parts) != size or parts[0].dtype != series.dtype:
             raise InputError(f"frame {index} of {path} differs from the first in size or type")
         yield np.stack(parts).reshape(layout.shape)
 
 
-def _truncation_error(path: Path, number: int) -> InputError:
+def _make_truncation_error(path: Path, number: int) -> InputError:
     return InputError(f"{path} is truncated or damaged: it ends before frame {number} does")
 
 

@@ -1,6 +1,6 @@
 """Recovering a video's frame rate and exact frame times from its container's rounded timestamps.
 
-`index_packets` reads every timestamp without decoding, and `Clock.fit` sorts them into four cases:
+`index_packets` reads every timestamp without decoding. `FrameTimes.fit` finds which of these holds:
 
 - On a grid: only rounding keeps them off the multiples of 1 / rate, so they are snapped to those.
 - Jittered: they scatter around one grid. They are kept, and the rate is the grid's.
@@ -29,6 +29,7 @@ from anytween.media.source import NOMINAL_RATE
 
 Ticks = NDArray[np.int64]
 Floats = NDArray[np.float64]
+NumberedFrames = Iterator[tuple[int, av.VideoFrame]]
 
 _JITTER_STEPS = Fraction(1, 10)  # frames this near a grid, on either side, were meant for it
 # How far a frame may move once odd steps have shifted the grid. It is over a quarter, so that every
@@ -41,7 +42,7 @@ _AVFMT_NOTIMESTAMPS = 0x80
 
 
 @dataclass(frozen=True, eq=False)
-class Clock:
+class FrameTimes:
     """A video's frame rate, and when each frame starts, in seconds from the first."""
 
     rate: Fraction
@@ -50,15 +51,10 @@ class Clock:
     jitter: Fraction = Fraction(0)  # in steps, as in `VideoInfo`
 
     @classmethod
-    def from_rate(cls, rate: Fraction, count: int) -> Self:
-        """Return the clock of `count` frames at a constant rate."""
-        return cls(rate, 1 / rate, np.arange(count + 1))
-
-    @classmethod
     def fit(
         cls, pts: Ticks, last_duration: int, time_base: Fraction, declared: Sequence[Fraction] = ()
     ) -> Self:
-        """Return the clock that best explains some increasing timestamps.
+        """Return the frame times that best explain some increasing timestamps.
 
         `last_duration` is the last frame's, in ticks, or 0 if it is unknown. `declared` has the
         frame rates that the file states, the most trusted first.
@@ -110,17 +106,23 @@ class Clock:
 class PacketIndex:
     """What a video's packets tell without decoding: its frames, their times and any truncation."""
 
-    clock: Clock
+    times: FrameTimes
     pts: Ticks | None  # of each frame, sorted; None if decoded frames can only be counted
     truncated: bool
 
-    def find_frame_number(self, av_frame: av.VideoFrame, earliest: int) -> int:
-        """Return a decoded frame's number by its PTS, or `earliest` if that shows no later one."""
-        if self.pts is None or av_frame.pts is None:
-            return earliest
-        number = int(np.searchsorted(self.pts, av_frame.pts))
-        is_known = number < len(self.pts) and self.pts[number] == av_frame.pts
-        return max(number, earliest) if is_known else earliest
+    def number_frames(self, decoded: Iterator[av.VideoFrame | None]) -> NumberedFrames:
+        """Pair decoded frames with their numbers, which skip the frames that were lost."""
+        number = 0
+        for av_frame in decoded:
+            if av_frame is not None:
+                if self.pts is not None and av_frame.pts is not None:
+                    found = int(np.searchsorted(self.pts, av_frame.pts))
+                    if found < len(self.pts) and self.pts[found] == av_frame.pts:
+                        number = max(number, found)
+                yield number, av_frame
+                number += 1
+            elif number and self.pts is None:  # without timestamps, a failure counts as one frame
+                number += 1
 
 
 def index_packets(
@@ -142,7 +144,8 @@ def index_packets(
         rate = declared[0] if declared else NOMINAL_RATE
         if container.format.name == "mpeg" and not first.interlaced_frame:
             rate = _correct_guessed_rate(rate, dts, time_base)
-        return PacketIndex(Clock.from_rate(rate, max(1, len(ticks))), None, ends_corrupt)
+        edges = np.arange(max(1, len(ticks)) + 1)
+        return PacketIndex(FrameTimes(rate, 1 / rate, edges), None, ends_corrupt)
     # MP4 gives durations in decoding order, whichever frames they go with.
     last = -1 if container.format.name.startswith("mov") else ticks.argmax()
     ticks = np.sort(ticks)
@@ -150,10 +153,10 @@ def index_packets(
         ticks = ticks[ticks >= min(first.pts or 0, ticks[-1])]  # it may start within a GOP
         if first.interlaced_frame and len(ticks) > 2 and first_frames[-1].pts == ticks[2]:
             ticks = ticks[::2]  # each field has a packet of its own
-    clock = Clock.fit(_spread_duplicate_pts(ticks), int(durations[last]), time_base, declared)
-    end = int(ticks[0]) * time_base + clock.duration
-    truncated = ends_corrupt or _is_truncated(container, stream, end, clock.rate)
-    return PacketIndex(clock, ticks if has_pts else None, truncated)
+    times = FrameTimes.fit(_spread_duplicate_pts(ticks), int(durations[last]), time_base, declared)
+    end = int(ticks[0]) * time_base + times.duration
+    truncated = ends_corrupt or _is_truncated(container, stream, end, times.rate)
+    return PacketIndex(times, ticks if has_pts else None, truncated)
 
 
 def _is_hidden(packet: demux.Packet) -> bool:
@@ -233,7 +236,7 @@ def _propose_rates(
 def _snap_to_grid(
     ticks: Ticks, last_duration: int, time_base: Fraction, rate: Fraction
 ) -> Ticks | None:
-    """Return `Clock.edges` in steps of 1 / rate, or None if rounding cannot explain the ticks."""
+    """Return the frames' edges in steps of 1 / rate, or None if rounding cannot explain them."""
     positions = ticks * float(time_base * rate)
     grid = np.rint(positions).astype(np.int64)
     tolerance = min(float(max(time_base, Fraction(1, 1000)) * rate), 0.25)

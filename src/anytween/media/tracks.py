@@ -7,13 +7,12 @@ are shifted across each discontinuity just as the video is. Tags that give a loc
 
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import av
 from av.container import InputContainer, OutputContainer
@@ -21,9 +20,10 @@ from av.stream import AttachmentStream, Disposition, Stream
 
 from anytween.errors import InputError
 from anytween.media import demux
+from anytween.media.demux import Packet, Packets
 from anytween.media.discontinuities import TICK_SECONDS, SegmentTracker
 
-Packets = Generator["av.Packet[Any]", None, None]
+TimedChapter = tuple[Fraction, Fraction, dict[str, str]]  # start, end, tags
 
 MAX_DRIFT_SECONDS = 0.02  # by which audio timestamps may differ from the count of samples
 _CLOCK_RESET_SECONDS = 1  # audio timestamps that fall back further belong to a new clock
@@ -93,12 +93,12 @@ class Track:
     path: Path
     streams: Sequence[tuple[range | None, int]]  # each one's recording and index
     origin: Fraction  # the time of the file's first video frame, in seconds
+    joins: demux.JoinedRecordings | None
     codec: str | None  # None if FFmpeg does not know it
     extradata: bytes | None
     tags: Mapping[str, str]
     disposition: Disposition
     formats: frozenset[tuple[int, str]] = frozenset()  # of audio: sample rates and layouts
-    joins: demux.JoinedRecordings | None = None
     has_gaps: bool = False  # or overlaps, which players of a copy might not keep to
 
     @property
@@ -121,7 +121,7 @@ class Track:
                     packet.pts = packet.dts = latest
                 yield packet
 
-    def read_pieces(self) -> Iterator[tuple[TrackWindow, Iterator["av.Packet[Any]"]]]:
+    def read_pieces(self) -> Iterator[tuple[TrackWindow, Iterator[Packet]]]:
         """Yield each run of packets between discontinuities, with the window that it plays in."""
         for recording, index in self.streams:
             with demux.open_container(self.path, recording) as container:
@@ -131,8 +131,8 @@ class Track:
                     yield window, self._rebase_timestamps((packet for _, packet in piece), stream)
 
     def _close_splices(
-        self, source: Iterator["av.Packet[Any]"], recording: range | None
-    ) -> Iterator[tuple[TrackWindow, "av.Packet[Any]"]]:
+        self, source: Iterator[Packet], recording: range | None
+    ) -> Iterator[tuple[TrackWindow, Packet]]:
         """Shift each packet as far as the video beside it was shifted, and add its window."""
         if self.joins is None or recording is None:
             yield from ((TrackWindow(), packet) for packet in source)
@@ -145,15 +145,15 @@ class Track:
             )
             for segment in segments
         }
-        follower, window = SegmentTracker(self.joins.splices, recording), None
+        tracker, window = SegmentTracker(self.joins.splices, recording), None
         for position, packet in demux.locate_packets(source, recording):
             if packet.pts is not None:
-                segment, packet.pts = follower.place(position, packet.pts, packet.duration or 0)
+                segment, packet.pts = tracker.place(position, packet.pts, packet.duration or 0)
                 window = windows[segment]
             if window:
                 yield window, packet
 
-    def _rebase_timestamps(self, source: Iterator["av.Packet[Any]"], stream: Stream) -> Packets:
+    def _rebase_timestamps(self, source: Iterator[Packet], stream: Stream) -> Packets:
         """Count timestamps from `origin`, fill in missing ones, and keep those of audio rising."""
         time_base = Fraction(stream.time_base or 1)
         shift, last, expected = -round(self.origin / time_base), None, 0
@@ -189,7 +189,7 @@ class FileContents:
     audio: Sequence[Track] = ()
     subtitles: Sequence[Track] = ()
     attachments: Sequence[tuple[str, str, bytes]] = ()  # name, media type, data
-    chapters: Sequence[tuple[Fraction, Fraction, dict[str, str]]] = ()  # start, end, tags
+    chapters: Sequence[TimedChapter] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
     video_tags: Mapping[str, str] = field(default_factory=dict)
     timecode: Timecode | None = None
@@ -198,9 +198,9 @@ class FileContents:
     discontinuities: Sequence[Fraction] = ()  # the times at which they were closed
 
 
-def probe_contents(path: Path | None) -> FileContents:
+def probe_contents(path: Path) -> FileContents:
     """List what a file holds besides its video. Raise InputError if it no longer exists."""
-    if path is None or path.is_dir():
+    if path.is_dir():
         return FileContents()
     if not path.exists():
         raise InputError(f"{path} was not found")
@@ -208,7 +208,7 @@ def probe_contents(path: Path | None) -> FileContents:
         container = demux.open_container(path)
     except InputError:  # an image or a stack
         return FileContents()
-    with closing(container):
+    with container:
         chapters, joins = container.chapters(), demux.scan_recordings(path)
         needs_origin = container.streams.audio or container.streams.subtitles or chapters or joins
         origin = demux.find_video_start(path) if needs_origin else Fraction(0)
@@ -221,15 +221,7 @@ def probe_contents(path: Path | None) -> FileContents:
             audio=tracks["audio"],
             subtitles=tracks["subtitle"],
             attachments=list(_read_attachments(container)),
-            chapters=[
-                (
-                    chapter["start"] * time_base - origin,
-                    chapter["end"] * time_base - origin,
-                    _drop_location(chapter["metadata"]),
-                )
-                for chapter in chapters
-                if (time_base := chapter["time_base"])
-            ],
+            chapters=list(_read_chapters(container, origin)),
             tags=_filter_tags(container.metadata),
             video_tags=_filter_tags(video.metadata),
             timecode=Timecode.from_tags(container, video),
@@ -243,7 +235,7 @@ def probe_contents(path: Path | None) -> FileContents:
         )
 
 
-def decode_audio(source: Iterator["av.Packet[Any]"]) -> Iterator[av.AudioFrame]:
+def decode_audio(source: Iterator[Packet]) -> Iterator[av.AudioFrame]:
     """Decode audio packets. A damaged one leaves a gap.
 
     FFmpeg times the later frames of a PES packet by the stream's first sample rate, which is wrong
@@ -266,13 +258,21 @@ def decode_audio(source: Iterator["av.Packet[Any]"]) -> Iterator[av.AudioFrame]:
             yield frame
 
 
+def _read_chapters(container: InputContainer, origin: Fraction) -> Iterator[TimedChapter]:
+    """Yield each chapter, timed in seconds from `origin`."""
+    for chapter in container.chapters():
+        if time_base := chapter["time_base"]:
+            start, end = chapter["start"] * time_base, chapter["end"] * time_base
+            yield start - origin, end - origin, _drop_location(chapter["metadata"])
+
+
 def _read_attachments(container: InputContainer) -> Iterator[tuple[str, str, bytes]]:
     """Yield the name, media type and data of each attached file and each cover picture."""
     for stream in container.streams:
         if isinstance(stream, AttachmentStream):
             kind = stream.mimetype or "application/octet-stream"
             yield stream.name or "attachment", kind, stream.data
-    covers = [s for s in container.streams.video if s.disposition & Disposition.attached_pic]
+    covers = [s for s in container.streams.video if demux.is_cover_art(s)]
     for packet in islice(demux.read_packets(container, *covers), len(covers)):
         data = bytes(packet)
         suffix, kind = ("png", "image/png") if data[1:4] == b"PNG" else ("jpg", "image/jpeg")
@@ -284,6 +284,17 @@ def _list_tracks(
 ) -> dict[str, list[Track]]:
     """List the "audio" and "subtitle" tracks. The nth streams of all recordings make the nth."""
     tracks: dict[str, dict[tuple[str | None, int], Track]] = {"audio": {}, "subtitle": {}}
+
+    def describe_stream(stream: Stream, recording: range | None) -> Track:
+        """Make a track of one stream, from its header alone."""
+        decoder, codec = stream.codec_context, demux.get_codec_name(stream)
+        extradata = decoder.extradata if decoder else None
+        streams, tags = [(recording, stream.index)], _filter_tags(stream.metadata)
+        track = Track(path, streams, origin, joins, codec, extradata, tags, stream.disposition)
+        if isinstance(decoder, av.AudioCodecContext) and decoder.channels:
+            return replace(track, formats=frozenset([(decoder.sample_rate, decoder.layout.name)]))
+        return track
+
     recordings: Sequence[range | None] = joins.recordings if joins else [None]
     for recording in recordings:
         with demux.open_container(path, recording) as container:
@@ -292,7 +303,7 @@ def _list_tracks(
                 streams.sort(key=lambda stream: stream.id)  # they are listed as they turn up
             seen: Counter[tuple[str, str | None]] = Counter()
             for stream in streams:
-                track = _describe_track(path, recording, stream, origin, joins)
+                track = describe_stream(stream, recording)
                 family = None if track.formats else track.codec  # only audio can change its codec
                 seen[stream.type, family] += 1
                 key = family, seen[stream.type, family]
@@ -301,25 +312,6 @@ def _list_tracks(
                 tracks[stream.type][key] = track
     audio = [_scan_audio(track) if joins else track for track in tracks["audio"].values()]
     return {"audio": audio, "subtitle": list(tracks["subtitle"].values())}
-
-
-def _describe_track(
-    path: Path,
-    recording: range | None,
-    stream: Stream,
-    origin: Fraction,
-    joins: demux.JoinedRecordings | None,
-) -> Track:
-    """Make a track of one stream, from its header alone."""
-    decoder = stream.codec_context
-    formats: frozenset[tuple[int, str]] = frozenset()
-    if isinstance(decoder, av.AudioCodecContext) and decoder.channels:
-        formats = frozenset([(decoder.sample_rate, decoder.layout.name)])
-    codec, extradata = (
-        (decoder.codec.canonical_name, decoder.extradata) if decoder else (None, None)
-    )
-    streams, tags = [(recording, stream.index)], _filter_tags(stream.metadata)
-    return Track(path, streams, origin, codec, extradata, tags, stream.disposition, formats, joins)
 
 
 def _scan_audio(track: Track) -> Track:

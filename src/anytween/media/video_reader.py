@@ -23,23 +23,12 @@ from anytween.frame import UNSPECIFIED, Frame, PixelFormat
 from anytween.limits import DECODER_OPTIONS
 from anytween.media import demux, display_metadata
 from anytween.media.input_codec import identify_codec
-from anytween.media.pixels import from_av, run_filters
-from anytween.media.side_data import (
-    AMBIENT_VIEWING,
-    CONTENT_LIGHT_LEVEL,
-    MASTERING_DISPLAY,
-    Orientation,
-    read_side_data,
-)
+from anytween.media.pixels import MIN_DEINTERLACED_SIDE_PIXELS, from_av, run_filters
+from anytween.media.side_data import STATIC_HDR_TYPES, Orientation, read_side_data
 from anytween.media.source import Source, check_header_size
-from anytween.media.timestamps import PacketIndex, index_packets
+from anytween.media.timestamps import NumberedFrames, PacketIndex, index_packets
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
-
-NumberedFrames = Iterator[tuple[int, av.VideoFrame]]
-
-_STATIC_HDR_TYPES = (MASTERING_DISPLAY, CONTENT_LIGHT_LEVEL, AMBIENT_VIEWING)
-_MIN_DEINTERLACED_PIXELS = 8  # on each side
 
 
 @dataclass(frozen=True)
@@ -82,7 +71,8 @@ def open_video(path: Path) -> Source:
         frame = transform.apply(stored)
         alpha_stream = _find_alpha_stream(stream) if header.alpha else None
         fmt = frame.format if alpha_stream is None else replace(frame.format, alpha=True)
-        display = display_metadata.read_video_display(path, stream, header, first, side_data, fmt)
+        display = display_metadata.read_video_display(path, stream, header, first, side_data)
+        display = display_metadata.drop_unusable_profile(display, fmt)
         if header.alpha and not fmt.alpha:
             display = replace(display, dropped=display.dropped | {"the image's alpha"})
         # Animations and palettes come with alpha whether or not they use it.
@@ -102,16 +92,16 @@ def open_video(path: Path) -> Source:
     info = VideoInfo(
         frame.size,
         fmt,
-        index.clock.rate,
-        index.clock.count,
-        constant_rate=index.clock.constant_rate,
+        index.times.rate,
+        index.times.count,
+        constant_rate=index.times.constant_rate,
         pixel_aspect=1 / pixel_aspect if orientation.transpose else pixel_aspect,
-        hdr=tuple((name, side_data[name]) for name in _STATIC_HDR_TYPES if name in side_data),
-        jitter=index.clock.jitter,
+        hdr=tuple((name, side_data[name]) for name in STATIC_HDR_TYPES if name in side_data),
+        jitter=index.times.jitter,
         codec=codec,
         display=replace(display, stereo=orientation.apply_to_stereo(display.stereo)),
     )
-    facts |= {"duration": float(index.clock.duration), "truncated": index.truncated}
+    facts |= {"duration": float(index.times.duration), "truncated": index.truncated}
     read = partial(_read_frames, path, info, index, transform, alpha_stream)
     return Source(path, info, read, facts)
 
@@ -130,11 +120,11 @@ def _read_frames(
     note: Note,
 ) -> Iterator[TimedFrame]:
     """Decode the whole video, and note any damage, truncation or change of size."""
-    clock, count, broken_count, has_resized = index.clock, 0, 0, False
+    times, count, broken_count, has_resized = index.times, 0, 0, False
     frame = None
     alphas = _decode_alpha(path, alpha_stream)
     with closing(demux.decode_video(path)) as decoded, closing(alphas):
-        for number, av_frame in _deinterlace(_number_frames(decoded, index), note):
+        for number, av_frame in _deinterlace(index.number_frames(decoded), note):
             stored, lost_count = from_av(av_frame), number - count
             if alpha_stream is not None:
                 stored = _attach_alpha(stored, next(islice(alphas, lost_count, None), None), path)
@@ -145,32 +135,21 @@ def _read_frames(
                 note(f"The size changes to {new} at frame {number}; every frame is made {old}.")
             frame = convert(frame, info.format, info.size)
             for lost in range(count, number):
-                yield TimedFrame(previous or frame, *clock.get_timing(lost), broken=True)
-            yield TimedFrame(frame, *clock.get_timing(number), broken=av_frame.is_corrupt)
+                yield TimedFrame(previous or frame, *times.get_timing(lost), broken=True)
+            yield TimedFrame(frame, *times.get_timing(number), broken=av_frame.is_corrupt)
             broken_count += lost_count + av_frame.is_corrupt
             count = number + 1
     if broken_count:
         note(f"{path.name} is damaged: {broken_count} of its frames could not be decoded properly.")
-    if index.truncated or (index.pts is not None and count < clock.count):
+    if index.truncated or (index.pts is not None and count < times.count):
         note(f"{path.name} is truncated or damaged at its end; only {count} frames could be read.")
-
-
-def _number_frames(decoded: Iterator[av.VideoFrame | None], index: PacketIndex) -> NumberedFrames:
-    """Pair decoded frames with their numbers, which skip the frames that were lost."""
-    earliest = 0
-    for av_frame in decoded:
-        if av_frame is not None:
-            number = index.find_frame_number(av_frame, earliest)
-            yield number, av_frame
-            earliest = number + 1
-        elif earliest and index.pts is None:  # without timestamps, a failure counts as one frame
-            earliest += 1
 
 
 def _deinterlace(numbered: NumberedFrames, note: Note) -> NumberedFrames:
     """Deinterlace with bwdif from the first interlaced frame on, keeping the frame rate."""
     for first_number, first in numbered:
-        if first.interlaced_frame and min(first.width, first.height) >= _MIN_DEINTERLACED_PIXELS:
+        shorter_side = min(first.width, first.height)
+        if first.interlaced_frame and shorter_side >= MIN_DEINTERLACED_SIDE_PIXELS:
             break
         yield first_number, first
     else:
@@ -195,7 +174,7 @@ def _describe_container(container: InputContainer, video: av.VideoStream) -> dic
             continue
         track: dict[str, object] = {
             "kind": stream.type,
-            "codec": stream.codec.canonical_name if stream.codec_context else None,
+            "codec": demux.get_codec_name(stream),
             "language": stream.language,
             "title": stream.metadata.get("title") or stream.metadata.get("filename"),
         }

@@ -5,12 +5,11 @@ Display metadata that PyAV cannot write is patched into the finished file.
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import av
 from av.container import OutputContainer
@@ -19,10 +18,11 @@ from anytween.conversion import BT601, is_default_matrix
 from anytween.errors import OutputError, format_option
 from anytween.frame import UNSPECIFIED
 from anytween.media import conform, matroska_elements, mp4_boxes
+from anytween.media.demux import Packet
 from anytween.media.encoders import EncoderChoice, choose_encoder, note_compromises
 from anytween.media.mux import add_tracks
 from anytween.media.pixels import set_colour_tags, to_av
-from anytween.timeline import TimedFrame, VideoInfo
+from anytween.timeline import VideoInfo
 
 _MAX_STEP_SECONDS = 1000
 _FRAME_PACKING = {"left_right": 3, "top_bottom": 4}  # H.264's codes, which 3D televisions read
@@ -49,38 +49,38 @@ def write_video(request: conform.WriteRequest) -> None:
     if target.format.matrix == UNSPECIFIED and not is_default_matrix(target.format, target.size):
         # Untagged SD video that has grown would be taken for BT.709.
         target = replace(target, format=replace(target.format, matrix=BT601))
-    _encode(request, conform.conform_frames(request, target), target, choice)
+    _encode(request, target, choice)
     if choice.preserves_input and not fmt.holds_aspect and target.pixel_aspect != 1:
         matroska_elements.record_pixel_aspect(request.path, target.size, target.pixel_aspect)
 
 
-def _encode(
-    request: conform.WriteRequest,
-    frames: Iterable[TimedFrame],
-    target: VideoInfo,
-    choice: EncoderChoice,
-) -> None:
-    """Encode frames that are as `target` says, and mux them with the other tracks."""
-    fmt = request.fmt
+def _encode(request: conform.WriteRequest, target: VideoInfo, choice: EncoderChoice) -> None:
+    """Convert the frames to what `target` says, encode them, and mux them with the other tracks."""
+    fmt, frames = request.fmt, conform.conform_frames(request, target)
+    header_writer = mp4_boxes if fmt.is_mp4_family else matroska_elements
+    metadata = header_writer.pack_metadata(target)
     flags = {"movflags": "+faststart"} if fmt.is_mp4_family else {}
     with ExitStack() as stack:
         container = av.open(str(request.path), "w", fmt.muxer, container_options=flags)
         stack.enter_context(closing(container))
         stream = _add_video_stream(container, target, choice, fmt)
-        patch_header = _reserve_header_space(stream, target, fmt)
+        if target.display.stereo and not fmt.is_mp4_family:
+            stream.metadata["stereo_mode"] = target.display.stereo
+        if metadata:
+            stream.metadata.update(header_writer.reserve_room(metadata))
         tracks = add_tracks(
             container, request.edits, request.info, request.options.lossless, request.note
         )
         for track in tracks:
             stack.callback(track.close)
-        # Without this flag, tags such as a phone's make and location are left out.
+        # Without this flag, tags such as a phone's make and model are left out.
         if fmt.is_mp4_family and any("." in key for key in container.metadata):
             container.container_options["movflags"] += "+use_metadata_tags"
         container.start_encoding()
         time_base = stream.codec_context.time_base
         durations: dict[int | None, int] = {}  # of the frames still in the encoder, by pts
 
-        def mux_video(packets: Iterable["av.Packet[Any]"]) -> None:
+        def mux_video(packets: Iterable[Packet]) -> None:
             for packet in packets:
                 packet.duration = durations.pop(packet.pts, packet.duration)
                 container.mux(packet)
@@ -94,12 +94,13 @@ def _encode(
             durations[pts] = max(1, round(end / time_base) - pts)
             mux_video(stream.encode(av_frame))
             for track in tracks:
-                container.mux(list(track.packets_until(end)))
+                container.mux(list(track.iter_packets_until(end)))
         mux_video(stream.encode(None))
         for track in tracks:
             for packet in track.finish(end):
                 container.mux(packet)
-    patch_header(request.path)
+    if metadata:
+        header_writer.insert_metadata(request.path, metadata)
 
 
 def _add_video_stream(
@@ -133,21 +134,3 @@ def _add_video_stream(
             f" try another {format_option('codec')}"
         ) from error
     return stream
-
-
-def _reserve_header_space(
-    stream: av.VideoStream, info: VideoInfo, fmt: conform.OutputFormat
-) -> Callable[[Path], None]:
-    """Make room for the display metadata, and return a function that patches it into the file."""
-    if fmt.is_mp4_family:
-        additions = mp4_boxes.build_boxes(info)
-        reserve, insert = mp4_boxes.reserve_room, mp4_boxes.insert_boxes
-    else:
-        additions = matroska_elements.build_elements(info)
-        reserve, insert = matroska_elements.reserve_room, matroska_elements.insert_elements
-        if info.display.stereo:
-            stream.metadata["stereo_mode"] = info.display.stereo
-    if not additions:
-        return lambda path: None
-    stream.metadata.update(reserve(additions))
-    return lambda path: insert(path, additions)

@@ -135,7 +135,7 @@ def open_stdin() -> Source:
 def open_y4m_stream(file: BufferedReader) -> Source:
     """Open a y4m stream that can be read only once, and whose length is unknown.
 
-    The source's `spooled` copies the stream to a temporary file, which can be read many times.
+    The source's `spool` copies the stream to a temporary file, which can be read many times.
     """
     line = file.readline(_MAX_LINE_BYTES)
     if not line:
@@ -178,9 +178,7 @@ def write_y4m(request: WriteRequest) -> None:
     if old.subsampling == (4, 4):  # y4m has no 4:1:0, and 4:2:0 wastes least
         wanted = replace(wanted, subsampling=(2, 2))
     new = parse_pixel_format(choose_pix_fmt(wanted, PIX_FMTS.values()))
-    new = replace(new, primaries=old.primaries, transfer=old.transfer)
-    if new.colour == old.colour:
-        new = replace(new, matrix=old.matrix, full_range=old.full_range)
+    new = pixels.inherit_colour_tags(new, old)
     is_tagged = new.primaries != UNSPECIFIED or new.transfer != UNSPECIFIED
     # Readers guess the matrix from the size. Tagged YUV is left for the user to tag again.
     keep_samples = old.colour == "yuv" and (is_tagged or request.options.lossless)
@@ -230,7 +228,7 @@ def _make_source(
 
     def read(note: Note) -> Iterator[TimedFrame]:
         frames: Iterator[Frame] = map(header.split_planes, read_raw())
-        if is_interlaced and min(header.size) >= 8:
+        if is_interlaced and min(header.size) >= pixels.MIN_DEINTERLACED_SIDE_PIXELS:
             note("The video is interlaced, so it is deinterlaced first.")
             frames = _deinterlace(frames, header)
         for index, frame in enumerate(frames):
