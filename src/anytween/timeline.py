@@ -1,17 +1,20 @@
-"""The types that describe a clip (timed frames, metadata, edit list), and lists of its frames.
+"""The types that describe a clip (timed frames, metadata, edit list), and helpers for its frames.
 
 Readers produce them, jobs transform them and writers consume them. Times are exact fractions of a
 second, and a "step" is the time from one frame to the next.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
+from typing import TypeVar
 
 from anytween.frame import Frame, PixelFormat
 
+T = TypeVar("T")
 MAX_LISTED_RANGES = 20  # of frame numbers, in one message
 
 
@@ -119,6 +122,15 @@ def iter_output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, 
         if end is None:
             return
         start = end
+
+
+def iter_with_lookahead(items: Iterable[T], count: int) -> Iterator[tuple[T, list[T]]]:
+    """Yield each item with the next `count`, or as many as are left. It reads no further ahead."""
+    source = iter(items)
+    future = deque(islice(source, count + 1))
+    while future:
+        yield future.popleft(), list(future)
+        future.extend(islice(source, 1))
 
 
 def format_ranges(frames: Iterable[int]) -> list[str]:

@@ -48,9 +48,7 @@ SLIDING_ERROR = 0.1  # one digit fits over the next as closely as 0.13
 
 LINE_HEIGHT_MARGINS = 4  # a region that is no taller, with its margins, may be one line of text
 LETTER_INK_SHARE = 0.04  # of the change there: the least that a typed letter adds
-CURSOR_FILL_SHARE = (
-    0.85  # of its bounding box: the change when a block cursor steps to the next cell
-)
+CURSOR_FILL_SHARE = 0.85  # of its bounding box: the change when a block cursor moves one cell on
 SCROLL_RESPONSE = 0.3  # of phase correlation: the least for a region that moves as a whole
 LINE_CORRELATION_RISE = 0.3  # rows a line apart correlate this much better than some nearer rows
 
@@ -280,7 +278,7 @@ def _shrink(pair: FloatArray) -> FloatArray:
     """Resize a pair so that it can be matched quickly, and blur it a little against aliasing."""
     scale = min(1.0, (MAX_REGION_PIXELS / pair[0].size) ** 0.5)
     height, width = (max(MIN_SIDE_PIXELS, round(side * scale)) for side in pair.shape[1:])
-    planes = [cv2.GaussianBlur(resize_plane(plane, (width, height)), (0, 0), 0.7) for plane in pair]
+    planes = [gaussian_blur(resize_plane(plane, (width, height)), 0.7) for plane in pair]
     return _normalise(np.stack(planes))
 
 

@@ -81,13 +81,13 @@ def _is_discontinuity(diff: FrameDiff, before: list[FrameDiff], after: list[Fram
     if diff.start.is_blank_beside(diff.end) and diff.end.is_blank_beside(diff.start):
         return is_spike  # flat colours have nothing to match
     pair = crop_letterbox(diff.start, diff.end)
+    if is_spike:
+        return detail_similarity(*pair) < JUMP_CUT_SIMILARITY
     distance = histogram_distance(*pair)
     threshold = UNRELATED_SCORE * min(max(lag, TUNED_LAG_FRAMES), MAX_LAG_FRAMES) / TUNED_LAG_FRAMES
-    if not is_spike and distance < threshold:
+    if distance < threshold:
         return False  # nearly every frame stops here, before the cost of optical flow
     similarity = detail_similarity(*pair)
-    if is_spike:
-        return similarity < JUMP_CUT_SIMILARITY
     if similarity < UNRELATED_SIMILARITY:
         return distance * (1 - similarity) * (1 - layout_similarity(*pair)) > threshold
     return False

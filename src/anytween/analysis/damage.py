@@ -92,16 +92,14 @@ def _count_solid(before: list[Thumbnail], onward: list[Thumbnail], at_clip_end: 
     after = onward[len(run) :]
     if not 0 < len(run) <= MAX_SOLID_FRAMES or not (after or at_clip_end):
         return 0
-    if len(before + after) < 2:
-        return 0
-    for side, solid in ((before, run[0]), (after, run[-1])):
-        if side and not _is_abrupt(solid, side):
-            return 0
-    return len(run)
+    is_abrupt = _is_abrupt(run[0], before) and _is_abrupt(run[-1], after)
+    return len(run) if is_abrupt and len(before + after) >= 2 else 0
 
 
 def _is_abrupt(solid: Thumbnail, side: list[Thumbnail]) -> bool:
     """Return whether a solid frame breaks off from the frames on one side, given nearest first."""
+    if not side:  # the clip starts or ends here
+        return True
     change = float(abs_diff(solid.half_size, side[0].half_size).max())
     if change <= NOISE_LEVELS * solid.level or not _is_flat(solid, side[0]):
         return False

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from itertools import chain, islice, pairwise, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Literal
 
 import numpy as np
@@ -24,7 +24,7 @@ from anytween.analysis.repeats import is_jump, is_still
 from anytween.errors import format_option
 from anytween.frame import Frame
 from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo
+from anytween.timeline import TimedFrame, VideoInfo, iter_with_lookahead
 
 # Which repeated frames to replace; see `find_faults`.
 RepeatsMode = Literal["auto", "smooth", "keep"]
@@ -168,7 +168,7 @@ def count_drops(
     None are dropped in a pause, after the last frame, which may last any time, or in an `animated`
     image such as a GIF, whose delays are all deliberate.
     """
-    for flags, following in _pair_with_next(flagged):
+    for flags, following in iter_with_lookahead(flagged, 1):
         dropped = max(0, math.ceil(flags.timed.duration * rate - 1 - JITTER_STEPS))
         yield flags, dropped if following and not (flags.pause or animated) else 0
 
@@ -184,13 +184,6 @@ def _format_repeats(count: int) -> str:
     return f"{count:,} repeated frame{'' if count == 1 else 's'}"
 
 
-def _pair_with_next(
-    flagged: Iterable[FrameFlags],
-) -> Iterator[tuple[FrameFlags, FrameFlags | None]]:
-    """Yield each frame's flags with the next frame's, or with None for the last frame."""
-    return ((flags, following) for flags, following in pairwise(chain(flagged, [None])) if flags)
-
-
 def _keep_measurements(
     flagged: Iterable[FrameFlags], repeats: RepeatsMode, note: Note
 ) -> Iterator[FrameFlags]:
@@ -198,15 +191,13 @@ def _keep_measurements(
 
     A measurement may equal the last one, or be blank or unlike its neighbours, and still be true.
     """
-    kept_repeats = kept_damage = first_damaged = 0
+    kept_repeats, kept_damage = 0, []
     for number, flags in enumerate(flagged):
         if repeats == "auto":
             kept_repeats += flags.repeat
             flags = replace(flags, repeat=False, frozen_frames=0)
         if flags.damage in APPARENT_DAMAGE:
-            if not kept_damage:
-                first_damaged = number
-            kept_damage += 1
+            kept_damage.append(number)
             flags = replace(flags, damage=None, effect=True)
         yield replace(flags, blank_frames=0)
     if kept_repeats:
@@ -215,10 +206,10 @@ def _keep_measurements(
             f" measurements; {format_option('repeats', 'smooth')} replaces repeats."
         )
     if kept_damage:
-        others = f" and {kept_damage - 1:,} more" if kept_damage > 1 else ""
+        others = f" and {len(kept_damage) - 1:,} more" if len(kept_damage) > 1 else ""
         note(
-            f"Kept what looks solid or garbled in frame {first_damaged}{others}, since it may be a"
-            f" measurement; repair rebuilds any frame that {format_option('frames')} names."
+            f"Kept what looks solid or garbled in frame {kept_damage[0]}{others}, since it may be"
+            f" a measurement; repair rebuilds any frame that {format_option('frames')} names."
         )
 
 
@@ -312,12 +303,11 @@ def _classify_changes(
     This keeps the waits between typed letters or slides, which the detectors take for repeats.
     """
     past: deque[Transition] = deque(maxlen=CONTINUOUS_FRAMES)
-    future = deque(islice(transitions, CONTINUOUS_FRAMES))
     kept_repeats, froze_in_action, smooth = 0, False, repeats == "smooth"
-    while future:
-        current = future[0]
+    for current, future in iter_with_lookahead(transitions, CONTINUOUS_FRAMES - 1):
         hold, flags, change = current.hold, current.flags, current.change
-        window = [*past, *(list(takewhile(lambda t: t.is_in_shot, future)) or [current])]
+        onward = list(takewhile(lambda t: t.is_in_shot, [current, *future]))
+        window = [*past, *(onward or [current])]
         if hold:
             in_action = smooth or _is_action(change, window)
             kept_repeats += 0 if in_action else len(hold)
@@ -330,10 +320,9 @@ def _classify_changes(
             frozen_frames = flags.frozen_frames if froze_in_action else 0
             switch = change is not None and not (in_action or change.is_lighting)
             yield replace(flags, switch=switch, frozen_frames=frozen_frames)
-        past.append(replace(future.popleft(), hold=[]))
+        past.append(replace(current, hold=[]))
         if not current.is_in_shot:
             past.clear()
-        future.extend(islice(transitions, 1))
     if kept_repeats and repeats == "auto":
         note(
             f"Kept {_format_repeats(kept_repeats)} where the picture switches instead of moving,"
@@ -358,9 +347,9 @@ def _is_continuous(window: Sequence[Transition]) -> bool:
 
 def _flag_pauses(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[FrameFlags]:
     """Set `pause` on each long frame after which the action resumes where it stopped."""
-    for flags, following in _pair_with_next(flagged):
-        if following and flags.timed.duration * rate > 1 + JITTER_STEPS:
-            flags = replace(flags, pause=following.switch or _is_pause(flags, following, rate))
+    for flags, later in iter_with_lookahead(flagged, 1):
+        if later and flags.timed.duration * rate > 1 + JITTER_STEPS:
+            flags = replace(flags, pause=later[0].switch or _is_pause(flags, later[0], rate))
         yield flags
 
 

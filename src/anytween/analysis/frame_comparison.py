@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Self
 
 import cv2
@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytween.frame import Frame, PixelFormat, Plane, resize_plane
+from anytween.timeline import iter_with_lookahead
 
 FloatArray = NDArray[np.float32]
 
@@ -61,9 +62,7 @@ class Thumbnail:
         pixels, so that they do not count as a change.
         """
         fmt = frame.format
-        size = _choose_size(*frame.size)
-        if previous:
-            size = previous.channels.shape[2], previous.channels.shape[1]
+        size = previous.channels[0].shape[::-1] if previous else _choose_size(*frame.size)
         planes = tuple(resize_plane(p, size).astype(np.float32, copy=False) for p in frame.planes)
         luma = Frame(planes, fmt).to_grey(size)
         colours = np.stack(planes[:-1] if fmt.alpha else planes) / np.float32(fmt.peak)
@@ -188,15 +187,11 @@ def iter_windows(
 
     `past` is the last `behind` undamaged entries, and `future` the next `ahead`, damaged or not.
     """
-    source = iter(entries)
     past: deque[ScanEntry] = deque(maxlen=behind)
-    future = deque(islice(source, ahead + 1))
-    while future:
-        entry = future.popleft()
-        yield list(past), entry, list(future)
+    for entry, future in iter_with_lookahead(entries, ahead):
+        yield list(past), entry, future
         if not entry.damage:
             past.append(entry)
-        future.extend(islice(source, 1))
 
 
 def attach_diffs(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:

@@ -113,9 +113,8 @@ def _backtest(
     useful = 0
     for predicted, truth in zip(runner.submit(request, rate), hidden, strict=True):
         limit = USEFUL_ERROR_RATIO * _relative_error(context[0].frame, truth.frame)
-        if not _relative_error(predicted.frame, truth.frame) <= max(
-            limit, NEGLIGIBLE_VARIANCE_FRACTION
-        ):
+        error = _relative_error(predicted.frame, truth.frame)
+        if not error <= max(limit, NEGLIGIBLE_VARIANCE_FRACTION):
             break
         useful += 1
     if not useful:

@@ -2,8 +2,8 @@
 
 1. `find_loop_points` finds two moments, at least half the clip apart, that look and move alike. The
    clip is trimmed to them, less a few frames to make room for the seam.
-2. `_pace_seam` chooses how many new frames close the seam, and where they lie, so that the picture
-   changes there at the same speed as beside it.
+2. `_choose_seam_positions` chooses how many new frames close the seam, and where they lie, so that
+   the picture changes there at the same speed as beside it.
 
 A frame's *change* here is its mean absolute difference in brightness from the frame before.
 """
@@ -37,9 +37,7 @@ DESCRIPTOR_SAMPLES = 6  # pixels averaged along each side of one of those cells
 MOTION_WEIGHT = 3.0  # of the difference from the frame before, against the picture itself
 MAX_START_FRAMES = 2048  # candidates, evenly spread, so that memory does not grow with length
 END_BATCH_FRAMES = 128  # candidate ends that are compared with all the starts at once
-LENGTH_BONUS_FRACTION = (
-    0.15  # a loop of the whole clip wins unless one of half is better by this share
-)
+LENGTH_BONUS_FRACTION = 0.15  # the whole clip wins unless a loop of half is better by this share
 
 
 def loop(
@@ -112,9 +110,9 @@ def _choose_seam_positions(seam: Seam, runner: EngineRunner, count: int | None) 
         runner.progress("Pacing the seam", attempt, PACING_ATTEMPTS)
         made = runner.submit(seam.build_request(spec, positions), seam.rate)
         changes = _measure_changes(chain(seam.before[-1:], made, seam.after[:1]))
-        excess = max(max(changes) / high, low / max(min(changes), 1e-3 * low))
-        attempts.append((excess, positions))
-        if excess <= 1:  # every change is in range
+        worst_ratio = max(max(changes) / high, low / max(min(changes), 1e-3 * low))
+        attempts.append((worst_ratio, positions))
+        if worst_ratio <= 1:  # every change is in range
             break
         cumulative = np.cumsum([0, *np.maximum(changes, 0.05 * ideal)])  # strictly rising
         mean, length = cumulative[-1] / len(changes), len(positions)

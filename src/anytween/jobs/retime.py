@@ -4,7 +4,7 @@ Output frame k shows the source at k / (rate * slow) seconds. Where a source fra
 moment it passes through untouched, and elsewhere the engine interpolates. The stages are:
 
 1. `_snap_to_grid` moves frames whose timestamps only jitter onto the output's moments.
-2. `_select_context` leaves out repeats and missing frames, and marks where the action breaks.
+2. `_drop_repeats` leaves out repeats and missing frames, and marks where the action breaks.
 3. `_split_pauses` makes a very long frame wait, instead of creeping towards the next.
 4. `plan` fills the interval after each frame: by interpolation, or at a break by holding it.
 """
@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from anytween.analysis.faults import FrameFlags, RepeatsMode, describe_replaced, find_faults
 from anytween.engines.base import EngineSpec
@@ -23,7 +23,7 @@ from anytween.jobs.runner import HOLD, EngineRunner, Request, Target, hold_frame
 from anytween.jobs.stream import VideoStream, shift_frames, slow_edits
 from anytween.limits import MAX_FRAMES_PER_INPUT_FRAME, MAX_PAUSE_FRAMES
 from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo
+from anytween.timeline import TimedFrame, VideoInfo, iter_with_lookahead
 
 MAX_GAP_STEPS = 13  # a frame that lasts longer is a pause
 SAME_TIME_STEPS = Fraction(1, 50)  # a target this close to a source frame is that frame
@@ -83,13 +83,10 @@ def retime(
             source = _snap_to_grid(source, 1 / (rate * slow), jitter / info.rate)
         flagged = find_faults(source, info, repeats, runner.note)
         items = plan(flagged, info, runner.engine.spec, rate, slow, runner.note)
-        output = runner.run_plan(items, info.rate)
-        last = next(output)  # held back: at a lower rate, only the clip's end shows if it belongs
-        for timed in output:
-            yield last
-            last = timed
-        if last.time * rate < count_frames(source_end * slow, rate):
-            yield last
+        for timed, later in iter_with_lookahead(runner.run_plan(items, info.rate), 1):
+            # At a lower rate, only the clip's end shows whether the last frame belongs.
+            if later or timed.time * rate < count_frames(source_end * slow, rate):
+                yield timed
 
     count = count_frames(info.count / info.rate * slow, rate)
     retimed = replace(info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0))
@@ -116,7 +113,7 @@ def plan(
     tolerance = min(spacing, step) * SAME_TIME_STEPS
     index = 0  # of the next output frame
     opening: list[TimedFrame] = []  # the first frames of a clip that loops, which follow its last
-    for interval in _iter_intervals(_split_pauses(_select_context(flagged, note), step), spec):
+    for interval in _iter_intervals(_split_pauses(_drop_repeats(flagged, note), step), spec):
         first = interval.before[-1]
         end = first.time + first.duration
         stop = count_frames(end, 1 / spacing)  # the first output frame after the interval
@@ -176,7 +173,7 @@ def _snap_to_grid(
             yield replace(timed, time=start, duration=end - start)
 
 
-def _select_context(flagged: Iterable[FrameFlags], note: Note) -> Iterator[ContextFrame]:
+def _drop_repeats(flagged: Iterable[FrameFlags], note: Note) -> Iterator[ContextFrame]:
     """Yield the frames to work from. A repeat or a missing frame lengthens the one before it.
 
     A damaged frame or a flash is kept, with a break on both sides so that it is never blended.
@@ -222,16 +219,11 @@ def _split_pauses(frames: Iterable[ContextFrame], step: Fraction) -> Iterator[Co
 
 def _iter_intervals(frames: Iterable[ContextFrame], spec: EngineSpec) -> Iterator[FrameInterval]:
     """Yield the interval after each frame, with as many frames around it as the engine can use."""
-    source = iter(frames)
     past: deque[TimedFrame] = deque(maxlen=spec.history_frames)
-    future = deque(islice(source, spec.context_frames + 1))
-    while future:
-        current = future.popleft()
+    for current, after in iter_with_lookahead(frames, spec.context_frames):
         if not current.continuous:
             past.clear()
         past.append(current.timed)
-        after = list(future)
         after[1:] = takewhile(lambda later: later.continuous, after[1:])
         continuous = bool(after) and after[0].continuous
         yield FrameInterval(list(past), [later.timed for later in after], continuous)
-        future.extend(islice(source, 1))
