@@ -14,7 +14,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for standard error
     with handle_signals(persist=args is None) as stopped:
-        # These take a while, so they wait until Ctrl-C is looked after.
+        # These take a while, so they are imported once Ctrl-C has its handler.
         from typer import TyperException
 
         from anytween.cli.app import app

@@ -23,7 +23,22 @@ _SYNONYMS = {  # other names for a job, which a search for like spellings would 
 }
 
 
-class _CommandGroup(TyperGroup):
+class _HiddenTypesMixin:
+    """Keeps Python types out of Typer's tables, by moving the arguments into the help text."""
+
+    help: str | None
+
+    def format_help(self: Any, ctx: Any, formatter: Any) -> None:
+        for param in self.get_params(ctx):
+            if isinstance(param, TyperOption) and param.is_flag:
+                param.metavar = ""
+            elif isinstance(param, TyperArgument) and not param.hidden:
+                param.hidden = True
+                self.help = f"{self.help}\n\n{param.metavar}  {param.help}"
+        super().format_help(ctx, formatter)  # type: ignore[misc]
+
+
+class _CommandGroup(_HiddenTypesMixin, TyperGroup):
     """The top-level command. It takes `help NAME`, and answers a synonym with the real name."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -36,34 +51,14 @@ class _CommandGroup(TyperGroup):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {name!r}?")
         return super().resolve_command(ctx, args)
 
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _hide_types(self, ctx)
-        super().format_help(ctx, formatter)
 
-
-class _PlainHelpCommand(TyperCommand):
+class _PlainHelpCommand(_HiddenTypesMixin, TyperCommand):
     """A command whose help puts the arguments first, and shows no Python types."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (param for param in self.params if isinstance(param, TyperArgument))
-        return [
-            *(f"{a.metavar}" if a.required else f"[{a.metavar}]" for a in arguments),
-            "[OPTIONS]",
-        ]
-
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _hide_types(self, ctx)
-        super().format_help(ctx, formatter)
-
-
-def _hide_types(command: TyperCommand | TyperGroup, ctx: Any) -> None:
-    """Keep Python types out of Typer's tables, by moving the arguments into the help text."""
-    for param in command.get_params(ctx):
-        if isinstance(param, TyperOption) and param.is_flag:
-            param.metavar = ""
-        elif isinstance(param, TyperArgument) and not param.hidden:
-            param.hidden = True
-            command.help = f"{command.help}\n\n{param.metavar}  {param.help}"
+        pieces = [f"{a.metavar}" if a.required else f"[{a.metavar}]" for a in arguments]
+        return [*pieces, "[OPTIONS]"]
 
 
 app = Typer(

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -89,25 +88,23 @@ def progress_bar() -> Iterator[Progress]:
         yield update
 
 
-def print_result(result: Result, subject: str = "") -> None:
-    """Print a result's notes, each after `subject`, and then a line on what was written."""
-    piped = result.path == PIPE
-    timing = f" at {_format_rate(result.rate)}, {result.duration:.2f} s" if result.clocked else ""
-    print_notes(subject + note for note in result.notes)
-    print_line(
-        f"Wrote {'standard output' if piped else result.path}: {result.frames:,} frames,"
-        f" {result.made:,} of them new, {result.size[0]}x{result.size[1]}{timing}.",
-        stderr=piped,
-    )
-
-
 def print_results(samples: Iterable[Result], named: bool = False) -> None:
-    """Print each sample's closing line. A note that several share is printed once."""
+    """Print each sample's notes, and then a line on what was written.
+
+    A note that several share is printed once. `named` puts the output's path before each.
+    """
     printed: set[str] = set()
     for result in samples:
-        notes = [note for note in result.notes if note not in printed]
-        print_result(replace(result, notes=notes), f"{result.path}: " if named else "")
-        printed.update(notes)
+        prefix, piped = f"{result.path}: " if named else "", result.path == PIPE
+        print_notes(prefix + note for note in result.notes if note not in printed)
+        printed.update(result.notes)
+        timing = f" at {_format_rate(result.rate)}, {result.duration:.2f} s"
+        print_line(
+            f"Wrote {'standard output' if piped else result.path}: {result.frames:,} frames,"
+            f" {result.made:,} of them new, {result.size[0]}x{result.size[1]}"
+            f"{timing if result.clocked else ''}.",
+            stderr=piped,
+        )
 
 
 def print_outcome(outcome: Outcome) -> None:

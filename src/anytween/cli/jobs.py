@@ -21,18 +21,6 @@ from anytween.errors import AnytweenError, OptionError
 
 CLOSED_PIPE_STATUS = 141  # the exit status that shells give a command whose reader has left
 _DEMO = Path("anytween-demo")
-_BatchFlag = Annotated[
-    bool,
-    Option("--batch", help="Treat even one input as one of several.", rich_help_panel="Output"),
-]
-_Format = Annotated[
-    str | None,
-    Option(
-        metavar="SUFFIX",
-        help="Write every input as gif, mp4 and so on, or as a folder. It implies --batch.",
-        rich_help_panel="Output",
-    ),
-]
 
 
 def build_command(job: Job) -> Callable[..., None]:
@@ -41,20 +29,14 @@ def build_command(job: Job) -> Callable[..., None]:
     def with_no_input(output: options.Output = None, **given: Any) -> None:
         _run_once(job, [], output, given)
 
-    def with_inputs(
-        sources: options.Inputs,
-        output: options.Output = None,
-        batch: _BatchFlag = False,
-        format: _Format = None,
-        **given: Any,
-    ) -> None:
-        asked = batch or format is not None
+    def with_inputs(sources: options.Inputs, output: options.Output = None, **given: Any) -> None:
+        asked = given["batch"] or given["format"] is not None
         if not asked and output is None and len(sources) == 2:
             _refuse_trailing_output(sources[1])
         # A glob may match one file today, and its folder is still a batch's.
         resumed = output is not None and Path(output, RECORDS_FOLDER).is_dir()
         if asked or resumed or len(sources) > 1:
-            _run_batch(job, sources, output, format, given)
+            _run_batch(job, sources, output, given)
         else:
             _run_once(job, sources, output, given)
 
@@ -70,9 +52,9 @@ def build_command(job: Job) -> Callable[..., None]:
     command = commands[job.inputs]
     command.__doc__ = job.summary
     own = options.build_parameters(job.options).values()
-    return options.add_parameters(
-        *options.SAVE.values(), *options.INPUT.values(), *options.ENGINE.values(), own=own
-    )(command)
+    batch = options.BATCH if job.inputs == 1 else {}
+    shared = batch | options.SAVE | options.INPUT | options.ENGINE
+    return options.add_parameters(*shared.values(), own=own)(command)
 
 
 def _select(given: Mapping[str, Any], *groups: Mapping[str, object]) -> dict[str, Any]:
@@ -101,11 +83,7 @@ def _run_once(
 
 
 def _run_batch(
-    job: Job,
-    paths: Sequence[Path],
-    output: str | None,
-    format: str | None,
-    given: Mapping[str, Any],
+    job: Job, paths: Sequence[Path], output: str | None, given: Mapping[str, Any]
 ) -> None:
     """Run a job on each input. The exit status is 1 if any of them failed."""
     keywords = _select(given, job.options, options.ENGINE)
@@ -117,16 +95,14 @@ def _run_batch(
                     paths,
                     lambda clip: job.function(clip, **keywords),
                     output,
-                    format=format,
+                    format=given["format"],
                     progress=progress,
                     finished=display.print_outcome,
                     **_select(given, options.INPUT, options.SAVE),
                 )
         except KeyboardInterrupt:
             if is_main:
-                command = "The same command" + (
-                    " without --overwrite" if given["overwrite"] else ""
-                )
+                command = f"The same command{' without --overwrite' if given['overwrite'] else ''}"
                 display.print_notes([f"{command} resumes the batch, and skips what is finished."])
             raise
         if is_main:

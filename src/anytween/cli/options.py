@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from anytween.errors import flag_style
-from anytween.options import INPUT_OPTIONS, DeclaredOptions, EngineOptions, SaveOptions
+from anytween.options import INPUT_OPTIONS, DeclaredOptions, EngineOptions, Option, SaveOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -47,6 +47,11 @@ def build_parameters(options: DeclaredOptions, panel: str | None = None) -> dict
     return parameters
 
 
+_BATCH = Option("Treat even one input as one of several.")
+_FORMAT = Option(
+    "Write every input as gif, mp4 and so on, or as a folder. It implies --batch.", "SUFFIX"
+)
+BATCH = build_parameters({"batch": (_BATCH, False), "format": (_FORMAT, None)}, "Output")
 SAVE = build_parameters(SaveOptions.list_options(), "Output")
 INPUT = build_parameters({name: (option, None) for name, option in INPUT_OPTIONS.items()}, "Input")
 ENGINE = build_parameters(EngineOptions.list_options(), "Model")

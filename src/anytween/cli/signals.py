@@ -36,12 +36,11 @@ class _SignalHandler:
                 raise KeyboardInterrupt
         elif time.monotonic() - self.received[1] > GRACE_SECONDS:
             with suppress(OSError):
-                os.write(
-                    2, (_SHOW_CURSOR if os.isatty(2) else b"") + _format_message(number).encode()
-                )
+                cursor = _SHOW_CURSOR if os.isatty(2) else b""
+                os.write(2, cursor + _format_message(number).encode())
             os._exit(128 + number)
 
-    def unraisable(self, event: Any) -> None:
+    def handle_unraisable(self, event: Any) -> None:
         """Python drops what a finaliser raises, so a signal that lands in one is sent again."""
         if self.received is None:
             self.previous_hook(event)
@@ -63,7 +62,7 @@ def handle_signals(persist: bool) -> Iterator[Callable[[], bool]]:
         n: signal.getsignal(n) for n in known if n and signal.getsignal(n) != signal.SIG_IGN
     }
     try:
-        sys.unraisablehook = handler.unraisable
+        sys.unraisablehook = handler.handle_unraisable
         for number in previous:
             signal.signal(number, handler)
             if persist:  # Python's last act is to restore the default, which would set the status
