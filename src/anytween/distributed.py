@@ -84,11 +84,8 @@ class ProcessGroup:
 
     def __init__(self, notes: dict[str, None] | None = None):
         cluster = Cluster.from_torchrun()
-        self.rank, self.world_size, self.is_main = (
-            cluster.rank,
-            cluster.world_size,
-            cluster.rank == 0,
-        )
+        self.rank, self.world_size = cluster.rank, cluster.world_size
+        self.is_main = cluster.rank == 0
         self._notes = {} if notes is None else notes
         self._has_failed = False
 
@@ -141,15 +138,12 @@ def _join_gloo_group() -> Any:
     """Create a gloo group, beside any that the caller's program has. None is torch's default."""
     from torch import distributed
 
+    def destroy() -> None:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+
     if distributed.is_initialized():
         return distributed.new_group(backend="gloo", timeout=EXCHANGE_TIMEOUT)
     distributed.init_process_group("gloo", timeout=EXCHANGE_TIMEOUT)
-    atexit.register(_destroy_group)
+    atexit.register(destroy)
     return None
-
-
-def _destroy_group() -> None:
-    from torch import distributed
-
-    if distributed.is_initialized():
-        distributed.destroy_process_group()

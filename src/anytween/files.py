@@ -140,20 +140,20 @@ def find_read_access(inputs: Iterable[Path]) -> ReadAccess:
     return ReadAccess(everyone=not groups, group=groups.pop() if len(groups) == 1 else None)
 
 
-def restrict_access(path: Path, audience: ReadAccess) -> None:
-    """Remove the permissions on one file or folder of everyone who is not in `audience`."""
-    if audience.everyone:
+def restrict_access(path: Path, readers: ReadAccess) -> None:
+    """Remove the permissions on one file or folder of everyone who is not in `readers`."""
+    if readers.everyone:
         return
     mode = stat.S_IMODE(path.stat().st_mode) & ~stat.S_IRWXO
-    if audience.group is None or not _set_group(path, audience.group):
+    if readers.group is None or not _set_group(path, readers.group):
         mode &= ~stat.S_IRWXG
     _set_mode(path, mode)
 
 
-def _set_permissions(new: Path, replaced: Path, audience: ReadAccess) -> None:
+def _set_permissions(new: Path, replaced: Path, readers: ReadAccess) -> None:
     """Give a new file or folder the mode and group of the one it replaces, if there is one.
 
-    Whoever is not in `audience` then loses access. Each file of a folder follows the old file of
+    Whoever is not in `readers` then loses access. Each file of a folder follows the old file of
     the same name, or else the most private of the old files.
     """
     if new.is_dir():
@@ -165,10 +165,10 @@ def _set_permissions(new: Path, replaced: Path, audience: ReadAccess) -> None:
             old = namesake if namesake.exists() else most_private
             if old:
                 _copy_permissions(old, file)
-            restrict_access(file, audience)
+            restrict_access(file, readers)
     if replaced.exists():
         _copy_permissions(replaced, new)
-    restrict_access(new, audience)
+    restrict_access(new, readers)
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

@@ -126,8 +126,6 @@ def estimate_range(planes: Sequence[Plane]) -> tuple[float, float]:
     """
     sample = np.concatenate([plane[::3, ::3].ravel() for plane in planes]).astype(np.float64)
     max_deviation = 8 * sample.std()
-    low, high = (
-        max(sample.min(), sample.mean() - max_deviation),
-        min(sample.max(), sample.mean() + max_deviation),
-    )
+    low = max(sample.min(), sample.mean() - max_deviation)
+    high = min(sample.max(), sample.mean() + max_deviation)
     return float(low), float(high - low) or 1.0

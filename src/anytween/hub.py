@@ -3,7 +3,7 @@
 import errno
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -37,12 +37,10 @@ def count_missing_bytes(repository: str, patterns: Sequence[str]) -> int:
     """Return how many bytes `download_snapshot` would fetch, or 0 if the Hub cannot be reached."""
     from huggingface_hub import snapshot_download
 
-    try:
-        with _as_download_error(repository):
-            files = snapshot_download(repository, allow_patterns=list(patterns), dry_run=True)
-    except ModelError:
-        return 0
-    return sum(file.file_size or 0 for file in files if file.will_download)
+    with suppress(ModelError), _as_download_error(repository):
+        files = snapshot_download(repository, allow_patterns=list(patterns), dry_run=True)
+        return sum(file.file_size or 0 for file in files if file.will_download)
+    return 0
 
 
 @contextmanager
@@ -75,12 +73,10 @@ def _as_download_error(what: str) -> Iterator[None]:
 
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
     """Raise AnytweenError, saying how to install `extra`, if any of `modules` is missing."""
-    try:
-        present = all(map(find_spec, modules))
-    except ModuleNotFoundError:  # the parent of a dotted name
-        present = False
-    if not present:
-        raise AnytweenError(
-            f'{purpose} needs an extra: in the project\'s folder, pip install ".[{extra}]"'
-            f" (or python run.py install {extra})"
-        )
+    with suppress(ModuleNotFoundError):  # the parent of a dotted name
+        if all(map(find_spec, modules)):
+            return
+    raise AnytweenError(
+        f'{purpose} needs an extra: in the project\'s folder, pip install ".[{extra}]"'
+        f" (or python run.py install {extra})"
+    )

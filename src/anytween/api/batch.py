@@ -107,23 +107,7 @@ def batch(
     with ProcessGroup() as group:
         if media.PIPE in (*paths, folder):
             raise OptionError("a batch takes files and writes files; - is for a single clip")
-        new_size = None if size is None else parse_size(size)
-        suffix = None if format is None else _parse_format(format)
-        template = job(Clip((), None if times is None else read_times(Path(times)), _refuse_to_run))
-        save_options = SaveOptions.from_keywords(options)
-        if save_options.report:
-            report = format_option("report")
-            raise OptionError(f"{report} names one file, so it cannot be used in a batch")
-        run = _BatchRun(
-            inputs=[ResolvedPath.from_given(path) for path in paths],
-            folder=None if folder is None else ResolvedPath.from_given(folder),
-            times=None if times is None else ResolvedPath.from_given(times),
-            job=job,
-            template=template,
-            suffix=suffix,
-            size=new_size,
-            options=save_options,
-        )
+        run = _BatchRun(paths, job, folder, format, size, times, options)
         plan = list(enumerate(group.all_gather(run.plan() if group.is_main else [])))
         tasks = [(index, item) for index, item in plan if isinstance(item, _BatchTask)]
         outcomes = {i: run.restore_paths(i, item) for i, item in plan if isinstance(item, Outcome)}
@@ -132,11 +116,11 @@ def batch(
                 finished(outcome)
         own_tasks, done, warned = tasks[group.rank :: group.world_size], [], set[str]()
         if own_tasks:
-            for engine in template.engines:  # so that no input is blamed for a bad model
+            for engine in run.template.engines:  # so that no input is blamed for a bad model
                 loading.load_engine(engine, Reporter(_label_progress(progress, "", warned)))
         for count, (index, task) in enumerate(own_tasks, 1):
             label = f"{task.source.name} ({count} of {len(own_tasks)}): "
-            outcome = run.attempt(task, _label_progress(progress, label, warned))
+            outcome = run.run_task(task, _label_progress(progress, label, warned))
             outcome = run.restore_paths(index, outcome)
             done.append((index, outcome))
             finished(outcome)
@@ -152,21 +136,31 @@ class _BatchTask:
     stem: str
 
 
-@dataclass
 class _BatchRun:
     """One call of `batch`. It works on absolute paths, as a callback may change the directory."""
 
-    inputs: Sequence[ResolvedPath]
-    folder: ResolvedPath | None
-    times: ResolvedPath | None
-    job: Callable[[Clip], Clip]
-    template: Clip  # the job on no footage, which tells its settings before any file is opened
-    suffix: str | None
-    size: tuple[int, int] | Side | None
-    options: SaveOptions
-
-    def __post_init__(self) -> None:
-        template, options = self.template, self.options
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        job: Callable[[Clip], Clip],
+        folder: Path | None,
+        format: str | None,
+        size: SizeLike | None,
+        times: str | Path | None,
+        keywords: SaveKeywords,
+    ):
+        self.size = None if size is None else parse_size(size)
+        self.suffix = None if format is None else _parse_format(format)
+        # The job on no footage, which tells its settings before any file is opened.
+        template = job(Clip((), None if times is None else read_times(Path(times)), _refuse_to_run))
+        options = SaveOptions.from_keywords(keywords)
+        if options.report:
+            report = format_option("report")
+            raise OptionError(f"{report} names one file, so it cannot be used in a batch")
+        self.job, self.template, self.options = job, template, options
+        self.inputs = [ResolvedPath(path) for path in paths]
+        self.folder = None if folder is None else ResolvedPath(folder)
+        self.times = None if times is None else ResolvedPath(times)
         crf = None if options.crf is None else float(options.crf)
         # Records hold this digest, so a change to the list makes every finished batch run again.
         settings: list[object] = [template.settings, self.suffix, self.size, options.lossless]
@@ -176,7 +170,8 @@ class _BatchRun:
 
     def plan(self) -> list[_BatchTask | Outcome]:
         """Make the output folder, and return each input's task, or its outcome if it is skipped."""
-        self._make_folder()
+        if self.folder:
+            _make_folder(self.folder.display_path)
         paths = [source.path for source in self.inputs]
         outputs = {os.path.realpath(self.folder.path)} if self.folder else set()
         earlier_stems = {}
@@ -206,7 +201,7 @@ class _BatchRun:
                 plan.append(self._find_finished(task) or task)
         return plan
 
-    def attempt(self, task: _BatchTask, progress: Progress | None) -> Outcome:
+    def run_task(self, task: _BatchTask, progress: Progress | None) -> Outcome:
         """Run one task, and return any failure as its outcome."""
         try:
             return Outcome(task.source, self._save_samples(task, progress))
@@ -230,10 +225,9 @@ class _BatchRun:
         locations += [self.times] if self.times else []
         results = []
         for result in outcome.results:
+            path = folder.display_path / result.path.name
             notes = [restore_names(note, locations) for note in result.notes]
-            results.append(
-                replace(result, path=folder.display_path / result.path.name, notes=notes)
-            )
+            results.append(replace(result, path=path, notes=notes))
         error = outcome.error and type(outcome.error)(restore_names(str(outcome.error), locations))
         return Outcome(source.display_path, results, error, outcome.skipped)
 
@@ -244,16 +238,14 @@ class _BatchRun:
         size = str(self.size) if isinstance(self.size, Side) else self.size
         opened = open(task.source, size, self.times.path if self.times else None)
         source = opened.sources[0]
-        suffix = (
-            media.choose_default_suffix(source, self.options)
-            if self.suffix is None
-            else self.suffix
-        )
+        suffix = self.suffix
+        if suffix is None:
+            suffix = media.choose_default_suffix(source, self.options)
         clip, intact, results = self.job(opened), file.read_intact(), []
 
-        def record(at_risk: records.OutputRecord | None, written: Path, result: Result) -> None:
-            if at_risk:
-                records.check_not_shorter(source, at_risk, result)
+        def record(protected: records.OutputRecord | None, written: Path, result: Result) -> None:
+            if protected:
+                records.check_not_shorter(source, protected, result)
             file.add(task.stem, origin, input_stamp, written, result)
 
         for sample, output in enumerate(self._list_outputs(task, suffix)):
@@ -263,11 +255,11 @@ class _BatchRun:
                 continue
             options = replace(self.options, overwrite=True) if earlier else self.options
             # A changed input may be a damaged one, which must not cost a good output.
-            at_risk = earlier if earlier and earlier.input_stamp != input_stamp else None
-            output = replace(output, options=options, before_rename=partial(record, at_risk))
+            protected = earlier if earlier and earlier.input_stamp != input_stamp else None
+            output = replace(output, options=options, before_rename=partial(record, protected))
             others = self._find_inputs_at(output.path, is_ours=output.path.name in intact)
             output.check([*clip.inputs, *others])
-            if at_risk:
+            if protected:
                 records.check_undamaged(source, output.path, progress)
             results.append(save_sample(clip, output, sample, progress))
             if earlier:
@@ -307,9 +299,8 @@ class _BatchRun:
 
     def _list_outputs(self, task: _BatchTask, suffix: str) -> list[Output]:
         """Return where each sample of the task goes."""
-        path = self._find_records(task.source).folder / make_output_name(
-            task.stem, self.template.name_suffix, suffix
-        )
+        name = make_output_name(task.stem, self.template.name_suffix, suffix)
+        path = self._find_records(task.source).folder / name
         samples = self.template.samples
         return [Output(path, self.options).for_sample(n, samples) for n in range(samples)]
 
@@ -322,11 +313,10 @@ class _BatchRun:
         """Return the digest of an input and the settings, which an up-to-date record holds."""
         return make_digest([self._settings_digest, make_stamp(source, strict=True)])
 
-    def _make_folder(self) -> None:
-        """Create the output folder, unless its name is that of a file."""
-        folder = self.folder.display_path if self.folder else None
-        if not folder or folder.is_dir():
-            return
+
+def _make_folder(folder: Path) -> None:
+    """Create the output folder, unless its name is that of a file."""
+    if not folder.is_dir():
         if folder.exists() or media.get_output_suffix(folder) in media.SUFFIXES:
             raise OutputError(f"{folder} is a file's name, and a batch writes into a folder")
         with as_output_error(folder):

@@ -155,9 +155,7 @@ def check_not_shorter(source: media.Source, earlier: OutputRecord, result: Resul
 def _has_stated_length(source: media.Source) -> bool:
     """Return whether the file's header gives its length, which exposes a truncated copy."""
     container = source.facts.get("container")
-    if container == "mov":
-        return not is_fragmented(source.path)
-    return container in ("npy", "webp")
+    return container in ("npy", "webp") or (container == "mov" and not is_fragmented(source.path))
 
 
 def choose_stems(

@@ -53,11 +53,9 @@ class RunContext:
 
     def create_runner(self, options: EngineOptions) -> EngineRunner:
         """Load a job's engine."""
-        engine, reporter = loading.load_engine(options, self.reporter), self.reporter
-        name = str(options.model)
-        return EngineRunner(
-            engine, name, options.seed, reporter.note, reporter.progress, self.sample
-        )
+        engine = loading.load_engine(options, self.reporter)
+        note, progress = self.reporter.note, self.reporter.progress
+        return EngineRunner(engine, str(options.model), options.seed, note, progress, self.sample)
 
 
 @dataclass(frozen=True)
@@ -146,13 +144,13 @@ class Clip:
             )
         rate = parse.parse_rate("1x" if fps is None else fps)
         factor = parse.parse_slow(1 if slow is None else slow)
-        words = []
+        name_parts = []
         if fps is not None:
-            words.append(f"{float(rate.value):.5g}{'x' if rate.relative else 'fps'}")
+            name_parts.append(f"{float(rate.value):.5g}{'x' if rate.relative else 'fps'}")
         if slow is not None:
-            words.append(f"slow{float(factor):.5g}")
+            name_parts.append(f"slow{float(factor):.5g}")
         return self._add_job(
-            "-".join(words),
+            "-".join(name_parts),
             lambda stream, runner: retime(
                 stream, runner, rate.resolve(stream.info.rate), factor, repeats
             ),
@@ -334,7 +332,7 @@ class Clip:
         check_unchanged(self.opened)
         facts = {}
         if self.sources:
-            facts = self.sources[0].describe() | {"path": str(self.opened[0].location.display_path)}
+            facts = self.sources[0].describe() | {"path": str(self.opened[0].display_path)}
         if self.times:
             facts |= {"rate": str(stream.info.rate), "steady": stream.info.constant_rate}
         return {**facts, **vars(faults), "notes": list(run.reporter.notes)}
@@ -414,12 +412,12 @@ class Clip:
 
     def _add_job(
         self,
-        word: str,
+        name: str,
         job: Callable[[VideoStream, EngineRunner], VideoStream],
         engine: EngineKeywords,
         settings: object,
     ) -> Self:
-        """Return the clip with one more job. `word` goes into the default output's name."""
+        """Return the clip with one more job. `name` goes into the default output's name."""
         options = parse_engine_options(engine)
 
         def build(run: RunContext) -> VideoStream:
@@ -428,7 +426,7 @@ class Clip:
         return replace(
             self,
             build=build,
-            job_names=(*self.job_names, word),
+            job_names=(*self.job_names, name),
             settings=(*self.settings, settings),
             engines=(*self.engines, options),
         )
@@ -459,26 +457,23 @@ def choose_default_path(
     if source.path == media.PIPE:
         return media.PIPE
     suffix = media.choose_default_suffix(source, save_options)
-    return make_sibling_path(
-        original or clip.opened[0].location.display_path, clip.name_suffix, suffix
-    )
+    return make_sibling_path(original or clip.opened[0].display_path, clip.name_suffix, suffix)
 
 
 @as_memory_error()
 def save_sample(clip: Clip, output: Output, sample: int, progress: Progress | None) -> Result:
     """Make and write one sample, with messages that name each path as the caller typed it."""
     run = RunContext(Reporter(progress), sample, clip.rereads or clip.samples > 1)
-    target = ResolvedPath.from_given(output.path)
-    report = ResolvedPath.from_given(Path(output.options.report)) if output.options.report else None
+    target = ResolvedPath(output.path)
+    report = ResolvedPath(output.options.report) if output.options.report else None
 
-    def seal(complete: Path, result: Result) -> None:
+    def before_rename(temporary: Path, result: Result) -> None:
         check_unchanged(clip.opened)
-        if output.before_rename:
-            output.before_rename(complete, result)
+        output.before_rename(temporary, result)
 
     options = replace(output.options, report=report.path if report else None)
-    anchored = Output(target.path, options, seal)
+    absolute = Output(target.path, options, before_rename)
     with guard_inputs(clip.opened, *filter(None, (target, report))):
-        result = save(clip.build(run), clip.sources, clip.times, anchored, run.reporter)
-    notes = [restore_names(note, (each.location for each in clip.opened)) for note in result.notes]
+        result = save(clip.build(run), clip.sources, clip.times, absolute, run.reporter)
+    notes = [restore_names(note, clip.opened) for note in result.notes]
     return replace(result, path=target.display_path, notes=notes)

@@ -44,10 +44,10 @@ def open(
         >>> anytween.open("radar.npy", times="times.txt").retime("5x").save("every-minute.tif")
     """
     shape = None if size is None else parse.parse_size(size)
-    opened = tuple(OpenedInput.from_given(given) for given in (path, times) if given is not None)
+    opened = tuple(OpenedInput(given) for given in (path, times) if given is not None)
     with guard_inputs(opened):
-        source = media.open_source(opened[0].location.path)
-        time_file = None if times is None else read_times(opened[1].location.path)
+        source = media.open_source(opened[0].path)
+        time_file = None if times is None else read_times(opened[1].path)
 
     def build(run: RunContext) -> VideoStream:
         footage = source.spool() if source.spool and (run.rereads or time_file) else source

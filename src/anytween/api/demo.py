@@ -1,6 +1,5 @@
 """`demo`: runs the jobs on a generated scene, and writes a web page that plays the results."""
 
-from collections.abc import Iterable
 from fractions import Fraction
 from html import escape
 from pathlib import Path
@@ -99,8 +98,9 @@ def demo(
         sections = []
         for name, (title, (command, clip)) in zip(_OUTPUTS, jobs.items(), strict=True):
             result = clip.save(folder / f"{name}.mp4", progress=progress)
-            findings = _describe_faults(broken) if clip is repaired else []
-            sections.append(_render_section(title, command, clip, result, findings))
+            if clip is repaired:
+                result.notes.insert(0, _describe_faults(broken))
+            sections.append(_render_section(title, command, clip, result))
         (folder / PAGE).write_text(
             '<!doctype html><html lang="en"><meta charset="utf-8"><title>anytween demo</title>'
             f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'
@@ -121,17 +121,15 @@ def _write_clip(path: Path, images: list[NDArray[np.uint8]], rate: int) -> Clip:
     return open(path)
 
 
-def _describe_faults(clip: Clip) -> list[str]:
-    """Return the page's sentences on what `inspect` finds in a clip."""
+def _describe_faults(clip: Clip) -> str:
+    """Return the page's sentence on what `inspect` finds in a clip."""
     facts = clip.inspect()
     stalls = ", ".join(map(str, facts["stalls"]))
     damaged = ", ".join(str(entry["frame"]) for entry in facts["damaged"])
-    return [f"anytween inspect finds stalls at frames {stalls}, and damage at {damaged}."]
+    return f"anytween inspect finds stalls at frames {stalls}, and damage at {damaged}."
 
 
-def _render_section(
-    title: str, command: str, clip: Clip, result: Result, findings: Iterable[str]
-) -> str:
+def _render_section(title: str, command: str, clip: Clip, result: Result) -> str:
     """Return one job's HTML: its command, its inputs beside its output, and its notes."""
     captions = {s.path.name: ("Input", f"{s.info.count} frames") for s in clip.sources}
     captions[result.path.name] = "Output", f"{result.frames} frames, {result.made} of them new"
@@ -140,6 +138,6 @@ def _render_section(
         f"<figcaption><b>{role}</b> {name}: {caption}</figcaption></figure>"
         for name, (role, caption) in captions.items()
     )
-    notes = "".join(f"<p>{escape(note)}</p>" for note in (*findings, *result.notes))
+    notes = "".join(f"<p>{escape(note)}</p>" for note in result.notes)
     line = f"<p><code>anytween {command} -o {result.path.name}</code></p>"
     return f"<h2>{title}</h2>{line}<div>{figures}</div>{notes}"

@@ -110,7 +110,7 @@ def evaluate(
         raise OptionError(f"{format_option('dataset')} and {format_option('samples')} need footage")
     inputs = [Path(prompts)] if isinstance(prompts, str | Path) else paths
     new_size = None if size is None else parse_size(size)
-    reporter, opened = Reporter(progress), [OpenedInput.from_given(path) for path in inputs]
+    reporter, opened = Reporter(progress), [OpenedInput(path) for path in inputs]
     with ProcessGroup(reporter.notes) as group, as_memory_error():
         if group.is_main:
             _check_outputs([Path(path) for path in (json, output) if path], inputs, overwrite)

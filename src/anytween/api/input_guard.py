@@ -8,10 +8,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Self
 
 from anytween.errors import AnytweenError, InputError
 from anytween.files import list_images
@@ -20,17 +18,12 @@ from anytween.media import PIPE
 _FINGERPRINT_BYTES = 2**16  # at each end of a file
 
 
-@dataclass(frozen=True)
 class ResolvedPath:
-    """A path as the caller gave it, and the absolute path that it meant at that moment."""
+    """A path as the caller gave it, and the absolute `path` that it means: by default, now."""
 
-    given: Path
-    path: Path
-
-    @classmethod
-    def from_given(cls, given: str | Path) -> Self:
-        """Resolve a path against the present working directory."""
-        return cls(Path(given), _make_absolute(Path(given)))
+    def __init__(self, given: str | Path, path: Path | None = None):
+        self.given = Path(given)
+        self.path = path or _make_absolute(self.given)
 
     @property
     def display_path(self) -> Path:
@@ -38,28 +31,20 @@ class ResolvedPath:
         return self.given if _make_absolute(self.given) == self.path else self.path
 
 
-@dataclass(frozen=True)
-class OpenedInput:
+class OpenedInput(ResolvedPath):
     """A file or a folder of images, and the state that it was in when it was opened."""
 
-    location: ResolvedPath
-    fingerprint: str
-
-    @classmethod
-    def from_given(cls, given: str | Path) -> Self:
-        """Resolve an input's path, and take its fingerprint now."""
-        location = ResolvedPath.from_given(given)
-        return cls(location, _take_fingerprint(location.path))
+    def __init__(self, given: str | Path):
+        super().__init__(given)
+        self.fingerprint = _take_fingerprint(self.path)
 
 
 def check_unchanged(inputs: Iterable[OpenedInput]) -> None:
     """Raise InputError if an input has been changed, replaced or removed since it was opened."""
     for opened in inputs:
-        if _take_fingerprint(opened.location.path) != opened.fingerprint:
+        if _take_fingerprint(opened.path) != opened.fingerprint:
             advice = "try again once nothing is writing to it"
-            raise InputError(
-                f"{opened.location.display_path} changed after it was opened; {advice}"
-            )
+            raise InputError(f"{opened.display_path} changed after it was opened; {advice}")
 
 
 @contextmanager
@@ -74,8 +59,7 @@ def guard_inputs(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterat
     except Exception as error:  # a decoder may fail in any way on a file that changes under it
         check_unchanged(inputs)
         if isinstance(error, AnytweenError):
-            locations = [*(opened.location for opened in inputs), *others]
-            error.args = (restore_names(str(error), locations),)
+            error.args = (restore_names(str(error), [*inputs, *others]),)
         raise
 
 

@@ -22,11 +22,7 @@ class Job:
     inputs: int
     options: DeclaredOptions  # the job's own
     examples: tuple[str, ...]  # command lines for --help, without the command's name
-
-    @property
-    def summary(self) -> str:
-        """The first line of the function's docstring."""
-        return (getdoc(self.function) or "").partition("\n")[0]
+    summary: str  # the first line of the function's docstring
 
 
 JOBS: dict[str, Job] = {}  # filled when `clip.py` and `create.py` are imported
@@ -39,7 +35,8 @@ def register_job(
 
     def register(function: Function) -> Function:
         declared = pair_with_defaults(function, options)
-        JOBS[function.__name__] = Job(function, inputs, declared, examples)
+        summary = (getdoc(function) or "").partition("\n")[0]
+        JOBS[function.__name__] = Job(function, inputs, declared, examples, summary)
         return function
 
     return register

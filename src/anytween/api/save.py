@@ -78,7 +78,7 @@ class Output:
     path: Path
     options: SaveOptions
     # Called with the complete output's temporary path. If it raises, no output appears.
-    before_rename: Callable[[Path, Result], None] | None = None
+    before_rename: Callable[[Path, Result], None] = lambda temporary, result: None
 
     def for_sample(self, sample: int, samples: int) -> "Output":
         """Return the output for one of several samples: out.mp4 becomes out-sample1.mp4 for 0."""
@@ -91,9 +91,8 @@ class Output:
             return make_sibling_path(path, f"sample{sample + 1:0{len(str(samples))}}", path.suffix)
 
         report = None if self.options.report is None else add_number(Path(self.options.report))
-        return Output(
-            add_number(self.path), replace(self.options, report=report), self.before_rename
-        )
+        options = replace(self.options, report=report)
+        return replace(self, path=add_number(self.path), options=options)
 
     def check(self, inputs: Sequence[Path]) -> None:
         """Raise OutputError if the output or its report cannot be written, or is an input."""
@@ -135,9 +134,8 @@ def save(
         # These edits served to label the times. A time file has no audio to copy.
         edits = [replace(e, source=None) if e.source == times.path else e for e in stream.edits]
         stream = replace(stream, edits=edits)
-    if _is_high_depth_stack(stream.info, sources) and media.is_for_viewing(
-        stream.info, fmt, options
-    ):
+    is_high_depth = _is_high_depth_stack(stream.info, sources)
+    if is_high_depth and media.is_for_viewing(stream.info, fmt, options):
         stream = _stretch_narrow_range(stream, sources, reporter)
     info, frames = stream.info, stream.iter_with_progress("Making frames", reporter.progress)
     size = media.find_written_size(info, fmt, options)
@@ -146,9 +144,8 @@ def save(
     with ExitStack() as stack:
         report = None
         if options.report:
-            report = stack.enter_context(
-                atomic_write(Path(options.report), options.overwrite, inputs=inputs)
-            )
+            writing = atomic_write(Path(options.report), options.overwrite, inputs=inputs)
+            report = stack.enter_context(writing)
 
         def observe(written: Iterator[WrittenFrame]) -> Iterator[WrittenFrame]:
             if report:
@@ -156,8 +153,7 @@ def save(
             return _fill_result(written, result, info, bool(fmt.delay_unit_ms), note)
 
         def finish(temporary: Path) -> None:
-            if output.before_rename:
-                output.before_rename(temporary, result)
+            output.before_rename(temporary, result)
 
         media.write(path, info, frames, stream.edits, options, note, finish, inputs, observe)
     result.notes += reporter.notes

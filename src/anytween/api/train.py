@@ -139,7 +139,7 @@ def train(
 
     model_files = CONFIG_FILE, WEIGHTS_FILE
     files.check_writable(folder, overwrite, model_files)  # on all ranks, so none is left waiting
-    is_main, model = Cluster.from_environment().rank == 0, ResolvedPath.from_given(folder)
+    is_main, model = Cluster.from_environment().rank == 0, ResolvedPath(folder)
     with lock_run_dir(run_dir) if is_main else nullcontext():
         setup = set_up_training(options, reporter.note)
         sources = _list_sources(paths, dataset, start)
