@@ -158,7 +158,7 @@ def test_digit_shots_are_repeatable_and_the_splits_share_no_digit(tmp_path):
     train, val = (read_dataset("smmnist", tmp_path, split) for split in ("train", "val"))
     assert np.array_equal(train[7][:][10:15], train[7][10:15])
     assert train[7][:2].shape == (2, 64, 64, 1)
-    assert not set(train[0].images.flat) & set(val[0].images.flat)
+    assert not set(train.images.flat) & set(val.images.flat)
     with pytest.raises(InputError, match="no MNIST file t10k-images-idx3-ubyte"):
         read_dataset("smmnist", tmp_path, "test")
 

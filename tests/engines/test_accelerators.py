@@ -69,12 +69,13 @@ def diffusion():
 def test_every_stage_takes_a_step(device, make):
     recipe, rng = make(), np.random.default_rng(0)
     recipe.network.to(device)
-    optimizers = recipe.optimizers()
+    optimizers = recipe.build_optimizers()
     for stage in recipe.stages:
-        recipe.begin(stage.name)
+        recipe.begin_stage(stage.name)
         before = torch.nn.utils.parameters_to_vector(recipe.network.parameters())
-        batch = {key: part.to(device) for key, part in recipe.batch(rng, stage.name, 0).items()}
-        recipe.losses(batch, stage.name)["loss"].backward()
+        batch = recipe.draw_batch(rng, stage.name, 0)
+        batch = {key: part.to(device) for key, part in batch.items()}
+        recipe.compute_losses(batch, stage.name)["loss"].backward()
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()

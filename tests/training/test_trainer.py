@@ -18,19 +18,19 @@ class Line:
         self.stages = [TrainingStage(stage, 1 / len(stages)) for stage in stages]
         torch.nn.init.zeros_(self.network.weight)
 
-    def config(self):
+    def get_config(self):
         return {"engine": self.name}
 
-    def optimizers(self):
+    def build_optimizers(self):
         return [torch.optim.SGD(self.network.parameters(), 0.1)]
 
-    def batch(self, rng, stage, progress):
+    def draw_batch(self, rng, stage, progress):
         return {"x": torch.ones(1)}
 
-    def begin(self, stage):
+    def begin_stage(self, stage):
         self.begun.append(stage)
 
-    def losses(self, batch, stage):
+    def compute_losses(self, batch, stage):
         loss = (self.network(batch["x"]) - 1).square().sum()
         return {"loss": loss, "picture": torch.zeros(2, 2, 1)}
 

@@ -152,7 +152,7 @@ def train(
             return Trained(model.display_path, run_dir, module.steps, module.elapsed, {}, "", [])
         with files.atomic_write(model.display_path, overwrite, model_files, sources) as temporary:
             temporary.mkdir()
-            write_model(temporary, setup.recipe.config(), setup.recipe.network.state_dict())
+            write_model(temporary, setup.recipe.get_config(), setup.recipe.network.state_dict())
         finish_run(run_dir)
     try:
         with as_memory_error():

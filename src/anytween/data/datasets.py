@@ -8,7 +8,7 @@ import gzip
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import overload
 
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from anytween.conversion import convert
-from anytween.data.shots import SPLITS, Shot, Split
+from anytween.data.shots import SPLITS, LazyShot, Shot, Split
 from anytween.errors import InputError, OptionError, format_option
 from anytween.frame import PixelFormat
 from anytween.hub import require_extra
@@ -72,23 +72,14 @@ def _find_files(root: Path, pattern: str) -> list[Path]:
     return []
 
 
-def _missing_error(root: Path, dataset: str, expected: str) -> InputError:
+def _make_missing_error(root: Path, dataset: str, expected: str) -> InputError:
     return InputError(f"{root} does not hold {dataset}: there is no {expected}")
 
 
-@dataclass(frozen=True)
-class ImageShot:
-    """A `Shot` of image files: the centre square of each, in RGB, at `side` pixels."""
-
-    files: Sequence[Path]
-    side: int
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __getitem__(self, frames: slice, /) -> NDArray[np.uint8]:
-        squares = [_read_square(file, self.side) for file in self.files[frames]]
-        return np.array(squares, np.uint8).reshape(-1, self.side, self.side, 3)
+def _read_squares(side: int, files: Sequence[Path]) -> NDArray[np.uint8]:
+    """Return the centre square of each image file, resized: (T, side, side, 3)."""
+    squares = [_read_square(file, side) for file in files]
+    return np.array(squares, np.uint8).reshape(-1, side, side, 3)
 
 
 @lru_cache(maxsize=CACHE_FRAMES)
@@ -105,14 +96,14 @@ def read_kth(root: Path, split: Split) -> Sequence[Shot]:
     """Read KTH actions: grey videos of one person each, split by person."""
     videos = _find_files(root, "person[0-9][0-9]_*.avi")
     if not videos:
-        raise _missing_error(root, "KTH", "personNN_<action>_dN_uncomp.avi")
+        raise _make_missing_error(root, "KTH", "personNN_<action>_dN_uncomp.avi")
     listings = _find_files(root, KTH_LISTING)
     if not listings:
         expected = f"{KTH_LISTING}, which says when a person is in view"
-        raise _missing_error(root, "all of KTH", expected)
+        raise _make_missing_error(root, "all of KTH", expected)
     ranges = dict(re.findall(r"(person\w+)\s+frames(.*)", listings[0].read_text("latin-1")))
     shots = [
-        KthShot(video, indices)
+        LazyShot(indices, partial(_read_kth_frames, video, indices.stop))
         for video in videos
         if int(video.name[6:8]) in KTH_PERSONS[split]
         for indices in _parse_kth_ranges(ranges.get(video.stem.removesuffix("_uncomp"), ""), video)
@@ -125,21 +116,12 @@ def read_kth(root: Path, split: Split) -> Sequence[Shot]:
     return shots
 
 
-@dataclass(frozen=True)
-class KthShot:
-    """The frames of one KTH video during which the person is in view."""
-
-    video: Path
-    indices: range
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, frames: slice, /) -> NDArray[np.uint8]:
-        decoded = _decode_kth_video(self.video)
-        if len(decoded) < self.indices.stop:
-            raise InputError(f"{self.video} is truncated or damaged")
-        return decoded[list(self.indices[frames])]
+def _read_kth_frames(video: Path, needed: int, indices: Sequence[int]) -> NDArray[np.uint8]:
+    """Return some frames of a KTH video. Raise InputError if it has fewer than `needed` in all."""
+    decoded = _decode_kth_video(video)
+    if len(decoded) < needed:
+        raise InputError(f"{video} is truncated or damaged")
+    return decoded[list(indices)]
 
 
 def _parse_kth_ranges(text: str, video: Path) -> list[range]:
@@ -171,44 +153,33 @@ def _decode_kth_video(video: Path) -> NDArray[np.uint8]:
 def read_bair(root: Path, split: Split) -> Sequence[Shot]:
     """Read BAIR robot pushing, from TFRecords or PNGs. The last twentieth of "train" validates."""
     part = "test" if split == "test" else "train"
-    shots: list[Shot]
     if files := _find_files(root, f"{part}/*.tfrecords"):
         require_extra("reading TFRecords", "eval", "google.protobuf")
         shots = [shot for file in sorted(files, key=_numeric_key) for shot in _index_records(file)]
     else:
         folders = sorted(_find_files(root, f"{part}/example_*"), key=_numeric_key)
-        shots = [ImageShot(sorted(f.glob("[0-9]*.png")), BAIR_SIDE_PIXELS) for f in folders]
+        read = partial(_read_squares, BAIR_SIDE_PIXELS)
+        shots = [LazyShot(sorted(folder.glob("[0-9]*.png")), read) for folder in folders]
     if not shots:
-        raise _missing_error(root, "BAIR", f"{part}/*.tfrecords or {part}/example_N/0000.png")
+        raise _make_missing_error(root, "BAIR", f"{part}/*.tfrecords or {part}/example_N/0000.png")
     val_count = max(1, len(shots) // 20)
     return {"train": shots[:-val_count], "val": shots[-val_count:], "test": shots}[split]
 
 
-@dataclass(frozen=True)
-class BairShot:
-    """The frames of the camera image_aux1 in one tf.train.Example of a TFRecord file."""
+def _read_record(file: Path, offset: int, nbytes: int, indices: Sequence[int]) -> NDArray[np.uint8]:
+    """Return frames of the camera image_aux1 from one tf.train.Example in a TFRecord file."""
+    from google.protobuf.message import DecodeError
 
-    file: Path
-    offset: int
-    nbytes: int
-
-    def __len__(self) -> int:
-        return BAIR_FRAMES
-
-    def __getitem__(self, frames: slice, /) -> NDArray[np.uint8]:
-        from google.protobuf.message import DecodeError
-
-        try:
-            example = np.fromfile(self.file, np.uint8, self.nbytes, offset=self.offset)
-            (features,) = _parse_fields(example.data)
-            by_name = dict(map(_parse_fields, _parse_fields(features)))
-            images = [by_name[b"%d/image_aux1/encoded" % n] for n in range(BAIR_FRAMES)[frames]]
-            # Each is a Feature, which holds a BytesList, which holds the raw pixels.
-            pixels = bytearray().join(_parse_fields(_parse_fields(one)[0])[0] for one in images)
-            shape = len(images), BAIR_SIDE_PIXELS, BAIR_SIDE_PIXELS, 3
-            return np.frombuffer(pixels, np.uint8).reshape(shape)
-        except (DecodeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{self.file} is damaged, or not BAIR's softmotion30_44k") from error
+    try:
+        (features,) = _parse_fields(np.fromfile(file, np.uint8, nbytes, offset=offset).data)
+        by_name = dict(map(_parse_fields, _parse_fields(features)))
+        images = [by_name[b"%d/image_aux1/encoded" % n] for n in indices]
+        # Each is a Feature, which holds a BytesList, which holds the raw pixels.
+        pixels = bytearray().join(_parse_fields(_parse_fields(one)[0])[0] for one in images)
+        shape = len(images), BAIR_SIDE_PIXELS, BAIR_SIDE_PIXELS, 3
+        return np.frombuffer(pixels, np.uint8).reshape(shape)
+    except (DecodeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{file} is damaged, or not BAIR's softmotion30_44k") from error
 
 
 def _numeric_key(path: Path) -> tuple[int, str]:
@@ -216,14 +187,15 @@ def _numeric_key(path: Path) -> tuple[int, str]:
     return len(path.name), path.name
 
 
-def _index_records(file: Path) -> Iterator[BairShot]:
+def _index_records(file: Path) -> Iterator[LazyShot]:
     """Yield a shot for each record of a TFRecord file, reading only the records' lengths."""
     offset, end = 0, file.stat().st_size
     with file.open("rb", buffering=0) as stream:
         while offset < end:
             stream.seek(offset)
             nbytes = int.from_bytes(stream.read(8), "little")
-            yield BairShot(file, offset + RECORD_HEADER_BYTES, nbytes)
+            read = partial(_read_record, file, offset + RECORD_HEADER_BYTES, nbytes)
+            yield LazyShot(range(BAIR_FRAMES), read)
             offset += RECORD_HEADER_BYTES + nbytes + RECORD_FOOTER_BYTES
     if offset != end:
         raise InputError(f"{file} is truncated, or not a TFRecord file")
@@ -242,9 +214,9 @@ def read_kitti(root: Path, split: Split) -> Sequence[Shot]:
     """Read KITTI raw: one shot for each drive, from the left colour camera."""
     drives = _find_files(root, "*_drive_*_sync/image_02/data")
     if not drives:
-        raise _missing_error(root, "KITTI", "<date>/<date>_drive_NNNN_sync/image_02/data")
+        raise _make_missing_error(root, "KITTI", "<date>/<date>_drive_NNNN_sync/image_02/data")
     shots = [
-        ImageShot(sorted(drive.glob("[0-9]*.png")), DRIVING_SIDE_PIXELS)
+        LazyShot(sorted(drive.glob("[0-9]*.png")), partial(_read_squares, DRIVING_SIDE_PIXELS))
         for index, drive in enumerate(drives)
         if KITTI_HELD_OUT.get(index, "train") == split
     ]
@@ -269,11 +241,11 @@ def read_cityscapes(root: Path, split: Split) -> Sequence[Shot]:
             following = sequence, number + 1
     if max(map(len, runs), default=0) < 2:  # the stills of leftImg8bit have the same layout
         expected = f"run of {split}/<city>/<city>_<sequence>_<frame>_leftImg8bit.png"
-        raise _missing_error(root, "Cityscapes' leftImg8bit_sequence", expected)
-    return [ImageShot(files, DRIVING_SIDE_PIXELS) for files in runs]
+        raise _make_missing_error(root, "Cityscapes' leftImg8bit_sequence", expected)
+    return [LazyShot(files, partial(_read_squares, DRIVING_SIDE_PIXELS)) for files in runs]
 
 
-def read_moving_mnist(root: Path, split: Split) -> Sequence["DigitShot"]:
+def read_moving_mnist(root: Path, split: Split) -> Sequence[Shot]:
     """Generate Stochastic Moving MNIST from MNIST's files. A twentieth of "train" validates."""
     prefix = "t10k" if split == "test" else "train"
     path = min(filter(Path.is_file, root.rglob(f"{prefix}-images?idx3-ubyte*")), default=None)
@@ -291,30 +263,22 @@ def read_moving_mnist(root: Path, split: Split) -> Sequence["DigitShot"]:
     return DigitShots(parts[split], split)
 
 
-@dataclass(frozen=True)
-class DigitShot:
-    """A grey `Shot` of two bouncing digits, rendered from its seed whenever it is read."""
-
-    images: NDArray[np.uint8]  # (count, 28, 28), to choose from
-    seed: tuple[int, int]
-
-    def __len__(self) -> int:
-        return MNIST_FRAMES
-
-    def __getitem__(self, frames: slice) -> NDArray[np.uint8]:
-        rng, side = np.random.default_rng(self.seed), DIGIT_SIDE_PIXELS
-        shape = len(range(MNIST_FRAMES)[frames]), MNIST_SIDE_PIXELS, MNIST_SIDE_PIXELS, 1
-        clip = np.zeros(shape, np.uint16)
-        for _ in range(2):
-            image = Image.fromarray(self.images[rng.integers(len(self.images))])
-            digit = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
-            for canvas, (y, x) in zip(clip, _random_trajectory(rng)[frames], strict=True):
-                canvas[y : y + side, x : x + side, 0] += digit
-        return clip.clip(0, 255).astype(np.uint8)
+def _render_digits(
+    images: NDArray[np.uint8], seed: tuple[int, int], indices: Sequence[int]
+) -> NDArray[np.uint8]:
+    """Render grey frames of two bouncing digits, which `seed` picks from (count, 28, 28) images."""
+    rng, side = np.random.default_rng(seed), DIGIT_SIDE_PIXELS
+    clip = np.zeros((len(indices), MNIST_SIDE_PIXELS, MNIST_SIDE_PIXELS, 1), np.uint16)
+    for _ in range(2):
+        image = Image.fromarray(images[rng.integers(len(images))])
+        digit = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
+        for canvas, (y, x) in zip(clip, _random_trajectory(rng)[list(indices)], strict=True):
+            canvas[y : y + side, x : x + side, 0] += digit
+    return clip.clip(0, 255).astype(np.uint8)
 
 
 @dataclass(frozen=True)
-class DigitShots(Sequence[DigitShot]):
+class DigitShots(Sequence[Shot]):
     """A split of Stochastic Moving MNIST, too long for a list. An index is its shot's seed."""
 
     images: NDArray[np.uint8]
@@ -324,29 +288,30 @@ class DigitShots(Sequence[DigitShot]):
         return 1_000_000_000 if self.split == "train" else 10_000
 
     @overload
-    def __getitem__(self, index: int) -> DigitShot: ...
+    def __getitem__(self, index: int) -> Shot: ...
     @overload
-    def __getitem__(self, index: slice) -> list[DigitShot]: ...
-    def __getitem__(self, index: int | slice) -> DigitShot | list[DigitShot]:
+    def __getitem__(self, index: slice) -> list[Shot]: ...
+    def __getitem__(self, index: int | slice) -> Shot | list[Shot]:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[i] for i in chosen]
-        return DigitShot(self.images, (SPLITS.index(self.split), chosen))
+        seed = SPLITS.index(self.split), chosen
+        return LazyShot(range(MNIST_FRAMES), partial(_render_digits, self.images, seed))
 
 
-def _random_trajectory(rng: np.random.Generator) -> list[tuple[int, ...]]:
+def _random_trajectory(rng: np.random.Generator) -> NDArray[np.int64]:
     """Return a digit's corner (y, x) in each frame. At a wall it takes a new, random velocity."""
     limit = MAX_DIGIT_STEP_PIXELS
     corner, velocity = rng.integers(DIGIT_POSITIONS, size=2), rng.integers(-limit, limit + 1, 2)
-    corners = []
-    for _ in range(MNIST_FRAMES):
+    corners = np.empty((MNIST_FRAMES, 2), np.int64)
+    for index in range(MNIST_FRAMES):
         for axis in (0, 1):
             if not 0 <= corner[axis] < DIGIT_POSITIONS:
                 inwards = 1 if corner[axis] < 0 else -1
                 corner[axis] = 0 if inwards > 0 else DIGIT_POSITIONS - 1
                 velocity[axis] = inwards * rng.integers(1, limit + 1)
                 velocity[1 - axis] = rng.integers(-limit, limit + 1)
-        corners.append(tuple(corner.tolist()))
+        corners[index] = corner
         corner += velocity
     return corners
 

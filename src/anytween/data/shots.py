@@ -5,6 +5,7 @@ damage in it, and is the unit that both training and evaluation work on.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, get_args
 
@@ -31,6 +32,20 @@ class Shot(Protocol):
     def __getitem__(self, frames: slice, /) -> NDArray[Any]:
         """Return a slice of the frames, as (T, H, W, C)."""
         ...
+
+
+@dataclass(frozen=True)
+class LazyShot:
+    """A `Shot` whose frames are decoded or rendered only when it is sliced."""
+
+    keys: Sequence[Any]  # one for each frame, such as its file or its number in a clip
+    read: Callable[[Sequence[Any]], NDArray[Any]]  # from some of the keys to (T, H, W, C)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, frames: slice, /) -> NDArray[Any]:
+        return self.read(self.keys[frames])
 
 
 def find_clips(path: Path) -> list[Path]:

@@ -17,9 +17,9 @@ from anytween.data.shots import SPLITS, Split
 Colour = tuple[int, int, int]
 Floats = NDArray[np.float32]
 
-MEADOW_WIDTH_PIXELS, MEADOW_HEIGHT_PIXELS = 640, 360  # the meadow's own coordinates
+MEADOW_SIZE_PIXELS = 640, 360  # the meadow's own coordinates
 PERIOD_SECONDS = 2.05  # of the meadow: no whole number of frames, at any usual rate
-_SUPERSAMPLING = 2
+_SUPERSAMPLING_FACTOR = 2
 _FRACTION_BITS = 4  # of OpenCV's fixed-point coordinates
 
 SPARK_SIDE_PIXELS = 32
@@ -29,19 +29,13 @@ BURST_LIFE_FRAMES = 40  # after which a burst has faded to nothing
 BURST_COLOURS = np.array([(1, 0.45, 0.15), (0.25, 0.6, 1), (0.35, 1, 0.4), (1, 0.3, 0.8)], "f4")
 
 
-def render_meadow(
-    time: float, size: tuple[int, int] = (MEADOW_WIDTH_PIXELS, MEADOW_HEIGHT_PIXELS)
-) -> NDArray[np.uint8]:
+def render_meadow(time: float, size: tuple[int, int] = MEADOW_SIZE_PIXELS) -> NDArray[np.uint8]:
     """Render a ball bouncing past hills, a fence and a windmill, at `time` seconds: (H, W, 3)."""
     phase = time / PERIOD_SECONDS
+    right, bottom = MEADOW_SIZE_PIXELS
     sky = np.array([[(70, 130, 215)], [(255, 225, 185)]], np.uint8)
-    canvas = cv2.resize(sky, (size[0] * _SUPERSAMPLING, size[1] * _SUPERSAMPLING))
-    scale = (
-        np.array(size)
-        * _SUPERSAMPLING
-        / (MEADOW_WIDTH_PIXELS, MEADOW_HEIGHT_PIXELS)
-        * 2**_FRACTION_BITS
-    )
+    canvas = cv2.resize(sky, (size[0] * _SUPERSAMPLING_FACTOR, size[1] * _SUPERSAMPLING_FACTOR))
+    scale = np.array(size) * _SUPERSAMPLING_FACTOR / MEADOW_SIZE_PIXELS * 2**_FRACTION_BITS
 
     def polygon(x: NDArray[np.float64], y: NDArray[np.float64], colour: Colour) -> None:
         outline = np.rint(np.stack([x, y], -1) * scale).astype(np.int32)
@@ -59,14 +53,10 @@ def render_meadow(
 
     # The sun, two ranges of hills, and the windmill.
     disc(110, 70, 34, (255, 244, 200))
-    ridge_x = np.linspace(-10, MEADOW_WIDTH_PIXELS + 10, 240)
+    ridge_x = np.linspace(-10, right + 10, 240)
     for level, omega, colour in ((205, 0.011, (110, 140, 175)), (245, 0.017, (85, 145, 110))):
         ridge_y = level + 22 * np.sin(ridge_x * omega + level) + 7 * np.sin(ridge_x * omega * 3.1)
-        polygon(
-            np.append(ridge_x, [MEADOW_WIDTH_PIXELS + 10, -10]),
-            np.append(ridge_y, [MEADOW_HEIGHT_PIXELS, MEADOW_HEIGHT_PIXELS]),
-            colour,
-        )
+        polygon(np.append(ridge_x, [right + 10, -10]), np.append(ridge_y, [bottom, bottom]), colour)
     polygon(np.array([478.0, 502, 518, 462]), np.array([120.0, 120, 262, 262]), (235, 225, 205))
     for sail in range(4):
         rotation = np.exp(1j * math.tau * (sail + phase) / 4)
@@ -75,17 +65,15 @@ def render_meadow(
     disc(490, 124, 9, (70, 45, 35))
 
     # The grass, flowers and fence, which scroll by one tile in each period.
-    box(0, 280, MEADOW_WIDTH_PIXELS, MEADOW_HEIGHT_PIXELS, (105, 170, 75))
+    box(0, 280, right, bottom, (105, 170, 75))
     tile_width = 240
-    plants = np.random.default_rng(0).uniform(
-        (0, 286, 2), (tile_width, MEADOW_HEIGHT_PIXELS, 5), (36, 3)
-    )
+    plants = np.random.default_rng(0).uniform((0, 286, 2), (tile_width, bottom, 5), (36, 3))
     for left in np.arange(-1, 4) * tile_width - phase % 1 * tile_width:
         for index, (x, y, radius) in enumerate(plants):
             disc(left + x, y, radius, ((250, 235, 120), (60, 125, 55), (245, 245, 250))[index % 3])
         for x in (20, 100, 180):
             box(left + x, 244, 10, 46, (120, 85, 55))
-    box(0, 256, MEADOW_WIDTH_PIXELS, 6, (150, 110, 70))
+    box(0, 256, right, 6, (150, 110, 70))
 
     # The ball.
     x = 250 + 70 * math.sin(math.tau * phase)

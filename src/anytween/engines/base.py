@@ -20,13 +20,13 @@ class EngineSpec:
     """What an engine can do, and what it requires of a request.
 
     Attributes:
-        context: The frames that it can use on each side of a gap.
-        history: The frames that it can use when all of them lie on one side of the targets.
+        context_frames: The frames that it can use on each side of a gap.
+        history_frames: The frames that it can use when all of them lie on one side of the targets.
         size: The only width and height that it takes, if there is just one.
-        grid: If set, target times must be multiples of this many frame steps.
+        grid_steps: If set, target times must be multiples of this many frame steps.
         stochastic: Whether another seed gives other frames.
-        multiple: A frame's width and height must be multiples of this many pixels.
-        block: A gap's length must be a multiple of this many frames.
+        size_multiple: A frame's width and height must be multiples of this many pixels.
+        block_frames: A gap's length must be a multiple of this many frames.
         default_output: The size, pixel format and rate of what it generates with no context.
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """

@@ -79,13 +79,12 @@ def choose_compute_dtype(device: torch.device) -> torch.dtype:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Return a context that autocasts to bfloat16 where that is native, for float32 weights."""
-    return torch.autocast(
-        device.type, torch.bfloat16, choose_compute_dtype(device) == torch.bfloat16
-    )
+    is_native = choose_compute_dtype(device) == torch.bfloat16
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
 
 
 def choose_inference_dtype(device: torch.device) -> torch.dtype:
-    """Return `compute_dtype`, but float16 in place of float32 on an accelerator.
+    """Return `choose_compute_dtype`, but float16 in place of float32 on an accelerator.
 
     It suits a network that is not being trained, and whose activations cannot overflow float16.
     """

@@ -22,9 +22,7 @@ from anytween.files import as_output_error
 from anytween.frame import Frame, PixelFormat, estimate_range, resize_plane
 
 FloatArray = NDArray[np.float32]
-MAX_GREY_TINT_FRACTION = (
-    0.005  # the mean difference between channels up to which colour counts as grey
-)
+MAX_GREY_TINT_FRACTION = 0.005  # colour is grey if its channels differ by no more, on average
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -71,9 +69,8 @@ class ValueScale:
         Raises ModelError if the model would lose colour or alpha, or if the values are in other
         units than those that it was trained on.
         """
-        channels, array = len(self.low), _to_full_array(frame)
-        advice = f"use {format_option('model', 'default')}"
-        _check_nothing_lost(frame, array, channels, advice)
+        channels, advice = len(self.low), f"use {format_option('model', 'default')}"
+        array = check_channels(frame, channels, advice)
         if array.shape[2] != channels:
             array = frame_to_array(frame, channels)
         pixels = _select_finite_pixels(array)
@@ -118,9 +115,20 @@ def array_to_frame(array: FloatArray, pixel_format: PixelFormat) -> Frame:
     return convert(Frame(tuple(np.moveaxis(array * fmt.peak, 2, 0)), fmt), pixel_format)
 
 
-def check_channels(frame: Frame, channels: int, advice: str) -> None:
-    """Raise ModelError, ending in `advice`, if a model with `channels` would lose part of it."""
-    _check_nothing_lost(frame, _to_full_array(frame), channels, advice)
+def check_channels(frame: Frame, channels: int, advice: str) -> FloatArray:
+    """Raise ModelError, ending in `advice`, if a model with `channels` would lose part of a frame.
+
+    Returns the frame as an array with all of its own channels, except alpha.
+    """
+    array = _to_full_array(frame)
+    fmt, needed = frame.format, _count_channels(frame, array)
+    if needed != channels and (fmt.colour == "bands" or (needed, channels) != (1, 3)):
+        names = {1: "grey", 3: "colour"}
+        takes, given = (names.get(count, f"{count}-channel") for count in (channels, needed))
+        raise ModelError(f"this model takes {takes} frames, not {given}; {advice}")
+    if fmt.alpha and frame.planes[-1].min() < fmt.peak:
+        raise ModelError(f"this model cannot keep transparency; {advice}")
+    return array
 
 
 def reorder(finished: Iterable[tuple[int, Tensor]]) -> Iterator[Tensor]:
@@ -143,17 +151,6 @@ def reorder(finished: Iterable[tuple[int, Tensor]]) -> Iterator[Tensor]:
                 stored = torch.frombuffer(bytearray(file.read(tensor.nbytes)), dtype=tensor.dtype)
                 yield stored.view(tensor.shape).to(tensor.device)
                 next_index += 1
-
-
-def _check_nothing_lost(frame: Frame, full_array: FloatArray, channels: int, advice: str) -> None:
-    """Do the work of `check_channels`, for a frame that has already been converted."""
-    fmt, needed = frame.format, _count_channels(frame, full_array)
-    if needed != channels and (fmt.colour == "bands" or (needed, channels) != (1, 3)):
-        names = {1: "grey", 3: "colour"}
-        takes, given = (names.get(count, f"{count}-channel") for count in (channels, needed))
-        raise ModelError(f"this model takes {takes} frames, not {given}; {advice}")
-    if fmt.alpha and frame.planes[-1].min() < fmt.peak:
-        raise ModelError(f"this model cannot keep transparency; {advice}")
 
 
 def _to_full_array(frame: Frame) -> FloatArray:

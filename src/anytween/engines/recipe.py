@@ -40,23 +40,23 @@ class Recipe(Protocol):
         """The network being trained, whose state dict becomes the model's weights."""
         ...
 
-    def config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, Any]:
         """Return the contents of the model's config.json, from which the network is rebuilt."""
         ...
 
-    def optimizers(self) -> Sequence[Optimizer]:
+    def build_optimizers(self) -> Sequence[Optimizer]:
         """Create the optimisers at their peak learning rates. The trainer applies the schedule."""
         ...
 
-    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
+    def draw_batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
         """Draw the next batch, on the CPU. `progress` runs from 0 to 1 over the stage."""
         ...
 
-    def begin(self, stage: str) -> None:
+    def begin_stage(self, stage: str) -> None:
         """Prepare the weights for a stage that is starting. Resuming a stage does not call this."""
         ...
 
-    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
+    def compute_losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         """Return "loss" to minimise, an (H, W, C) "picture" to log, and other scalars to plot."""
         ...
 

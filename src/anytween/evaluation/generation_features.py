@@ -95,10 +95,9 @@ class FeatureExtractor:
         features = {}
         for name, network in self._networks.items():
             if name != skip:
-                batches = (
-                    as_rgb(stack_frames(chunk, data_range, self._device)) for chunk in chunks
-                )
-                features[name] = torch.cat([network(x).cpu() for x in batches]).float().numpy()
+                batches = (stack_frames(chunk, data_range, self._device) for chunk in chunks)
+                outputs = [network(as_rgb(batch)).cpu() for batch in batches]
+                features[name] = torch.cat(outputs).float().numpy()
         return features
 
     def _load_network(self, metric: str, i3d: str | Path | None) -> None:
@@ -126,9 +125,8 @@ class VisionTransformer:
             import transformers
 
             name = "CLIPVisionModelWithProjection" if self._is_clip else "Dinov2Model"
-            model = getattr(transformers, name).from_pretrained(
-                folder, dtype=choose_compute_dtype(device)
-            )
+            dtype = choose_compute_dtype(device)
+            model = getattr(transformers, name).from_pretrained(folder, dtype=dtype)
         self._model = model.to(device)
         mean_std = CLIP_MEAN_STD if self._is_clip else (IMAGENET_MEAN, IMAGENET_STD)
         self._mean, self._std = torch.tensor(mean_std, device=device)[..., None, None]

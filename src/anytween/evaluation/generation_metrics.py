@@ -1,7 +1,8 @@
 """No-reference metrics for generated loops and bridges: flicker, seam, motion and drift.
 
 The metrics here come from optical flow and from steps, a step being the mean absolute difference
-of two neighbouring frames. `BoundedScorer` adds those of `generation_features` and averages a task.
+of two neighbouring frames. `GenerationScorer` adds those of `generation_features`, and averages
+them over a task's videos.
 """
 
 from collections.abc import Mapping
@@ -33,12 +34,12 @@ from anytween.evaluation.sequences import DataRange, Video, normalize
 Flow = NDArray[np.float64]  # (..., H, W, 2), in pixels a frame
 
 MAX_FLOW_SIDE_PIXELS = 128  # larger frames are shrunk before flow is measured
-MIN_SPEED_PIXELS_PER_FRAME = 0.01  # a frame; slower motion has no direction
+MIN_SPEED_PIXELS_PER_FRAME = 0.01  # slower motion has no direction
 
 
 @dataclass(frozen=True)
 class BoundStatistics:
-    """The clips before and after a gap. In a loop they are the same object."""
+    """Measures a filled gap against its bounds, the clips on each side. A loop's are one object."""
 
     start: Video
     end: Video
@@ -88,7 +89,7 @@ class VideoScores:
 
 
 @dataclass
-class BoundedScorer:
+class GenerationScorer:
     """Collects the scores of one loop or two-bound task, a video at a time."""
 
     kind: str

@@ -54,7 +54,7 @@ def ssim(predicted: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
     from torchmetrics.functional.image import structural_similarity_index_measure as measure
 
     if min(truth.shape[2:]) < SSIM_WINDOW_PIXELS:
-        return undefined(predicted)
+        return give_nan(predicted)
     _, image = measure(predicted, truth.expand_as(predicted), data_range=1, return_full_image=True)
     return _masked_mean(image, mask)
 
@@ -92,7 +92,7 @@ PIXEL_METRICS: dict[str, FrameMetric] = {  # those that need no network
 }
 
 
-def undefined(predicted: Tensor, *_: Tensor) -> Tensor:
+def give_nan(predicted: Tensor, *_: Tensor) -> Tensor:
     """Give NaN for every frame, in place of a metric that cannot be computed."""
     return predicted.new_full((len(predicted),), torch.nan)
 
@@ -122,7 +122,7 @@ class Lpips:
 
     def __call__(self, predicted: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
         if min(truth.shape[2:]) < LPIPS_MIN_SIDE_PIXELS:
-            return undefined(predicted)
+            return give_nan(predicted)
         if truth is not self._truth:
             self._truth, self._truth_features = truth, self._extract(truth)
         blocks = zip(self._extract(predicted), self._truth_features, self._heads, strict=True)

@@ -74,9 +74,7 @@ def evaluate_footage(
 ) -> tuple[Evaluation, list[Comparison]]:
     """Score a model and the baselines on footage, and return animations for the page too."""
     tasks = [] if options.tasks is None else parse_tasks(options.tasks)
-    names = (
-        [] if options.metrics is None else parse_names(options.metrics, FOOTAGE_METRICS, "metric")
-    )
+    names = parse_names(options.metrics, FOOTAGE_METRICS, "metric")
     engine, seed = loading.load_engine(options.engine, reporter), options.engine.seed
     if samples > 1 and not engine.spec.stochastic:
         reporter.note(
@@ -92,7 +90,7 @@ def evaluate_footage(
         protocol, sequences = CLIP_PROTOCOL, find_sequences(paths, group, reporter)
     if not tasks:
         tasks = parse_tasks(protocol.tasks)
-        # It may not make frames at half steps.
+        # An engine with a time grid cannot make frames at half steps.
         if engine.spec.grid_steps and protocol is CLIP_PROTOCOL:
             tasks = [task for task in tasks if task.stride == 1]
     names = names or protocol.metrics.split(",")

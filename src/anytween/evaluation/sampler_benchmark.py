@@ -40,7 +40,7 @@ from anytween.engines.diffusion.text_to_video import TextToVideoBackbone
 from anytween.engines.normalization import reorder
 from anytween.errors import OptionError, format_option
 from anytween.evaluation.generation_features import FALLBACKS, NETWORKS, FeatureExtractor
-from anytween.evaluation.generation_metrics import BoundedScorer, BoundStatistics
+from anytween.evaluation.generation_metrics import BoundStatistics, GenerationScorer
 from anytween.evaluation.report import Comparison, encode_side_by_side
 from anytween.evaluation.results import BOUNDED_METRICS, Evaluation, TaskResult, merge_sources
 from anytween.evaluation.run import CLIP_PROTOCOL, EvalOptions
@@ -78,11 +78,9 @@ def evaluate_samplers(
     """Score a diffusion model's samplers, and return animations for the page too."""
     size, model, seed = require_both_sides(options.size), options.engine.model, options.engine.seed
     asked = parse_bounded_tasks(BOUNDED_KINDS if options.tasks is None else options.tasks)
-    names = [name for name in BOUNDED_METRICS if name not in FALLBACKS.values()]
-    names = parse_names(
-        names if options.metrics is None else options.metrics, BOUNDED_METRICS, "metric"
-    )
-    samplers = [] if samplers is None else parse_names(samplers, SAMPLERS, "sampler")
+    names = parse_names(options.metrics, BOUNDED_METRICS, "metric")
+    names = names or [name for name in BOUNDED_METRICS if name not in FALLBACKS.values()]
+    samplers = parse_names(samplers, SAMPLERS, "sampler")
     prompts = read_prompts(Path(prompts)) if isinstance(prompts, str | Path) else prompts or []
     uses_networks = any(name in NETWORKS or name in FALLBACKS for name in names)
     if uses_networks:
@@ -92,9 +90,8 @@ def evaluate_samplers(
         example = format_option("model", "sparks")
         raise OptionError(f"give footage to score on, or a diffusion model such as {example}")
     backbone, config = engine.backbone, engine.backbone.config
-    tasks = [
-        (kind, gap or DEFAULT_GAP_LATENTS * config.temporal_compression) for kind, gap in asked
-    ]
+    default_gap = DEFAULT_GAP_LATENTS * config.temporal_compression
+    tasks = [(kind, gap or default_gap) for kind, gap in asked]
     for _, gap in tasks:
         check_length(engine.spec, gap)
     default = get_default_sampler(config)
@@ -161,7 +158,7 @@ class SamplerBenchmark:
         config, comparisons = self.backbone.config, []
         bound = 1 + (config.window - 1) * config.temporal_compression  # frames that fill a window
         scorers = {
-            f"{kind}:{gap}": BoundedScorer(kind, bound, gap, extractor) for kind, gap in tasks
+            f"{kind}:{gap}": GenerationScorer(kind, bound, gap, extractor) for kind, gap in tasks
         }
         length = max(bound if kind == LOOP else 2 * bound + gap for kind, gap in tasks)
         for names, batch in self._plan_batches(count):
@@ -194,11 +191,8 @@ class SamplerBenchmark:
         """Yield this process's batches, each after the names of its videos by their numbers."""
         backbone, config = self.backbone, self.backbone.config
         values = config.window * math.prod(backbone.get_latent_shape(self.size))
-        step = (
-            1
-            if config.text_conditioned
-            else max(1, backbone.get_batch_size(values) // WINDOWS_PER_VIDEO)
-        )
+        fitting = backbone.get_batch_size(values) // WINDOWS_PER_VIDEO
+        step = 1 if config.text_conditioned else max(1, fitting)
         for first in self.group.shard(range(0, count, step)):
             names = {n: f"video {n}" for n in range(first, min(count, first + step))}
             if isinstance(backbone, TextToVideoBackbone):
@@ -230,10 +224,8 @@ class VideoBatch:
     def generate(self, length: int) -> list[Video]:
         """Generate the source videos, of `length` frames each, with FIFO and no context."""
         padding = -length % self.backbone.config.temporal_compression
-        empty = torch.empty(
-            0, *self.backbone.get_latent_shape(self.size), device=self.backbone.device
-        )
-        contexts = [empty] * self.count
+        shape = self.backbone.get_latent_shape(self.size)
+        contexts = [torch.empty(0, *shape, device=self.backbone.device)] * self.count
         videos, _ = self._sample("fifo", contexts, length + padding, contexts, draw=0)
         return [video[:length] for video in videos]
 
@@ -258,10 +250,8 @@ class VideoBatch:
     ) -> Fill:
         """Sample and decode the frames between each video's latents. `draw` varies the seed."""
         seed = np.random.SeedSequence([*self.seed, draw]).generate_state(1).item()
-        generator, counter = torch.Generator().manual_seed(seed), NfeCounter()
-        denoiser = BatchDenoiser(
-            self.backbone, generator, self.progress, counter, videos=self.count
-        )
+        generator, nfe = torch.Generator().manual_seed(seed), NfeCounter()
+        denoiser = BatchDenoiser(self.backbone, generator, self.progress, nfe, videos=self.count)
         latent_count = count_latents(self.backbone, length, before[0])
         gap = LatentGap(torch.cat(before, 1), latent_count, torch.cat(after, 1), is_loop)
         latents = torch.stack([*reorder(SAMPLERS[sampler](denoiser, gap))]).chunk(self.count, 1)
@@ -269,7 +259,7 @@ class VideoBatch:
             [self._to_array(frame) for frame in decode_gap(self.backbone, context, new)]
             for context, new in zip(before, latents, strict=True)
         ]
-        return videos, counter.evaluations / self.count
+        return videos, nfe.evaluations / self.count
 
     def _to_array(self, frame: Tensor) -> FrameArray:
         frame = check_finite(frame)
@@ -288,8 +278,8 @@ class BatchDenoiser(Denoiser):
 
     videos: int = 1
 
-    def denoise(self, noisy: Tensor, k: Tensor) -> Tensor:
+    def denoise(self, latents: Tensor, levels: Tensor) -> Tensor:
         """Move the videos from the channels to the batch, denoise them, and move them back."""
-        batch = rearrange(noisy, "b f (n c) h w -> (b n) f c h w", n=self.videos)
-        denoised = super().denoise(batch, k.repeat_interleave(self.videos, 0))
+        batch = rearrange(latents, "b f (n c) h w -> (b n) f c h w", n=self.videos)
+        denoised = super().denoise(batch, levels.repeat_interleave(self.videos, 0))
         return rearrange(denoised, "(b n) f c h w -> b f (n c) h w", n=self.videos)

@@ -47,7 +47,7 @@ class Scorer:
         self.sources = dict.fromkeys(names, MetricSource())
         self._i3d_source, self._device = i3d, device
         self._i3d: metrics.I3d | None = None
-        self._metrics = {n: PIXEL_METRICS.get(n, metrics.undefined) for n in names if n != "fvd"}
+        self._metrics = {n: PIXEL_METRICS.get(n, metrics.give_nan) for n in names if n != "fvd"}
 
     def load_networks(self) -> None:
         """Download and load the networks of FVD and LPIPS, if those are asked for."""
@@ -100,19 +100,15 @@ class Scorer:
         windows = [window for window in scored if window.task == task]
         frame_horizons = np.concatenate([window.horizons for window in windows])
         horizons = np.unique(frame_horizons).tolist()
-        scores = {
-            method: {
-                name: np.concatenate([w.scores[method][name] for w in windows]) for name in row
+        scores, curves = {}, {}
+        for method, names in windows[0].scores.items():
+            scores[method] = {
+                name: np.concatenate([w.scores[method][name] for w in windows]) for name in names
             }
-            for method, row in windows[0].scores.items()
-        }
-        curves = {
-            method: {
+            curves[method] = {
                 name: [round_score(finite_mean(values[frame_horizons == n])) for n in horizons]
-                for name, values in row.items()
+                for name, values in scores[method].items()
             }
-            for method, row in scores.items()
-        }
         means = average_scores(scores)
         if "fvd" in self.sources:
             logits = [window.logits for window in windows if window.logits]

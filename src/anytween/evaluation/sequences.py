@@ -8,7 +8,7 @@ by their file names.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anytween import media
-from anytween.data.shots import Shot, find_clips, frame_to_image, iter_usable_frames, read_clips
+from anytween.data.shots import (
+    LazyShot,
+    Shot,
+    find_clips,
+    frame_to_image,
+    iter_usable_frames,
+    read_clips,
+)
 from anytween.distributed import ProcessGroup
 from anytween.errors import InputError
 from anytween.files import is_image_name
@@ -78,7 +85,7 @@ def find_sequences(
 
     read_clips(footage, scan_clip, reporter.note, group.shard)
     return [
-        EvalSequence(str(path), _ClipShot(reader, path, numbers), numbers, data_range)
+        EvalSequence(str(path), LazyShot(numbers, partial(reader.read, path)), numbers, data_range)
         for path, shots, data_range in group.all_gather(clips)
         for numbers in shots
     ]
@@ -93,7 +100,8 @@ def find_triplets(footage: Sequence[Path]) -> list[EvalSequence]:
         names = next((names for names in _TRIPLET_NAMES if set(names) <= set(images)), in_order)
         if len(names) != 3:
             return []
-        sequences.append(EvalSequence(str(folder), _Triplet([images[name] for name in names])))
+        shot = LazyShot(range(3), partial(_read_images, [images[name] for name in names]))
+        sequences.append(EvalSequence(str(folder), shot))
     return sequences
 
 
@@ -128,33 +136,10 @@ class _ForwardReader:
         return np.stack([self._cache[number] for number in numbers])
 
 
-@dataclass(frozen=True)
-class _ClipShot:
-    """A shot of a clip, whose frames are decoded when it is sliced."""
-
-    reader: _ForwardReader
-    path: Path
-    numbers: Sequence[int]
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, frames: slice, /) -> NDArray[Any]:
-        return self.reader.read(self.path, self.numbers[frames])
-
-
-@dataclass(frozen=True)
-class _Triplet:
-    """A shot of three image files, which are read when it is sliced."""
-
-    files: Sequence[Path]
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __getitem__(self, frames: slice, /) -> NDArray[Any]:
-        images = open_images(self.files[0].parent, self.files).frames(lambda _: None)
-        return np.stack([frame_to_image(timed.frame) for timed in images])[frames]
+def _read_images(files: Sequence[Path], indices: Sequence[int]) -> NDArray[Any]:
+    """Read image files as one clip, and return the frames at `indices`: (N, H, W, C)."""
+    images = open_images(files[0].parent, files).frames(lambda _: None)
+    return np.stack([frame_to_image(timed.frame) for timed in images])[list(indices)]
 
 
 def find_data_range(arrays: Iterable[NDArray[Any]]) -> DataRange:

@@ -168,9 +168,9 @@ def parse_bounded_tasks(tasks: Names) -> list[tuple[str, int | None]]:
     return parsed
 
 
-def parse_names(names: Names, known: Collection[str], kind: str) -> list[str]:
-    """Parse a list of metrics or samplers, dropping repeats. Raise OptionError for an unknown."""
-    words = _split_names(names)
+def parse_names(names: Names | None, known: Collection[str], kind: str) -> list[str]:
+    """Parse metrics or samplers, if any, dropping repeats. Raise OptionError for an unknown one."""
+    words = [] if names is None else _split_names(names)
     for word in words:
         if word not in known:
             raise OptionError(f"unknown {kind} {word!r}; use any of: {', '.join(known)}")

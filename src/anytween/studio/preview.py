@@ -46,7 +46,7 @@ def make_preview(path: Path, copy_path: Path, progress: Progress) -> Preview:
     # Measurements, unlike pictures and video, may use only a small part of their type's range.
     is_picture = fmt.dtype == np.uint8 and fmt.colour != "bands"
     stretch = not (is_picture or source.info.has_timestamps or fmt.colour == "yuv")
-    copy = _make_playable(clip, stretch)
+    copy = _convert_for_browser(clip, stretch)
     copy.save(copy_path, progress=lambda _, done, total: progress(STAGE, done, total))
     remark = "Shown as an 8-bit copy" if fmt.depth > 8 else "Shown as a copy"
     remark += " of the first band" if fmt.colour == "bands" else ""
@@ -54,7 +54,7 @@ def make_preview(path: Path, copy_path: Path, progress: Progress) -> Preview:
     return Preview(copy_path, remark=remark)
 
 
-def _make_playable(clip: Clip, stretch: bool) -> Clip:
+def _convert_for_browser(clip: Clip, stretch: bool) -> Clip:
     """Convert a clip to 8-bit 4:2:0 of an even size, and forget its codec, so it saves as H.264."""
 
     def build(run: RunContext) -> VideoStream:

@@ -98,9 +98,9 @@ def _write_preview(path: Path, folder: Path, progress: Progress) -> Preview:
     """Make a file's preview. If that is a copy, move it into `folder`."""
     copy = Path(tempfile.gettempdir(), "preview.mp4")
     preview = make_preview(path, copy, progress)
-    return (
-        preview if preview.path == path else replace(preview, path=copy.rename(folder / copy.name))
-    )
+    if preview.path == path:
+        return preview
+    return replace(preview, path=copy.rename(folder / copy.name))
 
 
 def _format_faults(report: Mapping[str, Any]) -> list[str]:
@@ -145,10 +145,9 @@ class WorkerProcess:
                 while state.running:
                     yield state
                     deadline = time.monotonic() + UPDATE_SECONDS
-                    while state.running and pipe.poll(max(0, deadline - time.monotonic())):
-                        state = pipe.recv()
-                        if time.monotonic() > deadline:
-                            break
+                    while state.running and (wait := deadline - time.monotonic()) > 0:
+                        if pipe.poll(wait):
+                            state = pipe.recv()
             except (EOFError, OSError):
                 error = "" if self._cancelled else _CRASH_MESSAGE
                 state = replace(state, running=False, cancelled=self._cancelled, error=error)

@@ -108,10 +108,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     except PermissionError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # torch has no common base for the ways in which a file can be bad
-        raise damaged_checkpoint_error(path) from error
+        raise make_damage_error(path) from error
     check_version(state, path)
     return state
 
 
-def damaged_checkpoint_error(path: Path) -> ModelError:
+def make_damage_error(path: Path) -> ModelError:
     return ModelError(f"{path} is damaged; delete it to start again")

@@ -12,7 +12,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ from anytween.training.run_dir import (
     CHECKPOINT_FILE,
     LOG_DIR,
     check_same_options,
-    damaged_checkpoint_error,
+    make_damage_error,
     read_checkpoint,
     start_run,
     write_checkpoint,
@@ -49,7 +49,7 @@ from anytween.training.run_dir import (
 
 CHECKPOINT_SECONDS = 120
 IMAGE_LOG_SECONDS = 60.0
-WARM_UP_STEPS = 60
+WARM_UP_STEPS = 60  # of the optimisers, at the start of each stage
 DECAY_FRACTION = 0.7  # the last part of a stage, over which learning rates fall linearly to zero
 MAX_GRADIENT_NORM = 2.0
 _COUNTERS = "steps", "elapsed", "stage", "stage_steps"  # attributes that a checkpoint stores
@@ -70,14 +70,12 @@ class TrainingModule(lightning.LightningModule):
         self.budget, self.seed, self.on_step = budget, seed, on_step
         self.steps, self.elapsed = 0, 0.0
         self.stage, self.stage_steps = -1, 0
-        self.stage_bounds = [
-            0.0,
-            *accumulate(stage.budget_share * budget for stage in recipe.stages),
-        ]
+        durations = (stage.budget_share * budget for stage in recipe.stages)
+        self.stage_bounds = list(accumulate(durations, initial=0.0))
         self.image_logged_at, self.has_started = -IMAGE_LOG_SECONDS, False
 
     def configure_optimizers(self) -> list[Optimizer]:
-        return list(self.recipe.optimizers())
+        return list(self.recipe.build_optimizers())
 
     def train_dataloader(self) -> Iterator[int]:
         return count()  # batches are drawn in the step, since they depend on the clock
@@ -90,10 +88,11 @@ class TrainingModule(lightning.LightningModule):
         """Begin the next stage if it is due, and learn from one batch. Every stage gets a step."""
         if self.stage < 0 or (self._stage_progress >= 1 and not self._is_last_stage):
             self.stage, self.stage_steps = self.stage + 1, 0
-            self.recipe.begin(self.recipe.stages[self.stage].name)
+            self.recipe.begin_stage(self.recipe.stages[self.stage].name)
         stage, progress = self.recipe.stages[self.stage], self._stage_progress
-        batch = self.recipe.batch(self.rng, stage.name, progress)
-        metrics = self.recipe.losses({k: v.to(self.device) for k, v in batch.items()}, stage.name)
+        batch = self.recipe.draw_batch(self.rng, stage.name, progress)
+        batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
+        metrics = self.recipe.compute_losses(batch, stage.name)
         self.manual_backward(metrics["loss"])
         lr_scale = min(1, (self.stage_steps + 1) / WARM_UP_STEPS, (1 - progress) / DECAY_FRACTION)
         metrics["gradient"] = self._step_optimizers(stage.lr_scale * lr_scale)
@@ -105,7 +104,7 @@ class TrainingModule(lightning.LightningModule):
         self.on_step(stage.name, self.elapsed)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint |= {"format_version": FORMAT_VERSION, "config": self.recipe.config()}
+        checkpoint |= {"format_version": FORMAT_VERSION, "config": self.recipe.get_config()}
         checkpoint |= {name: getattr(self, name) for name in _COUNTERS}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -194,7 +193,7 @@ def fit(
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
             was_restoring = is_resuming and is_alone and not module.has_started
             if was_restoring and not isinstance(error, torch.AcceleratorError):
-                raise damaged_checkpoint_error(checkpoint) from error
+                raise make_damage_error(checkpoint) from error
             if not is_alone and _is_lost_peer(error):
                 raise AnytweenError(
                     f"process {cluster.rank} cannot reach the others, which may have stopped"
@@ -277,11 +276,11 @@ def _check_gpu_count(device: torch.device, processes: int) -> None:
 def _check_checkpoint(checkpoint: Path, recipe: Recipe) -> int:
     """Return a checkpoint's step count. Raise ModelError if `recipe` cannot resume from it."""
     stored = read_checkpoint(checkpoint)
-    if stored.get("config") != recipe.config():
+    if stored.get("config") != recipe.get_config():
         raise ModelError(f"{checkpoint} is of another kind of model; delete it to start again")
     steps = stored.get("steps")
     if not isinstance(steps, int) or steps < 0:
-        raise damaged_checkpoint_error(checkpoint)
+        raise make_damage_error(checkpoint)
     return steps
 
 
@@ -308,22 +307,18 @@ def _restore_signals() -> Iterator[None]:
 @contextmanager
 def _silence_lightning() -> Iterator[None]:
     """Suppress Lightning's logs and warnings, since the library prints nothing."""
-    loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
-    levels, original = [logger.level for logger in loggers], threading.excepthook
+    original = threading.excepthook
 
     def excepthook(event: threading.ExceptHookArgs) -> None:
         """Drop the traceback of TensorBoard's writer thread, whose error reaches us anyway."""
         if not type(event.thread).__module__.startswith("tensorboard"):
             original(event)
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as restore:
         warnings.filterwarnings("ignore", module="lightning")
-        for logger in loggers:
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
+        restore.callback(setattr, threading, "excepthook", original)
         threading.excepthook = excepthook
-        try:
-            yield
-        finally:
-            threading.excepthook = original
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+        yield

@@ -1,6 +1,6 @@
 """Validation after training: the new model's PSNR against the default model's, on held-out shots.
 
-This is a small, time-boxed cousin of `anytween eval`. It runs in one process, and needs no metric
+It is a reduced `anytween eval` with a time limit, which runs in one process and needs no metric
 network.
 """
 
@@ -22,7 +22,7 @@ from anytween.training.setup import TrainingSetup
 Scores = dict[str, dict[str, float]]  # PSNR in dB, by task and then "model", "default" or "hold"
 
 MAX_WINDOWS = 8  # at most, for each task
-BUDGET_FRACTION, MIN_SECONDS = 0.1, 30  # validation may take whichever is longer
+BUDGET_FRACTION, MIN_ALLOWED_SECONDS = 0.1, 30  # validation may take whichever is longer
 
 
 def compare_models(new: Engine, default: Engine, setup: TrainingSetup, budget: float) -> Scores:
@@ -32,7 +32,7 @@ def compare_models(new: Engine, default: Engine, setup: TrainingSetup, budget: f
     """
     started = monotonic()
     scores = _score_both(new, default, setup, 1)
-    spent, allowed = monotonic() - started, max(MIN_SECONDS, BUDGET_FRACTION * budget)
+    spent, allowed = monotonic() - started, max(MIN_ALLOWED_SECONDS, BUDGET_FRACTION * budget)
     affordable = [count for count in range(2, MAX_WINDOWS + 1) if (1 + count) * spent <= allowed]
     return _score_both(new, default, setup, affordable[-1]) if affordable else scores
 
@@ -57,12 +57,12 @@ def score_engine(
     Each task gets up to `windows` windows, which are the same for every engine. A task that is
     longer than every shot is left out.
     """
-    sequences, methods = number_shots(shots), WindowPredictor(engine, [hold])
+    sequences, predictor = number_shots(shots), WindowPredictor(engine, [hold])
     scorer, scores = Scorer(["psnr"], None, torch.device("cpu")), {}
     for task in parse_tasks(tasks):
         planned = plan_windows([len(shot) for shot in shots], [task], windows)
-        if scored := [scorer.score(methods.predict(w, sequences[w.shot])) for w in planned]:
-            means = scorer.summarize(task, scored, methods.note).means
+        if scored := [scorer.score(predictor.predict(w, sequences[w.shot])) for w in planned]:
+            means = scorer.summarize(task, scored, predictor.note).means
             scores[str(task)] = {method: row["psnr"] for method, row in means.items()}
     return scores
 

@@ -115,9 +115,8 @@ class Denoiser:
         """Group consecutive windows of one length into batches that fit the device."""
         for length, group in groupby(windows, lambda window: len(window.frames)):
             alike = list(group)
-            size = max(
-                1, self.backbone.get_batch_size(length * latents[alike[0].frames[0]].numel())
-            )
+            values = length * latents[alike[0].frames[0]].numel()
+            size = max(1, self.backbone.get_batch_size(values))
             yield from (alike[first : first + size] for first in range(0, len(alike), size))
 
 

@@ -4,12 +4,11 @@ A gap is always generated whole, a frame at every step, even if only some of it 
 """
 
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import torch
@@ -49,11 +48,7 @@ class GapPlan:
     sampler: Sampler
 
 
-def load_model(
-    config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
-) -> PixelBackbone:
-    """Build the network that a model's folder describes, on `device`."""
-    return PixelBackbone(config, weights, device)
+load_model = PixelBackbone  # builds the network from a model's config.json and weights
 
 
 def create_engine(model: Backbone, options: EngineOptions, reporter: Reporter) -> "DiffusionEngine":
@@ -70,10 +65,8 @@ class DiffusionEngine:
         self.backbone, self.options, self.reporter = backbone, options, reporter
         self.nfe = NfeCounter()
         config = backbone.config
-        window_frames, size = (
-            config.window * config.temporal_compression,
-            options.size or config.size,
-        )
+        window_frames = config.window * config.temporal_compression
+        size = options.size or config.size
         pixel_format = Frame.from_array(np.zeros((1, 1, config.channels), config.dtype)).format
         self.default_output = VideoInfo(size, pixel_format, Fraction(config.rate), count=0)
         self.spec = EngineSpec(
@@ -104,12 +97,12 @@ class DiffusionEngine:
         ]
         generator = torch.Generator().manual_seed(seed)
         progress = partial(self.reporter.progress, "Denoising")
-        model = Denoiser(self.backbone, generator, progress, self.nfe)
+        denoiser = Denoiser(self.backbone, generator, progress, self.nfe)
         pixel_format = context[0].format if context else self.default_output.format
         return (
             array_to_frame(image.movedim(0, -1).cpu().numpy(), pixel_format)
             for plan in plans
-            for image in self._generate(plan, model)
+            for image in self._generate(plan, denoiser)
         )
 
     def _plan_gap(
@@ -126,14 +119,14 @@ class DiffusionEngine:
             raise ModelError(f"this model needs frames whole steps apart; use {default}")
         check_reach(stop - start)
         check_length(self.spec, stop - start)
-        before, after = (self._take_run(context, times, side) for side in (earlier, later))
+        before, after = (self._take_consecutive(context, times, side) for side in (earlier, later))
         name, note = self.options.sampler, self.reporter.note
         if name == "fifo-reversed" and after and not before:
             name = "fifo"  # which runs away from whichever context it has
         sampler = choose_sampler(name, self.backbone.config, bool(before and after), note)
         return GapPlan(before[::-1], stop - start, after, {round(t) - start for t in at}, sampler)
 
-    def _take_run(
+    def _take_consecutive(
         self, context: Sequence[Frame], times: Sequence[float], indices: range
     ) -> list[Frame]:
         """Return the frames at `indices`, from the gap outwards, while they are a step apart."""
@@ -145,7 +138,7 @@ class DiffusionEngine:
         return run
 
     @torch.inference_mode()
-    def _generate(self, plan: GapPlan, model: Denoiser) -> Iterator[Tensor]:
+    def _generate(self, plan: GapPlan, denoiser: Denoiser) -> Iterator[Tensor]:
         """Yield the images (C, H, W) that were asked for in a gap, in order.
 
         The correction of the VAE's colour shift fades from one side's to the other's, so that
@@ -165,7 +158,8 @@ class DiffusionEngine:
         length = count_latents(backbone, plan.length, before)
         gap = LatentGap(before, length, after, looped=torch.equal(images_before, images_after))
         del images_before, images_after
-        for i, image in enumerate(decode_gap(backbone, before, reorder(plan.sampler(model, gap)))):
+        latents = reorder(plan.sampler(denoiser, gap))
+        for i, image in enumerate(decode_gap(backbone, before, latents)):
             if corrections:
                 gain, offset = corrections[0].lerp(corrections[-1], (i + 1) / (plan.length + 1))
                 image = gain * image + offset

@@ -116,12 +116,11 @@ class PixelBackbone:
         stored, self.device = PixelModelConfig.from_dict(config), device
         self.network = PixelDenoiser(stored.dimensions).to(device)
         self.network.load_state_dict(weights)
-        channels, scale = stored.dimensions.channels, stored.scale
+        scale = stored.scale
         self.config = backbone.BackboneConfig(
             stored.size,
-            None,
-            channels,
-            WINDOW_FRAMES,
+            channels=stored.dimensions.channels,
+            window=WINDOW_FRAMES,
             per_frame=True,
             dtype=stored.dtype,
             scale=scale,

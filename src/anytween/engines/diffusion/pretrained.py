@@ -145,9 +145,8 @@ def _warn_of_costs(source: PretrainedSource, device: torch.device, warn: Note) -
 def _estimate_flop(source: PretrainedSource) -> float:
     """Return the floating-point operations in one evaluation with CFG, at the model's own size."""
     if not source.is_pipeline:
-        is_large = (
-            source.is_remote or Path(source.name, CHECKPOINT).stat().st_size > LARGE_DOWNLOAD_BYTES
-        )
+        checkpoint = Path(source.name, CHECKPOINT)
+        is_large = source.is_remote or checkpoint.stat().st_size > LARGE_DOWNLOAD_BYTES
         return VIDEOCRAFTER_FLOP if is_large else 0
     try:
         patch = 2 * source.read_json("vae/config.json").get("scale_factor_spatial", 8)

@@ -30,10 +30,10 @@ class DiffusionRecipe:
         self.network = PixelDenoiser(config.dimensions)
         self.stages: Sequence[TrainingStage] = [TrainingStage("denoiser")]
 
-    def config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, Any]:
         return self.model_config.to_dict()
 
-    def optimizers(self) -> list[Optimizer]:
+    def build_optimizers(self) -> list[Optimizer]:
         """Create AdamW for the Wiener filter, Muon for hidden matrices, and AdamW for the rest."""
         named = dict(self.network.named_parameters())
         wiener = [named.pop(name) for name in list(named) if name.startswith("wiener")]
@@ -44,10 +44,10 @@ class DiffusionRecipe:
             AdamW(named.values(), 2e-3, betas=(0.9, 0.99), weight_decay=0),
         ]
 
-    def begin(self, stage: str) -> None:
+    def begin_stage(self, stage: str) -> None:
         """Do nothing, since there is only one stage."""
 
-    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
+    def draw_batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
         """Draw "clean" clips (B, F, C, H, W), their "noise", and schedule "positions" (B, F).
 
         Some batches have short clips, as the windows beside a still image are short.
@@ -62,7 +62,7 @@ class DiffusionRecipe:
             "positions": torch.from_numpy(np.stack([_draw_positions(rng, length) for _ in clips])),
         }
 
-    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
+    def compute_losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         """Return the loss, and as "left" the share of the Wiener filter's error that remains.
 
         Squared errors are divided by the variance that the filter expects, so that every noise

@@ -150,9 +150,8 @@ def diagonal_denoise(
             latents[i] = latents[i].clone()  # as a view, it would keep the whole step's memory
             if 0 <= i < gap.length:
                 yield i, latents[i]
-        for i in [
-            i for i in latents if schedule.get_entry_step(i) + model.max_level + width < step
-        ]:
+        oldest_step = step - model.max_level - width  # no window reads a frame that entered before
+        for i in [i for i in latents if schedule.get_entry_step(i) < oldest_step]:
             del latents[i], targets[i]
         model.progress(step + 1, schedule.steps)
 

@@ -84,7 +84,7 @@ class DiagonalSchedule:
         noisy, existing = runs[0]
         if len(noisy) > width:
             return _sweep(noisy, existing, width, forward=step % 2 == 0)
-        return [DenoisingWindow(_centre(noisy, existing, width), dict.fromkeys(noisy, 1))]
+        return [DenoisingWindow(_centre_window(noisy, existing, width), dict.fromkeys(noisy, 1))]
 
     def plan_queue(self, step: int, width: int) -> list[DenoisingWindow]:
         """Return FIFO-Diffusion's lookahead windows, over the left side alone."""
@@ -136,7 +136,7 @@ def _tile(noisy: range, limits: range, existing: range, width: int) -> list[Deno
     margin = width // 8
     span = _intersect(range(noisy.start - margin, noisy.stop + margin), limits)
     if len(span) <= width:
-        return [DenoisingWindow(_centre(span, existing, width), dict.fromkeys(noisy, 1))]
+        return [DenoisingWindow(_centre_window(span, existing, width), dict.fromkeys(noisy, 1))]
     count = math.ceil((len(span) - 2 * margin) / (width - 2 * margin))
     windows = []
     for number in range(count):
@@ -149,15 +149,16 @@ def _tile(noisy: range, limits: range, existing: range, width: int) -> list[Deno
 
 def _end_window_at(noisy: range, existing: range, width: int) -> DenoisingWindow:
     """Return a window that denoises `noisy`, and reads as many earlier frames as it can."""
-    return DenoisingWindow(_fit(noisy.stop - width, existing, width), dict.fromkeys(noisy, 1))
+    frames = _clamp_window(noisy.stop - width, existing, width)
+    return DenoisingWindow(frames, dict.fromkeys(noisy, 1))
 
 
-def _centre(frames: range, existing: range, width: int) -> range:
+def _centre_window(frames: range, existing: range, width: int) -> range:
     """Return `width` existing frames with `frames` as near their middle as possible."""
-    return _fit(frames.start - (width - len(frames)) // 2, existing, width)
+    return _clamp_window(frames.start - (width - len(frames)) // 2, existing, width)
 
 
-def _fit(start: int, existing: range, width: int) -> range:
+def _clamp_window(start: int, existing: range, width: int) -> range:
     """Return `width` frames from `start`, shifted to lie within `existing`, or all of those."""
     start = max(existing.start, min(start, existing.stop - width))
     return _intersect(range(start, start + width), existing)

@@ -1,8 +1,4 @@
-"""Base class of the text-to-video backbones: classifier-free guidance, dtype and CPU offload.
-
-It holds what they share: the prompt, classifier-free guidance (CFG), half precision, CPU offload
-and the batch size.
-"""
+"""Base class of the text-to-video backbones: classifier-free guidance, dtype and CPU offload."""
 
 from abc import abstractmethod
 from copy import copy

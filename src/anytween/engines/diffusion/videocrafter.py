@@ -155,11 +155,7 @@ def convert_unet_key(key: str) -> str:
 
 def build_unet(weights: Weights) -> Any:
     """Build diffusers' UNet3DConditionModel from the checkpoint, with an `fps_embedding` added."""
-    state = {
-        convert_unet_key(key): tensor
-        for key, tensor in weights.items()
-        if key.startswith(UNET_PREFIX)
-    }
+    state = {convert_unet_key(key): weights[key] for key in weights if key.startswith(UNET_PREFIX)}
     for name in ("transformer_in.proj_in.weight", "transformer_in.proj_out.weight"):
         state[name] = state[name].squeeze(-1)
     widths = [len(state[f"down_blocks.{block}.resnets.0.conv1.bias"]) for block in range(4)]

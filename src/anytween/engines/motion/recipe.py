@@ -28,10 +28,10 @@ class MotionRecipe:
         self.pool, self.dimensions = examples.Pool(draw), dimensions
         self.network: nn.Module = MotionNet(self.dimensions)
 
-    def config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, Any]:
         return {"engine": "motion", "dimensions": asdict(self.dimensions)}
 
-    def optimizers(self) -> list[Optimizer]:
+    def build_optimizers(self) -> list[Optimizer]:
         named = dict(self.network.named_parameters())
         hidden = [named.pop(n) for n in list(named) if n.endswith("weight") and "head" not in n]
         return [
@@ -39,13 +39,13 @@ class MotionRecipe:
             AdamW(named.values(), 1e-3, betas=(0.9, 0.99), weight_decay=0),
         ]
 
-    def batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
+    def draw_batch(self, rng: np.random.Generator, stage: str, progress: float) -> TrainingBatch:
         return self.pool.batch(rng)
 
-    def begin(self, stage: str) -> None:
+    def begin_stage(self, stage: str) -> None:
         """The one stage starts from the weights as they are."""
 
-    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
+    def compute_losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         first, second, truth = batch["images"].split(1, 1)
         gap, t = gap_of(batch["images"], batch["matches"], batch["steps"]), batch["t"]
         *drafts, plan = self.network(gap, t)

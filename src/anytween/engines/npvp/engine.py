@@ -35,13 +35,6 @@ class PredictionBlock:
     targets: list[float]
 
 
-def load_model(
-    config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
-) -> "NpvpEngine":
-    """Build the network that a model's folder describes, on `device`."""
-    return NpvpEngine(config, weights, device)
-
-
 def create_engine(model: "NpvpEngine", options: EngineOptions, reporter: Reporter) -> "NpvpEngine":
     """Return the model itself, since this engine has no options."""
     return model
@@ -54,11 +47,8 @@ class NpvpEngine:
         self, config: Mapping[str, Any], weights: Mapping[str, Tensor], device: torch.device
     ):
         self.config = NpvpConfig.from_dict(config)
-        self.arch, self.device, self.dtype = (
-            self.config.dimensions,
-            device,
-            choose_compute_dtype(device),
-        )
+        self.arch = self.config.dimensions
+        self.device, self.dtype = device, choose_compute_dtype(device)
         context, history, size = self.config.context, self.config.history, self.config.size
         self.spec = EngineSpec(context, history, size, stochastic=self.arch.stochastic)
         with torch.device("meta"):
@@ -127,6 +117,9 @@ class NpvpEngine:
             missing = [np.isnan(frame_to_array(frame, values.shape[2])) for frame in neighbours]
             values[np.all(missing, axis=0)] = np.nan
         return array_to_frame(values, neighbours[0].format)
+
+
+load_model = NpvpEngine  # builds the network from a model's config.json and weights
 
 
 def plan_blocks(

@@ -14,7 +14,7 @@ from anytween.engines.npvp.predictor import PREDICTORS
 
 MAX_TARGETS_PER_PASS = 128  # their attention to each other grows with the square of their number
 TYPICAL_LINEAR_ROWS = 640  # about as many as a linear layer is given at once
-MIN_TILE_OVERLAP_FRACTION = 0.375  # as a fraction of a tile's side
+MIN_TILE_OVERLAP_FRACTION = 0.375  # of a tile's side
 TILE_BATCH_PIXELS = 16 * 64 * 64  # in a batch of tiles, for up to 10 targets
 
 

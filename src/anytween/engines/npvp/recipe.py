@@ -22,7 +22,7 @@ from anytween.engines.npvp.model import NpvpModel
 from anytween.engines.recipe import DrawClip, TrainingBatch, TrainingStage, tile_frames
 
 AUTOENCODER, DETERMINISTIC, STOCHASTIC = "autoencoder", "deterministic", "stochastic"
-FEATURE_LOSS_WEIGHT = 0.01  # the weight of the feature loss in Eq. 2
+FEATURE_LOSS_WEIGHT = 0.01  # gamma in Eq. 2
 FEATURE_NOISE_RATIO = 0.5  # of the features' deviation; it makes the decoder tolerate errors
 QUICK_AUTOENCODER_SECONDS = 200  # all that the small autoencoder needs
 CURRICULUM_FRACTION = 0.4  # of the deterministic stage, over which the quick variant's clips grow
@@ -55,10 +55,10 @@ class NpvpRecipe:
         ]
         self.stages: Sequence[TrainingStage] = stages if last else stages[:2]
 
-    def config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, Any]:
         return self.model_config.to_dict()
 
-    def optimizers(self) -> list[Optimizer]:
+    def build_optimizers(self) -> list[Optimizer]:
         """Create the paper's optimisers or, for the quick variant, Muon and AdamW."""
         autoencoder, predictor = self.network.autoencoder, self.network.predictor
         if not self.quick:
@@ -71,7 +71,7 @@ class NpvpRecipe:
             AdamW(others, 3e-3, betas=(0.9, 0.99), weight_decay=0, fused=True),
         ]
 
-    def batch(self, rng: Generator, stage: str, progress: float) -> TrainingBatch:
+    def draw_batch(self, rng: Generator, stage: str, progress: float) -> TrainingBatch:
         """Draw target "frames" at the times "at", and for the predictor a "context" at "times"."""
         if stage == AUTOENCODER:
             return {"frames": self._draw_clips(rng, 32, 1)}
@@ -93,7 +93,7 @@ class NpvpRecipe:
             "at": torch.tensor(split.targets) * float(split.step),
         }
 
-    def begin(self, stage: str) -> None:
+    def begin_stage(self, stage: str) -> None:
         """At the start of NPVP-S, initialise the posterior to equal the prior from NPVP-D."""
         predictor = self.network.predictor
         if stage == STOCHASTIC and self.fresh:
@@ -105,7 +105,7 @@ class NpvpRecipe:
                     if not name.startswith("layers"):
                         nn.init.zeros_(parameter)
 
-    def losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
+    def compute_losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
         """Return the stage's loss and its terms, and a picture of the truth above the output."""
         truth, is_autoencoder = batch["frames"], stage == AUTOENCODER
         self.network.autoencoder.train(is_autoencoder).requires_grad_(is_autoencoder)
