@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,11 @@ from typer.main import get_command
 
 import anytween
 import run
-from anytween.api.parse import parse_budget
+from anytween.api.parse import parse_budget, parse_size
 from anytween.cli import main
 from anytween.cli.app import app
+from anytween.engines.diffusion.denoiser import Denoiser
+from anytween.evaluation.sampler_benchmark import BatchDenoiser
 from tests.docs.inputs import make_inputs
 from tests.docs.pages import PAGES, ROOT, blocks, each
 
@@ -35,7 +38,7 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture
 def hurried(monkeypatch):
-    """Training is brief, evaluation has one window, and nothing is downloaded."""
+    """Training is brief, evaluation is small, diffusion has few levels, and nothing downloads."""
     train, evaluate = anytween.train, anytween.evaluate
 
     def train_briefly(*args, budget="20m", **options):
@@ -43,11 +46,18 @@ def hurried(monkeypatch):
         return train(*args, budget="100ms", **options)
 
     def evaluate_once(*args, **options):
+        if options.get("size"):
+            parse_size(options["size"])
+            options["size"] = "64x48"
         return evaluate(*args, **options | {"windows": 1})
 
     def offline(*_, **__):
         raise ConnectionError("these tests download nothing")
 
+    for kind in Denoiser, BatchDenoiser:
+        few_levels = partialmethod(kind.__init__, positions=tuple(k / 15 for k in range(16)))
+        monkeypatch.setattr(kind, "__init__", few_levels)
+    monkeypatch.setattr("anytween.training.validate.MAX_WINDOWS", 1)
     monkeypatch.setattr(anytween, "train", train_briefly)
     monkeypatch.setattr(anytween, "evaluate", evaluate_once)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)

@@ -107,7 +107,7 @@ def test_a_folder_whose_path_is_not_utf8(folder):
         renamed = folder.rename(folder.with_name(os.fsdecode(b"caf\xe9")))
     except (OSError, UnicodeError):
         pytest.skip("this file system takes only Unicode names")
-    assert engine_for(renamed, "cpu").spec.context == 2
+    assert engine_for(renamed, "cpu").spec.context_frames == 2
     torch.testing.assert_close(read_model(renamed)[1], read_model(find_model("default"))[1])
 
 

@@ -55,7 +55,7 @@ def test_the_wan_family_samples_as_its_pipelines_do(saved, name):
 
 def test_videocrafter_samples_as_the_pipeline_of_its_unet_does(saved, monkeypatch):
     """That pipeline has no frame rate, which is folded into a bias, and does not rescale."""
-    monkeypatch.setattr(videocrafter, "VIDEOCRAFTER_RESCALE", 1.0)
+    monkeypatch.setattr(videocrafter.backbone, "VIDEOCRAFTER_RESCALE", 1.0)
     backbone = load_backbone(saved("videocrafter"), PROMPT, CPU, print)
     unet = deepcopy(backbone.unet)
     unet.time_embedding.linear_2.bias += unet.fps_embedding(unet.time_proj(torch.tensor([8])))[0]
