@@ -34,6 +34,7 @@ class Finaliser:
 
 
 def stalling_engine() -> None:
+    from anytween.cli import jobs
     from anytween.engines import loading
     from tests.jobs.fakes import Blender
 
@@ -52,6 +53,7 @@ def stalling_engine() -> None:
         return blend(engine, *request)
 
     Blender._frame, loading.load_engine = frame, lambda *_: Blender()
+    jobs.prepare_for_engines = lambda: None  # which would import torch
 
 
 def stalling_training() -> None:

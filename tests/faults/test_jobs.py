@@ -137,7 +137,7 @@ def test_a_gpu_out_of_memory_in_a_worker_or_while_loading(desk, monkeypatch, cap
             lambda: clip.save("out.mp4", report="report.csv"),
             lambda: anytween.synthesize(np.load("in.npy")[:2], [0, 1], [0.5]),
         ):
-            with pytest.raises(OutOfMemoryError, match='^out of memory on the GPU.*"cpu"`$'):
+            with pytest.raises(OutOfMemoryError, match=r'^out of memory on the GPU.*"cpu"`$'):
                 call()
     assert desk.contents() == before and capfd.readouterr() == ("", "")
     assert anytween.synthesize(np.load("in.npy")[:2], [0, 1], [0.5]).any()
