@@ -2,6 +2,9 @@
 
 import os
 import signal
+from functools import partialmethod
+
+import pytest
 
 # Parallel workers already use every core. Libraries that also start a thread for each core spend
 # their time waiting for one another, which makes some tests ten times as slow.
@@ -12,3 +15,14 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 for name, handler in ("SIGINT", signal.default_int_handler), ("SIGHUP", signal.SIG_DFL):
     if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_IGN:
         signal.signal(getattr(signal, name), handler)
+
+
+@pytest.fixture
+def few_noise_levels(monkeypatch):
+    """Sample with 16 noise levels in place of 64, for tests that do not judge the frames."""
+    from anytween.engines.diffusion.denoiser import Denoiser
+    from anytween.evaluation.sampler_benchmark import BatchDenoiser
+
+    for kind in Denoiser, BatchDenoiser:
+        few_levels = partialmethod(kind.__init__, positions=tuple(k / 15 for k in range(16)))
+        monkeypatch.setattr(kind, "__init__", few_levels)

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -17,8 +16,6 @@ import run
 from anytween.api.parse import parse_budget, parse_size
 from anytween.cli import main
 from anytween.cli.app import app
-from anytween.engines.diffusion.denoiser import Denoiser
-from anytween.evaluation.sampler_benchmark import BatchDenoiser
 from tests.docs.inputs import make_inputs
 from tests.docs.pages import PAGES, ROOT, blocks, each
 
@@ -37,7 +34,7 @@ def inputs(tmp_path_factory):
 
 
 @pytest.fixture
-def hurried(monkeypatch):
+def hurried(monkeypatch, few_noise_levels):
     """Training is brief, evaluation is small, diffusion has few levels, and nothing downloads."""
     train, evaluate = anytween.train, anytween.evaluate
 
@@ -54,9 +51,6 @@ def hurried(monkeypatch):
     def offline(*_, **__):
         raise ConnectionError("these tests download nothing")
 
-    for kind in Denoiser, BatchDenoiser:
-        few_levels = partialmethod(kind.__init__, positions=tuple(k / 15 for k in range(16)))
-        monkeypatch.setattr(kind, "__init__", few_levels)
     monkeypatch.setattr("anytween.training.validate.MAX_WINDOWS", 1)
     monkeypatch.setattr(anytween, "train", train_briefly)
     monkeypatch.setattr(anytween, "evaluate", evaluate_once)

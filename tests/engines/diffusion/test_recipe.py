@@ -12,6 +12,7 @@ from anytween.engines.model_files import read_model
 GREY = SparkShot((2, 1))[:100][:, 4:20, 4:28, 1].astype(np.uint16) * 8 + 20_000
 
 
+@pytest.mark.usefixtures("few_noise_levels")
 def test_a_model_of_any_footage_generates_in_that_footages_range(tmp_path):
     np.save(tmp_path / "in.npy", GREY)
     trained = anytween.train(tmp_path / "in.npy", tmp_path / "m", engine="diffusion", budget="1s")
@@ -22,6 +23,7 @@ def test_a_model_of_any_footage_generates_in_that_footages_range(tmp_path):
     assert GREY.min() < frames.mean() < GREY.max()
 
 
+@pytest.mark.usefixtures("few_noise_levels")
 def test_fine_tuning_on_the_generated_scene_starts_from_the_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("anytween.training.validate.MAX_WINDOWS", 1)

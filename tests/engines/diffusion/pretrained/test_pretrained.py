@@ -38,6 +38,7 @@ def run(tmp_path, monkeypatch, capfd):
 
 
 @pytest.mark.parametrize("name", ["videocrafter", "wan2.1", "skyreels-forcing"])
+@pytest.mark.usefixtures("few_noise_levels")
 def test_a_loop_from_the_command_line(run, saved, name):
     np.save("in.npy", clip := shot(2, size=(16, 16)))
     line = "loop in.npy --keep-all --duration 4f --prompt kites -o out.npy"
@@ -48,6 +49,7 @@ def test_a_loop_from_the_command_line(run, saved, name):
     assert len({frame.tobytes() for frame in looped}) == 6
 
 
+@pytest.mark.usefixtures("few_noise_levels")
 def test_prompts_are_evaluated_on_a_causal_backbone(run, saved):
     Path("prompts.txt").write_text("kites\nrain\n")
     line = "eval --tasks two-bound:4 --samplers clean --metrics seam --size 16x16 --json out.json"
@@ -59,6 +61,7 @@ def test_prompts_are_evaluated_on_a_causal_backbone(run, saved):
 
 
 @pytest.mark.parametrize("name", ["videocrafter", "wan2.1", "skyreels-forcing"])
+@pytest.mark.usefixtures("few_noise_levels")
 def test_half_precision_with_offload_gives_nearly_the_same(saved, tmp_path, monkeypatch, name):
     def estimate(folder):
         backbone = load_backbone(folder, "kites", CPU, print)
