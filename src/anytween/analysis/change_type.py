@@ -9,9 +9,10 @@ A *pair* is one plane of both frames, as (2, H, W). An *error* is the share of a
 difference that a model of motion leaves unexplained: 0 if it fits, and 1 if it does not help.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -63,19 +64,21 @@ def is_action(
     changes in every frame around here, in which case not every region needs to have moved.
     """
 
-    def is_majority(votes: list[bool]) -> bool:
-        return 2 * sum(votes) > len(votes)
+    def is_majority(votes: Iterable[bool]) -> bool:
+        """Each vote is costly, so stop once more than half have said yes."""
+        needed = len(nearby) // 2 + 1
+        return sum(islice(filter(None, votes), needed)) == needed
 
     def is_motion(other: FrameChange) -> bool:
         if continuous and (other.is_lighting or not other.is_plain or other.scroll_pixels):
             return True
         return other.moved_share >= (0.5 if continuous else 1)
 
-    if is_majority([other.is_footage for other in nearby]):
+    if is_majority(other.is_footage for other in nearby):
         return True
     if change and not is_motion(change):
         return False
-    return is_majority([is_motion(other) and not other.is_line_scroll for other in nearby])
+    return is_majority(is_motion(other) and not other.is_line_scroll for other in nearby)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,6 @@ from anytween.api.registry import JOBS
 from anytween.cli import display
 from anytween.cli.jobs import build_command, demo, inspect
 from anytween.cli.train_eval import evaluate, train
-from anytween.studio.server import serve
 
 _SYNONYMS = {  # other names for a job, which a search for like spellings would miss or mistake
     "retime": ("interpolate", "interp", "slowmo", "slomo", "slow", "slow-motion", "smooth", "fps"),
@@ -92,6 +91,8 @@ def studio(
     ] = 7860,
 ) -> None:
     """Do the same jobs in a browser, on this machine only."""
+    from anytween.studio.server import serve  # imports a web framework, which would slow --help
+
     serve(port, lambda address: display.print_line(f"The studio is at {address} (Ctrl-C stops it)"))
 
 
