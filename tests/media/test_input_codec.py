@@ -348,3 +348,10 @@ def test_with_no_encoder_left_the_error_names_it(tmp_path, monkeypatch, missing,
     with pytest.raises(OutputError, match=f"this FFmpeg has no {missing.split()[0]}"):
         save(tmp_path / name, as_frames(pan(2), YUV), options=SaveOptions(**options))
     assert not any(tmp_path.iterdir())
+
+
+def test_rgb_video_in_a_codec_with_no_rgb_encoder_loses_nothing(tmp_path):
+    source = make(tmp_path, ".mkv", "libaom-av1 -cpu-used 8 -pix_fmt gbrp -colorspace rgb")
+    result = anytween.open(source).save()
+    assert probe(result.path)["codec_name"] == "ffv1" and is_bit_exact(source, result.path)
+    assert "av1 is not kept" in result.notes[0]

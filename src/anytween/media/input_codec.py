@@ -104,8 +104,7 @@ def should_keep_codec(info: VideoInfo, options: SaveOptions) -> bool:
     codec = info.codec
     if codec is None or options.codec or options.crf is not None:
         return False
-    is_rgb_video = codec.name in DELIVERY_ENCODERS and info.format.colour == "rgb"
-    return codec.lossless or is_rgb_video or codec.name in EDITING_CODECS
+    return codec.lossless or info.format.colour == "rgb" or codec.name in EDITING_CODECS
 
 
 def match_encoder(info: VideoInfo, muxer: str) -> EncoderMatch | None:
