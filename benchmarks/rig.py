@@ -15,11 +15,11 @@ FFMPEG = "ffmpeg -v error -y"
 PYTHON = shlex.quote(sys.executable)
 _HARDWARE = """
 import torch
-from anytween.engines.devices import choose_device, inference_dtype
+from anytween.engines.devices import choose_device, choose_inference_dtype
 device = choose_device(%r)
 name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 print(f"{torch.get_num_threads()} threads; PyTorch {torch.__version__} on {name},",
-      f"in {str(inference_dtype(device))[6:]}")
+      f"in {str(choose_inference_dtype(device))[6:]}")
 """
 
 
