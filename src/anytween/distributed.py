@@ -7,6 +7,7 @@ import atexit
 import math
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -52,6 +53,19 @@ class Cluster:
             return cls.from_torchrun()
         rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
         return cls(rank, size, _count_local_tasks(size), int(os.environ.get("SLURM_LOCALID", 0)))
+
+
+def count_threads() -> int:
+    """Return how many cores this process should keep busy.
+
+    That is OMP_NUM_THREADS, if it is set. Otherwise it is the cores that the process may run on,
+    divided among torchrun's processes on this machine.
+    """
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # the outermost level
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, cores // Cluster.from_torchrun().local_world_size)
 
 
 def is_slurm_task() -> bool:

@@ -10,6 +10,16 @@ from pathlib import Path
 
 from anytween.errors import AnytweenError, ModelError, OutputError
 
+TORCH_MODULES = "torch", "einops", "safetensors"  # what the `torch` extra installs
+_TORCH_SIZE = "5.5 GB on Linux"  # where PyPI's torch brings CUDA
+_EXTRA_SIZES = {  # on disk, once installed
+    "torch": _TORCH_SIZE,
+    "train": f"80 MB beside PyTorch's {_TORCH_SIZE}",
+    "eval": f"180 MB beside PyTorch's {_TORCH_SIZE}",
+    "diffusion": f"120 MB beside PyTorch's {_TORCH_SIZE}",
+    "studio": "130 MB",
+}
+
 
 def is_repo_id(name: str | Path) -> bool:
     """Return whether a name is a Hub id, "owner/name". It is a path if that folder exists."""
@@ -72,11 +82,11 @@ def _as_download_error(what: str) -> Iterator[None]:
 
 
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
-    """Raise AnytweenError, saying how to install `extra`, if any of `modules` is missing."""
+    """Raise AnytweenError, with the command and size of `extra`, if any of `modules` is missing."""
     with suppress(ModuleNotFoundError):  # the parent of a dotted name
         if all(map(find_spec, modules)):
             return
     raise AnytweenError(
         f'{purpose} needs an extra: in the project\'s folder, pip install ".[{extra}]"'
-        f" (or python run.py install {extra})"
+        f" (or python run.py install {extra}), which takes {_EXTRA_SIZES[extra]}"
     )

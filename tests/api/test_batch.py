@@ -67,9 +67,9 @@ def test_each_output_is_that_of_a_single_job_and_nothing_is_printed(capfd):
 
 def test_the_model_is_read_once_and_a_retrained_one_is_another_setting(monkeypatch):
     shutil.copytree(loading.find_model("default"), "mine")
-    reads, read = [], loading.open_model
+    reads, read = [], loading.read_export
     monkeypatch.setattr(loading, "load_engine", LOAD)
-    monkeypatch.setattr(loading, "open_model", lambda model: reads.append(model) or read(model))
+    monkeypatch.setattr(loading, "read_export", lambda model: reads.append(model) or read(model))
 
     def run():
         return states(anytween.batch(["a.npy", "b.npy"], lambda c: c.retime("2x", model="mine")))

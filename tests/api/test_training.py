@@ -187,6 +187,17 @@ def test_a_model_of_private_footage_is_private(clip, quick):
         assert path.stat().st_mode & 0o077 == 0
 
 
+def test_a_models_exports_are_replaced_with_it_and_a_users_are_not(clip, quick, monkeypatch):
+    export = "anytween.engines.npvp.recipe.NpvpRecipe.export_networks"
+    for name in "old", "new":
+        monkeypatch.setattr(export, lambda self, name=name: {name: b"graph"})
+        folder = train(clip, overwrite=True, **quick).path
+        assert [path.name for path in folder.glob("*.onnx")] == [f"{name}.onnx"]
+    (folder / "mine.onnx").write_bytes(b"graph")
+    with pytest.raises(OutputError, match=r"holds mine\.onnx"):
+        train(clip, overwrite=True, **quick)
+
+
 def test_another_programs_model_is_not_replaced(clip):
     (theirs := clip.parent / "model").mkdir()
     (theirs / "config.json").write_text('{"model_type": "bert"}')

@@ -8,7 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
-from anytween.cli import jobs, main
+from anytween.cli import main
 from anytween.engines import loading
 from tests.jobs.fakes import Blender
 
@@ -29,5 +29,4 @@ class Stalling(Blender):
 
 if __name__ == "__main__":
     loading.load_engine = lambda *_: Stalling()
-    jobs.prepare_for_engines = lambda: None  # which would import torch
     main()

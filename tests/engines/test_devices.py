@@ -1,6 +1,7 @@
 """GPUs that torch counts but cannot use. The failures are mocked, in torch's own words."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,8 +47,9 @@ def evaluate(clip, **options):
 
 @pytest.mark.filterwarnings("error:CUDA")
 def test_auto_takes_the_cpu_with_a_note(cause, clip):
-    saved = anytween.open(clip).retime("2x").save(clip.with_name("out.npy"))
-    for notes in saved.notes, evaluate(clip).notes:
+    model = Path(__file__).parents[1] / "version1" / "motion"  # which has no export
+    saved = anytween.open(clip).retime("2x", model=model).save(clip.with_name("out.npy"))
+    for notes in saved.notes, evaluate(clip, model=model).notes:
         assert sum("The CPU was used" in note and cause in note for note in notes) == 1
 
 

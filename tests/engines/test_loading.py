@@ -118,11 +118,13 @@ def test_weights_that_are_not_numbers(folder):
         engine_for(folder, "cpu")
 
 
-def test_a_hub_id_fetches_only_the_two_files(folder, hub):
+def test_a_hub_id_fetches_only_the_models_files(folder, hub):
     hub.return_value = str(folder)
     assert find_model("someone/model") == folder
     assert resolve_model(EngineOptions("someone/model")).model == "someone/model"
-    hub.assert_called_once_with("someone/model", allow_patterns=[CONFIG_FILE, WEIGHTS_FILE])
+    hub.assert_called_once_with(
+        "someone/model", allow_patterns=[CONFIG_FILE, WEIGHTS_FILE, "*.onnx"]
+    )
 
 
 def test_a_hub_failure_is_one_line(folder, hub):

@@ -34,7 +34,6 @@ class Finaliser:
 
 
 def stalling_engine() -> None:
-    from anytween.cli import jobs
     from anytween.engines import loading
     from tests.jobs.fakes import Blender
 
@@ -53,7 +52,6 @@ def stalling_engine() -> None:
         return blend(engine, *request)
 
     Blender._frame, loading.load_engine = frame, lambda *_: Blender()
-    jobs.prepare_for_engines = lambda: None  # which would import torch
 
 
 def stalling_training() -> None:

@@ -21,6 +21,9 @@ class Line:
     def get_config(self):
         return {"engine": self.name}
 
+    def export_networks(self):
+        return {}
+
     def build_optimizers(self):
         return [torch.optim.SGD(self.network.parameters(), 0.1)]
 

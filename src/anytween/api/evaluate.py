@@ -14,7 +14,7 @@ from anytween.engines.loading import resolve_model
 from anytween.errors import OptionError, as_memory_error, format_option
 from anytween.evaluation.results import Evaluation
 from anytween.files import atomic_write, check_not_input, check_writable
-from anytween.hub import require_extra
+from anytween.hub import TORCH_MODULES, require_extra
 from anytween.limits import MAX_EVAL_WINDOWS, check_integer
 from anytween.options import EngineOptions
 from anytween.progress import Progress, Reporter, pass_progress_errors
@@ -114,7 +114,7 @@ def evaluate(
     with ProcessGroup(reporter.notes) as group, as_memory_error():
         if group.is_main:
             _check_outputs([Path(path) for path in (json, output) if path], inputs, overwrite)
-        require_extra("evaluation", "eval", "torchmetrics", "matplotlib", "jinja2")
+        require_extra("evaluation", "eval", "torchmetrics", "matplotlib", "jinja2", *TORCH_MODULES)
         group.all_gather([])  # so that no process starts on what another has refused
         from anytween.evaluation.report import render_page
         from anytween.evaluation.run import EvalOptions, evaluate_footage

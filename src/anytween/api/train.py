@@ -1,5 +1,6 @@
 """The public `train` function: check the arguments, train, write the model, and validate it."""
 
+import glob
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -10,9 +11,10 @@ from anytween.api.input_guard import ResolvedPath
 from anytween.api.parse import SizeLike, as_paths, parse_budget, parse_size
 from anytween.data.shots import find_clips
 from anytween.distributed import Cluster
+from anytween.engines import model_files
 from anytween.engines.loading import BUNDLED, load_engine
 from anytween.errors import ModelError, OutOfMemoryError, OutputError, as_memory_error
-from anytween.hub import require_extra
+from anytween.hub import TORCH_MODULES, require_extra
 from anytween.limits import MAX_STRIDE_FRAMES, check_integer
 from anytween.options import Device, EngineOptions
 from anytween.progress import Progress, Reporter, pass_progress_errors
@@ -115,9 +117,8 @@ def train(
     seconds = parse_budget(budget)
     check_integer(stride, "stride", 1, MAX_STRIDE_FRAMES)
     parsed_size = None if size is None else parse_size(size)
-    require_extra("training", "train", "lightning", "tensorboard")
+    require_extra("training", "train", "lightning", "tensorboard", "onnx", *TORCH_MODULES)
     from anytween.engines.devices import choose_device
-    from anytween.engines.model_files import CONFIG_FILE, WEIGHTS_FILE, write_model
     from anytween.training.run_dir import finish_run, lock_run_dir
     from anytween.training.setup import TrainOptions, set_up_training
     from anytween.training.trainer import TrainingModule, fit
@@ -137,8 +138,9 @@ def train(
     def on_step(stage: str, elapsed: float) -> None:
         reporter.progress(f"Training ({stage})", int(min(elapsed, seconds)), int(seconds))
 
-    model_files = CONFIG_FILE, WEIGHTS_FILE
-    files.check_writable(folder, overwrite, model_files)  # on all ranks, so none is left waiting
+    networks = (glob.escape(path.name) for path in model_files.list_network_files(folder))
+    ours = model_files.CONFIG_FILE, model_files.WEIGHTS_FILE, *networks
+    files.check_writable(folder, overwrite, ours)  # on all ranks, so none is left waiting
     is_main, model = Cluster.from_environment().rank == 0, ResolvedPath(folder)
     with lock_run_dir(run_dir) if is_main else nullcontext():
         setup = set_up_training(options, reporter.note)
@@ -150,9 +152,10 @@ def train(
         fit(module, run_dir, options.list_resume_options(), torch_device, note)
         if not is_main:
             return Trained(model.display_path, run_dir, module.steps, module.elapsed, {}, "", [])
-        with files.atomic_write(model.display_path, overwrite, model_files, sources) as temporary:
+        with files.atomic_write(model.display_path, overwrite, ours, sources) as temporary:
             temporary.mkdir()
-            write_model(temporary, setup.recipe.get_config(), setup.recipe.network.state_dict())
+            config, weights = setup.recipe.get_config(), setup.recipe.network.state_dict()
+            model_files.write_model(temporary, config, weights, setup.recipe.export_networks())
         finish_run(run_dir)
     try:
         with as_memory_error():

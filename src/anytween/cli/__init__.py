@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from io import TextIOWrapper
 from typing import NoReturn
 
+from anytween.cli.process import tune_process
 from anytween.cli.signals import INTERRUPTED_STATUS, handle_signals
 from anytween.errors import AnytweenError, as_memory_error, flag_style, use_option_style
 
@@ -13,12 +15,14 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Whatever the user can put right ends in one line, with no traceback."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for standard error
-    with handle_signals(persist=args is None) as stopped:
+    owns_process = args is None
+    with handle_signals(persist=owns_process) as stopped:
         # These take a while, so they are imported once Ctrl-C has its handler.
-        from typer import TyperException
+        with tune_process() if owns_process else nullcontext():
+            from typer import TyperException
 
-        from anytween.cli.app import app
-        from anytween.cli.display import print_error
+            from anytween.cli.app import app
+            from anytween.cli.display import print_error
 
         try:
             with use_option_style(flag_style), as_memory_error():

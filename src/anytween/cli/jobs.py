@@ -1,15 +1,11 @@
 """The commands that work on clips: one for each job in the registry, `inspect` and `demo`."""
 
-import gc
 import json
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
-import cv2
 from typer import Argument, Exit, Option
 
 import anytween
@@ -71,7 +67,6 @@ def _run_once(
     clip = start_job(
         job, paths, _select(given, job.options, options.ENGINE), **_select(given, options.INPUT)
     )
-    prepare_for_engines()
     try:
         with display.progress_bar() as progress:
             results = clip.save_all(output, progress=progress, **_select(given, options.SAVE))
@@ -88,7 +83,6 @@ def _run_batch(
     """Run a job on each input. The exit status is 1 if any of them failed."""
     keywords = _select(given, job.options, options.ENGINE)
     with display.rank_zero_only() as is_main:
-        prepare_for_engines()
         try:
             with display.progress_bar() as progress:
                 outcomes = anytween.batch(
@@ -115,24 +109,6 @@ def _refuse_trailing_output(last: Path) -> None:
     if not os.path.lexists(last):
         word = f'"{last}"' if " " in str(last) else last
         raise OptionError(f"{last} was not found; if it is the output, write -o {word}")
-
-
-def prepare_for_engines() -> None:
-    """Make the process-wide settings that speed jobs up, which a library must not impose.
-
-    torch is imported with the garbage collector off, and its objects are then frozen, so that no
-    later collection walks them. OpenCV's threads are divided among the motion engine's workers.
-    """
-    module = "anytween.engines.motion.engine"
-    if module in sys.modules:
-        return
-    gc.disable()
-    try:
-        workers = max(import_module(module).WORKERS)
-        gc.freeze()
-    finally:
-        gc.enable()
-    cv2.setNumThreads(max(1, cv2.getNumThreads() // workers))
 
 
 @options.add_parameters(options.SAVE["overwrite"], options.ENGINE["device"])

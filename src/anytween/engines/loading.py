@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from anytween import hub
 from anytween.engines.base import Engine
+from anytween.engines.diffusion.pretrained_source import is_pretrained
+from anytween.engines.model_files import MODEL_PATTERNS, read_export, read_model
 from anytween.errors import ModelError, OptionError, format_option
 from anytween.options import EngineOptions
 from anytween.progress import Reporter
@@ -22,38 +24,72 @@ class EngineEntry:
 
     The module defines two functions. `load_model(config, weights, device)` builds the network,
     which is cached between jobs. `create_engine(model, options, reporter)` wraps it for one job.
+
+    If the engine `runs_exports`, the module imports no torch, and also defines
+    `load_exported(config, networks)`. That takes the place of `load_model` on the CPU, for a model
+    with ONNX graphs. It gets them by the stems of their files, and raises ValueError or KeyError if
+    one is damaged or missing.
     """
 
     module: str
     bundled: tuple[str, ...]  # the names of its models in `BUNDLED_FOLDER`
+    runs_exports: bool = False
 
 
 ENGINES = {  # by the name that a model's config.json gives as "engine"
-    "motion": EngineEntry("anytween.engines.motion.engine", bundled=("default",)),
+    "motion": EngineEntry(
+        "anytween.engines.motion.engine", bundled=("default",), runs_exports=True
+    ),
     "npvp": EngineEntry("anytween.engines.npvp.engine", bundled=("digits",)),
     "diffusion": EngineEntry("anytween.engines.diffusion.engine", bundled=("sparks",)),
 }
 BUNDLED = tuple(name for entry in ENGINES.values() for name in entry.bundled)
 BUNDLED_FOLDER = Path(__file__).parent.parent / "models"
+EXPORT_DEVICES = "auto", "cpu", "cpu:0"  # the values of `device` for which an export is used
+# What an engine raises for files that each parse, but are not one model.
+_MISFIT_ERRORS = KeyError, IndexError, TypeError, ValueError, OverflowError, RuntimeError
 
 
 def load_engine(options: EngineOptions, reporter: Reporter) -> Engine:
-    """Load the model that `options` names, on its device, and return an engine that runs it."""
-    from anytween.engines.devices import choose_device
-    from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
+    """Load the model that `options` names, on its device, and return an engine that runs it.
 
-    device = choose_device(options.device, reporter.note)
+    A model with an export runs through it on the CPU, without torch, unless a GPU is named.
+    """
     if options.model not in BUNDLED and is_pretrained(options.model):
-        name = "diffusion"
-        _check_options_match_engine(options, name)  # before a download of gigabytes
-        model: object = load_backbone(options.model, options.prompt or "", device, reporter.warn)
+        name, model = "diffusion", _load_pretrained(options, reporter)
     else:
-        path = find_model(options.model)
-        files = [path, *path.glob("*.json"), *path.glob("*.safetensors")]
-        name, model = _load_model(path, device, tuple(file.stat().st_mtime_ns for file in files))
+        name, model = _load_own_model(options, reporter)
         _check_options_match_engine(options, name)
     engine: Engine = import_module(ENGINES[name].module).create_engine(model, options, reporter)
     return engine
+
+
+def _load_pretrained(options: EngineOptions, reporter: Reporter) -> object:
+    """Load a diffusers pipeline or VideoCrafter2, as a backbone of the diffusion engine."""
+    _check_options_match_engine(options, "diffusion")  # before a download of gigabytes
+    hub.require_extra(f"the model {options.model}", "diffusion", *hub.TORCH_MODULES)
+    from anytween.engines.devices import choose_device
+    from anytween.engines.diffusion.pretrained import load_backbone
+
+    device = choose_device(options.device, reporter.note)
+    return load_backbone(options.model, options.prompt or "", device, reporter.warn)
+
+
+def _load_own_model(options: EngineOptions, reporter: Reporter) -> tuple[str, object]:
+    """Load a model from its export or else its weights, and return its engine's name with it."""
+    path = find_model(options.model)
+    files = [path, *(file for pattern in MODEL_PATTERNS for file in path.glob(pattern))]
+    mtimes = tuple(file.stat().st_mtime_ns for file in files)
+    if str(options.device) not in EXPORT_DEVICES:
+        purpose = format_option("device", str(options.device))
+    elif path.is_dir() and (exported := _load_export(path, mtimes)):
+        return exported
+    else:
+        purpose = f"the model {options.model}"
+    hub.require_extra(purpose, "torch", *hub.TORCH_MODULES)
+    from anytween.engines.devices import choose_device
+
+    return _load_model(path, choose_device(options.device, reporter.note), mtimes)
 
 
 def _check_options_match_engine(options: EngineOptions, engine: str) -> None:
@@ -68,14 +104,28 @@ def _check_options_match_engine(options: EngineOptions, engine: str) -> None:
 
 def open_model(model: str | Path) -> tuple[dict[str, Any], dict[str, "torch.Tensor"]]:
     """Read a model's configuration and weights. A single file is a checkpoint of NPVP's authors."""
-    from anytween.engines.model_files import read_model
-
     path = find_model(model)
     if not path.is_file():
         return read_model(path)
     from anytween.engines.npvp.convert_checkpoint import read_checkpoint
 
     return read_checkpoint(path)
+
+
+@lru_cache(maxsize=2)
+def _load_export(path: Path, mtimes: tuple[int, ...]) -> tuple[str, object] | None:
+    """Load a model's ONNX graphs, and return its engine's name with them, or None if it has none.
+
+    `mtimes` is only part of the cache's key, so that a rewritten model is read again.
+    """
+    config, networks = read_export(path)
+    name = _get_engine_name(config, path)
+    if not (networks and ENGINES[name].runs_exports):
+        return None
+    try:
+        return name, import_module(ENGINES[name].module).load_exported(config, networks)
+    except _MISFIT_ERRORS as error:
+        raise ModelError(f"the model in {path} is damaged: its files do not fit") from error
 
 
 @lru_cache(maxsize=2)
@@ -90,21 +140,25 @@ def _load_model(path: Path, device: "torch.device", mtimes: tuple[int, ...]) -> 
 
     with torch.random.fork_rng(devices=[]):  # building a network draws from the host's generator
         config, weights = open_model(path)
-        name = str(config.get("engine"))
-        if name not in ENGINES:
-            known = ", ".join(ENGINES)
-            raise ModelError(f"{path} needs the engine {name!r}; this release has {known}")
+        name = _get_engine_name(config, path)
         try:
             return name, import_module(ENGINES[name].module).load_model(config, weights, device)
-        except (KeyError, IndexError, TypeError, ValueError, OverflowError, RuntimeError) as error:
+        except _MISFIT_ERRORS as error:
             if device.type == "cpu":
-                message = f"the model in {path} is damaged: its two files do not fit"
-                raise ModelError(message) from error
+                raise ModelError(f"the model in {path} is damaged: its files do not fit") from error
             _load_model(path, torch.device("cpu"), mtimes)  # raises if the files are at fault
             raise ModelError(
                 f"the {device} device failed to load the model: {describe_device_error(error)};"
                 f" use {format_option('device', 'cpu')}"
             ) from error
+
+
+def _get_engine_name(config: dict[str, Any], path: Path) -> str:
+    """Return the engine that a model's configuration names. Raise ModelError if it is unknown."""
+    name = str(config.get("engine"))
+    if name not in ENGINES:
+        raise ModelError(f"{path} needs the engine {name!r}; this release has {', '.join(ENGINES)}")
+    return name
 
 
 def find_model(model: str | Path) -> Path:
@@ -132,11 +186,9 @@ def resolve_model(options: EngineOptions) -> EngineOptions:
 
 @cache
 def _download(repository: str) -> Path:
-    """Fetch a model's two files from Hugging Face, and return their folder."""
-    from anytween.engines.model_files import CONFIG_FILE, WEIGHTS_FILE
-
+    """Fetch a model's files from Hugging Face, and return their folder."""
     try:
-        return hub.download_snapshot(repository, [CONFIG_FILE, WEIGHTS_FILE])
+        return hub.download_snapshot(repository, MODEL_PATTERNS)
     except ModelError as error:
         raise ModelError(
             f"model not found: {repository} is not a folder, and Hugging Face did not serve it"

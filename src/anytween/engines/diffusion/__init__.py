@@ -15,7 +15,7 @@ refer to that paper. For each gap:
 
 `backbone` defines what a model must offer, and the noise levels z = alpha * x + sigma * noise.
 `pixel_model` is a small backbone, which `recipe` trains. `pretrained` loads `videocrafter` and
-`wan`, whose shared parts are in `text_to_video`.
+`wan`, whose shared parts are in `text_to_video`, from where `pretrained_source` finds them.
 
 The samplers also draw on these, as the paper cites them:
 

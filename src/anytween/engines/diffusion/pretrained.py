@@ -1,14 +1,12 @@
-"""Finding and loading pretrained backbones: VideoCrafter2, and the Wan and SkyReels-V2 pipelines.
+"""Loading pretrained backbones: VideoCrafter2, and the Wan and SkyReels-V2 pipelines.
 
 A model is a local folder or a Hugging Face id. Before any weights are fetched, the user is warned
 of a large download, or of a run that would take hours on the CPU. diffusers is imported only when
 a model is loaded.
 """
 
-import json
 import timeit
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,12 +15,16 @@ import torch
 
 from anytween import hub
 from anytween.engines.diffusion.backbone import Backbone, BackboneConfig
+from anytween.engines.diffusion.pretrained_source import (
+    CHECKPOINT,
+    MODEL_INDEX,
+    PretrainedSource,
+    find_source,
+)
 from anytween.engines.diffusion.text_to_video import TextToVideoBackbone
 from anytween.errors import ModelError, format_option
 from anytween.progress import Note
 
-MODEL_INDEX, CHECKPOINT = "model_index.json", "model.ckpt"
-VIDEOCRAFTER_ID = "VideoCrafter/VideoCrafter2"
 FORCING_PIPELINE = "SkyReelsV2DiffusionForcingPipeline"
 PIPELINES = ("WanPipeline", "SkyReelsV2Pipeline", FORCING_PIPELINE)
 VIDEOCRAFTER_SIZE, WAN_SIZE = (512, 320), (832, 480)
@@ -33,41 +35,13 @@ CPU_WARNING_FLOP = 1e12  # in one evaluation; above this, a run on the CPU gets 
 MIN_LOOP_NFE, MAX_LOOP_NFE = 66, 454  # by the clean and the cpag sampler
 
 
-@dataclass(frozen=True)
-class PretrainedSource:
-    """Where a pretrained model's files are, and which kind they are."""
-
-    name: str  # a folder, or a Hugging Face id
-    is_remote: bool
-    is_pipeline: bool  # of diffusers, as opposed to VideoCrafter2's checkpoint
-
-    @property
-    def patterns(self) -> list[str]:
-        """Globs for the files that are needed. A pipeline's match no code and no pickle."""
-        pipeline_files = [MODEL_INDEX, "*/*.json", "*/*.model", "*/*.safetensors"]
-        return pipeline_files if self.is_pipeline else [CHECKPOINT]
-
-    def read_json(self, name: str) -> dict[str, Any]:
-        """Read one of a pipeline's JSON files, without fetching any weights."""
-        path = hub.download_file(self.name, name) if self.is_remote else Path(self.name, name)
-        try:
-            return dict(json.loads(path.read_bytes()))
-        except (OSError, TypeError, ValueError) as error:
-            raise ModelError(f"the model in {self.name} is damaged: cannot read {name}") from error
-
-
-def is_pretrained(model: str | Path) -> bool:
-    """Return whether a folder or Hugging Face id holds a diffusers pipeline or VideoCrafter2."""
-    return _find_source(model) is not None
-
-
 def load_backbone(model: str | Path, prompt: str, device: torch.device, warn: Note) -> Backbone:
     """Download a pretrained model if need be, and return it on `device`, conditioned on `prompt`.
 
     `warn` is told of a large download or a slow run beforehand. The networks are cached, so that
     another prompt loads nothing. Raises ModelError for a model that is unsupported or damaged.
     """
-    source = _find_source(model)
+    source = find_source(model)
     if source is None:
         raise ModelError(f"{model} is neither a diffusers pipeline nor VideoCrafter2")
     if source.is_pipeline:
@@ -84,24 +58,6 @@ def load_backbone(model: str | Path, prompt: str, device: torch.device, warn: No
     folder = hub.download_snapshot(name, patterns) if source.is_remote else Path(name).absolute()
     mtime = max(path.stat().st_mtime_ns for pattern in patterns for path in folder.glob(pattern))
     return _load_networks(source, folder, device, mtime).with_prompt(prompt)
-
-
-def _find_source(model: str | Path) -> PretrainedSource | None:
-    """Return where a pretrained model is, or None if `model` names something else."""
-    if not hub.is_repo_id(model):
-        path = Path(model)
-        folder = path.parent if path.name == CHECKPOINT else path
-        is_pipeline = (folder / MODEL_INDEX).is_file()
-        if is_pipeline or (folder / CHECKPOINT).is_file():
-            return PretrainedSource(str(folder), is_remote=False, is_pipeline=is_pipeline)
-        return None
-    if str(model).lower() == VIDEOCRAFTER_ID.lower():
-        return PretrainedSource(VIDEOCRAFTER_ID, is_remote=True, is_pipeline=False)
-    try:
-        hub.download_file(str(model), MODEL_INDEX)
-    except ModelError:
-        return None
-    return PretrainedSource(str(model), is_remote=True, is_pipeline=True)
 
 
 @lru_cache(maxsize=1)

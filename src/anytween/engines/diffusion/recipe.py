@@ -33,6 +33,10 @@ class DiffusionRecipe:
     def get_config(self) -> dict[str, Any]:
         return self.model_config.to_dict()
 
+    def export_networks(self) -> dict[str, bytes]:
+        """Return no ONNX graphs, since this engine runs only on torch."""
+        return {}
+
     def build_optimizers(self) -> list[Optimizer]:
         """Create AdamW for the Wiener filter, Muon for hidden matrices, and AdamW for the rest."""
         named = dict(self.network.named_parameters())

@@ -24,7 +24,8 @@ from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from anytween import hub
 from anytween.engines.diffusion import backbone, text_to_video
-from anytween.engines.diffusion.pretrained import CHECKPOINT, VIDEOCRAFTER_SIZE
+from anytween.engines.diffusion.pretrained import VIDEOCRAFTER_SIZE
+from anytween.engines.diffusion.pretrained_source import CHECKPOINT
 from anytween.errors import ModelError
 
 TOKENIZER_ID = "laion/CLIP-ViT-H-14-laion2B-s32B-b79K"  # the checkpoint holds none

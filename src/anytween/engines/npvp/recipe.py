@@ -58,6 +58,10 @@ class NpvpRecipe:
     def get_config(self) -> dict[str, Any]:
         return self.model_config.to_dict()
 
+    def export_networks(self) -> dict[str, bytes]:
+        """Return no ONNX graphs, since this engine runs only on torch."""
+        return {}
+
     def build_optimizers(self) -> list[Optimizer]:
         """Create the paper's optimisers or, for the quick variant, Muon and AdamW."""
         autoencoder, predictor = self.network.autoencoder, self.network.predictor

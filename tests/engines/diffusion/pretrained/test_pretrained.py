@@ -16,7 +16,8 @@ import anytween
 from anytween import hub
 from anytween.cli import main
 from anytween.engines.diffusion import pretrained, text_to_video
-from anytween.engines.diffusion.pretrained import is_pretrained, load_backbone
+from anytween.engines.diffusion.pretrained import load_backbone
+from anytween.engines.diffusion.pretrained_source import is_pretrained
 from tests.analysis.footage import shot
 
 CPU = torch.device("cpu")
