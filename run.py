@@ -4,7 +4,7 @@
 python run.py demo                        any anytween command
 python run.py retime my.mp4 --fps 60
 python run.py test [PYTEST OPTIONS]       the tests
-python run.py install diffusion           an extra, such as that for pretrained models, or all
+python run.py install diffusion           an extra: torch, diffusion, eval, studio, train or all
 """
 
 import os
@@ -20,7 +20,20 @@ HOME = ROOT / ".venv"
 PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 PINS = ROOT / "constraints.txt"
 EXTRAS = {"test": "dev", "train": "train", "eval": "eval", "studio": "studio"}  # by command
-INSTALLABLE = "all", "diffusion", "eval", "studio", "train"
+INSTALLABLE = "all", "diffusion", "eval", "studio", "torch", "train"
+# Download sizes of the pinned wheels on x86-64 Linux, where PyPI's torch brings CUDA.
+BASE_MEGABYTES, TORCH_MEGABYTES = 170, 3000
+EXTRA_MEGABYTES = {"train": 30, "eval": 50, "diffusion": 30, "studio": 50, "all": 130, "dev": 220}
+WITHOUT_TORCH = {"", "studio"}
+
+
+def describe_download(extra: str, covered: set[str]) -> str:
+    """Say how much `extra` will download, given the extras that are installed. "" is the base."""
+    megabytes = EXTRA_MEGABYTES.get(extra, 0) + (0 if "" in covered else BASE_MEGABYTES)
+    parts = [f"about {megabytes} MB"] if megabytes else []
+    if extra not in WITHOUT_TORCH and "torch" not in covered:
+        parts.append(f"PyTorch, which on Linux is {TORCH_MEGABYTES / 1000:g} GB with its CUDA")
+    return " and ".join(parts)
 
 
 def install(extra: str) -> None:
@@ -28,15 +41,19 @@ def install(extra: str) -> None:
     recipe = PINS.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)
     prefix = f"installed-{zlib.crc32(recipe):08x}-"
     had = {mark.name.removeprefix(prefix) for mark in HOME.glob(f"{prefix}*")}
-    if extra in had or "dev" in had or ("all" in had and extra != "dev") or (had and not extra):
+    covered = had | ({""} if had else set()) | ({"torch"} if had - WITHOUT_TORCH else set())
+    if extra in covered or "dev" in had or ("all" in had and extra != "dev"):
         return
-    print("Installing into .venv; this happens once.", file=sys.stderr)
+    size = describe_download(extra, covered)
+    print(f"Installing into .venv, once. The download is {size}.", file=sys.stderr)
     if not any(HOME.glob("installed*")):
         venv.create(HOME, with_pip=True, clear=True, symlinks=os.name != "nt")
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    pip = [PYTHON, "-m", "pip", "install", "--only-binary=:all:", "--disable-pip-version-check"]
     project = f".[{extra}]" if extra else "."
     if subprocess.call([*pip, "-c", PINS.name, "-e", project], cwd=ROOT, stdout=sys.stderr):
-        sys.exit("The installation failed; pip's message is above.")
+        sys.exit("The installation failed; pip's message is above. README.md lists the platforms.")
+    # pip compiles every package but an editable one, which PYTHONDONTWRITEBYTECODE would leave so.
+    subprocess.call([PYTHON, "-m", "compileall", "-q", "src"], cwd=ROOT, stdout=sys.stderr)
     (HOME / f"{prefix}{extra}").touch()
 
 

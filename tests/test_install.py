@@ -1,6 +1,7 @@
 """The package as users install it, away from the checkout."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -44,6 +45,8 @@ def test_an_installed_copy_makes_frames(tmp_path, origin):
         (["demo", "loop", "studio", "studio", "test"], [".", ".[studio]", ".[dev]"]),
         (["install diffusion", "demo", "train"], [".[diffusion]", ".[train]"]),
         (["install all", "eval", "test"], [".[all]", ".[dev]"]),
+        (["studio", "install torch", "demo"], [".[studio]", ".[torch]"]),
+        (["train", "install torch"], [".[train]"]),
     ],
 )
 def test_run_installs_only_what_is_missing(tmp_path, monkeypatch, commands, installs):
@@ -58,3 +61,18 @@ def test_run_installs_only_what_is_missing(tmp_path, monkeypatch, commands, inst
     assert not any(run.main(command.split()) for command in commands)
     calls = [line.split() for line in log.read_text().splitlines()]
     assert [call[-1] for call in calls if call[1] == "pip"] == installs
+    assert all("--only-binary=:all:" in call for call in calls if call[1] == "pip")
+
+
+@pytest.mark.parametrize(
+    ("extra", "covered", "pattern"),
+    [
+        ("", set(), r"about \d+ MB"),
+        ("studio", {""}, r"about \d+ MB"),
+        ("torch", {""}, r"PyTorch.* GB .*"),
+        ("train", set(), r"about \d+ MB and PyTorch.* GB .*"),
+        ("train", {"", "torch"}, r"about \d+ MB"),
+    ],
+)
+def test_run_counts_torch_only_where_it_is_downloaded(extra, covered, pattern):
+    assert re.fullmatch(pattern, run.describe_download(extra, covered))

@@ -12,7 +12,7 @@ import anytween
 from anytween import OptionError
 from anytween.api.registry import JOBS
 from anytween.cli import main
-from anytween.cli.app import app
+from anytween.cli.app import build_app
 from anytween.engines import loading
 from anytween.options import EngineKeywords, EngineOptions, SaveKeywords, SaveOptions
 from tests.jobs.fakes import Blender, ramp
@@ -113,4 +113,6 @@ def test_type_checkers_know_every_keyword(group, keywords):
 @pytest.mark.parametrize("name", JOBS)
 def test_a_command_has_every_option_that_is_declared_for_its_job(name):
     declared = {*JOBS[name].options, *EngineOptions.list_options(), *SaveOptions.list_options()}
-    assert declared <= {parameter.name for parameter in get_command(app).commands[name].params}
+    assert declared <= {
+        parameter.name for parameter in get_command(build_app()).commands[name].params
+    }

@@ -45,10 +45,13 @@ class Frame:
     """One upright picture, with an (H, W) array for each plane. Chroma planes may be smaller.
 
     Planes are shared between frames, so they are never written to. They need not be contiguous.
+
+    An engine may give a frame that it makes a `confidence`, from 0 for a guess to 1 for certain.
     """
 
     planes: tuple[Plane, ...]
     format: PixelFormat
+    confidence: float | None = None
 
     @classmethod
     def from_array(cls, array: NDArray[Any]) -> Self:

@@ -162,7 +162,7 @@ class SaveOptions(OptionGroup):
     overwrite: Annotated[bool, Option("Replace an existing output.")] = False
     report: Annotated[
         str | Path | None,
-        Option("List each output frame as real, made or held, in CSV or JSON.", "FILE", Path),
+        Option("List frames as real, made or held, with confidence, in CSV or JSON.", "FILE", Path),
     ] = None
 
     def __post_init__(self) -> None:

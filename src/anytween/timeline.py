@@ -5,7 +5,7 @@ second, and a "step" is the time from one frame to the next.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import groupby, islice
@@ -27,6 +27,7 @@ class TimedFrame:
     duration: Fraction  # until the next frame, or the end of the clip
     made_by: str | None = None  # the model, or "hold" for a repeat; None for a real frame
     broken: bool = False  # the decoder failed here, so `frame` is only a stand-in
+    confidence: float | None = None  # the engine's, kept here so that it outlasts conversions
 
 
 @dataclass(frozen=True)
@@ -124,13 +125,22 @@ def iter_output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, 
         start = end
 
 
-def iter_with_lookahead(items: Iterable[T], count: int) -> Iterator[tuple[T, list[T]]]:
-    """Yield each item with the next `count`, or as many as are left. It reads no further ahead."""
+def iter_with_lookahead(
+    items: Iterable[T], count: int, needs_future: Callable[[T], bool] = lambda item: True
+) -> Iterator[tuple[T, list[T]]]:
+    """Yield each item with the next `count`, or as many as are left. It reads no further ahead.
+
+    An item for which `needs_future` is false comes with only those that have been read already,
+    which keeps fewer frames in memory.
+    """
     source = iter(items)
-    future = deque(islice(source, count + 1))
+    future = deque(islice(source, 1))
     while future:
+        if needs_future(future[0]):
+            future.extend(islice(source, count + 1 - len(future)))
         yield future.popleft(), list(future)
-        future.extend(islice(source, 1))
+        if not future:
+            future.extend(islice(source, 1))
 
 
 def format_ranges(frames: Iterable[int]) -> list[str]:

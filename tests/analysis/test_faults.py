@@ -1,11 +1,14 @@
+from fractions import Fraction
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
-from anytween.analysis.faults import LOOK_AHEAD_FRAMES, scan
+from anytween.analysis import cuts, damage
+from anytween.analysis.faults import LOOK_AHEAD_FRAMES, find_faults, scan
 from anytween.frame import Frame, PixelFormat
+from anytween.timeline import VideoInfo
 from benchmarks.detection import decode, timeline
 from tests.analysis.footage import flags, found, shot, timed
 
@@ -91,3 +94,11 @@ def test_real_conversion_from_24_to_25_a_second():
 def test_real_fast_motion_is_nothing(name):
     pictures = decode(DATA / f"{name}.mp4")
     assert [flags(timeline(pictures[::step])) for step in (1, 2, 4)] == [{}, {}, {}]
+
+
+def test_steady_motion_is_judged_with_few_frames_read_ahead():
+    frames, read = timed(shot(40)), []
+    info = VideoInfo(frames[0].frame.size, frames[0].frame.format, Fraction(24), len(frames))
+    flagged = find_faults((read.append(frame) or frame for frame in frames), info)
+    ahead = [len(read) - number for number, _ in enumerate(flagged, 1)]
+    assert max(ahead[15:]) == damage.LOOK_AHEAD_FRAMES + cuts.LOOK_AHEAD_FRAMES + 1

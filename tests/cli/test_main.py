@@ -11,9 +11,10 @@ from typer.main import get_command
 
 import anytween
 from anytween.cli import display, main
-from anytween.cli.app import app
+from anytween.cli.app import build_app
 from anytween.engines import loading
 from tests.analysis.footage import shot
+from tests.cli import faked
 from tests.jobs.fakes import Blender
 
 
@@ -70,14 +71,14 @@ def test_no_arguments_give_the_help(run, line):
     assert status == 0 and "retime" in text and "<bool>" not in text
 
 
-@pytest.mark.parametrize("name", get_command(app).commands)
+@pytest.mark.parametrize("name", get_command(build_app()).commands)
 def test_help_shows_no_python_types_and_its_examples_parse(run, name):
     status, text, _ = run(f"help {name}")
     assert status == 0 and text == run(f"{name} -h")[1] and not re.search(r"<\w+[>\[|]|{", text)
     examples = re.findall(rf"(?m)^ +anytween {name} (.+)", text)
     assert examples or name in ("demo", "studio")
     for example in examples:
-        get_command(app).commands[name].make_context(name, example.split())
+        get_command(build_app()).commands[name].make_context(name, example.split())
 
 
 def test_the_version(run):
@@ -178,6 +179,22 @@ assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
     assert done.returncode == 0 and "Stalls:" in done.stdout, done.stderr
+
+
+def test_a_video_job_imports_only_what_it_uses(run):
+    assert run("retime in.npy --fps 2x -o in.mp4")[0] == 0
+    script = """
+import atexit, runpy, sys
+atexit.register(lambda: print(*sys.modules))
+runpy.run_module("tests.cli.faked", run_name="__main__")
+"""
+    line = "retime in.mp4 --fps 2x --quality fast -o out.mp4"
+    command = [sys.executable, "-c", script, *line.split()]
+    environment = faked.ENVIRONMENT | {"TTY_COMPATIBLE": "", "FORCE_COLOR": ""}
+    words = subprocess.check_output(command, env=environment, text=True).split()
+    unused = {"PIL", "dateutil", "huggingface_hub", "pydantic", "rich", "tifffile", "torch"}
+    unused |= {"anytween.api.batch", "anytween.data", "anytween.evaluation", "anytween.training"}
+    assert words[0] == "Wrote" and not unused & {*words}
 
 
 def test_a_terminal_is_shown_the_time_left(monkeypatch, capfd):

@@ -15,7 +15,7 @@ import anytween
 import run
 from anytween.api.parse import parse_budget, parse_size
 from anytween.cli import main
-from anytween.cli.app import app
+from anytween.cli.app import build_app
 from tests.docs.inputs import make_inputs
 from tests.docs.pages import PAGES, ROOT, blocks, each
 
@@ -111,7 +111,7 @@ def obey(line, status=0):
 
 
 def parse(words):
-    group = get_command(app)
+    group = get_command(build_app())
     group.commands[words[0]].make_context(words[0], words[1:])
 
 

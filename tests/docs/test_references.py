@@ -8,12 +8,12 @@ import tomllib
 from typer.main import get_command
 
 import anytween
-from anytween.cli.app import app
+from anytween.cli.app import build_app
 from tests.docs.pages import CARDS, PACKAGE, PAGES, ROOT, blocks, code_spans, each, inline
 
 OPTIONS = {
     option
-    for command in (get_command(app), *get_command(app).commands.values())
+    for command in (get_command(build_app()), *get_command(build_app()).commands.values())
     for parameter in command.params
     for option in parameter.opts
     if option.startswith("--")

@@ -65,6 +65,18 @@ class Dreamer(Blender):
         return (Frame.from_array(frame.to_array() + offset) for frame in made)
 
 
+class Doubter(Blender):
+    """Gives the frames that it makes these confidences in turn, and then 0.9."""
+
+    def __init__(self, *confidences: float) -> None:
+        super().__init__()
+        self._confidences = iter(confidences)
+
+    def _frame(self, context: Sequence[Frame], times: Sequence[float], time: float) -> Frame:
+        confidence = np.float32(next(self._confidences, 0.9))
+        return replace(super()._frame(context, times, time), confidence=confidence)
+
+
 def fake_runner(notes: list[str] | None = None, seed: int = 0) -> EngineRunner:
     """A runner for a new `Blender`, which appends its notes to `notes`."""
     note = ([] if notes is None else notes).append

@@ -93,18 +93,23 @@ class FrameChange:
         """Whether it looks like camera footage. Graphics change fully, or not at all."""
         if self.is_lighting:
             return False  # it may be a strobe on a still scene
-        change = cv2.blur(np.abs(self._pair[1] - self._pair[0]), (3, 3))
-        changed, strong = change > FAINT_SHARE * change.max(), _change_mask(self._pair)
-        ratio = (changed & (_dilate(strong, 3) == 0)).sum() / max(1, strong.sum())
+        changed, strong = self._masks
+        faint = changed & (_dilate(strong, 3) == 0)
+        ratio = np.count_nonzero(faint) / max(1, np.count_nonzero(strong))
+        if ratio > PLAIN_FAINT_RATIO:
+            return True  # on any background, so most footage is spared the search for regions
         if self.is_plain:
-            return bool(ratio > PLAIN_FAINT_RATIO)
-        is_busy = changed.mean() > BUSY_SHARE or len(self._regions) >= BUSY_REGIONS
+            return False
+        changed_share = np.count_nonzero(changed) / changed.size
+        is_busy = changed_share > BUSY_SHARE or len(self._regions) >= BUSY_REGIONS
         return bool(is_busy or ratio > TEXTURED_FAINT_RATIO)
 
     @cached_property
     def is_lighting(self) -> bool:
         """Whether nearly the whole picture gets brighter, or nearly all of it darker."""
-        return bool(abs(np.sign(self._pair[1] - self._pair[0]).mean()) > LIGHTING_SHARE)
+        start, end = self._pair
+        balance = np.count_nonzero(end > start) - np.count_nonzero(end < start)
+        return bool(abs(balance) / start.size > LIGHTING_SHARE)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -143,10 +148,17 @@ class FrameChange:
     @cached_property
     def _regions(self) -> list[FloatArray]:
         """A cropped pair for each separate part of the picture that changes, largest first."""
-        mask = _dilate(_change_mask(self._pair), self._margin)
+        mask = _dilate(self._masks[1], self._margin)
         boxes = np.asarray(cv2.connectedComponentsWithStats(mask)[2])[1:]  # 0 is the background
         largest = boxes[np.argsort(-boxes[:, cv2.CC_STAT_AREA])[:MAX_REGIONS]]
         return [self._pair[:, y : y + height, x : x + width] for x, y, width, height, _ in largest]
+
+    @cached_property
+    def _masks(self) -> tuple[NDArray[np.bool_], NDArray[np.uint8]]:
+        """The pixels that change at all, and those that change strongly."""
+        change = _measure_change(self._pair)
+        largest = change.max()
+        return change > FAINT_SHARE * largest, (change > STRONG_SHARE * largest).view(np.uint8)
 
     @property
     def _margin(self) -> int:
@@ -169,7 +181,8 @@ class FrameChange:
             return _squared_diff(extract(plane, MAX_REGION_PIXELS)) * weight
 
         has_colour = fmt.colour in ("rgb", "yuv") and not fmt.alpha
-        plane = max((None, 0, 1, 2), key=score) if has_colour else None
+        colour_planes = (1, 2) if fmt.colour == "yuv" else (0, 1, 2)
+        plane = max((None, *colour_planes), key=score) if has_colour else None
         return _normalise(extract(plane, MAX_FRAME_PIXELS))
 
 
@@ -267,9 +280,14 @@ def _cross_correlate(first: FloatArray, second: FloatArray) -> NDArray[np.float6
     return np.fft.irfft2(np.fft.rfft2(first, shape).conj() * np.fft.rfft2(second, shape), shape)
 
 
+def _measure_change(pair: FloatArray) -> FloatArray:
+    """Return a pair's absolute difference, lightly blurred, as (H, W)."""
+    return np.asarray(cv2.blur(cv2.absdiff(pair[0], pair[1]), (3, 3)), np.float32)
+
+
 def _change_mask(pair: FloatArray) -> NDArray[np.uint8]:
     """Return an (H, W) mask of the pixels that change strongly."""
-    change = cv2.blur(np.abs(pair[0] - pair[1]), (3, 3))
+    change = _measure_change(pair)
     return np.asarray(change > STRONG_SHARE * change.max(), np.uint8)
 
 
@@ -287,7 +305,9 @@ def _shrink(pair: FloatArray) -> FloatArray:
 
 def _normalise(pair: FloatArray) -> FloatArray:
     """Scale a pair's values to run from 0 to 1."""
-    return np.asarray((pair - pair.min()) / (np.ptp(pair) or 1), np.float32)
+    shifted = pair - pair.min()
+    shifted /= shifted.max() or 1
+    return np.asarray(shifted, np.float32)
 
 
 def _squared_diff(pair: FloatArray) -> float:

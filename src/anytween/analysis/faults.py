@@ -304,7 +304,13 @@ def _classify_changes(
     """
     past: deque[Transition] = deque(maxlen=CONTINUOUS_FRAMES)
     kept_repeats, froze_in_action, smooth = 0, False, repeats == "smooth"
-    for current, future in iter_with_lookahead(transitions, CONTINUOUS_FRAMES - 1):
+
+    def needs_future(current: Transition) -> bool:
+        """Whether the next frames have a say. In steady motion the last ones settle it."""
+        last = [*past, current][-CONTINUOUS_FRAMES:]
+        return len(last) < CONTINUOUS_FRAMES or any(t.waited or not t.change for t in last)
+
+    for current, future in iter_with_lookahead(transitions, CONTINUOUS_FRAMES - 1, needs_future):
         hold, flags, change = current.hold, current.flags, current.change
         onward = list(takewhile(lambda t: t.is_in_shot, [current, *future]))
         window = [*past, *(onward or [current])]

@@ -8,7 +8,7 @@ An *image* here is a float32 array of shape (C, H, W), with brightness in its fi
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -181,14 +181,18 @@ class ScanEntry:
 
 
 def iter_windows(
-    entries: Iterable[ScanEntry], behind: int, ahead: int
+    entries: Iterable[ScanEntry],
+    behind: int,
+    ahead: int,
+    needs_future: Callable[[list[ScanEntry], ScanEntry], bool] = lambda past, entry: True,
 ) -> Iterator[tuple[list[ScanEntry], ScanEntry, list[ScanEntry]]]:
     """Yield (past, entry, future) for each entry, both lists in time order.
 
     `past` is the last `behind` undamaged entries, and `future` the next `ahead`, damaged or not.
+    Where `needs_future` is false no more is read, so `future` may be shorter.
     """
     past: deque[ScanEntry] = deque(maxlen=behind)
-    for entry, future in iter_with_lookahead(entries, ahead):
+    for entry, future in iter_with_lookahead(entries, ahead, lambda e: needs_future(list(past), e)):
         yield list(past), entry, future
         if not entry.damage:
             past.append(entry)
@@ -213,6 +217,8 @@ def crop_letterbox(first: Thumbnail, second: Thumbnail) -> tuple[FloatArray, Flo
     pair = np.stack([first.half_size, second.half_size])  # (2, C, H, W)
     for axis, line_axis in ((2, 2), (3, 1)):  # rows, then columns
         ranges = np.ptp(pair[:, 0], axis=(0, line_axis))
+        if min(ranges[0], ranges[-1]) > LETTERBOX_RANGE_RATIO * ranges.max():
+            continue  # as for most footage, which is spared the slow percentile
         busy = np.flatnonzero(ranges > LETTERBOX_RANGE_RATIO * np.percentile(ranges, 90))
         if len(busy) and busy[-1] - busy[0] > MIN_SIDE_PIXELS // 2:
             # The line next to a bar is part bar, so it goes too.

@@ -55,7 +55,12 @@ def detect_repeats(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
     """Set `repeat` on repeats, and `starts_freeze` and `frozen_frames` at the ends of a freeze."""
     frozen_frames = 0
     motion: list[FrameDiff] = []  # the motion before the current freeze; empty outside a freeze
-    for past, entry, future in iter_windows(entries, LOOK_BEHIND_FRAMES, LOOK_AHEAD_FRAMES):
+
+    def needs_future(past: list[ScanEntry], entry: ScanEntry) -> bool:
+        return bool(motion) or _may_start_hold(entry.diff, collect_shot_diffs(past[::-1]))
+
+    windows = iter_windows(entries, LOOK_BEHIND_FRAMES, LOOK_AHEAD_FRAMES, needs_future)
+    for past, entry, future in windows:
         candidates = [later for later in (entry, *future) if later.diff]
         before, onward = collect_shot_diffs(past[::-1]), collect_shot_diffs(candidates)
         if entry.cut:
@@ -74,6 +79,14 @@ def detect_repeats(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
                 frozen_frames, motion = 1, recent
                 entry.starts_freeze = True
         yield entry
+
+
+def _may_start_hold(diff: FrameDiff | None, before: list[FrameDiff]) -> bool:
+    """Return whether a frame could start a run of repeats or a freeze, given only its past."""
+    if not diff or not before:
+        return bool(diff)
+    may_repeat = _is_hold([diff], before[:1], NOISY_HOLD_SHARE)
+    return may_repeat or _is_hold([diff], _nearest_motion(before))
 
 
 def _count_repeats(before: list[FrameDiff], onward: list[FrameDiff]) -> int:

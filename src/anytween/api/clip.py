@@ -7,7 +7,7 @@ one's. Saving calls `build`, which gives a stream of frames, and encodes that st
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from anytween import media
 from anytween.analysis.faults import RepeatsMode
@@ -22,7 +22,6 @@ from anytween.api.input_guard import (
 from anytween.api.parse import NumberLike
 from anytween.api.registry import register_job
 from anytween.api.save import Output, Result, make_sibling_path, save
-from anytween.api.time_file import TimeFile
 from anytween.engines import loading
 from anytween.errors import ModelError, OptionError, as_memory_error, format_option
 from anytween.jobs.extend import extend
@@ -33,6 +32,9 @@ from anytween.jobs.runner import EngineRunner
 from anytween.jobs.stream import VideoStream
 from anytween.options import EngineKeywords, EngineOptions, Option, SaveKeywords, SaveOptions
 from anytween.progress import Progress, Reporter, pass_progress_errors
+
+if TYPE_CHECKING:
+    from anytween.api.time_file import TimeFile
 
 _REPEATS = Option(
     "Repeated frames to replace: auto (where they interrupt motion in video), smooth (all) or keep"
@@ -71,7 +73,7 @@ class Clip:
     """
 
     sources: tuple[media.Source, ...]
-    times: TimeFile | None
+    times: "TimeFile | None"
     build: Callable[[RunContext], VideoStream]
     job_names: tuple[str, ...] = ()  # a word for each job, for the output's name
     samples: int = 1  # different results to write
@@ -355,7 +357,8 @@ class Clip:
                 the name is a sentence to show before a long wait.
             **options: `overwrite` replaces an existing output. `lossless` stores every value
                 exactly. `codec` ("hevc", "prores", ...) and `crf` choose the encoder and its
-                quality. `report` is a CSV or JSON file that lists each frame as real, made or held.
+                quality. `report` is a CSV or JSON file that lists each frame as real, made or held,
+                with the confidence of each made one.
 
         Returns:
             What was written, with any notes for the user.

@@ -10,7 +10,6 @@ from anytween.api import parse
 from anytween.api.clip import Clip, RunContext, count_frames, parse_engine_options
 from anytween.api.input_guard import OpenedInput, guard_inputs
 from anytween.api.registry import Job, register_job
-from anytween.api.time_file import read_times
 from anytween.conversion import require_both_sides
 from anytween.errors import OptionError, format_option
 from anytween.jobs.bridge import bridge as bridge_streams
@@ -47,7 +46,11 @@ def open(
     opened = tuple(OpenedInput(given) for given in (path, times) if given is not None)
     with guard_inputs(opened):
         source = media.open_source(opened[0].path)
-        time_file = None if times is None else read_times(opened[1].path)
+        time_file = None
+        if times is not None:
+            from anytween.api.time_file import read_times  # its parsers are slow to import
+
+            time_file = read_times(opened[1].path)
 
     def build(run: RunContext) -> VideoStream:
         footage = source.spool() if source.spool and (run.rereads or time_file) else source

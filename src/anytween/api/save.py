@@ -1,22 +1,21 @@
-"""Saving a clip: `Result`, default output names, contrast stretching and the per-frame report.
+"""Saving a clip: `Result`, default output names and contrast stretching.
 
 `save` makes measured data watchable where the output is for watching, streams the frames to
 `media.write`, and on the way fills in the `Result` and the optional CSV or JSON report.
 """
 
-import csv
-import json
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from anytween import media
 from anytween.analysis.damage import detect_evident_damage
-from anytween.api.time_file import TimeFile
+from anytween.api.frame_report import classify_frame, note_poor_stretch, write_report
 from anytween.conversion import (
     HDR_TRANSFERS,
     convert,
@@ -26,18 +25,19 @@ from anytween.conversion import (
 )
 from anytween.errors import OutputError
 from anytween.files import atomic_write, check_not_input, check_writable
-from anytween.jobs.runner import HOLD
 from anytween.jobs.stream import VideoStream, slow_edits
 from anytween.media import WrittenFrame
 from anytween.options import SaveOptions
 from anytween.progress import Note, Reporter
-from anytween.timeline import TimedFrame, VideoInfo, format_frames
+from anytween.timeline import VideoInfo, format_frames
+
+if TYPE_CHECKING:
+    from anytween.api.time_file import TimeFile
 
 MIN_PLAYABLE_FPS, MAX_PLAYABLE_FPS = 1, 1000
 FALLBACK_FPS = Fraction(10)  # for measured data whose own rate is not playable
 TIME_TOLERANCE_SECONDS = Fraction(1, 1000)  # rounding that leaves a frame rate as it is
 MAX_STRETCHED_FRACTION = 1 / 4  # of a type's levels: data that spans no more is too dark or flat
-REPORT_COLUMNS = ("frame", "time", "kind", "model")
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Output:
 def save(
     stream: VideoStream,
     sources: Sequence[media.Source],
-    times: TimeFile | None,
+    times: "TimeFile | None",
     output: Output,
     reporter: Reporter,
 ) -> Result:
@@ -149,7 +149,8 @@ def save(
 
         def observe(written: Iterator[WrittenFrame]) -> Iterator[WrittenFrame]:
             if report:
-                written = stack.enter_context(closing(_write_report(written, report, label_time)))
+                written = stack.enter_context(closing(write_report(written, report, label_time)))
+            written = note_poor_stretch(written, label_time, result.clocked, note)
             return _fill_result(written, result, info, bool(fmt.delay_unit_ms), note)
 
         def finish(temporary: Path) -> None:
@@ -208,7 +209,7 @@ def _fill_result(
         if detect_evident_damage(timed) == "missing":
             missing.append(result.frames)
         result.frames += 1
-        result.made += _classify_frame(timed) == "made"
+        result.made += classify_frame(timed) == "made"
         true_end = result.frames / info.rate if info.constant_rate else timed.time + timed.duration
         keeps_times &= abs(end - true_end) < TIME_TOLERANCE_SECONDS
         reaches_rate |= written.duration < 1 / info.rate + TIME_TOLERANCE_SECONDS
@@ -218,39 +219,6 @@ def _fill_result(
         result.rate = result.frames / end
     if missing:
         note(f"The output has no values at {format_frames(missing)}; repair fills short gaps.")
-
-
-def _write_report(
-    frames: Iterable[WrittenFrame], path: Path, label_time: Callable[[Fraction], str | float] | None
-) -> Generator[WrittenFrame, None, None]:
-    """Pass the frames on, writing a row for each: JSON if `path` ends in .json, else CSV.
-
-    Times are seconds in the output, unless `label_time` gives them in a time file's own terms.
-    """
-    is_json = path.suffix.lower() == ".json"
-    with path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        if not is_json:
-            table.writerow(REPORT_COLUMNS)
-        for index, written in enumerate(frames):
-            timed = written.timed
-            time = label_time(timed.time) if label_time else round(float(written.start), 6)
-            row = index, time, _classify_frame(timed), timed.made_by
-            if is_json:
-                file.write(",\n" if index else "[\n")
-                json.dump(dict(zip(REPORT_COLUMNS, row, strict=True)), file)
-            else:
-                table.writerow(row)
-            yield written
-        if is_json:
-            file.write("\n]\n")
-
-
-def _classify_frame(timed: TimedFrame) -> str:
-    """Return "real", "made" for a model's frame, or "held" for a copy of a neighbour."""
-    if timed.made_by is None:
-        return "real"
-    return "held" if timed.made_by == HOLD else "made"
 
 
 def make_sibling_path(path: Path, label: str, suffix: str) -> Path:

@@ -21,8 +21,11 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         with tune_process() if owns_process else nullcontext():
             from typer import TyperException
 
-            from anytween.cli.app import app
+            from anytween.cli.app import build_app
             from anytween.cli.display import print_error
+
+            words = sys.argv[1:] if args is None else args
+            app = build_app(*words[:1])
 
         try:
             with use_option_style(flag_style), as_memory_error():

@@ -10,7 +10,7 @@ import anytween
 from anytween.api.registry import JOBS
 from anytween.cli import display
 from anytween.cli.jobs import build_command, demo, inspect
-from anytween.cli.train_eval import evaluate, train
+from anytween.cli.options import skip_plain_validation
 
 _SYNONYMS = {  # other names for a job, which a search for like spellings would miss or mistake
     "retime": ("interpolate", "interp", "slowmo", "slomo", "slow", "slow-motion", "smooth", "fps"),
@@ -41,6 +41,7 @@ class _CommandGroup(_HiddenTypesMixin, TyperGroup):
     """The top-level command. It takes `help NAME`, and answers a synonym with the real name."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        skip_plain_validation(self, ctx)
         wants_help = args[:1] in ([], ["help"])
         return super().parse_args(ctx, [*args[1:2], "--help"] if wants_help else args)
 
@@ -54,20 +55,14 @@ class _CommandGroup(_HiddenTypesMixin, TyperGroup):
 class _PlainHelpCommand(_HiddenTypesMixin, TyperCommand):
     """A command whose help puts the arguments first, and shows no Python types."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        skip_plain_validation(self, ctx)
+        return super().parse_args(ctx, args)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (param for param in self.params if isinstance(param, TyperArgument))
         pieces = [f"{a.metavar}" if a.required else f"[{a.metavar}]" for a in arguments]
         return [*pieces, "[OPTIONS]"]
-
-
-app = Typer(
-    cls=_CommandGroup,
-    help="Give it some frames of a video, and it makes the frames at any other times.",
-    epilog="For a command's options and examples: anytween help retime",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
 
 def _show_version(asked: bool) -> None:
@@ -76,7 +71,6 @@ def _show_version(asked: bool) -> None:
         raise Exit
 
 
-@app.callback()
 def _before_any_command(
     version: Annotated[
         bool, Option("--version", callback=_show_version, help="Show the version and exit.")
@@ -96,16 +90,36 @@ def studio(
     serve(port, lambda address: display.print_line(f"The studio is at {address} (Ctrl-C stops it)"))
 
 
-def _add_command(name: str, command: Callable[..., None], *examples: str) -> None:
-    """Add a command to the application, with examples at the end of its help."""
-    lines = "".join(f"\nanytween {name} {example}" for example in examples)
-    app.command(name, cls=_PlainHelpCommand, epilog=lines and f"For example:{lines}")(command)
+def build_app(first_word: str = "") -> Typer:
+    """Make the application. If the command line's `first_word` names a job, it has only that one.
 
+    Typer builds every command that it has before it runs any, which would slow each job's start.
+    """
+    app = Typer(
+        cls=_CommandGroup,
+        help="Give it some frames of a video, and it makes the frames at any other times.",
+        epilog="For a command's options and examples: anytween help retime",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_before_any_command)
 
-_add_command("demo", demo)
-for _name, _job in JOBS.items():
-    _add_command(_name, build_command(_job), *_job.examples)
-_add_command("inspect", inspect, "in.mp4", "a.mp4 b.mov --json")
-_add_command("train", train, "clips/ --from default --budget 20m -o tuned")
-_add_command("eval", evaluate, "in.mp4", "clips/ --model tuned -o report")
-_add_command("studio", studio)
+    def add(name: str, command: Callable[..., None], *examples: str) -> None:
+        """Add a command, with examples at the end of its help."""
+        lines = "".join(f"\nanytween {name} {example}" for example in examples)
+        app.command(name, cls=_PlainHelpCommand, epilog=lines and f"For example:{lines}")(command)
+
+    if job := JOBS.get(first_word):
+        add(first_word, build_command(job), *job.examples)
+        return app
+    from anytween.cli.train_eval import evaluate, train
+
+    add("demo", demo)
+    for name, job in JOBS.items():
+        add(name, build_command(job), *job.examples)
+    add("inspect", inspect, "in.mp4", "a.mp4 b.mov --json")
+    add("train", train, "clips/ --from default --budget 20m -o tuned")
+    add("eval", evaluate, "in.mp4", "clips/ --model tuned -o report")
+    add("studio", studio)
+    return app

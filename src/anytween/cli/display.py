@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rich import progress as bars
-from rich.console import Console
-
-from anytween import AnytweenError, Outcome, Result
+from anytween import AnytweenError, Result
 from anytween.distributed import Cluster
 from anytween.media import PIPE
 from anytween.progress import TOTAL_UNKNOWN, TOTAL_WARNING, Progress
 from anytween.timeline import format_ranges
+
+if TYPE_CHECKING:
+    from anytween import Outcome
+
+_TERMINAL_OVERRIDES = "TTY_COMPATIBLE", "FORCE_COLOR"  # variables that make Rich draw anywhere
 
 
 def print_line(text: str, stderr: bool = False) -> None:
@@ -61,6 +63,12 @@ def rank_zero_only() -> Iterator[bool]:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """Show a progress bar on a terminal, and yield the callback that moves it."""
+    if not (os.isatty(2) or any(map(os.getenv, _TERMINAL_OVERRIDES))):
+        yield lambda stage, done, total: print_notes([stage] if total == TOTAL_WARNING else [])
+        return
+    from rich import progress as bars  # slow to import, and of no use to a script or a log
+    from rich.console import Console
+
     console = Console(stderr=True, soft_wrap=True)
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
@@ -107,7 +115,7 @@ def print_results(samples: Iterable[Result], named: bool = False) -> None:
         )
 
 
-def print_outcome(outcome: Outcome) -> None:
+def print_outcome(outcome: "Outcome") -> None:
     """Print what came of one input of a batch."""
     if outcome.error:
         print_failure(outcome.source, outcome.error)
@@ -122,7 +130,7 @@ def print_failure(source: Path, error: AnytweenError) -> None:
     print_error(str(error) if str(error).startswith(f"{source} ") else f"{source}: {error}")
 
 
-def print_summary(outcomes: Sequence[Outcome]) -> None:
+def print_summary(outcomes: Sequence["Outcome"]) -> None:
     """Print how many of a batch's inputs were done, skipped and failed."""
     skipped = sum(each.skipped is not None for each in outcomes)
     failed = sum(each.error is not None for each in outcomes)

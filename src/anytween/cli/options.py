@@ -1,11 +1,13 @@
 """Turning the library's declared options into Typer's parameters."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from anytween.errors import flag_style
 from anytween.options import INPUT_OPTIONS, DeclaredOptions, EngineOptions, Option, SaveOptions
@@ -75,3 +77,26 @@ def add_parameters(
         return command
 
     return decorate
+
+
+def skip_plain_validation(command: TyperCommand | TyperGroup, ctx: Any) -> None:
+    """Let a command take defaults, text, listed choices and its inputs as they are.
+
+    Typer passes every value through pydantic, which takes longer to import than PyAV does.
+    Numbers, wrong choices and missing values still go that way, and get its messages.
+    """
+    declared = signature(command.callback).parameters if command.callback else {}
+
+    def process(param: Any, validate: Callable[[Any, Any], Any], ctx: Any, value: Any) -> Any:
+        if value is param.default and not param.required:
+            return value if param.callback is None else param.callback(ctx, param, value)
+        annotation = declared[param.name].annotation if param.name in declared else None
+        kind = next(iter(get_args(annotation)), None)  # of Annotated[kind, the option]
+        if annotation == Inputs:
+            return [Path(word) for word in value] if value else validate(ctx, value)
+        is_text = kind in (str, str | None) and isinstance(value, str)
+        is_choice = get_origin(kind) is Literal and value in get_args(kind)
+        return value if is_text or is_choice else validate(ctx, value)
+
+    for param in command.get_params(ctx):
+        param.process_value = partial(process, param, param.process_value)  # type: ignore[method-assign]

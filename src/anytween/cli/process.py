@@ -1,9 +1,15 @@
 """Process-wide settings that speed the command up, and that a library must not impose."""
 
+import ctypes
 import gc
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # parameters of glibc's mallopt
+MAX_RECYCLED_BLOCK_BYTES = 8_000_000  # over the engine's temporary arrays, and under a plane of 4K
+MAX_IDLE_HEAP_BYTES = 32_000_000
 
 
 @contextmanager
@@ -15,6 +21,8 @@ def tune_process() -> Iterator[None]:
     no later collection walks it.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # read when NumPy and OpenCV are imported
+    if platform.libc_ver()[0] == "glibc":
+        _tune_malloc()
     gc.disable()
     try:
         import cv2
@@ -24,3 +32,13 @@ def tune_process() -> Iterator[None]:
         gc.freeze()
     finally:
         gc.enable()
+
+
+def _tune_malloc() -> None:
+    """Fix the size up to which glibc reuses freed blocks, which it otherwise adapts as it goes.
+
+    Too low, and every temporary array costs page faults. Too high, and 4K frames fragment the heap.
+    """
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, MAX_RECYCLED_BLOCK_BYTES)
+    libc.mallopt(_M_TRIM_THRESHOLD, MAX_IDLE_HEAP_BYTES)

@@ -59,7 +59,8 @@ class Engine(Protocol):
 
         `times` has the time of each context frame. It increases, and holds none of `at`. Only a
         generative engine takes an empty context. An engine may start work before the first frame
-        is read, so that a caller who requests ahead keeps it busy.
+        is read, so that a caller who requests ahead keeps it busy. It may set each frame's
+        `confidence`, which reaches the user's report.
         """
         ...
 

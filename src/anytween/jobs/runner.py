@@ -79,7 +79,10 @@ class EngineRunner:
         seeds = np.random.SeedSequence(self.seed, spawn_key=(self.sample, index))
         frames = run_engine(self.engine, context, times, at, int(seeds.generate_state(1)[0]))
         made = zip(frames, request.targets, strict=True)
-        return (TimedFrame(frame, t.time, t.duration, self.model) for frame, t in made)
+        return (
+            TimedFrame(frame, t.time, t.duration, self.model, confidence=frame.confidence)
+            for frame, t in made
+        )
 
     def run_plan(
         self, plan: Iterable[TimedFrame | Request], rate: Fraction

@@ -1,7 +1,8 @@
 """Reading files as streams of frames, and writing streams of frames as files.
 
 `open_source` recognises an input by its content, and `write` chooses an output's format by its
-suffix. Both stream, so memory follows the frame size and not the length.
+suffix. Both stream, so memory follows the frame size and not the length. Pillow and tifffile are
+imported only for the formats that need them, since they would slow the start of every video job.
 """
 
 from anytween.media.open_input import open_source

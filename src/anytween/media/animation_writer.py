@@ -10,17 +10,18 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from PIL import Image
-from PIL.GifImagePlugin import getdata
 
 from anytween.errors import OutputError
 from anytween.frame import Frame
 from anytween.media.conform import WriteRequest, conform_to_images, make_lossless_error
 from anytween.media.image_writer import encode_png, pack_png_chunk
 from anytween.timeline import TimedFrame
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 _GIF_COLOURS = 255  # also the palette index that is kept for transparency
 _PALETTE_SAMPLE_PIXELS = 16_000
@@ -81,6 +82,8 @@ def drop_fast_frames(request: WriteRequest) -> Iterator[TimedFrame]:
 
 def write_gif(request: WriteRequest) -> None:
     """Write a GIF in which each frame has its own palette."""
+    from PIL.GifImagePlugin import getdata
+
     if request.options.lossless:
         raise make_lossless_error(request.info.format, request.fmt.name)
     target, frames = conform_to_images(request)
@@ -133,6 +136,8 @@ def write_apng(request: WriteRequest) -> None:
 
 def write_webp(request: WriteRequest) -> None:
     """Write an animated WebP in which each frame replaces the one before, without blending."""
+    from PIL import Image
+
     target, frames = conform_to_images(request)
     if max(target.size) > _WEBP_MAX_SIDE_PIXELS:
         raise OutputError(f".webp cannot be over {_WEBP_MAX_SIDE_PIXELS} pixels a side; .png can")
@@ -162,8 +167,10 @@ def write_webp(request: WriteRequest) -> None:
         file.write(struct.pack("<I", length))
 
 
-def _quantise(frame: Frame) -> Image.Image:
+def _quantise(frame: Frame) -> "Image.Image":
     """Return an 8-bit RGB frame as a palette image, which is exact if it has few colours."""
+    from PIL import Image
+
     pixels = np.stack(frame.planes[:3], axis=-1)
     image = Image.fromarray(pixels)
     if image.getcolors(_GIF_COLOURS):

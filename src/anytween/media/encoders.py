@@ -11,6 +11,7 @@ from typing import cast
 
 import av
 
+from anytween.distributed import count_threads
 from anytween.errors import OptionError, OutputError, format_option
 from anytween.frame import UNSPECIFIED, PixelFormat
 from anytween.media import input_codec
@@ -366,7 +367,11 @@ def _build_video_settings(
     if name.startswith("libx264"):
         params += _build_hdr_params(info, "mastering-display", "cll")
         # Its AVX-512 rate control gives other files from run to run, and is no faster.
-        return {"x264-params": ":".join([*params, "cpu-independent=1"])}
+        params.append("cpu-independent=1")
+        # By default it runs three threads on every two cores, and queues more frames for them. That
+        # takes a fifth of its memory, and gains nothing while the engine fills the cores.
+        params += [f"threads={max(2, count_threads())}", "sync-lookahead=1"]
+        return {"x264-params": ":".join(params)}
     if name == "prores_ks":
         return {"profile": "4444" if is_444 else "hq"}
     if name == "dnxhd":

@@ -10,15 +10,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms
 
 from anytween.conversion import HDR_TRANSFERS, convert, is_array_only, is_measured
 from anytween.frame import Frame, PixelFormat
 from anytween.timeline import VideoInfo
+
+if TYPE_CHECKING:
+    from PIL.ImageCms import ImageCmsProfile, ImageCmsTransform
 
 # Chromaticities are the x and y of white, red, green and blue, in the order of PNG's cHRM chunk.
 SRGB_CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
@@ -44,6 +47,8 @@ def get_colour_space(profile: bytes) -> str:
 
 def is_usable(profile: bytes, fmt: PixelFormat) -> bool:
     """Tell whether a profile is undamaged and can describe frames of this format."""
+    from PIL import ImageCms
+
     if is_measured(fmt) or fmt.transfer in HDR_TRANSFERS:
         return False
     if get_colour_space(profile) != ("GRAY" if fmt.colour == "grey" else "RGB"):
@@ -105,6 +110,8 @@ def convert_profile(frame: Frame, source: bytes | None, target: bytes | None) ->
 
 def decode_cmyk(jpeg: bytes) -> Frame | None:
     """Decode a CMYK JPEG to sRGB, or return None if it has no valid profile to convert it by."""
+    from PIL import Image, ImageCms
+
     with suppress(OSError, ImageCms.PyCMSError), Image.open(io.BytesIO(jpeg)) as image:
         if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
             transform = ImageCms.buildTransform(_load(profile), _load(None), "CMYK", "RGB")
@@ -157,14 +164,19 @@ def _compute_colorants(chromaticities: Sequence[float]) -> NDArray[np.float64]:
     return np.asarray(np.linalg.inv(_BRADFORD) @ gains @ _BRADFORD @ to_xyz).T
 
 
-def _load(profile: bytes | None) -> ImageCms.ImageCmsProfile:
+def _load(profile: bytes | None) -> "ImageCmsProfile":
+    """Parse a profile, or create sRGB's for None."""
+    from PIL import ImageCms
+
     source = io.BytesIO(profile) if profile else ImageCms.createProfile("sRGB")
     return ImageCms.ImageCmsProfile(source)
 
 
 @lru_cache(16)
-def _build_transform(source: bytes | None, target: bytes | None) -> ImageCms.ImageCmsTransform:
+def _build_transform(source: bytes | None, target: bytes | None) -> "ImageCmsTransform":
     """Build LittleCMS's 8-bit transform between two profiles, each either RGB or grey."""
+    from PIL import ImageCms
+
     source_mode, target_mode = (
         "L" if profile and get_colour_space(profile) == "GRAY" else "RGB"
         for profile in (source, target)
@@ -181,6 +193,8 @@ def _convert_pixels(
     pixels: NDArray[np.uint8], source: bytes | None, target: bytes | None
 ) -> NDArray[np.uint8]:
     """Convert (H, W, 3) 8-bit pixels from one profile to another."""
+    from PIL import Image
+
     transform = _build_transform(source, target)
     image = Image.fromarray(pixels).convert(transform.input_mode)
     return np.asarray(transform.apply(image).convert("RGB"))

@@ -26,11 +26,12 @@ from anytween.files import is_image_name
 from anytween.frame import Frame, PixelFormat
 from anytween.limits import DECODER_OPTIONS, check_frame_size
 from anytween.media import icc, stack_reader
-from anytween.media.display_metadata import drop_unusable_profile, read_image_display
+from anytween.media.display_metadata import drop_unusable_profile
 from anytween.media.file_numbering import find_frame_steps, sort_frames
+from anytween.media.image_metadata import read_image_display
 from anytween.media.pixels import from_av
 from anytween.media.side_data import Orientation
-from anytween.media.source import NOMINAL_RATE, Source, check_header_size
+from anytween.media.source import NOMINAL_RATE, TIFF_SIGNATURES, Source, check_header_size
 from anytween.media.timestamps import FrameTimes
 from anytween.progress import Note
 from anytween.timeline import DisplayMetadata, TimedFrame, VideoInfo
@@ -214,7 +215,7 @@ def _read_still(path: Path) -> Frame:
 
 
 def _is_tiff(path: Path) -> bool:
-    return _read_bytes(path, 4) in stack_reader.TIFF_SIGNATURES
+    return _read_bytes(path, 4) in TIFF_SIGNATURES
 
 
 def _read_bytes(path: Path, count: int = -1) -> bytes:

@@ -14,7 +14,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
 
 from anytween.conversion import is_array_only
@@ -26,6 +25,7 @@ from anytween.media.pixels import encode_av_png, to_av
 from anytween.progress import Note
 from anytween.timeline import Calibration, VideoInfo
 
+_CENTIMETRE_UNIT = 3  # TIFF's ResolutionUnit
 _MAX_PENDING_FRAMES = 4  # being saved while the caller works
 _MAX_CLASSIC_TIFF_BYTES = 2**30  # well under its 4 GB, since the frame count is an estimate
 _IMAGEJ_DTYPES = "uint8", "uint16", "int16", "float32"
@@ -41,6 +41,8 @@ _PNG_PIX_FMTS = {
 
 def write_folder(request: WriteRequest) -> None:
     """Write numbered PNGs, or TIFFs if they are asked for or PNG cannot hold the values."""
+    import tifffile
+
     codecs = ("tiff",) if is_array_only(request.info.format) else ("png", "tiff")
     codec = (request.options.codec or codecs[0]).lower()
     if codec not in codecs:
@@ -70,6 +72,8 @@ def write_folder(request: WriteRequest) -> None:
 
 def write_tiff(request: WriteRequest) -> None:
     """Write one uncompressed page for each frame, or for each channel if ImageJ stored them so."""
+    import tifffile
+
     info = request.info
     calibration, axes = info.calibration, _find_imagej_axes(info)
     target, frames = conform_to_images(request)
@@ -116,7 +120,7 @@ def note_lost_calibration(info: VideoInfo, fmt: OutputFormat, note: Note) -> Non
     if calibration.ome:
         note("The OME metadata, with any pixel size and frame interval, is not kept.")
     has_imagej_units = "unit" in calibration.imagej or "finterval" in calibration.imagej
-    is_metric = calibration.resolution_unit == tifffile.RESUNIT.CENTIMETER
+    is_metric = calibration.resolution_unit == _CENTIMETRE_UNIT
     if fmt.holds_calibration:
         if has_imagej_units and not _find_imagej_axes(info):
             note("ImageJ's unit and frame interval cannot be recorded for this type of data.")
@@ -168,6 +172,8 @@ def _build_imagej_description(
     calibration: Calibration, shape: tuple[int, ...], size: tuple[int, int]
 ) -> str:
     """Return ImageJ's ImageDescription tag for a stack of `shape`, whose frames have `size`."""
+    import tifffile
+
     entries: dict[str, Any] = dict(calibration.imagej)
     for key, new, old in zip(("xorigin", "yorigin"), size, calibration.size, strict=True):
         if isinstance(entries.get(key), int | float):

@@ -1,13 +1,14 @@
-"""Opening any input: the reader is chosen by the file's first bytes, and then by its suffix."""
+"""Opening any input: the reader is chosen by the file's first bytes, and then by its suffix.
+
+The readers of images and stacks are imported on use, so that a video needs no Pillow or tifffile.
+"""
 
 from pathlib import Path
 
 from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.media.display_metadata import has_png_chunk
-from anytween.media.image_reader import open_animated_webp, open_folder, open_images
-from anytween.media.source import Source
-from anytween.media.stack_reader import TIFF_SIGNATURES, open_npy, open_tiff
+from anytween.media.source import TIFF_SIGNATURES, Source
 from anytween.media.video_reader import open_video
 from anytween.media.y4m import PIPE, open_stdin
 
@@ -22,7 +23,11 @@ def open_source(path: Path) -> Source:
     try:
         if path == PIPE:
             return open_stdin()
-        return open_folder(path) if path.is_dir() else _open_file(path)
+        if path.is_dir():
+            from anytween.media.image_reader import open_folder
+
+            return open_folder(path)
+        return _open_file(path)
     except FileNotFoundError as error:
         raise InputError(f"{path} was not found") from error
     except OSError as error:
@@ -37,14 +42,20 @@ def _open_file(path: Path) -> Source:
         head = file.read(32)
     if not head:
         raise InputError(f"{path} is empty")
-    if head.startswith(b"\x93NUMPY"):
-        return open_npy(path)
-    if head.startswith(TIFF_SIGNATURES):
-        return open_tiff(path)
+    if head.startswith((b"\x93NUMPY", *TIFF_SIGNATURES)):
+        from anytween.media.stack_reader import open_npy, open_tiff
+
+        return open_tiff(path) if head.startswith(TIFF_SIGNATURES) else open_npy(path)
     if head[8:16] == b"WEBPVP8X" and int.from_bytes(head[20:21]) & _WEBP_ANIMATION_FLAG:
+        from anytween.media.image_reader import open_animated_webp
+
         return open_animated_webp(path)
     if head.startswith(b"\x89PNG"):
         is_still = not has_png_chunk(path, b"acTL")  # the animation control chunk
     else:
         is_still = is_image_name(path) and not head.startswith(b"GIF8")
-    return open_images(path, [path]) if is_still else open_video(path)
+    if is_still:
+        from anytween.media.image_reader import open_images
+
+        return open_images(path, [path])
+    return open_video(path)

@@ -15,7 +15,6 @@ from typing import Self, cast
 
 import av
 import numpy as np
-from PIL import Image
 
 from anytween.frame import Frame
 from anytween.media.pixels import Filter, build_filter_graph, encode_av_png
@@ -47,6 +46,10 @@ def read_icc_profile(av_frame: av.VideoFrame) -> bytes | None:
         ("format", "rgb24"),
     )
     png = encode_av_png(pixel)
+    if b"iCCP" not in png:
+        return None
+    from PIL import Image
+
     try:
         with Image.open(io.BytesIO(png)) as image:
             return image.info.get("icc_profile")

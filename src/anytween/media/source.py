@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from PIL import Image
-
 from anytween.errors import InputError
 from anytween.limits import FRAME_LIMIT_TEXT, check_frame_size
 from anytween.media.pixels import CHROMA_NAMES
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 NOMINAL_RATE = Fraction(25)  # frames a second, for images and stacks, which have no timestamps
 
 _PROJECTION_NAMES = {b"equi": "equirectangular", b"cbmp": "cubemap", b"mshp": "mesh"}
@@ -86,6 +85,8 @@ def check_header_size(path: Path, formats: tuple[str, ...] | None) -> None:
     `formats` are Pillow's names for those to try, or None for all. Any other fault of the file is
     left for the decoder to find.
     """
+    from PIL import Image
+
     try:
         quiet = warnings.catch_warnings(action="ignore")
         with suppress(OSError, ValueError), quiet, Image.open(path, formats=formats) as image:

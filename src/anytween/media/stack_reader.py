@@ -26,7 +26,8 @@ from numpy.typing import NDArray
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.limits import check_frame_count, check_frame_size
-from anytween.media.display_metadata import drop_unusable_profile, parse_tiff_display
+from anytween.media.display_metadata import drop_unusable_profile
+from anytween.media.image_metadata import parse_tiff_display
 from anytween.media.side_data import Orientation
 from anytween.media.source import NOMINAL_RATE, Source
 from anytween.progress import Note
@@ -35,7 +36,6 @@ from anytween.timeline import Calibration, DisplayMetadata, TimedFrame, VideoInf
 _BLOCK_BYTES = 2**27  # of frames that are gathered in one pass over an array in Fortran order
 _READ_BYTES = 2**16  # in one read of such a pass
 
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OME_SIZE_ATTRIBUTE = re.compile(r"\bSize([TZC])=[\"']([0-9]{1,30})")
 # ImageJ's entries for how one file is laid out and played, as opposed to what it measures
 _IMAGEJ_LAYOUT_KEYS = {"images", "channels", "slices", "frames", "hyperstack", "loop", "fps"}

@@ -170,7 +170,7 @@ def _are_usable(ticks: Ticks, dts: Ticks, container: InputContainer) -> bool:
         return False
     # A chained Ogg file starts its clock again. MPEG's discontinuities are closed already.
     is_chained = container.format.name == "ogg" and (np.diff(dts[dts != NO_TIMESTAMP]) < 0).any()
-    return not is_chained and 2 * len(np.unique(ticks)) > len(ticks)
+    return not is_chained and 2 * len(set(ticks.tolist())) > len(ticks)
 
 
 def _correct_guessed_rate(guessed: Fraction, dts: Ticks, time_base: Fraction) -> Fraction:

@@ -53,9 +53,12 @@ class _DisplayTransform:
 
 def open_video(path: Path) -> Source:
     """Open a video: decode two frames for its format, and scan all its packets for its times."""
-    check_header_size(path, ("GIF", "PNG"))
+    with path.open("rb") as file:
+        if file.read(4) in (b"GIF8", b"\x89PNG"):
+            check_header_size(path, ("GIF", "PNG"))
     with demux.open_container(path) as container, closing(demux.decode_video(path)) as attempts:
         stream = demux.find_video_stream(container, path)
+        is_animation = container.format.name in ("gif", "apng")
         decoded = filter(None, attempts)
         first_frames = list(islice(decoded, 2))
         if not first_frames:
@@ -71,12 +74,17 @@ def open_video(path: Path) -> Source:
         frame = transform.apply(stored)
         alpha_stream = _find_alpha_stream(stream) if header.alpha else None
         fmt = frame.format if alpha_stream is None else replace(frame.format, alpha=True)
-        display = display_metadata.read_video_display(path, stream, header, first, side_data)
+        if is_animation:
+            from anytween.media.image_metadata import read_image_display
+
+            display = read_image_display(path)
+        else:
+            display = display_metadata.read_video_display(stream, header, first, side_data)
         display = display_metadata.drop_unusable_profile(display, fmt)
         if header.alpha and not fmt.alpha:
             display = replace(display, dropped=display.dropped | {"the image's alpha"})
         # Animations and palettes come with alpha whether or not they use it.
-        if fmt.alpha and (container.format.name in ("gif", "apng") or first.format.has_palette):
+        if fmt.alpha and (is_animation or first.format.has_palette):
             fmt = replace(fmt, alpha=any(map(_has_transparency, chain(first_frames, decoded))))
         pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
         facts = _describe_container(container, stream) | {

@@ -20,6 +20,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import cv2
+
 import anytween
 from anytween.errors import AnytweenError, as_memory_error, use_option_style
 from anytween.progress import TOTAL_WARNING, Progress
@@ -174,6 +176,7 @@ class WorkerProcess:
 def _run_in_child(work: Work, folder: Path, pipe: Connection) -> None:
     """Do the work, sending each new state. An error that the user can put right ends up in it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle
+    cv2.setNumThreads(1)  # the motion engine has a worker on every core
     tempfile.tempdir = str(folder / _TEMP_DIR)
     state = WorkerState()
 
