@@ -95,7 +95,7 @@ class FrameChange:
             return False  # it may be a strobe on a still scene
         changed, strong = self._masks
         faint = changed & (_dilate(strong, 3) == 0)
-        ratio = np.count_nonzero(faint) / max(1, np.count_nonzero(strong))
+        ratio = np.count_nonzero(faint) / (np.count_nonzero(strong) or 1)
         if ratio > PLAIN_FAINT_RATIO:
             return True  # on any background, so most footage is spared the search for regions
         if self.is_plain:

@@ -8,6 +8,6 @@ There are three, and none imports another:
 
 `base` defines the `Engine` protocol that jobs call, and `recipe` the `Recipe` protocol that the
 trainer calls. `loading` turns a model's name into an engine, with `model_files` and `devices`.
-Only `devices` of those imports torch, since a model with an ONNX export runs without it.
+Of those three only `devices` imports torch, as a model with an ONNX export runs without it.
 `normalization` converts between frames and the float arrays that networks take.
 """

@@ -98,9 +98,9 @@ def _read_config(folder: Path) -> tuple[dict[str, Any], Any]:
 
 
 @contextmanager
-def _as_damaged(folder: Path, *other_errors: type[Exception]) -> Iterator[None]:
+def _as_damaged(folder: Path, *others: type[Exception]) -> Iterator[None]:
     """Turn a failure to read or parse one of a model's files into ModelError."""
-    errors = (OSError, KeyError, ValueError, RecursionError, *other_errors)
+    errors: tuple[type[Exception], ...] = (OSError, KeyError, ValueError, RecursionError, *others)
     try:
         yield
     except errors as error:
