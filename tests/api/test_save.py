@@ -74,10 +74,10 @@ def test_gaps_in_measured_data_are_filled_in_its_own_units_and_reported(tmp_path
     assert np.load("out.npy") == pytest.approx(ramp(range(-90, -55, 5)))
     assert result.notes == ["Rebuilt frame 1.", "Rebuilt what was dropped after frame 2."]
     table = list(csv.reader((tmp_path / "report.csv").read_text().splitlines()))
-    assert table[0] == ["frame", "time", "kind", "model"] and len(table) == 8
+    assert table[0] == ["frame", "time", "kind", "model", "confidence"] and len(table) == 8
     assert table[3:5] == [
-        ["2", "2024-05-01T12:10:00", "real", ""],
-        ["3", "2024-05-01T12:15:00", "made", "default"],
+        ["2", "2024-05-01T12:10:00", "real", "", ""],
+        ["3", "2024-05-01T12:15:00", "made", "default", ""],
     ]
 
 
