@@ -94,6 +94,27 @@ class Frame:
             grey = (0.25 + 0.75 * grey) * resize_plane(self.planes[-1], size) / fmt.peak
         return grey
 
+    def to_chroma(self, size: tuple[int, int]) -> NDArray[np.float32]:
+        """Return the colour that `to_grey` leaves out, as (2, H, W) in its units. Grey has 0.
+
+        For RGB, and for bands, it is how the last and the first channel differ from the middle one.
+        """
+        fmt = self.format
+        colours = self.planes[:-1] if fmt.alpha else self.planes
+        chroma = np.zeros((2, *size[::-1]), np.float32)
+        if fmt.colour == "yuv":
+            chroma[:] = [resize_plane(plane, size) / fmt.peak - 0.5 for plane in colours[1:]]
+        elif len(colours) > 1:
+            first, middle, last = (
+                resize_plane(colours[i], size) for i in (0, len(colours) // 2, -1)
+            )
+            chroma[:] = (np.array([last - middle, first - middle]) * (0.45 / fmt.peak)).clip(
+                -1e30, 1e30
+            )
+        if fmt.alpha:
+            chroma *= resize_plane(self.planes[-1], size) / fmt.peak
+        return chroma
+
 
 def resize_plane(plane: Plane, size: tuple[int, int]) -> Plane:
     """Resize a plane, as float32 or wider if it needs that. NaN and infinity become its mean."""
@@ -101,6 +122,8 @@ def resize_plane(plane: Plane, size: tuple[int, int]) -> Plane:
     if plane.dtype not in (np.uint8, np.uint16):
         finite = np.isfinite(plane)
         mean = float(plane.mean(where=finite, dtype=np.float64)) if finite.any() else 0.0
+        if abs(mean) > 1e30:  # as with a fill value, beside which float32 would overflow
+            dtype = np.dtype(np.float64)
         # OpenCV's weights are too coarse for small changes on a large offset.
         plane = np.where(finite, plane.astype(dtype) - mean, 0)
     else:

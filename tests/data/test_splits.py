@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from anytween.data import splits
-from anytween.data.augment import draw_synthetic_clip, frame_to_grey, stretch_to_uint8
+from anytween.data.augment import draw_synthetic_clip, pack_frame, stretch_to_uint8
 from anytween.data.shots import draw_clip, frame_to_image
 from anytween.errors import InputError
 from tests.analysis.footage import shot
@@ -46,7 +46,7 @@ def test_long_footage_is_sampled_to_fit(tmp_path, monkeypatch):
     monkeypatch.setattr(splits, "MAX_SHOT_STRIDES", 3)
     monkeypatch.setattr(splits, "MAX_MEMORY_BYTES", 2 * 3 * 160 * 96)
     np.save(tmp_path / "in.npy", shot(18))
-    assert len(load(tmp_path / "in.npy", preprocess=frame_to_grey).train) == 2
+    assert len(load(tmp_path / "in.npy", preprocess=pack_frame).train) == 2
 
 
 def test_large_shots_after_many_small_ones_still_fit(tmp_path, monkeypatch):
@@ -54,7 +54,7 @@ def test_large_shots_after_many_small_ones_still_fit(tmp_path, monkeypatch):
     monkeypatch.setattr(splits, "MAX_MEMORY_BYTES", memory := 12 * 3 * 40 * 24)
     np.save(tmp_path / "a.npy", shot(36, speed=1, size=(40, 24)))
     np.save(tmp_path / "b.npy", shot(36))
-    found = load(tmp_path, preprocess=frame_to_grey)
+    found = load(tmp_path, preprocess=pack_frame)
     assert sum(one.nbytes for one in [*found.train, *found.val]) < memory + 3 * 160 * 96
 
 
@@ -68,7 +68,7 @@ def test_clips_are_strided_crops_of_shots_that_are_long_enough():
 
 def test_measured_values_fill_the_range_of_a_synthetic_clip(tmp_path):
     np.save(tmp_path / "in.npy", shot(4)[..., 0] * 1e-3 + 280)
-    [stretched] = map(stretch_to_uint8, load(tmp_path / "in.npy", preprocess=frame_to_grey).train)
+    [stretched] = map(stretch_to_uint8, load(tmp_path / "in.npy", preprocess=pack_frame).train)
     assert stretched.dtype == np.uint8 and stretched.min() < 10 and stretched.max() > 245
 
 
@@ -77,11 +77,11 @@ def test_measured_values_fill_the_range_of_a_synthetic_clip(tmp_path):
 def test_the_smallest_footage_makes_synthetic_clips(tmp_path, size):
     np.save(tmp_path / "in.npy", shot(3, speed=1, size=size))
     shots, rng = (
-        [*map(stretch_to_uint8, load(tmp_path / "in.npy", preprocess=frame_to_grey).train)],
+        [*map(stretch_to_uint8, load(tmp_path / "in.npy", preprocess=pack_frame).train)],
         np.random.default_rng(0),
     )
     assert {draw_synthetic_clip(shots, rng, 5, 192).frame(2).shape for _ in range(12)} == {
-        (192, 192)
+        (192, 192, 3)
     }
 
 

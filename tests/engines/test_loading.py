@@ -29,11 +29,11 @@ def hub(monkeypatch):
 
 
 def test_a_model_is_loaded_once_until_it_is_rewritten(folder):
-    planner = engine_for("models/mine", "cpu").planner
-    assert engine_for(folder, "cpu", quality="best").planner is planner
+    network = engine_for("models/mine", "cpu").network
+    assert engine_for(folder, "cpu", quality="best").network is network
     assert resolve_model(EngineOptions("models/mine")).model == folder
     write_model(folder, *read_model(folder))
-    assert engine_for(folder, "cpu").planner is not planner
+    assert engine_for(folder, "cpu").network is not network
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_model_is_loaded_once_until_it_is_rewritten(folder):
         ({"engine": "other"}, "needs the engine 'other'"),
         ({"dimensions": {}, "engine": ["motion"]}, "needs the engine"),
         ({"dimensions": None}, "damaged"),
-        ({"dimensions": {"choose": [8]}}, "damaged"),
+        ({"dimensions": {"choose": [8]}, "export": None}, "damaged"),
     ],
 )
 def test_a_wrong_configuration(folder, change, words):

@@ -130,6 +130,7 @@ def test_a_folder_that_cannot_be_written_is_refused_before_any_work(save, monkey
 @pytest.mark.parametrize("failing", ["torch.from_numpy", "torch.nn.Module.to"])
 def test_a_gpu_out_of_memory_in_a_worker_or_while_loading(desk, monkeypatch, capfd, failing):
     loading._load_model.cache_clear()
+    monkeypatch.setattr(loading, "EXPORT_DEVICES", ())  # as for a GPU, torch runs the network
     before, clip = desk.contents(), anytween.open("in.npy").retime("2x")
     with monkeypatch.context() as patch:
         patch.setattr(failing, Mock(side_effect=torch.OutOfMemoryError("Tried to allocate\n2 GiB")))

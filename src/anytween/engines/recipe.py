@@ -4,7 +4,7 @@ Each engine implements `Recipe`: its network, optimisers, batches and losses. Th
 loop, the learning-rate schedule and the checkpoints.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -60,12 +60,16 @@ class Recipe(Protocol):
         """Return "loss" to minimise, an (H, W, C) "picture" to log, and other scalars to plot."""
         ...
 
+    def export_networks(self) -> Mapping[str, bytes]:
+        """Return the trained network as named ONNX graphs, or none if it runs only in torch."""
+        ...
+
 
 class SyntheticClip(Protocol):
-    """A short, square, greyscale training clip that may know its true optical flow."""
+    """A short, square training clip that may know its true optical flow."""
 
     def frame(self, time: int) -> NDArray[np.uint8]:
-        """Render the frame at `time`."""
+        """Render the frame at `time`, as (H, W, 3) in YUV."""
         ...
 
     def compute_flow(self, time: int, start: int, end: int, cell: int) -> NDArray[np.float32]:

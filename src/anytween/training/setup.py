@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from anytween.conversion import SizeSpec
-from anytween.data.augment import draw_synthetic_clip, frame_to_grey, stretch_to_uint8
+from anytween.data.augment import draw_synthetic_clip, get_luma, pack_frame, stretch_to_uint8
 from anytween.data.datasets import get_dataset_root, read_dataset
 from anytween.data.shots import Shot, draw_clip, frame_to_image
 from anytween.data.splits import MIN_SHOT_FRAMES, Splits, split_footage
@@ -22,8 +22,8 @@ from anytween.data.synthetic import list_spark_shots
 from anytween.engines.diffusion.pixel_model import WINDOW_FRAMES, PixelModelConfig
 from anytween.engines.diffusion.recipe import DiffusionRecipe
 from anytween.engines.loading import load_engine, open_model
-from anytween.engines.motion.network import MotionConfig
 from anytween.engines.motion.recipe import MotionRecipe
+from anytween.engines.motion.refine import MotionConfig
 from anytween.engines.normalization import ValueScale, check_channels
 from anytween.engines.npvp.config import (
     MAX_CLIP_FRAMES,
@@ -124,15 +124,15 @@ def _choose_engine(options: TrainOptions, base_engine: str | None) -> str:
 
 
 def _set_up_motion(options: TrainOptions, base: BaseConfig, note: Note) -> TrainingSetup:
-    """Set up the motion engine, which learns from synthetic clips made of the footage in grey."""
+    """Set up the motion engine, which learns from synthetic clips made of the footage."""
     conflict = format_option("engine", "motion")
     options.refuse("dataset", "size", "preset", "task", "ablation", conflict=conflict)
-    splits = split_footage(options.footage, frame_to_grey, options.seed, note, options.stride)
+    splits = split_footage(options.footage, pack_frame, options.seed, note, options.stride)
     _check_clip_length(splits, options, MIN_SHOT_FRAMES)
     shots = [stretch_to_uint8(shot[:: options.stride]) for shot in splits.train]
     config = MotionConfig(**base["dimensions"]) if base else MotionConfig()
     recipe = MotionRecipe(partial(draw_synthetic_clip, shots), config, fresh=not base)
-    return TrainingSetup(recipe, splits.val, ["1+1:1@2x", "2+2:5"])
+    return TrainingSetup(recipe, [get_luma(shot[:]) for shot in splits.val], ["1+1:1@2x", "2+2:5"])
 
 
 def _set_up_npvp(options: TrainOptions, base: BaseConfig, note: Note) -> TrainingSetup:

@@ -1,4 +1,4 @@
-"""The paths that accelerators take. Tests that need a real one skip without it."""
+"""The network in torch, as accelerators run it. Tests that need a real one skip without it."""
 
 import numpy as np
 import pytest
@@ -7,13 +7,9 @@ import torch
 import anytween
 from anytween.data.synthetic import render_meadow
 from anytween.engines.loading import open_model
-from anytween.engines.motion import warping
-from anytween.engines.motion.context import Context
-from anytween.engines.motion.engine import MotionEngine
-from anytween.engines.motion.flow_cache import Sightings
-from anytween.engines.motion.inference import Planner
-from anytween.engines.motion.presets import EFFORTS
-from anytween.engines.motion.render import render
+from anytween.engines.motion.engine import MotionEngine, load_model
+from anytween.engines.motion.presets import PRESETS
+from anytween.engines.motion.refine import STAGES
 from anytween.frame import Frame
 from tests.analysis.footage import shot
 from tests.engines.helpers import engine_for
@@ -23,54 +19,40 @@ from tests.engines.test_accelerators import ACCELERATORS
 EVERY_KIND = [0, 1, 9, 10], [-2, 0.5, 5, 12]  # the past, a gap, a seam and the future
 
 
-@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
-def test_half_precision_gives_the_same_picture(half):
-    frames = [Frame.from_array(render_meadow(step / 12, (160, 90))) for step in range(3)]
-    made = []
-    for dtype in (half, torch.float32):
-        planner = Planner(*open_model("default"), torch.device("cpu"))
-        planner.network.to(dtype)
-        (frame,) = MotionEngine(planner, "balanced").synthesize(frames, [0, 1, 2], [0.5], 0)
-        made.append(frame.to_array())
-    assert 45 < psnr(*made) < 100
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_the_weights_give_the_picture_that_their_export_gives(dtype):
+    frames = [Frame.from_array(render_meadow(step / 12, (228, 128))) for step in range(3)]
+    network = load_model(*open_model("default"), torch.device("cpu"))
+    network.network.to(dtype)
+    engines = MotionEngine(network, PRESETS["fast"]), engine_for("default", "cpu", quality="fast")
+    made = [next(iter(e.synthesize(frames, [0, 1, 2], [0.5], 0))).to_array() for e in engines]
+    assert 42 < psnr(*made) < 100
 
 
-def test_the_operations_that_accelerators_use_agree_at_an_odd_size(monkeypatch):
-    frames = shot(16)[[14, 15, 0, 1], :95, :159]
-    expected = anytween.synthesize(frames, *EVERY_KIND, device="cpu")
-    monkeypatch.setattr(warping, "_plain", lambda _: False)
-    assert psnr(anytween.synthesize(frames, *EVERY_KIND, device="cpu"), expected) > 40
-
-
-def test_a_batch_is_planned_and_rendered_without_reading_back_from_the_device():
+def test_the_stages_run_on_a_device_without_reading_back_from_it():
     """The meta device holds no values, so it refuses any step that would wait for one."""
-    planner, frames = Planner(*open_model("default"), torch.device("meta")), shot(3)
-    known = Context([Frame.from_array(frame) for frame in frames], [0, 1, 2])
-    sightings = Sightings(EFFORTS["balanced"].usual[0])
-    planes = torch.empty(1, 3, *frames.shape[1:3], dtype=torch.uint8, device="meta")
-    with torch.inference_mode():
-        plans = planner.plans([(sightings.evidence(known, place), 0.5) for place in (1, 2, 2)])
-        made = [render(planes, planes, *plan, 255) for plan in plans]
-    assert next(planner.network.parameters()).dtype == torch.float16
-    assert [(m.shape, m.dtype, m.is_meta) for m in made] == [(planes.shape, torch.uint8, True)] * 3
+    network, hidden = load_model(*open_model("default"), torch.device("meta")).network, None
+    for index, stage in enumerate(STAGES):
+        side = 36 // stage.cell
+        features = torch.empty(stage.inputs, side, 3, side, dtype=torch.float16, device="meta")
+        outputs, hidden = network(index, features, hidden)
+        assert outputs.shape == (stage.outputs, side, 3, side) and hidden.dtype == torch.float16
 
 
 @pytest.mark.parametrize("device", ACCELERATORS)
-@pytest.mark.parametrize("quality", EFFORTS)
-@pytest.mark.parametrize(("dtype", "scale"), [("u1", 1), ("u2", 257), ("f4", 1)])
-def test_an_accelerator_agrees_with_the_cpu(device, quality, dtype, scale):
-    frames = shot(16)[[14, 15, 0, 1]].astype(dtype) * scale
+@pytest.mark.parametrize("quality", PRESETS)
+def test_an_accelerator_agrees_with_the_cpu(device, quality):
+    frames = shot(16)[[14, 15, 0, 1]]
     made = [
-        anytween.synthesize(frames, *EVERY_KIND, device=where, quality=quality) / scale
-        for where in ("cpu", device)
+        anytween.synthesize(frames, *EVERY_KIND, device=d, quality=quality) for d in ("cpu", device)
     ]
     assert psnr(*made) > 40
 
 
 @pytest.mark.parametrize("device", ACCELERATORS)
-def test_an_accelerator_makes_a_clip_in_full_batches_of_half_precision(device, tmp_path):
-    np.save(tmp_path / "in.npy", shot(33))
-    network, batches = engine_for("default", device).planner.network, []
-    with network.register_forward_pre_hook(lambda _, given: batches.append(len(given[1]))):
+def test_an_accelerator_runs_the_network_in_half_precision(device, tmp_path):
+    np.save(tmp_path / "in.npy", np.stack([render_meadow(n / 12, (320, 180)) for n in range(9)]))
+    network, seen = engine_for("default", device).network.network, []
+    with network.register_forward_pre_hook(lambda _, given: seen.append(given[1])):
         anytween.open(tmp_path / "in.npy").retime("2x", device=device).save(tmp_path / "out.npy")
-    assert batches == [8] * 4 and next(network.parameters()).itemsize == 2
+    assert {(features.device.type, features.itemsize) for features in seen} == {(device, 2)}

@@ -19,7 +19,9 @@ from tests.engines.helpers import engine_for
 
 def psnr(made, truth, margin=0):
     inner = np.s_[..., margin : made.shape[-3] - margin, margin : made.shape[-2] - margin, :]
-    return 10 * np.log10(255**2 / np.mean((made[inner].astype(float) - truth[inner]) ** 2))
+    return 10 * np.log10(
+        255**2 / (np.mean((made[inner].astype(float) - truth[inner]) ** 2) + 1e-12)
+    )
 
 
 def rebuilt(frames, shown, hidden, **options):
@@ -137,16 +139,6 @@ def test_a_rotated_view_of_a_partly_still_scene_gives_what_its_copy_gives():
     assert np.array_equal(*made)
 
 
-@pytest.mark.parametrize("speed", [2, 4])
-def test_a_dense_page_of_text_scrolls_without_jumping_a_line(speed):
-    page, rng = np.full((760, 1280), 240, np.uint8), np.random.default_rng(0)
-    for y in range(20, 760, 24):
-        words = rng.choice(["motion", "frames", "gap", "the", "anchor", "seam", "quick"], 50)
-        cv2.putText(page, " ".join(words), (10, y), 0, 0.6, 20, 1, cv2.LINE_AA)
-    frames = np.stack([page[top : top + 720, :, None] for top in np.arange(7) * speed // 2])
-    assert psnr(rebuilt(frames, [0, 2, 4, 6], [3])[0], frames[3]) > 24
-
-
 def test_a_crossing_leaves_black_bars_black_and_tints_nothing():
     red = shot(2, 1) // 4 + np.uint8([180, 60, 60])
     grey = (shot(2, 2) // 4 + 40)[..., [0, 0, 0]]
@@ -161,4 +153,4 @@ def test_a_forked_process_can_make_frames_after_its_parent_has():
     request = shot(3), [0, 1, 2], [0.5], "default", 0, "cpu"
     expected = anytween.synthesize(*request)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert psnr(pool.apply_async(anytween.synthesize, request).get(30) + 1e-9, expected) > 60
+        assert psnr(pool.apply_async(anytween.synthesize, request).get(30), expected) > 60

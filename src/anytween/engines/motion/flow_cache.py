@@ -1,72 +1,109 @@
-"""A cache of downscaled frames and their optical flow, kept while the frames are in use."""
+"""Measuring the optical flow around a gap, and keeping it for the gaps beside it."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar
 
-import numpy as np
+from numpy.typing import NDArray
 
-from anytween.engines.motion.context import NEAR, Context
-from anytween.engines.motion.flow import Field, half_size, match
-from anytween.engines.motion.presets import Look
-from anytween.engines.motion.workers import Once
-from anytween.frame import Frame, estimate_range
+from anytween.engines.motion.executor import Lazy, count_tasks_ahead
+from anytween.engines.motion.flow import Match, match_pair
+from anytween.engines.motion.normalize import Downscaled, normalize_pair
+from anytween.engines.motion.ops import Field
+from anytween.engines.motion.presets import Scale
+from anytween.engines.motion.scrolling import MAX_PIXELS, follow_scrolling
+from anytween.engines.motion.trajectory import Gap, build_gap
+from anytween.frame import Frame
 
+T = TypeVar("T")
 
-class Evidence(NamedTuple):
-    """One gap, as `gap_of` takes a batch of them."""
-
-    images: Field
-    matches: Field
-    steps: Field
-
-
-@dataclass
-class _Derived:
-    brightness: Once[Field] = field(default_factory=Once)
-    matches: WeakKeyDictionary[Frame, Once[Field]] = field(default_factory=WeakKeyDictionary)
+# How far a frame lies beyond an anchor, in lengths of the gap:
+MIN_REACH, MAX_REACH = 1e-4, 2.5  # outside these it says little about the anchor's speed
+LONG_GAP_REACH = 0.4  # within this the gap is long, and that speed is a guide across it
 
 
-class Sightings:
-    """Safe to share among threads."""
+@dataclass(frozen=True)
+class Context:
+    """The known frames of one request, with their times. Gap `n` lies before frame `n`."""
 
-    def __init__(self, look: Look):
-        self.look = look
-        self._derived: WeakKeyDictionary[Frame, _Derived] = WeakKeyDictionary()
+    frames: Sequence[Frame]
+    times: Sequence[float]
 
-    def evidence(self, known: Context, place: int) -> Evidence:
-        """Of the gap before frame `place`."""
-        frames, matches, reaches = known.frames, [], []
-        images = self._pictures(frames[place - 1], frames[place])
-        for own, other in ((place - 1, place), (place, place - 1)):
-            reach = known.reach(own, other)
-            outer = self._match(frames[own], frames[2 * own - other if reach else other])
-            hint = outer[:2] / -reach if 0 < reach < NEAR else None
-            matches.append([self._match(frames[own], frames[other], hint), outer])
-            reaches.append(reach)
-        return Evidence(images, np.array(matches), np.array(reaches, np.float32))
+    def __getitem__(self, part: slice) -> "Context":
+        return Context(self.frames[part], self.times[part])
 
-    def _pictures(self, *frames: Frame) -> Field:
-        """The frames' brightness at the working size, stretched alike to run from 0 to 1."""
-        pictures = np.stack([self._brightness(frame) for frame in frames])
-        low, span = estimate_range(list(pictures))
-        pictures -= low
-        pictures /= span
-        return pictures.clip(-0.1, 1.1, out=pictures).astype(np.float32, copy=False)
+    def reversed(self) -> "Context":
+        """Return the same frames with time running backwards."""
+        return Context(self.frames[::-1], [-time for time in self.times[::-1]])
 
-    def _match(self, source: Frame, target: Frame, hint: Field | None = None) -> Field:
-        def compute() -> Field:
-            first, second = map(half_size, self._pictures(source, target))
-            return match(first, second, hint, self.look.careful)
+    def reaches(self, gap: int) -> tuple[float, float]:
+        """Return how far the frame beyond each anchor lies, in gaps; 0 if there is none to use."""
+        times = self.times
+        before = times[gap - 1] - times[gap - 2] if gap > 1 else 0
+        after = times[gap + 1] - times[gap] if gap + 1 < len(times) else 0
+        first, second = (step / (times[gap] - times[gap - 1]) for step in (before, after))
+        return first * (MIN_REACH < first <= MAX_REACH), second * (MIN_REACH < second <= MAX_REACH)
 
-        if hint is not None:  # the result depends on more than the two frames
-            return compute()
-        return self._of(source).matches.setdefault(target, Once()).get(compute)
+    def frames_around(self, gap: int) -> Sequence[Frame]:
+        """Return a gap's anchors, and the frames beyond them that are near enough to use."""
+        before, after = self.reaches(gap)
+        return self.frames[gap - 1 - bool(before) : gap + 1 + bool(after)]
 
-    def _brightness(self, frame: Frame) -> Field:
-        size = self.look.working_size(frame.size)
-        seen = self._of(frame).brightness.get(lambda: frame.to_grey(size))
-        return seen[::-1, ::-1] if self.look.mirrored else seen
+    def is_long(self, gap: int) -> bool:
+        """Return whether a gap is far longer than the steps on both sides of it."""
+        return all(0 < reach < LONG_GAP_REACH for reach in self.reaches(gap))
 
-    def _of(self, frame: Frame) -> _Derived:
-        return self._derived.setdefault(frame, _Derived())
+
+class FlowCache:
+    """The latest frames' downscaled pictures and optical flow, each of which serves three gaps.
+
+    Threads may share it. It does not keep the frames themselves alive.
+    """
+
+    def __init__(self) -> None:
+        slots = 4 * count_tasks_ahead() + 4
+        self._get_slot: Callable[..., Lazy[Any]] = lru_cache(slots)(lambda *key: Lazy())
+
+    def measure_flow(self, context: Context, gap: int, scale: Scale) -> Gap:
+        """Normalise the frames around a gap, match each to the next, and search for blobs."""
+        frames, reaches = context.frames, context.reaches(gap)
+        # The latest pair comes first, since other threads are already at work on the earlier ones.
+        after = self._get_matches(scale, frames[gap : gap + 2])[0] if reaches[1] else None
+        before = self._get_matches(scale, frames[gap - 2 : gap])[1] if reaches[0] else None
+        hints = [
+            match.flow / -reach if match and reach < LONG_GAP_REACH else None
+            for match, reach in zip((before, after), reaches, strict=True)
+        ]
+        anchors = frames[gap - 1 : gap + 1]
+        if all(hint is None for hint in hints):
+            across = self._get_matches(scale, anchors)
+        else:
+            key = scale, reaches
+            across = self._get(
+                lambda: self._match(scale, anchors, hints), key, context.frames_around(gap)
+            )
+        return build_gap(across, (before, after), reaches, scale.blobs)
+
+    def _get_matches(self, scale: Scale, pair: Sequence[Frame]) -> tuple[Match, Match]:
+        return self._get(lambda: self._match(scale, pair), scale, pair)
+
+    def _match(
+        self, scale: Scale, pair: Sequence[Frame], hints: Sequence[Field | None] = ()
+    ) -> tuple[Match, Match]:
+        def read_lumas() -> list[NDArray[Any]]:
+            size, step = pair[0].size_within_area(MAX_PIXELS), -1 if scale.rotate180 else 1
+            return [frame.to_grey(size)[::step, ::step].copy() for frame in pair]
+
+        first, second = normalize_pair(*(self._downscale(scale, frame) for frame in pair))
+        return follow_scrolling(match_pair(first, second, scale.strides, hints), read_lumas)
+
+    def _downscale(self, scale: Scale, frame: Frame) -> Downscaled:
+        size = scale.working_size(frame.size)
+        small = self._get(lambda: Downscaled.from_frame(frame, size), size, [frame])
+        return small.rotate180() if scale.rotate180 else small
+
+    def _get(self, compute: Callable[[], T], key: object, frames: Sequence[Frame]) -> T:
+        slot: Lazy[T] = self._get_slot(key, *map(weakref.ref, frames))
+        return slot.get(compute)

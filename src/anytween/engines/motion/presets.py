@@ -1,52 +1,91 @@
-"""The quality presets: working resolution, optical flow refinement and test-time augmentation."""
+"""The quality presets: the working size, and how much work each step of the pipeline gets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anytween.engines.motion.flow import CELL, SMALLEST
+from anytween.engines.motion.flow import MIN_WORKING_SIDE, PatchStrides
+from anytween.engines.motion.ops import CELL
 from anytween.options import Quality
 
-LONGEST = 4096  # working pixels on a side, so that OpenCV can warp a stack of rival paths
+MAX_WORKING_SIDE = 4096  # so that a stack of candidates stays within OpenCV's limit of 32,767 rows
 
 
 @dataclass(frozen=True)
-class Look:
-    """One way of seeing a gap. The frames made from several looks are averaged."""
+class Scale:
+    """One pass of the pipeline. Where a preset has several, their frames are averaged.
 
-    sizes: tuple[tuple[int, int], ...]  # lines of a 16:9 frame, and the lines at which it is seen
-    careful: bool = False  # the optical flow is smoothed
-    mirrored: bool = False
+    Attributes:
+        lines: Pairs of a 16:9 frame's height and its working height. Other heights lie on the line
+            between them, and other shapes go by their area.
+        strides: How dense the optical flow is.
+        blobs: The most small things that the wide search follows from each anchor.
+        tile_budget: The most of the frame that the network refines. At 1 it takes the frame whole.
+        tile_threshold: The anchors' disagreement, as a share of the range, that earns a tile.
+        rotate180: Work on the picture upside down, which makes other errors than upright does.
+    """
+
+    lines: tuple[tuple[int, int], ...]
+    strides: PatchStrides
+    blobs: int
+    tile_budget: float
+    tile_threshold: float = 0
+    rotate180: bool = False
 
     def working_size(self, size: tuple[int, int]) -> tuple[int, int]:
-        """The size at which the network sees frames of `size`."""
+        """Return the size at which motion is measured in frames of `size`."""
         lines = math.sqrt(size[0] * size[1] * 9 / 16)
-        given, seen = zip((0, 0), *self.sizes, strict=True)
-        scale = min(float(np.interp(lines, given, seen)) / lines, LONGEST / max(size))
-        width, height = (max(SMALLEST, CELL * round(side * scale / CELL)) for side in size)
+        given, working = zip((0, 0), *self.lines, strict=True)
+        zoom = min(float(np.interp(lines, given, working)) / lines, MAX_WORKING_SIDE / max(size))
+        width, height = (max(MIN_WORKING_SIDE, CELL * round(side * zoom / CELL)) for side in size)
         return width, height
 
 
 @dataclass(frozen=True)
-class Effort:
-    usual: tuple[Look, ...]
-    long: tuple[Look, ...]  # for a long gap; a forecast takes the first
-    lone: tuple[Look, ...]  # for a pair of frames with no others to guide it
-    cubic: bool = True  # or pixels are sampled bilinearly
-    slack: float = 0  # pixels of motion that a CPU leaves to a blend
+class QualityPreset:
+    """The passes for each kind of gap, and how their frames are rendered.
+
+    Attributes:
+        usual: For a gap between evenly spaced frames.
+        long: For a gap much longer than the steps beside it. An extrapolation takes the first.
+        lone: For a pair of frames with no others to guide it.
+        grey: In place of `usual` for grey frames and bands, which are mostly measurements. Their
+            faint parts matter as much as their peaks, and would earn no tiles.
+        cubic: Sample the full-size planes bicubically, and not bilinearly.
+        min_motion: Pixels of motion across a gap below which a plain blend will do.
+    """
+
+    usual: tuple[Scale, ...]
+    long: tuple[Scale, ...]
+    lone: tuple[Scale, ...]
+    grey: tuple[Scale, ...]
+    cubic: bool = True
+    min_motion: float = 0
 
 
-_GLANCE = Look(((144, 108), (720, 120), (2160, 272)))
-_LOOK = Look(((144, 180), (360, 360), (720, 256), (1080, 396), (2160, 540)))
-_STUDY = Look(((180, 360), (360, 360), (480, 480), (720, 360), (1080, 540)), careful=True)
-_CLOSE_UP = Look(
-    ((180, 540), (360, 540), (480, 720), (720, 480), (1080, 810)), careful=True, mirrored=True
+_FAST = Scale(
+    lines=((144, 128), (360, 144), (720, 216), (1080, 288)),
+    strides=PatchStrides((2, 3, 4), (0, 0, 0)),
+    blobs=4,
+    tile_budget=0.4,
+    tile_threshold=0.015,
 )
-_BOTH = _STUDY, _CLOSE_UP
+_BALANCED = Scale(
+    lines=((144, 180), (360, 360), (720, 360), (1080, 540)),
+    strides=PatchStrides((2, 4, 6), (0, 0, 6)),
+    blobs=12,
+    tile_budget=0.3,
+    tile_threshold=0.008,
+)
+# A wipe is chosen by whether the two flows agree, so this one measures each on its own.
+_WHOLE = Scale(((180, 360), (720, 360), (1080, 540)), PatchStrides((2, 3, 4), (2, 3, 4)), 24, 1)
+_LARGER = Scale(((180, 540), (720, 540), (1080, 720)), PatchStrides((2, 4, 5), (0, 0, 5)), 24, 1)
+_SMALLER = Scale(((180, 256), (720, 256), (1080, 360)), PatchStrides((2, 3, 3), (0, 3, 3)), 8, 1)
+_ALL = _WHOLE, replace(_LARGER, rotate180=True), replace(_SMALLER, rotate180=True)
 
-EFFORTS: dict[Quality, Effort] = {
-    "fast": Effort((_GLANCE,), (_LOOK,), (_LOOK,), cubic=False, slack=1),
-    "balanced": Effort((_LOOK,), (_STUDY,), _BOTH, slack=0.5),
-    "best": Effort(_BOTH, _BOTH, _BOTH),
+PRESETS: dict[Quality, QualityPreset] = {
+    "fast": QualityPreset((_FAST,), (_WHOLE,), (_BALANCED,), (_FAST,), cubic=False, min_motion=1),
+    "balanced": QualityPreset((_BALANCED,), (_WHOLE,), _ALL, (_WHOLE,), min_motion=0.3),
+    "best": QualityPreset(_ALL, _ALL, _ALL, _ALL),
 }

@@ -1,153 +1,175 @@
 """A wipe across a long gap whose two sides optical flow cannot join, as at the seam of a loop.
 
 Interpolating there would run the action backwards, or melt what has no match. Instead each side's
-motion runs on into the gap, as in CPAG, and a soft edge sweeps from the one picture to the other,
-so that no place shows two things at once for long.
+motion is extrapolated into the gap, as in CPAG, and a soft edge sweeps from the one picture to the
+other, so that no place shows two things at once for long.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from anytween.engines.motion.flow import CELL, half_size, match
-from anytween.engines.motion.forecast import Forecast, Momentum, forecast, render_forecast
-from anytween.engines.motion.warping import (
-    gaussian,
+from anytween.engines.motion.extrapolate import (
+    Extrapolation,
+    MotionState,
+    extrapolate,
+    render_extrapolation,
+)
+from anytween.engines.motion.flow import estimate_flow
+from anytween.engines.motion.normalize import Picture
+from anytween.engines.motion.ops import (
+    CELL,
+    Field,
+    cell_centres,
+    gaussian_blur,
     gradient,
     halve,
     length,
-    positions,
+    lerp,
     resize,
     warp,
 )
+from anytween.engines.motion.planes import PlaneGroup, PlaneStacks, Stack
+from anytween.frame import Frame
 
-EDGE = 0.14  # width of the sweeping edge, as a share of the picture
-NUDGE = 24  # working pixels by which the two sides may be pulled into line
-PAN = 2.0  # working pixels a step, from which the camera's motion decides the edge's direction
+EDGE_WIDTH = 0.14  # of the sweeping edge, as a share of the picture
+MAX_ALIGNMENT = 24  # working pixels by which the two sides may be pulled into line
+MIN_PAN = 2.0  # working pixels a step, from which the camera's motion decides the edge's direction
 BLACK = 0.02  # of the range of brightness
-BODY_LIFE = 4.0  # steps for which things keep moving against the camera; they must stay whole
+CALM_DECAY = 4.0  # steps for which things keep moving against the camera; they must stay whole
 # The flow across a gap is some multiple of where the sides' own motion leads. The sides join up if
 # under UNMATCHED of what differs lacks a match, and that multiple is over BACKWARD. They also do if
-# it is over ONWARD, and running on leaves under CLOSER of their difference.
+# it is over ONWARD, and extrapolating leaves under CLOSER of their difference.
 UNMATCHED, BACKWARD = 0.45, -0.2
 ONWARD, CLOSER = 0.1, 0.97
 
 
 @dataclass(frozen=True)
-class CrossingSide:
-    image: Tensor  # (1, 1, H, W), at the working size
-    momentum: Momentum  # into the gap
+class WipeSide:
+    """One side of a long gap."""
+
+    image: Field  # (1, H, W): its anchor in grey, at the working size
+    state: MotionState  # into the gap
     steps: float  # the gap's length, in this side's steps
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """How to make one frame of a crossing."""
+class Wipe:
+    """How to make the frames of a gap by a wipe."""
 
-    before: Forecast
-    after: Forecast
-    share: Tensor  # the second side's, of each cell
-    ramp: Tensor  # the part of the change in exposure to add to each cell
-
-
-@dataclass(frozen=True)
-class Crossing:
-    sides: Sequence[CrossingSide]
-    nudge: Tensor  # from the first side to the second, where they meet
-    order: Tensor  # from 0 to 1, as the edge reaches each cell
+    sides: Sequence[WipeSide]
+    alignment: Field  # the flow from the first side to the second, where they meet
+    order: Field  # from 0 to 1, as the edge reaches each cell
 
     @classmethod
-    def needed(cls, sides: Sequence[CrossingSide], ahead: Tensor, back: Tensor) -> Self | None:
-        """None if the gap can be interpolated along the flows `ahead` and `back` across it."""
-        first, second = (side.image for side in sides)
-        apart = _difference(first, second)
-        leaving, arriving = (side.momentum.velocity * side.steps for side in sides)
+    def plan_if_needed(cls, sides: Sequence[WipeSide], ahead: Field, back: Field) -> Self | None:
+        """Return None if the gap can be interpolated along its flows, `ahead` and `back`."""
+        apart = _measure_difference(sides[0].image, sides[1].image)
+        leaving, arriving = (
+            (side.state.camera + side.state.objects) * side.steps for side in sides
+        )
         drift = (leaving - arriving) / 2
         along = (apart * drift * ahead).sum() / ((apart * drift * drift).sum() + apart.sum())
-        unmatched = (apart * (1 - _consistency(ahead, back))).sum() / apart.sum()
+        unmatched = (apart * (1 - _measure_consistency(ahead, back))).sum() / apart.sum()
         if unmatched < UNMATCHED and along > BACKWARD:
             return None
-        if along > ONWARD and _difference(*_halfway(sides)).sum() < CLOSER * apart.sum():
+        if (
+            along > ONWARD
+            and _measure_difference(*_meet_halfway(sides)).sum() < CLOSER * apart.sum()
+        ):
             return None
-        calm = [replace(s, momentum=replace(s.momentum, body_life=BODY_LIFE)) for s in sides]
-        met = _halfway(calm)
-        return cls(calm, _nudge(*met), _order(sides[0].momentum, sides[1].momentum, *met))
+        calm = [replace(s, state=replace(s.state, object_decay=CALM_DECAY)) for s in sides]
+        met = _meet_halfway(calm)
+        return cls(calm, _align(*met), _choose_order(sides[0].state, sides[1].state, *met))
 
-    def sweep(self, t: float) -> Sweep:
-        plans, ease = [], t * t * (3 - 2 * t)
+    def render(self, anchors: PlaneStacks, t: float) -> Frame:
+        """Make the frame at time `t`.
+
+        Exposure changes evenly over the whole picture, not at the edge. So as to tint nothing, it
+        does so alike in the planes of RGB, and in no chroma plane. Other bands each have their own.
+        """
+        ease, plans = _smoothstep(t), list[Extrapolation]()
         for side, part, pull in zip(self.sides, (t, 1 - t), (-ease, 1 - ease), strict=True):
-            plans.append(forecast(side.momentum, part * side.steps, pull * self.nudge))
-        share = ((t * (1 + EDGE) - self.order) / EDGE).clamp(0, 1)
-        share = share * share * (3 - 2 * share)
-        first, second = (_inside_bars(side.image) for side in self.sides)
-        return Sweep(plans[0], plans[1], share, t * (1 - share) * first - (1 - t) * share * second)
+            plans.append(extrapolate(side.state, part * side.steps, pull * self.alignment))
+        share = _smoothstep(((t * (1 + EDGE_WIDTH) - self.order) / EDGE_WIDTH).clip(0, 1))
+        first_lit, second_lit = (_find_inside_bars(side.image) for side in self.sides)
+        ramp = t * (1 - share) * first_lit - (1 - t) * share * second_lit
+
+        def mix(stacks: Sequence[Stack], group: PlaneGroup) -> Field:
+            first, second = stacks
+            shape, lights = (
+                first.shape[1:],
+                {"yuv": int(group.is_full_size), "rgb": 3}.get(anchors.format.colour),
+            )
+            leaving, arriving = map(render_extrapolation, stacks, plans)
+            made = lerp(leaving, arriving, resize(share, shape))
+            if lights != 0:
+                change = second[:lights, ::2, ::2].astype(np.float32) - first[:lights, ::2, ::2]
+                exposure = np.median(change, (1, 2), keepdims=True)
+                made[:lights] += (exposure.mean() if lights else exposure) * resize(ramp, shape)
+            return made
+
+        return anchors.mix(mix)
 
 
-def render_crossing(first: Tensor, second: Tensor, sweep: Sweep, lights: int | None) -> Tensor:
-    """The target, from the anchors' planes (1, C, H, W).
-
-    Exposure changes evenly over the whole picture, not at the edge. So as to tint nothing, it does
-    so alike in the first `lights` planes and in no others; with None, each has its own.
-    """
-    size, device = first.shape[-2:], first.device
-    made = render_forecast(first, sweep.before)
-    made.lerp_(render_forecast(second, sweep.after), resize(sweep.share.to(device), size))
-    if lights != 0:
-        change = second[:, :lights, ::2, ::2].float() - first[:, :lights, ::2, ::2].float()
-        exposure = change.flatten(2).median(2).values[..., None, None]
-        ramp = resize(sweep.ramp.to(device), size)
-        made[:, :lights].addcmul_(exposure.mean() if lights else exposure, ramp)
-    return made
+def _smoothstep(x: Any) -> Any:
+    return x * x * (3 - 2 * x)
 
 
-def _inside_bars(image: Tensor) -> Tensor:
-    """On cells: 0 in rows and columns that are all black, unless the whole picture is."""
+def _find_inside_bars(image: Field) -> Field:
+    """Return 0 for cells in rows and columns that are all black, unless the whole picture is."""
     lit = image > BLACK
-    inside = lit.any(2, keepdim=True) & lit.any(3, keepdim=True) | ~lit.any()
-    return halve(halve(inside.float())).floor()
+    inside = lit.any(1, keepdims=True) & lit.any(2, keepdims=True) | ~lit.any()
+    return np.floor(halve(halve(np.asarray(inside, np.float32))))
 
 
-def _halfway(sides: Sequence[CrossingSide]) -> tuple[Tensor, Tensor]:
-    first, second = (render_forecast(s.image, forecast(s.momentum, s.steps / 2)) for s in sides)
+def _meet_halfway(sides: Sequence[WipeSide]) -> tuple[Field, Field]:
+    first, second = (
+        render_extrapolation(s.image, extrapolate(s.state, s.steps / 2)) for s in sides
+    )
     return first, second
 
 
-def _difference(first: Tensor, second: Tensor) -> Tensor:
-    """On cells, apart from exposure."""
+def _measure_difference(first: Field, second: Field) -> Field:
+    """Return how much two images differ in each cell, apart from exposure."""
     change = halve(second - first)
-    return halve((change - change.median()).abs()) + 1e-6
+    return halve(np.abs(change - np.median(change))) + 1e-6
 
 
-def _consistency(ahead: Tensor, back: Tensor) -> Tensor:
-    """From 0 to 1, as following one flow and then the other leads home."""
+def _measure_consistency(ahead: Field, back: Field) -> Field:
+    """Return from 0 to 1 how nearly following one flow and then the other leads home."""
     miss = length(ahead + warp(back, ahead, CELL))
     return 1 / (1 + (miss / (3 + 0.05 * length(ahead))) ** 4)
 
 
-def _nudge(first: Tensor, second: Tensor) -> Tensor:
-    a, b = (half_size(image[0, 0].numpy()) for image in (first, second))
-    ahead, back = (torch.from_numpy(found[None, :2]) for found in (match(a, b), match(b, a)))
-    trust = _consistency(ahead, back) / (1 + (length(ahead) / NUDGE) ** 6)
-    total = gaussian(torch.cat([ahead * trust, trust], 1), 10)
-    return total[:, :2] / (total[:, 2:] + 0.03)
-
-
-def _order(leaving: Momentum, arriving: Momentum, first: Tensor, second: Tensor) -> Tensor:
-    """In a pan the edge travels with the picture, to hide the borders that are uncovered.
-
-    Otherwise it uncovers the second side's subject before it covers the first's, or for a moment
-    there would be none.
-    """
-    drift = (leaving.camera - arriving.camera).flatten(2).mean(2)[0]
-    heading = drift + drift.new_tensor([0.5, 0])
-    place = positions(*leaving.camera.shape[-2:], drift.device) * heading[:, None, None]
-    order = place.sum(0)[None, None]
-    order = (order - order.min()) / (order.max() - order.min() + 1e-6)
-    gained = halve(
-        halve(length(torch.cat(gradient(second), 1)) - length(torch.cat(gradient(first), 1)))
+def _align(first: Field, second: Field) -> Field:
+    """Return a smooth flow between two images, which is 0 where they do not match."""
+    a, b = (
+        Picture.from_planes(image[0], np.zeros_like(halve(image)).repeat(2, 0))
+        for image in (first, second)
     )
-    late = ((gained - gained.mean()) * order).sum() > 0
-    return 1 - order if late and drift.norm() < PAN else order
+    ahead, back = estimate_flow(a, b, (3, 4, 4)), estimate_flow(b, a, (3, 4, 4))
+    trust = _measure_consistency(ahead, back) / (1 + (length(ahead) / MAX_ALIGNMENT) ** 6)
+    total = gaussian_blur(np.array([*(ahead * trust), trust]), 10)
+    return np.asarray(total[:2] / (total[2] + 0.03))
+
+
+def _choose_order(
+    leaving: MotionState, arriving: MotionState, first: Field, second: Field
+) -> Field:
+    """Return when the edge reaches each cell.
+
+    In a pan the edge travels with the picture, to hide the borders that are uncovered. Otherwise it
+    uncovers the second side's subject before it covers the first's, or for a moment there would be
+    none.
+    """
+    drift = (leaving.camera - arriving.camera).mean((1, 2))
+    x, y = cell_centres(leaving.camera.shape[1:], 1)[:, None]
+    order = x * (drift[0] + 0.5) + y * drift[1]
+    order = (order - order.min()) / (np.ptp(order) + 1e-6)
+    before, after = (length(np.array(gradient(image))) for image in (first, second))
+    gained = halve(halve(after - before))
+    is_late = ((gained - gained.mean()) * order).sum() > 0
+    return np.asarray(1 - order if is_late and np.hypot(*drift) < MIN_PAN else order)
