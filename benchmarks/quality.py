@@ -1,6 +1,6 @@
 """Picture quality through files, beside FFmpeg's minterpolate.
 
-    python benchmarks/quality.py CLIP_OR_FOLDER... [--height 2160] [--factor 4] [--frames 25]
+    python benchmarks/quality.py CLIP_OR_FOLDER... [--height 720] [--factor 4] [--frames 25]
     python benchmarks/quality.py meadow --height 1080
 
 It keeps one frame in `factor`, restores the rest losslessly in YUV with `anytween retime` at each
@@ -15,6 +15,7 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+from rig import list_clips, scale_filter
 
 import anytween
 from anytween.data.synthetic import render_meadow
@@ -42,7 +43,7 @@ def restored(clip, args, scratch):
         clip, size = scratch / "%d.png", (args.height * 16 // 9 // 2 * 2, args.height)
         for number in range(args.frames):
             cv2.imwrite(str(clip) % number, render_meadow(number / 48, size)[..., ::-1])
-    scale = f"scale=-2:{args.height}:flags=lanczos" if args.height else "null"
+    scale = scale_filter(args.height) if args.height else "null"
     graph = f"trim=end_frame={args.frames},{scale},settb=1/{RATE},setpts=N"
     ffmpeg(clip, graph, truth, "-r", str(RATE))
     ffmpeg(truth, f"framestep={args.factor}", thin)
@@ -58,7 +59,8 @@ def restored(clip, args, scratch):
 
 
 def files(args):
-    clips = [c for p in args.inputs for c in (sorted(p.glob("*.mp4")) if p.is_dir() else [p])]
+    smallest = 0 if args.enlarge else args.height or 0
+    clips = args.inputs if args.inputs == [Path("meadow")] else list_clips(args.inputs, smallest)
     with tempfile.TemporaryDirectory() as scratch:
         rows = [restored(clip, args, Path(scratch)) for clip in clips]
     for clip, row in zip(clips, rows, strict=True):
@@ -70,7 +72,8 @@ def files(args):
 def main():
     parser = argparse.ArgumentParser(description="Measure picture quality.")
     parser.add_argument("inputs", nargs="+", type=Path)
-    parser.add_argument("--height", type=int, help="scale the clips to this first")
+    parser.add_argument("--height", type=int, help="scale the shorter side to this first")
+    parser.add_argument("--enlarge", action="store_true", help="or smaller clips are left out")
     parser.add_argument("--factor", type=int, default=2)
     parser.add_argument("--frames", type=int, default=25)
     files(parser.parse_args())

@@ -8,19 +8,29 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+
+import av
 
 X264 = "-c:v libx264 -preset veryfast -crf 18"
 FFMPEG = "ffmpeg -v error -y"
 PYTHON = shlex.quote(sys.executable)
-_HARDWARE = """
-import torch
-from anytween.engines.devices import choose_device, choose_inference_dtype
-device = choose_device(%r)
-name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-print(f"{torch.get_num_threads()} threads; PyTorch {torch.__version__} on {name},",
-      f"in {str(choose_inference_dtype(device))[6:]}")
-"""
+
+
+def list_clips(paths, min_lines=0):
+    """The files, and the MP4 files of the folders, whose shorter side is at least `min_lines`."""
+    clips = []
+    for clip in (c for p in paths for c in (sorted(p.glob("*.mp4")) if p.is_dir() else [p])):
+        with av.open(str(clip)) as video:
+            stream = video.streams.video[0]
+            clips += [clip] * (min(stream.width, stream.height) >= min_lines)
+    return clips
+
+
+def scale_filter(lines):
+    """The FFmpeg filter that makes the shorter side `lines`."""
+    return f"scale='if(gt(iw,ih),-2,{lines})':'if(gt(iw,ih),{lines},-2)'"
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Rig:
         return self.cost(f"{FFMPEG} -i {clip} -vf {graph} {X264} -c:a copy peer.mp4")
 
     def clip(self, lines=None, frames=None, times=1):
-        """The name of the source's first `frames`, at a height of `lines`, played `times` over."""
+        """The name of the source's first `frames`, scaled to `lines`, played `times` over."""
         if times > 1:
             clip = self.clip(lines, frames)
             # Sound that outlasts the picture would push each repeat off the grid of frame times.
@@ -73,7 +83,8 @@ class Rig:
             return self.made(f"{times}x-{clip}", f"-stream_loop {times - 1} -i {once} -c copy")
         if not lines:
             return "source.mp4"
-        options = f"-i source.mp4 -an -frames:v {frames} -vf scale=-2:{lines} {X264}"
+        graph = shlex.quote(scale_filter(lines))
+        options = f"-i source.mp4 -an -frames:v {frames} -vf {graph} {X264}"
         return self.made(f"{lines}-{frames}.mp4", options)
 
     def made(self, name, options):
@@ -83,6 +94,6 @@ class Rig:
     def hardware(self):
         lines = self.cost("lscpu || sysctl machdep.cpu.brand_string").said.splitlines()
         name = next(line for line in lines if line.startswith(("Model name", "machdep")))
-        torch = self.python(_HARDWARE % self.device).said.strip()
+        engine = f"{os.cpu_count()} cores, onnxruntime {version('onnxruntime')}"
         ffmpeg = self.cost("ffmpeg -version").said.split()[2]
-        return f"{name.split(':')[1].strip()}, {platform.system()}, {torch}; FFmpeg {ffmpeg}."
+        return f"{name.split(':')[1].strip()}, {platform.system()}, {engine}; FFmpeg {ffmpeg}."

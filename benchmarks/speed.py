@@ -1,10 +1,10 @@
 """Wall time and peak memory of every job and engine, beside FFmpeg in the same run.
 
-    python benchmarks/speed.py CLIP [--only peer,slow,jobs,engines,arrays,others] [--device cuda]
+    python benchmarks/speed.py CLIP [--only slow,jobs,engines,arrays,others] [--device cuda]
 
 CLIP should be about five seconds of 720p; other sizes and lengths are made from it with ffmpeg.
-It prints the tables of docs/performance.md, and takes about half an hour on two cores. A GPU is
-used if there is one.
+It prints the tables of docs/performance.md, and takes about ten minutes on two cores. `peer.py`
+times many clips beside minterpolate.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 import av
 from rig import FFMPEG, PYTHON, X264, Rig
 
-SIZES = {"144p": (144, 132), "720p": (None, None), "1080p": (1080, 66), "4K": (2160, 40)}
+SIZES = {"720p": (None, None), "4K": (2160, 20)}
 QUALITIES = "fast", "balanced", "best"
 JOBS = {  # each command's words, and its call in the library
     "retime {0} --fps 2x": "open({0!r}).retime('2x', **engine)",
@@ -42,18 +42,6 @@ find_loop_points((timed.frame for timed in source.frames(print)), count, count /
 """
 
 
-def peer(rig, rate):
-    """Twice the rate: seconds, and in brackets minterpolate's time over that"""
-    yield "Size", "minterpolate", *QUALITIES, "Peak MB of the three", "Repeating frames"
-    for name, size in SIZES.items():
-        clip = rig.clip(*size)
-        theirs = rig.ffmpeg(clip, f"minterpolate=fps={2 * rate}").seconds
-        ours = [rig.command(f"retime {clip} --fps 2x --quality {q}") for q in QUALITIES]
-        cells = (f"{cost.seconds:.2f} ({theirs / cost.seconds:.1f})" for cost in ours)
-        memory = ", ".join(f"{cost.megabytes:.0f}" for cost in ours)
-        yield name, theirs, *cells, memory, rig.ffmpeg(clip, f"fps={2 * rate}").seconds
-
-
 def slow(rig, rate):
     """Milliseconds for each new frame, on 40 frames of 720p"""
     yield "Job", "minterpolate", *QUALITIES[:2]
@@ -68,7 +56,7 @@ def jobs(rig, _):
     """Every job, with the default model"""
     yield "Size", *_COLUMNS, "Re-encoding"
     for name, size in SIZES.items():
-        short, long = rig.clip(*size), rig.clip(*size, times=10)
+        short, long = rig.clip(*size), rig.clip(*size, times=4)
         for words, call in JOBS.items():
             yield name, *_costs(rig, words, call, short, long), rig.ffmpeg(short).seconds
 
@@ -79,12 +67,12 @@ def engines(rig, _):
     for model, shape in ("digits", "64:64,format=gray"), ("sparks", "32:32"):
         options = f"-i source.mp4 -an -frames:v 40 -vf scale={shape} -c:v ffv1"
         short = rig.made(f"{model}.mkv", options)
-        long = rig.made(f"10x-{model}.mkv", f"-stream_loop 9 -i {short} -c copy")
+        long = rig.made(f"4x-{model}.mkv", f"-stream_loop 3 -i {short} -c copy")
         for words, call in JOBS.items():
             if "inspect" not in words and (model, words[:6]) != ("sparks", "retime"):
                 yield model, *_costs(rig, words, call, short, long, model)
     words, call = "generate --duration {0}", "generate({0!r}, **engine)"
-    yield "sparks", *_costs(rig, words, call, "40f", "400f", "sparks")
+    yield "sparks", *_costs(rig, words, call, "40f", "160f", "sparks")
 
 
 def arrays(rig, _):
@@ -112,6 +100,10 @@ def others(rig, rate):
     each = f"for clip in {ten}; do {ours} $clip -o out.mp4 --overwrite || exit; done"
     rows = {
         "`--help`": (rig.command("--help"), None),
+        "One second of 144p at twice the rate": (
+            rig.command(f"retime {small} --fps 2x"),
+            ("minterpolate", f"{FFMPEG} -i {small} -vf minterpolate={2 * rate} {X264} peer.mp4"),
+        ),
         "`demo`": (rig.cost(f"{PYTHON} -m anytween demo --device {rig.device}"), None),
         "Ten one-second 144p clips in a batch": (
             rig.cost(f"{ours} {ten} -o batch"),
@@ -128,7 +120,7 @@ def others(rig, rate):
         yield name, cost.seconds, round(cost.megabytes), *beside
 
 
-_COLUMNS = "Job", "Command, s", "Library, s", "Peak MB", "Ten times the length: time", "memory"
+_COLUMNS = "Job", "Command, s", "Library, s", "Peak MB", "Four times the length: time", "memory"
 
 
 def _costs(rig, words, call, short, long, model="default"):
@@ -150,7 +142,7 @@ def show(title, rows):
 
 
 def main():
-    tables = {table.__name__: table for table in (peer, slow, jobs, engines, arrays, others)}
+    tables = {table.__name__: table for table in (slow, jobs, engines, arrays, others)}
     parser = argparse.ArgumentParser(description="Time each job beside FFmpeg.")
     parser.add_argument("clip", type=Path)
     parser.add_argument("--only", default=",".join(tables), help="the tables to make")
