@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, Type
 
 from anytween.errors import OptionError, format_option
 from anytween.limits import MAX_SEED, check_integer
+from anytween.timeline import VideoInfo
 
 if TYPE_CHECKING:
     import torch
@@ -120,6 +121,7 @@ class EngineOptions(OptionGroup):
         ),
     ] = None
     size: tuple[int, int] | None = None  # of frames made with no context; `generate` sets it
+    source: VideoInfo | None = None  # of the frames that a job gives it; set as the job starts
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | PathLike):

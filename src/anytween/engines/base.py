@@ -28,6 +28,8 @@ class EngineSpec:
         size_multiple: A frame's width and height must be multiples of this many pixels.
         block_frames: A gap's length must be a multiple of this many frames.
         default_output: The size, pixel format and rate of what it generates with no context.
+        footage_frames: If set, it makes new content out of its context, and needs this many frames
+            in a row on one side.
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """
 
@@ -39,12 +41,13 @@ class EngineSpec:
     size_multiple: int = 1
     block_frames: int = 1
     default_output: VideoInfo | None = None
+    footage_frames: int = 0
     prefetch: Callable[[tuple[int, int]], int] = lambda size: 0
 
     @property
     def generative(self) -> bool:
-        """Whether it makes new content: from a still or from nothing, and across any gap."""
-        return self.default_output is not None
+        """Whether it makes new content, and so fills a gap of any length."""
+        return self.default_output is not None or self.footage_frames > 0
 
 
 class Engine(Protocol):

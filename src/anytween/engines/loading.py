@@ -43,7 +43,8 @@ ENGINES = {  # by the name that a model's config.json gives as "engine"
     "npvp": EngineEntry("anytween.engines.npvp.engine", bundled=("digits",)),
     "diffusion": EngineEntry("anytween.engines.diffusion.engine", bundled=("sparks",)),
 }
-BUNDLED = tuple(name for entry in ENGINES.values() for name in entry.bundled)
+FOOTAGE = "footage"  # the diffusion engine's model with no weights, and so no folder
+BUNDLED = (*(name for entry in ENGINES.values() for name in entry.bundled), FOOTAGE)
 BUNDLED_FOLDER = Path(__file__).parent.parent / "models"
 EXPORT_DEVICES = "auto", "cpu", "cpu:0"  # the values of `device` for which an export is used
 # What an engine raises for files that each parse, but are not one model.
@@ -55,6 +56,11 @@ def load_engine(options: EngineOptions, reporter: Reporter) -> Engine:
 
     A model with an export runs through it on the CPU, without torch, unless a GPU is named.
     """
+    if options.model == FOOTAGE:
+        _check_options_match_engine(options, "diffusion")
+        from anytween.engines.diffusion.footage.engine import FootageEngine
+
+        return FootageEngine(options, reporter)
     if options.model not in BUNDLED and is_pretrained(options.model):
         name, model = "diffusion", _load_pretrained(options, reporter)
     else:
@@ -163,6 +169,8 @@ def _get_engine_name(config: dict[str, Any], path: Path) -> str:
 
 def find_model(model: str | Path) -> Path:
     """Return the path of a bundled name, a folder, a file, or a Hugging Face id, downloaded."""
+    if model == FOOTAGE:
+        raise ModelError(f"the model {FOOTAGE} has no weights: it works from each clip as it comes")
     if model in BUNDLED:
         return BUNDLED_FOLDER / model
     if Path(model).exists():

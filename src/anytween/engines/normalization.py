@@ -12,11 +12,10 @@ from tempfile import TemporaryFile, gettempdir
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from anytween.conversion import convert
+from anytween.engines.arrays import Array, make_like
 from anytween.errors import ModelError, format_option
 from anytween.files import as_output_error
 from anytween.frame import Frame, PixelFormat, estimate_range, resize_plane
@@ -131,7 +130,7 @@ def check_channels(frame: Frame, channels: int, advice: str) -> FloatArray:
     return array
 
 
-def reorder(finished: Iterable[tuple[int, Tensor]]) -> Iterator[Tensor]:
+def reorder(finished: Iterable[tuple[int, Array]]) -> Iterator[Array]:
     """Yield tensors of one shape in the order 0, 1, 2..., given (index, tensor) in any order.
 
     Those that come early wait in an unnamed temporary file, so memory does not grow with length.
@@ -145,11 +144,13 @@ def reorder(finished: Iterable[tuple[int, Tensor]]) -> Iterator[Tensor]:
                 next_index += 1
             else:
                 offsets[index] = file.seek(0, SEEK_END)
-                file.write(tensor.cpu().numpy().tobytes())
+                array = tensor if isinstance(tensor, np.ndarray) else tensor.cpu().numpy()
+                dtype = array.dtype
+                file.write(array.tobytes())
             while next_index in offsets:
                 file.seek(offsets.pop(next_index))
-                stored = torch.frombuffer(bytearray(file.read(tensor.nbytes)), dtype=tensor.dtype)
-                yield stored.view(tensor.shape).to(tensor.device)
+                stored = np.frombuffer(bytearray(file.read(tensor.nbytes)), dtype)
+                yield make_like(stored.reshape(tensor.shape), tensor)
                 next_index += 1
 
 

@@ -20,14 +20,7 @@ from anytween.conversion import require_both_sides
 from anytween.distributed import ProcessGroup
 from anytween.engines import loading
 from anytween.engines.base import check_length
-from anytween.engines.diffusion.backbone import (
-    Backbone,
-    check_finite,
-    count_latents,
-    decode_gap,
-    encode_after,
-    encode_before,
-)
+from anytween.engines.diffusion.backbone import Backbone
 from anytween.engines.diffusion.denoiser import Denoiser, LatentGap, NfeCounter
 from anytween.engines.diffusion.engine import DiffusionEngine
 from anytween.engines.diffusion.samplers import (
@@ -37,6 +30,13 @@ from anytween.engines.diffusion.samplers import (
     get_default_sampler,
 )
 from anytween.engines.diffusion.text_to_video import TextToVideoBackbone
+from anytween.engines.diffusion.vae import (
+    check_finite,
+    count_latents,
+    decode_gap,
+    encode_after,
+    encode_before,
+)
 from anytween.engines.normalization import reorder
 from anytween.errors import OptionError, format_option
 from anytween.evaluation.generation_features import FALLBACKS, NETWORKS, FeatureExtractor
@@ -278,8 +278,8 @@ class BatchDenoiser(Denoiser):
 
     videos: int = 1
 
-    def denoise(self, latents: Tensor, levels: Tensor) -> Tensor:
+    def denoise(self, latents: Tensor, levels: Sequence[Sequence[int]]) -> Tensor:
         """Move the videos from the channels to the batch, denoise them, and move them back."""
         batch = rearrange(latents, "b f (n c) h w -> (b n) f c h w", n=self.videos)
-        denoised = super().denoise(batch, levels.repeat_interleave(self.videos, 0))
+        denoised = super().denoise(batch, [row for row in levels for _ in range(self.videos)])
         return rearrange(denoised, "(b n) f c h w -> b f (n c) h w", n=self.videos)

@@ -5,6 +5,7 @@ indices, as they finish. All but the last two are settings of one loop, `diagona
 
 `latents` are noisy (the paper's z), `denoised` is the model's prediction of the clean latents, and
 `targets` are what a DDIM step heads for: the prediction after guidance, or the known context.
+`xp` is numpy or torch, whichever the latents belong to.
 """
 
 import math
@@ -12,9 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import torch
-from torch import Tensor
-
+from anytween.engines.arrays import Array, flip, get_namespace, make_like
 from anytween.engines.diffusion.backbone import BackboneConfig
 from anytween.engines.diffusion.denoiser import (
     Denoiser,
@@ -79,13 +78,15 @@ def sample_fifo(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     if not len(gap.before):
         return _sample_fifo_from_noise(model, gap)
     plan, guidance = DiagonalSchedule.plan_queue, ContextGuidance(init_from_neighbours=False)
-    per_frame = model.backbone.config.per_frame
-    return diagonal_denoise(model, gap, plan, guidance, clean_context=per_frame)
+    config = model.backbone.config
+    if levels := config.queue_levels:
+        model = replace(model, positions=tuple(k / levels for k in range(1, levels + 1)))
+    return diagonal_denoise(model, gap, plan, guidance, clean_context=config.per_frame)
 
 
 def sample_fifo_reversed(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Reversed diagonal denoising (section 3.1): the queue runs backwards, and the video not."""
-    reversed_gap = LatentGap(gap.after.flip(0), gap.length, gap.before.flip(0))
+    reversed_gap = LatentGap(flip(gap.after, 0), gap.length, flip(gap.before, 0))
     finished = sample_fifo(replace(model, time_reversed=True), reversed_gap)
     return ((gap.length - 1 - i, latent) for i, latent in finished)
 
@@ -93,7 +94,7 @@ def sample_fifo_reversed(model: Denoiser, gap: LatentGap) -> FinishedLatents:
 def _sample_fifo_as_published(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Run a queue that is always full, starts with copies of the first frame, and pins nothing."""
     copies = model.max_level + model.backbone.config.window // 2 - len(gap.before)
-    queue = torch.cat([gap.before[[0] * copies], gap.before])
+    queue = get_namespace(gap.before).concat([gap.before[[0] * copies], gap.before])
     gap, plan = LatentGap(queue, gap.length, gap.after[:0]), DiagonalSchedule.plan_queue
     guidance = ContextGuidance(init_from_neighbours=False, pin_context=False)
     return diagonal_denoise(model, gap, plan, guidance, overrun=model.max_level)
@@ -102,7 +103,7 @@ def _sample_fifo_as_published(model: Denoiser, gap: LatentGap) -> FinishedLatent
 def _sample_fifo_from_noise(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Sample one window by ordinary DDIM, and continue from it with the queue."""
     width = model.backbone.config.window
-    latents = model.draw_noise(gap.before.new_empty(width, *gap.before.shape[1:]))
+    latents = model.draw_noise(_make_zeros(gap, width))
     for level in range(model.max_level, 0, -1):
         latents = _step_whole_clip(model, gap, latents, level, model.draw_noise(latents))
         model.progress(model.max_level - level + 1, model.max_level)
@@ -131,7 +132,8 @@ def diagonal_denoise(
     width, targets = model.backbone.config.window, gap.index_context()
     pinned = set(targets) if guidance.pin_context else set()
     latents = {i: model.add_noise(x, schedule.get_level(i, 0)) for i, x in targets.items()}
-    gradients: dict[tuple[bool, int], Tensor] = {}
+    gradients: dict[tuple[bool, int], Array] = {}
+    xp = get_namespace(gap.before)
     for step in range(schedule.steps):
         for i, x in _init_new_frames(schedule, step, targets, guidance, width).items():
             targets[i], latents[i] = x, model.add_noise(x, model.max_level)
@@ -141,13 +143,13 @@ def diagonal_denoise(
             denoised = model.denoise_windows(latents, levels, plan_windows(schedule, step, width))
             free = {i: x for i, x in denoised.items() if i not in pinned}
             targets |= _apply_context_gradient(free, targets, levels, gradients, schedule, guidance)
-            z, target = (torch.stack([frames[i] for i in noisy]) for frames in (latents, targets))
-            unguided = torch.stack([denoised.get(i, targets[i]) for i in noisy])
-            z_levels = torch.tensor([levels[i] for i in noisy])
+            z, target = (xp.stack([frames[i] for i in noisy]) for frames in (latents, targets))
+            unguided = xp.stack([denoised.get(i, targets[i]) for i in noisy])
+            z_levels = [levels[i] for i in noisy]
             stepped = model.step(z, unguided, target, z_levels, model.draw_noise(z))
             latents.update(zip(noisy, stepped, strict=True))
         for i in [i for i in noisy if levels[i] == 1]:
-            latents[i] = latents[i].clone()  # as a view, it would keep the whole step's memory
+            latents[i] = make_like(latents[i], latents[i])  # a view would keep the whole step
             if 0 <= i < gap.length:
                 yield i, latents[i]
         oldest_step = step - model.max_level - width  # no window reads a frame that entered before
@@ -168,13 +170,14 @@ def _init_new_frames(
     left, right = schedule.get_existing(step - 1)
     new_left, new_right = schedule.get_existing(step)
     new = [*range(left.stop, new_left.stop), *range(new_right.start, right.start)]
+    xp = get_namespace(targets[left[-1]])
     if not (new and guidance.init_from_neighbours):
-        return {i: torch.zeros_like(targets[left[-1]]) for i in new}
+        return {i: xp.zeros_like(targets[left[-1]]) for i in new}
     means = []
     for side in (left[::-1], right):  # nearest first
-        nearest = torch.stack([targets[i] for i in side[:width]])
-        kernel = (-torch.arange(1, len(nearest) + 1).to(nearest).square() / 16).softmax(0)
-        means.append(torch.tensordot(kernel, nearest, 1))
+        nearest = xp.stack([targets[i] for i in side[:width]])
+        kernel = make_like([math.exp(-((k + 1) ** 2) / 16) for k in range(len(nearest))], nearest)
+        means.append(xp.tensordot(kernel / kernel.sum(), nearest, 1))
     ratios = {i: _weigh_right_side(schedule, i, guidance) for i in new}
     return {i: (1 - r) * means[0] + r * means[1] for i, r in ratios.items()}
 
@@ -183,7 +186,7 @@ def _apply_context_gradient(
     denoised: Latents,
     targets: Latents,
     levels: dict[int, int],
-    gradients: dict[tuple[bool, int], Tensor],
+    gradients: dict[tuple[bool, int], Array],
     schedule: DiagonalSchedule,
     guidance: ContextGuidance,
 ) -> Latents:
@@ -218,8 +221,8 @@ def sample_trf(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     A fifth of the way down, it goes back up a tenth of the levels once, to inject noise.
     """
     latents, reverse = _init_whole_clip(model, gap), replace(model, time_reversed=True)
-    indices = torch.arange(-len(gap.before), gap.length + len(gap.after))
-    weight = ((indices + 1) / (gap.length + 1)).clamp(0, 1).to(latents)[:, None, None, None]
+    indices = make_like([*range(-len(gap.before), gap.length + len(gap.after))], latents)
+    weight = ((indices + 1) / (gap.length + 1)).clip(0, 1)[:, None, None, None]
     turn, rewind = model.max_level - round(model.max_level / 5), round(model.max_level / 10)
     levels = [*range(model.max_level, turn, -1), *range(turn + rewind, 0, -1)]
     for done, level in enumerate(levels):
@@ -227,7 +230,9 @@ def sample_trf(model: Denoiser, gap: LatentGap) -> FinishedLatents:
             latents = model.renoise(latents, turn, level)
         noise = model.draw_noise(latents)
         forward = _step_whole_clip(model, gap, latents, level, noise)
-        latents = forward.lerp(_step_whole_clip(reverse, gap, latents, level, noise), weight)
+        latents = forward + weight * (
+            _step_whole_clip(reverse, gap, latents, level, noise) - forward
+        )
         model.progress(done + 1, len(levels))
     yield from enumerate(_cut_context(latents, gap))
 
@@ -243,27 +248,34 @@ def sample_vibid(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     yield from enumerate(_cut_context(latents, gap))
 
 
-def _init_whole_clip(model: Denoiser, gap: LatentGap) -> Tensor:
+def _init_whole_clip(model: Denoiser, gap: LatentGap) -> Array:
     """Return both contexts with zeros between them, all noised to level T."""
-    zeros = gap.before.new_zeros(gap.length, *gap.before.shape[1:])
-    return model.add_noise(torch.cat([gap.before, zeros, gap.after]), model.max_level)
+    return model.add_noise(_add_context(_make_zeros(gap, gap.length), gap), model.max_level)
 
 
-def _step_whole_clip(
-    model: Denoiser, gap: LatentGap, z: Tensor, level: int, noise: Tensor
-) -> Tensor:
+def _make_zeros(gap: LatentGap, count: int) -> Array:
+    """Return `count` latents of zeros, like those of the gap's contexts."""
+    like = gap.before
+    return get_namespace(like).zeros((count, *like.shape[1:]), dtype=like.dtype, device=like.device)
+
+
+def _step_whole_clip(model: Denoiser, gap: LatentGap, z: Array, level: int, noise: Array) -> Array:
     """Take the latents `z` down one level as a single window, with any contexts pinned."""
-    levels = torch.full((len(z),), level)
-    denoised = model.denoise(z[None], levels[None])[0]
-    target = torch.cat([gap.before, _cut_context(denoised, gap), gap.after])
+    levels = [level] * len(z)
+    denoised = model.denoise(z[None], [levels])[0]
+    target = _add_context(_cut_context(denoised, gap), gap)
     return model.step(z, denoised, target, levels, noise)
 
 
-def _cut_context(latents: Tensor, gap: LatentGap) -> Tensor:
+def _add_context(latents: Array, gap: LatentGap) -> Array:
+    return get_namespace(latents).concat([gap.before, latents, gap.after])
+
+
+def _cut_context(latents: Array, gap: LatentGap) -> Array:
     return latents[len(gap.before) : len(latents) - len(gap.after)]
 
 
-SAMPLERS: dict[str, Sampler] = {  # options.SAMPLER_NAMES lists these without importing torch
+SAMPLERS: dict[str, Sampler] = {  # options.SAMPLER_NAMES lists these too
     "clean": sample_clean,
     "fast": sample_fast,
     "cpag": sample_cpag,
