@@ -1,4 +1,4 @@
-"""Every job runs with the default model where only the base install's packages can be imported."""
+"""Every job, and the footage model, runs where only the base install's packages can be imported."""
 
 import subprocess
 import sys
@@ -37,6 +37,8 @@ for line in [
     "extend a.mp4 --before 2f --after 2f",
     "loop a.mp4",
     "bridge a.mp4 b.mp4 --duration 3f",
+    "extend a.mp4 --after 14f -o chosen.mp4",
+    "loop a.mp4 --keep-all --duration 4f --model footage --sampler cpag -o cpag.mp4",
     "inspect a.mp4",
     "retime a.mp4 b.mp4 --fps 2x --quality fast -o batch",
     "demo",

@@ -28,6 +28,7 @@ SAMPLER_NAMES = (
     *("clean", "fast", "cpag", "fifo", "fifo-reversed", "trf", "vibid"),
     *("cpag-unmixed", "naive"),  # the paper's ablations
 )
+AUTO_MODEL = "auto"  # no model was named
 _DEVICE_PATTERN = r"auto|(cpu|mps|cuda)(:(0|[1-9][0-9]{0,2}))?"
 
 
@@ -87,8 +88,14 @@ class EngineOptions(OptionGroup):
     """Which model makes the frames, where it runs, and with what settings."""
 
     model: Annotated[
-        str | Path, Option("A bundled name, a folder or a Hugging Face id.", "MODEL", label="Model")
-    ] = "default"
+        str | Path,
+        Option(
+            "A bundled name, a folder or a Hugging Face id. auto is default, or footage for a long"
+            " loop, extension or repair that it suits better.",
+            "MODEL",
+            label="Model",
+        ),
+    ] = AUTO_MODEL
     quality: Annotated[
         Quality,
         Option(

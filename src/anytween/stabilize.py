@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from anytween.frame import Frame, Plane, estimate_range
 
-Pose = NDArray[np.float64]
+Pose = NDArray[np.floating[Any]]
 
 TRACKING_AREA_PIXELS = 480 * 270
 MAX_CORNERS, MIN_CORNERS = 300, 12
@@ -29,7 +29,10 @@ class CameraTracker:
     """
 
     def __init__(self, first: Frame, still: Plane | None = None):
-        """`still` is true where the scene is known not to move, if that is known."""
+        """`still` is true where the scene is known not to move, if that is known.
+
+        With it, the first frame stays the keyframe, and the pose stays put while that is lost.
+        """
         self.size = first.size_within_area(TRACKING_AREA_PIXELS)
         self._low, self._span = estimate_range([first.to_grey(self.size)])
         self._still = None if still is None else cv2.resize(still.astype(np.uint8), self.size)
@@ -39,21 +42,21 @@ class CameraTracker:
     def track(self, frame: Frame) -> Pose:
         """Return the next frame's pose. Where nothing can be tracked, it is the last one."""
         picture, inliers = self._to_bytes(frame), 0
+        enough = max(MIN_CORNERS, KEYFRAME_SHARE * len(self._corners))
         if len(self._corners) >= MIN_CORNERS:
             guess = self.pose @ np.linalg.inv(self._key_pose)
             steadied = warp_plane(picture, guess)
-            moved, found, _ = cv2.calcOpticalFlowPyrLK(
+            moved, found, mismatch = cv2.calcOpticalFlowPyrLK(
                 self._keyframe, steadied, self._corners, self._corners.copy(), winSize=(15, 15)
             )
-            pairs = self._corners[found > 0], moved[found > 0]
-            if len(pairs[0]) >= MIN_CORNERS:
-                fit, mask = cv2.estimateAffinePartial2D(*pairs, ransacReprojThreshold=INLIER_PIXELS)
-                inliers = 0 if fit is None else int(mask.sum())
-            if inliers >= MIN_CORNERS:
+            fit, inliers = _fit_similarity(
+                self._corners[found > 0], moved[found > 0], mismatch[found > 0]
+            )
+            if inliers >= (MIN_CORNERS if self._still is None else enough):
                 to_pixels = _get_pixel_matrix(self.size)
-                rest = np.linalg.inv(to_pixels) @ np.vstack([fit, [0, 0, 1]]) @ to_pixels
+                rest = np.linalg.inv(to_pixels) @ fit @ to_pixels
                 self.pose = guess @ rest @ self._key_pose
-        if inliers < max(MIN_CORNERS, KEYFRAME_SHARE * len(self._corners)):
+        if inliers < enough and self._still is None:
             self._set_keyframe(picture)
         return self.pose
 
@@ -67,9 +70,32 @@ class CameraTracker:
         return to_bytes(frame.to_grey(self.size), self._low, self._span)
 
 
+def _fit_similarity(
+    points: Plane, moved: Plane, mismatch: Plane
+) -> tuple[NDArray[np.float64], int]:
+    """Return the shift, turn and zoom that most points agree on, and how many do.
+
+    It is reweighted least squares. RANSAC would leap between groups of points from frame to frame,
+    and so invent shake. A point counts for less if its patch has changed, as its `mismatch` shows.
+    """
+    if len(points) < MIN_CORNERS:
+        return np.eye(3), 0
+    old, new = (each.astype(np.float64) @ [1, 1j] for each in (points, moved))
+    design = np.column_stack([old, np.ones_like(old)])
+    trust = 1 / (1 + (mismatch / (2 * np.quantile(mismatch, 0.2) + 0.5)) ** 4)
+    apart = abs((new - old)[:, None] - (new - old))
+    errors = apart[(1 / (1 + (apart / INLIER_PIXELS) ** 2) @ trust).argmax()]  # from the commonest
+    for scale in INLIER_PIXELS * np.array([1, 1.5, 1.5, 1.5, 1, 1, 1, 1]):
+        weights = trust / (1 + (errors / scale) ** 2)
+        turn, shift = np.linalg.lstsq(design * weights[:, None], new * weights)[0]
+        errors = abs(new - turn * old - shift)
+    matrix = [[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag], [0, 0, 1]]
+    return np.array(matrix), int((errors < INLIER_PIXELS).sum())
+
+
 def to_bytes(grey: Plane, low: float, span: float) -> Plane:
     """Map the values from `low` to `low + span` onto 8 bits, which OpenCV's trackers need."""
-    return np.rint(((grey - low) * (255 / span)).clip(0, 255)).astype(np.uint8)
+    return np.asarray(np.rint((grey - low) * (255 / span)).clip(0, 255), np.uint8)
 
 
 def to_pixel_affine(pose: Pose, size: Sequence[int]) -> NDArray[np.float64]:

@@ -112,6 +112,7 @@ class Edit:
     start: Fraction = Fraction(0)
     end: Fraction | None = None  # None, in the last edit only, is the end of the file
     slow: Fraction = Fraction(1)  # it lasts this many times as long as in the source
+    ambient: bool = False  # in place of silence, any ambient sound before or beside it goes on
 
 
 def iter_output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, Fraction | None]]:

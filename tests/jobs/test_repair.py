@@ -37,7 +37,7 @@ def test_bad_frames_are_rebuilt_from_their_own_shot_or_left_and_all_are_accounte
         for n, frame in enumerate(source)
     )
     runner, log = fake_runner(), RepairLog()
-    frames = list(runner.run_plan(plan(layout, runner.engine.spec, log), RATE))
+    frames = list(runner.run_plan(plan(layout, runner, log), RATE))
     rebuilt = made(frames)
     assert gapless(frames) and len(frames) == len(source)
     assert all(frames[n] is source[n] for n in range(len(source)) if n not in rebuilt)

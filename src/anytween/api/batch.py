@@ -15,10 +15,11 @@ from typing import NoReturn, Unpack
 from anytween import media
 from anytween.api import batch_records as records
 from anytween.api.batch_records import RecordFile, casefold_name, make_digest, make_stamp
-from anytween.api.clip import Clip, RunContext, save_sample
+from anytween.api.clip import Clip, save_sample
 from anytween.api.create import open
 from anytween.api.input_guard import ResolvedPath, restore_names
 from anytween.api.parse import SizeLike, as_paths, parse_size
+from anytween.api.run_context import RunContext
 from anytween.api.save import Output, Result, get_parent_folder, make_output_name
 from anytween.api.time_file import read_times
 from anytween.conversion import Side
@@ -348,6 +349,7 @@ def _describe_engine(engine: EngineOptions) -> dict[str, object]:
     A model's folder counts by its files, so that a retrained model is told from the old one. Stored
     digests depend on the order of these keys, and any other option is added only when it is set.
     """
+    engine = loading.name_model(engine)
     files = engine.model not in loading.BUNDLED and make_stamp(Path(engine.model), deep=True)
     settings: dict[str, object] = {"model": files or str(engine.model), "device": None}
     for name in "seed", "prompt", "sampler", "size", "quality":

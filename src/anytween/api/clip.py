@@ -6,6 +6,7 @@ one's. Saving calls `build`, which gives a stream of frames, and encodes that st
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -21,16 +22,24 @@ from anytween.api.input_guard import (
 )
 from anytween.api.parse import NumberLike
 from anytween.api.registry import register_job
+from anytween.api.run_context import RunContext, parse_engine_options, require_samples
 from anytween.api.save import Output, Result, make_sibling_path, save
-from anytween.engines import loading
-from anytween.errors import ModelError, OptionError, as_memory_error, format_option
+from anytween.errors import OptionError, as_memory_error, format_option
+from anytween.jobs.cinemagraph import make_cinemagraph, read_mask_image
 from anytween.jobs.extend import extend
 from anytween.jobs.loop import loop
 from anytween.jobs.repair import inspect, repair
 from anytween.jobs.retime import retime
 from anytween.jobs.runner import EngineRunner
 from anytween.jobs.stream import VideoStream
-from anytween.options import EngineKeywords, EngineOptions, Option, SaveKeywords, SaveOptions
+from anytween.options import (
+    AUTO_MODEL,
+    EngineKeywords,
+    EngineOptions,
+    Option,
+    SaveKeywords,
+    SaveOptions,
+)
 from anytween.progress import Progress, Reporter, pass_progress_errors
 
 if TYPE_CHECKING:
@@ -43,21 +52,9 @@ _REPEATS = Option(
     RepeatsMode,
     label="Repeated frames",
 )
-
-
-@dataclass(frozen=True)
-class RunContext:
-    """What the jobs of a chain share while one sample of it is made."""
-
-    reporter: Reporter
-    sample: int = 0
-    rereads: bool = False  # the input is read more than once, so a pipe must be copied first
-
-    def create_runner(self, options: EngineOptions) -> EngineRunner:
-        """Load a job's engine."""
-        engine = loading.load_engine(options, self.reporter)
-        note, progress = self.reporter.note, self.reporter.progress
-        return EngineRunner(engine, str(options.model), options.seed, note, progress, self.sample)
+_SAMPLES = Option(
+    "Write this many different results (footage, and other stochastic models).", "N", int
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +78,7 @@ class Clip:
     engines: tuple[EngineOptions, ...] = ()
     rereads: bool = False  # some job reads the input more than once
     opened: tuple[OpenedInput, ...] = ()  # each source and then any time file, as `open` found them
+    masks: tuple[OpenedInput, ...] = ()
 
     @property
     def name_suffix(self) -> str:
@@ -90,7 +88,8 @@ class Clip:
     @property
     def inputs(self) -> list[Path]:
         """The files and folders that it reads."""
-        return [f.path for f in (*self.sources, self.times) if f and f.path != media.PIPE]
+        files = *self.sources, self.times, *self.masks
+        return [f.path for f in files if f and f.path != media.PIPE]
 
     @property
     def _is_animation(self) -> bool:
@@ -205,6 +204,7 @@ class Clip:
             lambda stream, runner: repair(stream, runner, named, repeats, self._is_animation),
             engine,
             _add_repeats_setting(named, repeats),
+            chooses=True,
         )
 
     @register_job(
@@ -212,7 +212,7 @@ class Clip:
         "in.mp4 --after 0.5s --before 4f -o longer.mp4",
         before=Option("To add at the start: 1s, 12f.", "LENGTH", label="Before", hint="1s or 12f"),
         after=Option("To add at the end.", "LENGTH", label="After", hint="1s or 12f", prefill="8f"),
-        samples=Option("Write this many different predictions (stochastic models).", "N", int),
+        samples=_SAMPLES,
     )
     def extend(
         self,
@@ -252,15 +252,10 @@ class Clip:
         ]
 
         def job(stream: VideoStream, runner: EngineRunner) -> VideoStream:
-            if samples > 1 and not runner.engine.spec.stochastic:
-                raise ModelError(
-                    f"the model {runner.model} makes only one prediction; leave out"
-                    f" {format_option('samples')}, or give {format_option('model')} a stochastic"
-                    " one, of the npvp or diffusion engine"
-                )
+            runner = require_samples(runner, samples)
             return extend(stream, runner, *(count_frames(n, stream) if n else 0 for n in lengths))
 
-        extended = self._add_job("extended", job, engine, lengths)
+        extended = self._add_job("extended", job, engine, lengths, chooses=True)
         return replace(extended, samples=max(samples, self.samples))
 
     @register_job(
@@ -273,9 +268,16 @@ class Clip:
             hint="what it takes, or 8f",
         ),
         keep_all=Option("Do not trim the clip to its best loop points.", label="Keep every frame"),
+        mask=Option("For a cinemagraph: only its white part moves.", "IMAGE", Path),
+        samples=_SAMPLES,
     )
     def loop(
-        self, keep_all: bool = False, duration: str | None = None, **engine: Unpack[EngineKeywords]
+        self,
+        keep_all: bool = False,
+        duration: str | None = None,
+        mask: str | Path | None = None,
+        samples: int = 1,
+        **engine: Unpack[EngineKeywords],
     ) -> Self:
         """Make a clip's end lead back to its start.
 
@@ -286,6 +288,8 @@ class Clip:
             keep_all: Keep every frame, and put the new ones between the end and the start.
             duration: The length of the new frames: "8f" or "0.5s". By default, as many as a smooth
                 seam takes.
+            mask: An image of the clip's shape. Where it is black, the first frame is held.
+            samples: How many different loops to make, as for `extend`.
             **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt` and
                 `sampler`. See `anytween.options.EngineOptions`.
 
@@ -293,17 +297,30 @@ class Clip:
             A new clip. No frame is made until it is saved.
 
         Raises:
+            InputError: The mask is missing or cannot be read.
             OptionError: A keyword or its value is wrong.
 
         Example:
             >>> anytween.open("in.mp4", size=320).loop().save("loop.gif")
         """
         length = None if duration is None else parse.parse_length(duration, "duration")
+        parse.check_samples(samples)
+        masks = () if mask is None else (OpenedInput(mask),)
+        with guard_inputs(masks):
+            images = [read_mask_image(each.path) for each in masks]
 
         def job(stream: VideoStream, runner: EngineRunner) -> VideoStream:
-            return loop(stream, runner, keep_all, count_frames(length, stream) if length else None)
+            count, runner = (
+                count_frames(length, stream) if length else None,
+                require_samples(runner, samples),
+            )
+            close = partial(loop, runner=runner, keep_all=keep_all, count=count)
+            return make_cinemagraph(stream, images[0], close) if images else close(stream)
 
-        return replace(self._add_job("loop", job, engine, (keep_all, length)), rereads=True)
+        looped = self._add_job("loop", job, engine, (keep_all, length), chooses=True)
+        return replace(
+            looped, rereads=True, samples=max(samples, self.samples), masks=self.masks + masks
+        )
 
     @pass_progress_errors
     @as_memory_error()
@@ -419,12 +436,19 @@ class Clip:
         job: Callable[[VideoStream, EngineRunner], VideoStream],
         engine: EngineKeywords,
         settings: object,
+        chooses: bool = False,
     ) -> Self:
-        """Return the clip with one more job. `name` goes into the default output's name."""
+        """Return the clip with one more job. `name` goes into the default output's name.
+
+        `chooses` is whether the job may choose a model, if none is named.
+        """
         options = parse_engine_options(engine)
+        if chooses and options.model == AUTO_MODEL:  # a batch must tell that from the default model
+            settings = settings, AUTO_MODEL
 
         def build(run: RunContext) -> VideoStream:
-            return job(self.build(run), run.create_runner(options))
+            stream = self.build(run)
+            return job(stream, run.create_runner(options, stream.info))
 
         return replace(
             self,
@@ -433,11 +457,6 @@ class Clip:
             settings=(*self.settings, settings),
             engines=(*self.engines, options),
         )
-
-
-def parse_engine_options(keywords: EngineKeywords) -> EngineOptions:
-    """Check a job's keywords for its engine now, so that a mistake is raised at the call."""
-    return loading.resolve_model(EngineOptions.from_keywords(keywords))
 
 
 def _add_repeats_setting(settings: object, repeats: RepeatsMode) -> object:

@@ -7,9 +7,10 @@ from typing import Any, Unpack
 
 from anytween import media
 from anytween.api import parse
-from anytween.api.clip import Clip, RunContext, count_frames, parse_engine_options
+from anytween.api.clip import Clip, count_frames
 from anytween.api.input_guard import OpenedInput, guard_inputs
 from anytween.api.registry import Job, register_job
+from anytween.api.run_context import RunContext, parse_engine_options
 from anytween.conversion import require_both_sides
 from anytween.errors import OptionError, format_option
 from anytween.jobs.bridge import bridge as bridge_streams
@@ -107,8 +108,9 @@ def bridge(
         raise OptionError(f"{times} cannot be used with bridge, since each clip has its own clock")
 
     def build(run: RunContext) -> VideoStream:
-        runner = run.create_runner(options)
-        before, after = conform_streams(one.build(run), other.build(run), runner)
+        before = one.build(run)
+        runner = run.create_runner(options, before.info)
+        before, after = conform_streams(before, other.build(run), runner)
         return bridge_streams(before, after, runner, count_frames(length, before))
 
     return Clip(
@@ -121,6 +123,7 @@ def bridge(
         engines=(*one.engines, *other.engines, options),
         rereads=True,
         opened=one.opened + other.opened,
+        masks=one.masks + other.masks,
     )
 
 

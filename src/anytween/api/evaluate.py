@@ -10,7 +10,7 @@ from anytween.api.input_guard import OpenedInput, check_unchanged
 from anytween.api.parse import SizeLike, as_paths, check_samples, parse_size
 from anytween.data.shots import find_clips
 from anytween.distributed import ProcessGroup
-from anytween.engines.loading import resolve_model
+from anytween.engines.loading import name_model, resolve_model
 from anytween.errors import OptionError, as_memory_error, format_option
 from anytween.evaluation.results import Evaluation
 from anytween.files import atomic_write, check_not_input, check_writable
@@ -91,7 +91,9 @@ def evaluate(
         >>> result = anytween.evaluate("radar.tif", tasks="4:6", metrics="psnr,ssim")
         >>> psnr = result.tasks["4:6"].means["model"]["psnr"]
     """
-    engine_options = resolve_model(EngineOptions.from_keywords({"model": model, **engine}))
+    engine_options = resolve_model(
+        name_model(EngineOptions.from_keywords({"model": model, **engine}))
+    )
     if engine_options.prompt or engine_options.sampler:
         lists = f"{format_option('prompts')} and {format_option('samplers')}"
         raise OptionError(f"evaluation takes the lists {lists}, not just one")

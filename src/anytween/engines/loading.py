@@ -11,7 +11,7 @@ from anytween.engines.base import Engine
 from anytween.engines.diffusion.pretrained_source import is_pretrained
 from anytween.engines.model_files import MODEL_PATTERNS, read_export, read_model
 from anytween.errors import ModelError, OptionError, format_option
-from anytween.options import EngineOptions
+from anytween.options import AUTO_MODEL, EngineOptions
 from anytween.progress import Reporter
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def load_engine(options: EngineOptions, reporter: Reporter) -> Engine:
 
     A model with an export runs through it on the CPU, without torch, unless a GPU is named.
     """
+    options = name_model(options)
     if options.model == FOOTAGE:
         _check_options_match_engine(options, "diffusion")
         from anytween.engines.diffusion.footage.engine import FootageEngine
@@ -181,13 +182,18 @@ def find_model(model: str | Path) -> Path:
     raise ModelError(f"model not found: {model}; give a folder, a Hugging Face id or: {names}")
 
 
+def name_model(options: EngineOptions) -> EngineOptions:
+    """Return the options with the default model, if they name none."""
+    return replace(options, model="default") if options.model == AUTO_MODEL else options
+
+
 def resolve_model(options: EngineOptions) -> EngineOptions:
     """Make a model's path absolute, so that a later change of directory cannot swap the model.
 
     Reports name the model by that path too. It cannot start with = or +, so a spreadsheet never
     takes it for a formula.
     """
-    if options.model in BUNDLED or not Path(options.model).exists():
+    if options.model in (AUTO_MODEL, *BUNDLED) or not Path(options.model).exists():
         return options
     return replace(options, model=Path(options.model).absolute())
 

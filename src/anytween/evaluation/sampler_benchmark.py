@@ -19,6 +19,7 @@ from torch import Tensor
 from anytween.conversion import require_both_sides
 from anytween.distributed import ProcessGroup
 from anytween.engines import loading
+from anytween.engines.arrays import Array
 from anytween.engines.base import check_length
 from anytween.engines.diffusion.backbone import Backbone
 from anytween.engines.diffusion.denoiser import Denoiser, LatentGap, NfeCounter
@@ -278,7 +279,7 @@ class BatchDenoiser(Denoiser):
 
     videos: int = 1
 
-    def denoise(self, latents: Tensor, levels: Sequence[Sequence[int]]) -> Tensor:
+    def denoise(self, latents: Array, levels: Sequence[Sequence[int]]) -> Array:
         """Move the videos from the channels to the batch, denoise them, and move them back."""
         batch = rearrange(latents, "b f (n c) h w -> (b n) f c h w", n=self.videos)
         denoised = super().denoise(batch, [row for row in levels for _ in range(self.videos)])

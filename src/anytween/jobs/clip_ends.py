@@ -72,7 +72,9 @@ class Seam:
         tail = deque(first, count + SPARE_FRAMES)
         before = read_edge_shot(tail, "end", info)[:count][::-1]
         after = read_edge_shot(islice(second, count + SPARE_FRAMES), "start", info)[:count]
-        if not runner.engine.spec.generative and are_unrelated(before[-1].frame, after[0].frame):
+        if not runner.engine.spec.default_output and are_unrelated(
+            before[-1].frame, after[0].frame
+        ):
             model = format_option("model", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers")
             runner.note(
                 "The two ends have nothing in common, so the change from one to the other will"

@@ -1,8 +1,8 @@
 """The extend job, which adds frames before and after a clip, and generate, which needs no clip.
 
-Extrapolation soon becomes guesswork, so `extend` first runs a *backtest*. It hides the real frames
-nearest the edge, predicts them from the rest, and tells the user if the prediction beat a held
-frame for fewer frames than were asked for.
+Extrapolation soon becomes guesswork, so `extend` first runs a backtest, and tells the user if the
+prediction was useful for fewer frames than were asked for. For a long extension with no model
+named, a trial may choose `footage` instead. Both are in `trial`.
 """
 
 from collections import deque
@@ -11,20 +11,19 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, islice
 
-import numpy as np
-
 from anytween.engines.base import check_length
 from anytween.errors import InputError, ModelError, format_option
-from anytween.frame import Frame
 from anytween.jobs.clip_ends import Edge, read_edge_shot
 from anytween.jobs.runner import EngineRunner, Request, Target, hold_frame, make_even_targets
-from anytween.jobs.stream import VideoStream, make_silent_edit, shift_frames
+from anytween.jobs.stream import (
+    MIN_SUSTAINED_SECONDS,
+    VideoStream,
+    make_silent_edit,
+    shift_frames,
+    sustain_edits,
+)
+from anytween.jobs.trial import BACKTEST_FRAMES, backtest, choose_model, offer_footage
 from anytween.timeline import TimedFrame, VideoInfo
-
-BACKTEST_FRAMES = 16  # read at each edge beyond the engine's context, to be hidden and predicted
-BACKTEST_AREA_PIXELS = 160 * 90  # frames are compared at this size, where noise matters little
-USEFUL_ERROR_RATIO = 0.8  # a prediction is useful while its error is under this times a hold's...
-NEGLIGIBLE_VARIANCE_FRACTION = 0.01  # ...or under this share of the picture's own variance
 
 
 def extend(stream: VideoStream, runner: EngineRunner, after: int, before: int) -> VideoStream:
@@ -32,7 +31,8 @@ def extend(stream: VideoStream, runner: EngineRunner, after: int, before: int) -
     info, spec = stream.info, runner.engine.spec
     if info.count < 2 and not spec.generative:
         raise InputError("the input has only one frame, and extending needs two to see motion")
-    window, delay = spec.history_frames + BACKTEST_FRAMES, before / info.rate
+    longest = offer_footage(runner, max(after, before)) or runner
+    window, delay = longest.engine.spec.history_frames + BACKTEST_FRAMES, before / info.rate
 
     def plan() -> Iterator[TimedFrame | Request]:
         source = shift_frames(stream.frames(), delay)
@@ -51,7 +51,9 @@ def extend(stream: VideoStream, runner: EngineRunner, after: int, before: int) -
             yield from _plan_edge(tail, "end", targets, runner, info)
 
     extended = replace(info, count=info.count + after + before, loops=False)
-    edits = [make_silent_edit(delay), *stream.edits] if before else stream.edits
+    edits = sustain_edits(stream.edits, after / info.rate)
+    if before:
+        edits = [replace(make_silent_edit(delay), ambient=delay >= MIN_SUSTAINED_SECONDS), *edits]
     return VideoStream(extended, lambda: runner.run_plan(plan(), info.rate), edits)
 
 
@@ -81,43 +83,31 @@ def _plan_edge(
     info: VideoInfo,
 ) -> Iterator[TimedFrame | Request]:
     """Yield the request for the targets at one edge, or held frames if no motion shows there."""
-    shot, spec = read_edge_shot(frames, edge, info), runner.engine.spec
+    shot = read_edge_shot(frames, edge, info)
+    if footage := offer_footage(runner, len(targets)):
+        before, after = (shot[::-1], []) if edge == "end" else ([], shot)
+        place = f"the frames {'after' if before else 'before'} the clip"
+        choice = choose_model(runner, footage, before, len(targets), after, place)
+        runner = choice.runner if choice else runner
+    spec = runner.engine.spec
     if len(shot) == 1 and not spec.generative:
         runner.note(f"The shot at the clip's {edge} has one frame and no motion, so it is held.")
         yield from hold_frame(shot[0].frame, targets)
         return
     if not spec.generative:  # a generative model is not meant to match what really happened
-        _backtest(runner, shot, len(targets), info.rate, edge)
-    yield _build_request(shot[: spec.history_frames], targets)
-
-
-def _build_request(context: Iterable[TimedFrame], targets: list[Target]) -> Request:
-    """Return a request whose context is put in time order."""
-    return Request(sorted(context, key=lambda timed: timed.time), targets)
+        _backtest(runner, shot, len(targets), info, edge)
+    context = sorted(shot[: spec.history_frames], key=lambda timed: timed.time)
+    yield Request(context, targets, runner)
 
 
 def _backtest(
-    runner: EngineRunner, shot: list[TimedFrame], asked: int, rate: Fraction, edge: Edge
+    runner: EngineRunner, shot: list[TimedFrame], asked: int, info: VideoInfo, edge: Edge
 ) -> None:
-    """Hide and predict the frames at an edge, and leave a note unless `asked` of them are useful.
-
-    `shot` starts at the edge. Half of it stays as context, or all that the engine can use if less.
-    """
-    history = runner.engine.spec.history_frames
-    count = min(asked, len(shot) - min(history, max(2, len(shot) // 2)))
+    """Run a backtest on the shot at an edge, and leave a note unless `asked` frames are useful."""
+    useful, count = backtest(runner, shot, asked, info.rate, local=not info.measured)
     if not count:
         runner.note(f"The shot at the clip's {edge} is too short to try the model on.")
-        return
-    hidden, context = shot[:count][::-1], shot[count:][:history]
-    request = _build_request(context, [Target(t.time, t.time, t.duration) for t in hidden])
-    useful = 0
-    for predicted, truth in zip(runner.submit(request, rate), hidden, strict=True):
-        limit = USEFUL_ERROR_RATIO * _relative_error(context[0].frame, truth.frame)
-        error = _relative_error(predicted.frame, truth.frame)
-        if not error <= max(limit, NEGLIGIBLE_VARIANCE_FRACTION):
-            break
-        useful += 1
-    if not useful:
+    elif not useful:
         runner.note(
             f"Tried on the clip's own {edge}, the model did not clearly beat a held frame even one"
             " frame away, so all the new frames there are guesses."
@@ -132,10 +122,3 @@ def _backtest(
             f"Tried on the clip's own {edge}, the model held up for {count} of the {asked} frames"
             " asked for; the rest could not be tested."
         )
-
-
-def _relative_error(predicted: Frame, truth: Frame) -> float:
-    """Return the mean squared error in brightness, as a share of the variance of `truth`."""
-    size = truth.size_within_area(BACKTEST_AREA_PIXELS)
-    made, real = (frame.to_grey(size).astype(np.float64) for frame in (predicted, truth))
-    return float(np.mean((made - real) ** 2) / (real.var() + 1e-30))

@@ -4,12 +4,13 @@
    clip is trimmed to them, less a few frames to make room for the seam.
 2. `_choose_seam_positions` chooses how many new frames close the seam, and where they lie, so that
    the picture changes there at the same speed as beside it.
+3. If that seam is long and no model was named, `trial` may give it to `footage` instead.
 
 A frame's *change* here is its mean absolute difference in brightness from the frame before.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, islice, pairwise
@@ -19,9 +20,16 @@ from numpy.typing import NDArray
 
 from anytween.errors import InputError
 from anytween.frame import Frame
-from anytween.jobs.clip_ends import Seam, make_even_positions
+from anytween.jobs.clip_ends import MIN_SEAM_SIDE_FRAMES, Seam, make_even_positions
 from anytween.jobs.runner import EngineRunner
-from anytween.jobs.stream import VideoStream, shift_frames, trim_edits
+from anytween.jobs.stream import (
+    MIN_SUSTAINED_SECONDS,
+    VideoStream,
+    shift_frames,
+    sustain_edits,
+    trim_edits,
+)
+from anytween.jobs.trial import choose_model, measure_changes, offer_footage
 from anytween.timeline import TimedFrame
 
 DEFAULT_SEAM_FRAMES = 6  # the new frames tried first, and the real ones trimmed to make room
@@ -48,7 +56,7 @@ def loop(
     With `keep_all` nothing is trimmed. `count` is the number of new frames, or None to choose it.
     """
     info, spec = stream.info, runner.engine.spec
-    if spec.generative:
+    if spec.generative or runner.varied:
         count = count or math.ceil(GENERATED_SEAM_FRAMES / spec.block_frames) * spec.block_frames
         keep_all = keep_all or info.count < 2
     elif info.count < 2:
@@ -60,19 +68,54 @@ def loop(
     def trim(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
         return shift_frames(islice(frames, first, stop), -start)
 
-    with_progress = stream.iter_with_progress("Reading", runner.progress)
-    seam = Seam.from_frames(trim(with_progress), trim(stream.frames()), info, runner)
-    positions = _choose_seam_positions(seam, runner, count)
+    def read_seam(reader: EngineRunner) -> Seam:
+        with_progress = stream.iter_with_progress("Reading", runner.progress)
+        return Seam.from_frames(trim(with_progress), trim(stream.frames()), info, reader)
+
+    runner, seam, positions = _plan_seam(read_seam, runner, count)
 
     def frames() -> Iterator[TimedFrame]:
-        request = seam.build_request(spec, positions)
+        request = seam.build_request(runner.engine.spec, positions)
         return chain(trim(stream.frames()), runner.submit(request, info.rate))
 
     looped = replace(info, count=(stop or info.count) - first + len(positions), loops=True)
-    # The audio of the trimmed frames plays on under the new ones. With none trimmed, it is silent.
-    edits = trim_edits(stream.edits, start, start + seam.start) if keep_all else stream.edits
-    end = start + seam.start + len(positions) / info.rate
+    # The audio of the trimmed frames plays on under the new ones. After that only ambience does.
+    added = len(positions) / info.rate
+    edits = sustain_edits(stream.edits, added)
+    if keep_all and added < MIN_SUSTAINED_SECONDS:
+        edits = trim_edits(edits, start, start + seam.start)
+    end = start + seam.start + added
     return VideoStream(looped, frames, trim_edits(edits, start, end))
+
+
+def _plan_seam(
+    read_seam: Callable[[EngineRunner], Seam], runner: EngineRunner, count: int | None
+) -> tuple[EngineRunner, Seam, list[Fraction]]:
+    """Return the model for the seam, the frames beside it, and the new frames' positions.
+
+    With no `count`, `footage` is tried only if the default model needs a long seam, and chosen only
+    if it suits the clip.
+    """
+    footage = offer_footage(runner, count or 0)
+    seam = read_seam(footage or runner)
+    positions = None if footage else _choose_seam_positions(seam, runner, count)
+    if positions and (footage := offer_footage(runner, len(positions))):
+        seam = read_seam(footage)
+    if footage:
+        length = count or GENERATED_SEAM_FRAMES
+        choice = choose_model(
+            runner, footage, seam.before, length, seam.after, "the seam", keeps=not count
+        )
+        if choice and choice.runner is footage:
+            return footage, seam, make_even_positions(length)
+    if positions is None:
+        seam = replace(
+            seam,
+            before=seam.before[-MIN_SEAM_SIDE_FRAMES:],
+            after=seam.after[:MIN_SEAM_SIDE_FRAMES],
+        )
+        positions = _choose_seam_positions(seam, runner, count)
+    return runner, seam, positions
 
 
 def _choose_trim(stream: VideoStream, runner: EngineRunner, seam_frames: int) -> tuple[int, int]:
@@ -135,10 +178,7 @@ def _adjust_length(length: int, ratio: float) -> int:
 
 def _measure_changes(frames: Iterable[TimedFrame]) -> list[float]:
     """Return the change of each frame after the first."""
-    lumas = (
-        timed.frame.to_grey(timed.frame.size_within_area(PACING_AREA_PIXELS)) for timed in frames
-    )
-    return [float(np.abs(later - earlier).mean()) for earlier, later in pairwise(lumas)]
+    return measure_changes((timed.frame for timed in frames), PACING_AREA_PIXELS)
 
 
 def find_loop_points(frames: Iterable[Frame], count: int, min_length: int) -> tuple[int, int, int]:

@@ -3,7 +3,8 @@
 `repair` lays the output out as one `OutputFrame` for each frame, the dropped ones included. A run
 of faulty ones is a *gap*. Each gap is interpolated from the good frames on both sides, or
 extrapolated at an end of the clip. A gap that is too long or spans a cut is left as it is, and a
-note gives the reason. Every other frame passes through untouched.
+note gives the reason. With no model named, a long gap is filled if a model passes a `trial` on it.
+Every other frame passes through untouched.
 """
 
 from bisect import bisect_right
@@ -23,13 +24,16 @@ from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
+from anytween.jobs.trial import choose_model, offer_footage
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo, format_frames
 
 MAX_GAP_FRAMES = 12  # rebuilt between two good frames; more would be invention
 MAX_EDGE_GAP_FRAMES = 3  # rebuilt from one side only, as at an end of the clip
 MAX_GENERATED_GAP_FRAMES = 1000  # in any gap, for a generative engine; they wait in memory
+MAX_CHOSEN_GAP_FRAMES = 250  # in any gap, if a trial is to choose the model
 GAP_TOO_LONG = "the gap is too long"
+TOO_FEW_FRAMES = "there are too few good frames beside the gap"
 
 
 @dataclass
@@ -152,7 +156,8 @@ def repair(
         else:
             flagged = find_faults(stream.frames(), info, repeats, runner.note)
             layout = _lay_out_detected(count_drops(flagged, info.rate, animated), log)
-        yield from runner.run_plan(plan(layout, runner.engine.spec, log), info.rate)
+        longest = sum(map(len, named or ()))  # ranges may adjoin
+        yield from runner.run_plan(plan(layout, runner, log, longest), info.rate)
         log.report(runner.note)
 
     return replace(stream, frames=frames)
@@ -213,14 +218,15 @@ def _lay_out_named(
 
 
 def plan(
-    layout: Iterable[OutputFrame], spec: EngineSpec, log: RepairLog
+    layout: Iterable[OutputFrame], runner: EngineRunner, log: RepairLog, longest: int = 0
 ) -> Iterator[TimedFrame | Request]:
     """Yield the output in order: the frames that stay, and a request for each gap that is filled.
 
-    A dropped frame that cannot be rebuilt gives its time back to the frame before it.
+    A dropped frame that cannot be rebuilt gives its time back to the frame before it. `longest` is
+    the most frames that a gap can have, if that is known beforehand.
     """
     last: TimedFrame | None = None  # held back, since it may yet be lengthened
-    for item in _replace_gaps(layout, spec, log):
+    for item in _replace_gaps(layout, runner, log, longest):
         if last and isinstance(item, OutputFrame) and item.dropped:
             last = replace(last, duration=last.duration + item.timed.duration)
             continue
@@ -234,13 +240,16 @@ def plan(
 
 
 def _replace_gaps(
-    layout: Iterable[OutputFrame], spec: EngineSpec, log: RepairLog
+    layout: Iterable[OutputFrame], runner: EngineRunner, log: RepairLog, longest: int
 ) -> Iterator[OutputFrame | Request]:
     """Pass the layout on, with a request in place of each gap that can be filled."""
-    source = iter(layout)
-    past: deque[TimedFrame] = deque(maxlen=spec.history_frames)  # usable frames of the current shot
+    source, spec = iter(layout), runner.engine.spec
+    # Usable frames of the current shot. Many are kept only if a long gap is known to be coming.
+    history = (offer_footage(runner, longest) or runner).engine.spec.history_frames
+    past: deque[TimedFrame] = deque(maxlen=history)
     future: deque[OutputFrame] = deque()
-    max_length = MAX_GENERATED_GAP_FRAMES if spec.generative else MAX_GAP_FRAMES
+    max_length = MAX_CHOSEN_GAP_FRAMES if runner.load_footage else MAX_GAP_FRAMES
+    max_length = MAX_GENERATED_GAP_FRAMES if spec.generative else max_length
 
     def read_ahead(count: int) -> bool:
         """Fill `future` up to `count` frames, and return whether the clip had that many left."""
@@ -259,7 +268,16 @@ def _replace_gaps(
         while length <= max_length and read_ahead(length + 1) and future[length].faulty:
             length += 1
         read_ahead(max(length, MAX_GAP_FRAMES) + 1 + spec.history_frames)
-        context, reason = _choose_context(list(past), future, length, spec)
+        context, reason = _choose_context(list(past)[-spec.history_frames :], future, length, spec)
+        chosen = runner
+        if (
+            reason == GAP_TOO_LONG
+            and length <= max_length
+            and (footage := offer_footage(runner, length))
+        ):
+            read_ahead(length + 1 + footage.engine.spec.history_frames)
+            if found := _try_long_gap(runner, footage, list(past), future, length):
+                (chosen, context), reason = found, None
         targets = []
         while read_ahead(1) and future[0].faulty:
             frame = future.popleft()
@@ -272,7 +290,33 @@ def _replace_gaps(
         if reason:
             past.clear()
         else:
-            yield Request(context, targets)
+            yield Request(context, targets, chosen)
+
+
+def _try_long_gap(
+    runner: EngineRunner,
+    footage: EngineRunner,
+    past: list[TimedFrame],
+    future: deque[OutputFrame],
+    length: int,
+) -> tuple[EngineRunner, list[TimedFrame]] | None:
+    """Return the model that passes a trial on a long gap, if either does, and its context."""
+    context, reason = _choose_context(past, future, length, footage.engine.spec)
+    before = [timed for timed in context if timed.time < future[0].timed.time]
+    after = context[len(before) :]
+    place = (
+        format_frames(range(future[0].number, future[length - 1].number + 1)) if not reason else ""
+    )
+    choice = (
+        None
+        if reason
+        else choose_model(runner, footage, before, length, after, place, may_decline=True)
+    )
+    if not (choice and choice.suits):
+        return None
+    spec = choice.runner.engine.spec
+    reach = spec.context_frames if before and after else spec.history_frames
+    return choice.runner, before[-reach:] + after[:reach]
 
 
 def _choose_context(
@@ -295,9 +339,11 @@ def _choose_context(
         return [], GAP_TOO_LONG
     if length % spec.block_frames:
         return [], f"the model makes frames in blocks of {spec.block_frames}"
+    if max(len(before), len(after)) < spec.footage_frames:
+        return [], TOO_FEW_FRAMES
     if before and after:
         return before[-spec.context_frames :] + after[: spec.context_frames], None
     context = before or after[: spec.history_frames]
     if len(context) < (1 if spec.generative else 2):  # it takes two frames to show motion
-        return [], "there are too few good frames beside the gap"
+        return [], TOO_FEW_FRAMES
     return context, None

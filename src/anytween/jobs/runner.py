@@ -5,7 +5,7 @@ also gives each request its own seed, and submits requests early to keep the eng
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import count
@@ -42,6 +42,7 @@ class Request:
 
     context: Sequence[TimedFrame]
     targets: Sequence[Target]
+    runner: "EngineRunner | None" = None  # that a trial chose, in place of the job's own
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ class EngineRunner:
         note: Takes a sentence for the user.
         progress: Takes progress reports.
         sample: Which of several results of the same job this is.
+        varied: Whether several are wanted, so that the model must be stochastic.
+        warn: Takes a sentence that the user should see before a long wait.
+        load_footage: If the user named no model, gives a runner of `footage`, which a job may
+            choose for a long gap in place of this one.
     """
 
     engine: Engine
@@ -63,6 +68,9 @@ class EngineRunner:
     note: Note
     progress: Progress
     sample: int = 0
+    varied: bool = False
+    load_footage: "Callable[[], EngineRunner] | None" = None
+    warn: Note = lambda sentence: None
 
     def submit(self, request: Request, rate: Fraction, index: int = 0) -> Iterator[TimedFrame]:
         """Start a request, and return an iterator that waits for its frames.
@@ -70,6 +78,8 @@ class EngineRunner:
         `rate` is the context's frame rate. The request's seed comes from the user's seed, the
         sample and `index`, which is its position among the job's requests.
         """
+        if request.runner and request.runner is not self:
+            return request.runner.submit(request, rate, index)
         if not request.targets:
             return iter(())
         origin = request.context[0].time if request.context else request.targets[0].source_time

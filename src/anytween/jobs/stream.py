@@ -10,6 +10,8 @@ from anytween.frame import Frame
 from anytween.progress import TOTAL_UNKNOWN, Note, Progress
 from anytween.timeline import Edit, TimedFrame, VideoInfo, iter_output_ranges
 
+MIN_SUSTAINED_SECONDS = Fraction(1, 2)  # of new frames; under fewer, sound is left as it is
+
 
 @dataclass(frozen=True)
 class VideoStream:
@@ -89,6 +91,16 @@ def trim_edits(edits: Sequence[Edit], start: Fraction, end: Fraction) -> list[Ed
             first, last = (edit.start + (time - edit_start) / edit.slow for time in overlap)
             trimmed.append(replace(edit, start=first, end=last))
     return trimmed
+
+
+def sustain_edits(edits: Sequence[Edit], seconds: Fraction) -> Sequence[Edit]:
+    """Let ambient sound go on past the last edit's own, if new frames add that many seconds."""
+    if seconds < MIN_SUSTAINED_SECONDS:
+        return edits
+    last = edits[-1]
+    if last.end is not None:
+        return [*edits, Edit(None, ambient=True)]
+    return [*edits[:-1], replace(last, ambient=True)]
 
 
 def make_silent_edit(duration: Fraction) -> Edit:

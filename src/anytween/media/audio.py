@@ -1,8 +1,9 @@
 """Render the audio of an edit list, and encode it for an output.
 
 Each edit's track is decoded, resampled, placed by its timestamps, time-stretched if the edit is
-slowed, and faded at its ends. Samples flow through generators in float32 blocks of (channels,
-samples), followed by endless silence, so the encoder takes just as many as the video needs.
+slowed, and faded at its ends. Ambient sound may go on where it would fall silent. Samples flow
+through generators in float32 blocks of (channels, samples), followed by endless silence, so the
+encoder takes just as many as the video needs.
 """
 
 import math
@@ -18,6 +19,7 @@ import numpy as np
 from av.container import OutputContainer
 
 from anytween.errors import format_option
+from anytween.media import ambience
 from anytween.media.demux import Packet
 from anytween.media.time_stretch import Samples, stretch
 from anytween.media.tracks import MAX_DRIFT_SECONDS, Track, TrackWindow, decode_audio
@@ -103,7 +105,7 @@ class AudioEncoder:
             formats = codec.audio_formats or ()
             self._stream.format = max(formats, key=lambda fmt: fmt.bits)
         present[0].copy_tags(self._stream)
-        self._blocks = _render_edits(edits, tracks, self._rate, self._layout, loops)
+        self._blocks = _render_edits(edits, tracks, self._rate, self._layout, loops, note)
         self._fifo = AudioFifo(self._blocks, channels)
         self._samples_done = 0
 
@@ -193,17 +195,53 @@ def _name_speakers(layout: av.AudioLayout) -> set[str]:
 
 
 def _render_edits(
-    edits: Sequence[Edit], tracks: Sequence[Track | None], rate: int, layout: str, loops: bool
+    edits: Sequence[Edit],
+    tracks: Sequence[Track | None],
+    rate: int,
+    layout: str,
+    loops: bool,
+    note: Note,
 ) -> Generator[Samples, None, None]:
     """Yield each edit's audio in turn, faded at the joins. An edit with no track is silent."""
     channels = av.AudioLayout(layout).nb_channels
-    for (edit, start, end), track in zip(iter_output_ranges(edits), tracks, strict=False):
+    for index, ((edit, start, end), track) in enumerate(
+        zip(iter_output_ranges(edits), tracks, strict=False)
+    ):
         blocks = _decode_track(track, rate, layout, edit.start) if track else iter(())
-        if edit.slow != 1 and track:
+        if (sound := find_ambience(edits, tracks, index, rate, layout)) is not None:
+            note("The sound is ambient, so it goes on under the new frames.")
+            blocks = ambience.sustain(blocks, sound, rate)
+        if edit.slow != 1 and (track or sound is not None):
             blocks = stretch(AudioFifo(blocks, channels).read(None), rate, edit.slow)
         count = None if end is None else round(end * rate) - round(start * rate)
         fade_in = loops or start > 0 or edit.start > 0
         yield from _apply_fades(AudioFifo(blocks, channels).read(count), rate, fade_in, count)
+
+
+def find_ambience(
+    edits: Sequence[Edit], tracks: Sequence[Track | None], index: int, rate: int, layout: str
+) -> Samples | None:
+    """Return the sound that is to go on in an edit, or None if there is none or it is not ambient.
+
+    That is the end of the edit's own sound or of the last before it, or else the start of the next.
+    """
+    sounding = [i for i, track in enumerate(tracks) if track]
+    if not (edits[index].ambient and sounding):
+        return None
+    nearest = max((i for i in sounding if i <= index), default=sounding[0])
+    edit, track, count = edits[nearest], tracks[nearest], ambience.SAMPLE_SECONDS * rate
+    assert track
+    left = math.inf if edit.end is None else (edit.end - edit.start) * rate
+    left = min(left, count) if nearest > index else left
+
+    def is_wanted(block: Samples) -> bool:
+        nonlocal left
+        left -= block.shape[1]
+        return bool(left >= 0)
+
+    blocks = takewhile(is_wanted, _decode_track(track, rate, layout, edit.start))
+    sound = ambience.keep_last(blocks, count, av.AudioLayout(layout).nb_channels)
+    return sound if ambience.is_ambient(sound, rate) else None
 
 
 def _apply_fades(

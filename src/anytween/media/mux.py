@@ -17,7 +17,7 @@ from av.stream import Stream
 from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle, SubtitleSet
 
-from anytween.media.audio import AudioEncoder, can_copy, measure_overhang
+from anytween.media.audio import AudioEncoder, can_copy, find_ambience, measure_overhang
 from anytween.media.demux import Packet, Packets, find_video_end, open_container
 from anytween.media.tracks import FileContents, Track, probe_contents
 from anytween.progress import Note
@@ -82,13 +82,22 @@ def add_tracks(
     """
     muxer, sources = output.format.name, _probe_sources(edits, note)
     files = [sources[edit.source] if edit.source else FileContents() for edit in edits]
-    unedited = len(edits) == 1 and edits[0] == Edit(edits[0].source) and not info.loops
+    unedited = (
+        len(edits) == 1
+        and edits[0] == Edit(edits[0].source, ambient=edits[0].ambient)
+        and not info.loops
+    )
     feeds: list[StreamCopy | AudioEncoder] = []
     copied: list[Track] = []
     if any(not track.formats for file in files for track in file.audio):
         note("A sound track that cannot be decoded is left out.")
     for tracks in zip_longest(*([t for t in file.audio if t.formats] for file in files)):
-        if unedited and (track := tracks[0]) and can_copy(track, muxer, lossless):
+        if (
+            unedited
+            and (track := tracks[0])
+            and can_copy(track, muxer, lossless)
+            and find_ambience(edits, tracks, 0, *min(track.formats)) is None
+        ):
             copied.append(track)
             feeds.append(StreamCopy(track.add_copy_stream(output), track.read_packets(), unedited))
         else:

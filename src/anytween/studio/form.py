@@ -16,7 +16,7 @@ from anytween.api.create import start_job
 from anytween.api.registry import JOBS
 from anytween.engines.loading import BUNDLED, ENGINES
 from anytween.errors import OptionStyle, flag_style
-from anytween.options import INPUT_OPTIONS, EngineOptions, Option, SaveOptions
+from anytween.options import AUTO_MODEL, INPUT_OPTIONS, EngineOptions, Option, SaveOptions
 
 FieldValue = str | int | bool
 
@@ -68,7 +68,7 @@ JOB_FIELDS = [
     field for name, job in JOBS.items() for field in _build_fields(job.options, (name,)).values()
 ]
 MAIN_FIELDS = [
-    replace(_shared.pop("model"), jobs=_INPUT_JOBS, choices=BUNDLED),
+    replace(_shared.pop("model"), jobs=_INPUT_JOBS, choices=(AUTO_MODEL, *BUNDLED)),
     FormField(
         "model", "Diffusion model", ("generate",), _DIFFUSION_MODELS[0], choices=_DIFFUSION_MODELS
     ),

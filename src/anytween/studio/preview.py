@@ -9,7 +9,7 @@ import numpy as np
 
 import anytween
 from anytween import Clip
-from anytween.api.clip import RunContext
+from anytween.api.run_context import RunContext
 from anytween.conversion import convert, find_value_range, stretch_contrast
 from anytween.frame import Frame, PixelFormat
 from anytween.jobs.stream import VideoStream

@@ -71,11 +71,11 @@ class Backbone(LatentModel, Protocol):
         """Return the (C, h, w) of a latent, for images of this width and height."""
         ...
 
-    def encode(self, images: Array) -> Array:
+    def encode(self, images: "torch.Tensor") -> "torch.Tensor":
         """Encode a clip of 1 + n * temporal_compression images as 1 + n latents."""
         ...
 
-    def decode(self, latents: Iterable[Array]) -> Iterator[Array]:
+    def decode(self, latents: Iterable["torch.Tensor"]) -> Iterator["torch.Tensor"]:
         """Decode a clip's latents (C, h, w) to images (C, H, W), holding few at a time."""
         ...
 

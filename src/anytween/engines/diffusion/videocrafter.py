@@ -83,7 +83,8 @@ class VideoCrafterBackbone(text_to_video.TextToVideoBackbone):
 
     def denoise(self, latents: Tensor, levels: backbone.NoiseLevels) -> Tensor:
         level = levels.unsqueeze()
-        return (latents - level.sigma * self.predict_with_cfg(latents, levels)) / level.alpha
+        signal: Tensor = latents - level.sigma * self.predict_with_cfg(latents, levels)
+        return signal.div(level.alpha)
 
     def predict(self, latents: Tensor, timesteps: Tensor, prompt_embeds: Tensor) -> Tensor:
         return predict_noise(self.unet, latents.to(self.dtype), timesteps, prompt_embeds)

@@ -66,7 +66,8 @@ class WanBackbone(text_to_video.TextToVideoBackbone):
         return NoiseLevels((1000 * sigma).floor(), 1 - sigma, sigma, torch.ones_like(sigma))
 
     def denoise(self, latents: Tensor, levels: NoiseLevels) -> Tensor:
-        return latents - levels.unsqueeze().sigma * self.predict_with_cfg(latents, levels)
+        sigma: Tensor = levels.unsqueeze().sigma
+        return latents - sigma * self.predict_with_cfg(latents, levels)
 
     def predict(self, latents: Tensor, timesteps: Tensor, prompt_embeds: Tensor) -> Tensor:
         """Predict the velocity. With Wan 2.2's two experts, each frame takes that of its level."""

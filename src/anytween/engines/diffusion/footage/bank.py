@@ -4,7 +4,7 @@ A *field* is an array at that size, in the coordinates of the stabilised scene. 
 its pixels, across and then down.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +22,8 @@ CELL_PIXELS = 8  # of a field, along each side of a cell
 LIGHT_FRAMES = 10.0  # changes of light that are slower than this Gaussian's count as drift
 SHAKE_FRAMES = 4.0  # and camera motion that is faster than this one counts as shake
 MIN_CAMERA_SHIFT = 3e-4  # of the frame's sides; a camera that moves less is fixed
+MAX_UNREST = 0.6  # of a scene once it is stabilised; with more, nothing in it stands still
+TURN_FRAMES = 6  # that a camera takes to turn round, between two ends
 MAX_OVERSHOOT = 0.025  # of the frame's sides, that a moving camera goes on beyond the clip
 GUST_FRAMES = 4.0  # over which a flow that is not steady dies away beyond the clip
 
@@ -40,6 +42,8 @@ class Bank:
         pictures: Each frame's luma and chroma as a field, (T, h, w, 3), less the drift of light.
         light: The slow and broad part of each plane of each frame, (T, planes, rows, columns).
         shapes: How far what sways has moved from its place in one frame, (T, h, w, 2).
+        drift: 1 where the flow keeps one direction, as in cloud and streams, and 0 where it sways.
+        churn: The change in luma at each step that no flow explains, as in flames and spray.
     """
 
     def __init__(self, before: Sequence[Frame], after: Sequence[Frame]):
@@ -70,8 +74,11 @@ class Bank:
         self.light = self._smooth_runs(
             np.array([*map(self._measure_light, self.frames, self.poses)])
         )
-        self._flows = self._measure_flows(greys)
+        self._flows, self.churn = self._measure_flows(greys)
         self._steady = np.median(np.concatenate([*self._flows.values()]), axis=0)
+        speed = np.linalg.norm(np.concatenate([*self._flows.values()]), axis=3).mean(0)
+        steadiness = blur(np.linalg.norm(self._steady, axis=2), 6) / (blur(speed, 6) + 1e-4)
+        self.drift = ease((steadiness - 0.5) / 0.3)
         self.shapes = self._measure_shapes(greys)
         self._carried: dict[tuple[range, int], list[Field]] = {}
 
@@ -98,18 +105,21 @@ class Bank:
 
         From each end the camera goes on and slows, since no frame shows what lies further.
         """
-        sides = []
+        paths = []
         for index, order in (self.last, -1), (self.first, 1):
             if index is not None:
                 run = self.find_run(index)
-                sides.append((self.poses[run.start : run.stop][::order], order))
-        paths = [_CameraPath(poses) for poses, _ in sides]
+                paths.append((_CameraPath(self.poses[run.start : run.stop][::order]), order))
+        limit = TURN_FRAMES / 3 if len(paths) == 2 else np.inf
+        shares = np.cumsum(
+            ease(
+                np.minimum(np.arange(count + 1) + 0.5, count + 0.5 - np.arange(count + 1))
+                / TURN_FRAMES
+            )
+        )
         for t in range(count):
-            poses = [
-                path.at(t + 1 if order < 0 else count - t)
-                for path, (_, order) in zip(paths, sides, strict=True)
-            ]
-            yield poses[0] + ease((t + 1) / (count + 1)) * (poses[-1] - poses[0])
+            poses = [path.at(t + 1 if order < 0 else count - t, limit) for path, order in paths]
+            yield poses[0] + shares[t] / shares[-1] * (poses[-1] - poses[0])
 
     def _track_camera(self, greys: Sequence[NDArray[np.uint8]]) -> NDArray[np.float64]:
         """Return the poses, with the scene midway between the gap's ends, or else a fixed camera's.
@@ -124,16 +134,28 @@ class Bank:
         if max(map(measure_shift, poses)) < MIN_CAMERA_SHIFT or np.linalg.det(middle) < 0.1:
             return fixed
         poses = poses @ np.linalg.inv(middle)
-        unrest = [self._measure_unrest(greys, each) for each in (poses, fixed)]
-        return poses if unrest[0] < 0.9 * unrest[1] else fixed
+        picks = np.linspace(0, len(greys) - 1, 12).astype(int)
+        tracked, untracked = (
+            self._measure_unrest(greys, each, pairwise(picks)) for each in (poses, fixed)
+        )
+        if tracked > min(0.9 * untracked, MAX_UNREST):
+            return fixed
+        # Shake that is only the tracker's own error would be added to the new frames.
+        smooth = np.concatenate(
+            [_fit_trend(poses[run.start : run.stop], SHAKE_FRAMES) for run in self.runs]
+        )
+        steps = [(i, i + 1) for i in picks[:-1]]
+        return min(poses, smooth, key=lambda each: self._measure_unrest(greys, each, steps))
 
     def _measure_unrest(
-        self, greys: Sequence[NDArray[np.uint8]], poses: NDArray[np.float64]
+        self,
+        greys: Sequence[NDArray[np.uint8]],
+        poses: NDArray[np.float64],
+        pairs: Iterable[tuple[int, int]],
     ) -> float:
         """Return how much the stillest of the cells with detail change, against that detail."""
-        picks = np.linspace(0, len(greys) - 1, 12).astype(int)
         change, detail = np.zeros((2, *self.grid[::-1]))
-        for i, j in pairwise(picks):
+        for i, j in pairs:
             moved = warp_plane(greys[j], poses[j] @ np.linalg.inv(poses[i]))
             one, other = (
                 high_pass(blur(grey.astype(np.float32), 1), 3) for grey in (greys[i], moved)
@@ -169,11 +191,15 @@ class Bank:
             [_fit_trend(series[run.start : run.stop], LIGHT_FRAMES) for run in self.runs]
         )
 
-    def _measure_flows(self, greys: Sequence[NDArray[np.uint8]]) -> dict[range, Field]:
-        """Return the flow from each frame of a run to the next, and none for a lone frame."""
+    def _measure_flows(
+        self, greys: Sequence[NDArray[np.uint8]]
+    ) -> tuple[dict[range, Field], Field]:
+        """Return the flow from each frame of a run to the next, and `churn`."""
         still = [(greys[0], greys[0])]
         pairs = {run: [*pairwise(greys[run.start : run.stop])] or still for run in self.runs}
-        return {run: _measure_useful_flows(each, self.size, 0.0) for run, each in pairs.items()}
+        found = {run: _measure_useful_flows(each, self.size, 0.0) for run, each in pairs.items()}
+        churn = np.max([error for _, error in found.values()], axis=0) / 255
+        return {run: flows for run, (flows, _) in found.items()}, churn
 
     def _measure_shapes(self, greys: Sequence[NDArray[np.uint8]]) -> Field:
         """Return each frame's flow from the most typical one, except where things drift.
@@ -183,12 +209,8 @@ class Bank:
         typical = greys[
             int(np.square(self.pictures - self.pictures.mean(0)).sum((1, 2, 3)).argmin())
         ]
-        shapes = _measure_useful_flows([(typical, grey) for grey in greys], self.size, 0.3)
-        speed = np.mean(
-            [np.linalg.norm(flows, axis=3).mean(0) for flows in self._flows.values()], axis=0
-        )
-        steadiness = blur(np.linalg.norm(self._steady, axis=2), 6) / (blur(speed, 6) + 1e-4)
-        shapes *= ease((0.8 - steadiness) / 0.3)[..., None]
+        shapes, _ = _measure_useful_flows([(typical, grey) for grey in greys], self.size, 0.3)
+        shapes *= 1 - self.drift[..., None]
         return np.concatenate([_fit_trend(shapes[run.start : run.stop], 1.5) for run in self.runs])
 
 
@@ -201,13 +223,14 @@ class _CameraPath:
         self.velocity = smooth[0] - smooth[min(1, len(poses) - 1)]
         self.reach = MAX_OVERSHOOT / (measure_shift(np.eye(3) + self.velocity) + 1e-9)  # in frames
 
-    def at(self, steps: int) -> Pose:
-        """Return the pose that many steps away. The shake plays backwards and forwards in turn."""
-        turn = max(1, len(self.shake) - 1)
+    def at(self, steps: int, limit: float) -> Pose:
+        """Return the pose that many steps away, having gone at most `limit` steps' way.
+
+        The shake plays backwards and forwards in turn.
+        """
+        turn, reach = max(1, len(self.shake) - 1), min(self.reach, limit)
         shake = self.shake[min(abs((steps + turn) % (2 * turn) - turn), len(self.shake) - 1)]
-        return np.asarray(
-            self.start + self.velocity * self.reach * np.tanh(steps / self.reach) + shake
-        )
+        return np.asarray(self.start + self.velocity * reach * np.tanh(steps / reach) + shake)
 
 
 def _count_shared(before: Sequence[Frame], after: Sequence[Frame]) -> int:
@@ -227,10 +250,11 @@ def _measure_useful_flows(
     pairs: Sequence[tuple[NDArray[np.uint8], NDArray[np.uint8]]],
     size: tuple[int, int],
     least: float,
-) -> Field:
+) -> tuple[Field, Field]:
     """Return each pair's flow as a field, faded out where it explains under `least` of the change.
 
-    That keeps the flow of a flame from spreading to the logs beside it.
+    That keeps the flow of a flame from spreading to the logs beside it. The second result is the
+    mean error that the flow leaves.
     """
     dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     dis.setFinestScale(1)
@@ -243,7 +267,9 @@ def _measure_useful_flows(
         ]
         flows.append(shrink(flow, size) / 2)
     left, change = (blur(error, 1.5) + 0.05 * len(pairs) for error in errors)
-    return np.array(flows) * blur(ease((1 - left / change - least) / 0.1 + 0.5), 1.5)[..., None]
+    return np.array(flows) * blur(ease((1 - left / change - least) / 0.1 + 0.5), 1.5)[
+        ..., None
+    ], left / len(pairs)
 
 
 def _fit_trend(series: NDArray[Any], frames: float) -> NDArray[Any]:
@@ -285,4 +311,4 @@ def enlarge(field: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
 def sample(field: NDArray[Any], shift: Field) -> NDArray[Any]:
     """Return the field's value at each pixel plus its `shift`."""
     flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
-    return cv2.remap(field, shift, None, flags, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload,no-any-return]
+    return cv2.remap(field, shift, None, flags, borderMode=cv2.BORDER_REPLICATE)

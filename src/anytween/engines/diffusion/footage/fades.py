@@ -4,6 +4,7 @@ A fade is centred on its jump, and lasts longer the more the two moments differ,
 changes no faster than it usually does. No fade reaches beyond the gap, where the frames are real.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from anytween.engines.diffusion.footage.bank import Bank, Field
 from anytween.timeline import iter_with_lookahead
 
-MIN_FADE_FRAMES, MAX_FADE_FRAMES = 4, 36
+MIN_FADE_FRAMES, MAX_FADE_FRAMES = 5, 36
 FADE_FRAMES_PER_STEP = 2.5  # for each usual step by which the two moments differ
 
 
@@ -37,6 +38,15 @@ class Fade:
     playback: Playback
     start: float
     length: float
+    opens: bool = False  # it leads away from the frame before the gap
+    closes: bool = False  # it leads into the frame after the gap
+
+    def weigh(self, time: int) -> float:
+        """Return the weight at a time. It moves fastest at an end, whose frame changes least."""
+        share = min(max((time - self.start) / self.length, 0), 1)
+        if self.opens == self.closes or share in (0, 1):
+            return share
+        return math.sin(share * math.pi / 2) if self.opens else 1 - math.cos(share * math.pi / 2)
 
 
 def weigh_playbacks(
@@ -65,7 +75,9 @@ def weigh_playbacks(
                     length = FADE_FRAMES_PER_STEP * float(distances[cell, read[1][cell], index])
                     length = min(max(length, MIN_FADE_FRAMES), MAX_FADE_FRAMES, latest - earliest)
                     start = min(max(time - (1 + length) / 2, earliest), latest - length)
-                    fades[cell].append(Fade(playback, start, length))
+                    fades[cell].append(
+                        Fade(playback, start, length, start == earliest, start == latest - length)
+                    )
             read = time, shown
         if 0 <= now < count:
             yield _weigh_fades(fades, now)
@@ -77,7 +89,7 @@ def _weigh_fades(fades: list[list[Fade]], time: int) -> dict[Playback, Field]:
     for cell, own in enumerate(fades):
         left = 1.0
         for number, fade in reversed(list(enumerate(own))):
-            share = min((time - fade.start) / fade.length, 1)
+            share = fade.weigh(time)
             if share > 0:
                 weights[fade.playback][cell] += left * share
                 left *= 1 - share

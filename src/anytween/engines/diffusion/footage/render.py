@@ -5,7 +5,7 @@ that whatever sways lies in the same place in every layer. The layers are mixed,
 mixing averages away is restored, and the light is set to the new frame's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from anytween.engines.diffusion.footage.bank import (
     blur,
     ease,
     enlarge,
+    high_pass,
     sample,
     shrink,
 )
@@ -30,8 +31,11 @@ from anytween.stabilize import Pose, to_pixel_affine, warp_plane
 SEAM_CELLS = 0.3  # the Gaussian that softens the border between two cells
 MIN_WEIGHT = 0.01  # a layer is left out where it has less
 OVERHANG_CELLS = 0.4  # a layer fades out over this distance beyond its source's edge
+STRIP_PIXELS = 3 * CELL_PIXELS  # the greatest height of a box that is warped at once, in a field
 MAX_DETAIL_GAIN = 1.6
-GHOST_CONTRAST = 0.25  # of a ghost that halves the confidence, against the picture's own
+GHOST_CONTRAST = 0.03  # of the clip's range of luma; a ghost this strong halves the confidence...
+GHOST_SHARE = 0.01  # ...if it covers this much of the picture
+CHURN_ALLOWANCE = 2.0  # layers may differ by this many times the bank's `churn` unseen
 _WARPABLE = np.uint8, np.uint16, np.float32, np.float64  # OpenCV's types
 
 
@@ -42,6 +46,17 @@ class Layer:
     index: int  # in the bank
     weight: Field
     shift: Field  # from each pixel to where it lies in the source
+
+    def find_boxes(self) -> Iterator[NDArray[np.int_]]:
+        """Yield the corners and sizes of boxes that hold all its weight, and do not overlap."""
+        used = cv2.dilate((self.weight > 0).view(np.uint8), np.ones((3, 3), np.uint8))
+        for top in range(0, len(used), STRIP_PIXELS):
+            strip = used[top : top + STRIP_PIXELS]
+            for left, right in np.flatnonzero(
+                np.diff(strip.any(0), prepend=False, append=False)
+            ).reshape(-1, 2):
+                _, y, width, height = cv2.boundingRect(strip[:, left:right])
+                yield np.array([[left, top + y], [width, height]])
 
 
 class Renderer:
@@ -66,7 +81,7 @@ class Renderer:
             enlarge(enlarge(each, self.bank.size), plane.shape[::-1])
             for each, plane in zip(light[:colours], planes, strict=False)
         ]
-        return self._to_frame(planes, offsets)
+        return Frame(self._finish(planes, offsets), self.format, self._rate_confidence(layers))
 
     def _plan_layers(
         self, playbacks: Mapping[Playback, Field], time: int, pose: Pose
@@ -120,27 +135,29 @@ class Renderer:
     def _place(self, index: int, weight: Field, shift: Field, pose: Pose) -> Layer:
         """Return a layer whose shift also leads from the camera at `pose` to the source's."""
         matrix = to_pixel_affine(self.bank.poses[index] @ np.linalg.inv(pose), self.bank.size)
-        return Layer(index, weight, cv2.transform(self._pixels + shift, matrix) - self._pixels)
+        places = np.asarray(cv2.transform(self._pixels + shift, matrix), np.float32)
+        return Layer(index, weight, places - self._pixels)
 
     def _measure_cover(self, layer: Layer) -> Field:
         """Return 1 where a layer comes from within its source, falling to 0 beyond the edge."""
         places = self._pixels + layer.shift
-        beyond = np.maximum(-places, places - np.float32(self.bank.size) + 1)
+        beyond = np.maximum(-places, places - np.array(self.bank.size, np.float32) + 1)
         distance = np.maximum(beyond[..., 0], beyond[..., 1])
         return np.asarray(ease(1 - distance / np.float32(OVERHANG_CELLS * CELL_PIXELS)))
 
     def _mix(self, layers: list[Layer]) -> list[Plane]:
-        """Warp and add up the layers, each only within the box where it has weight."""
+        """Warp and add up the layers, each only within the boxes where it has weight."""
         planes = [
             np.zeros(plane.shape, np.promote_types(plane.dtype, np.float32))
             for plane in self._sources[0]
         ]
-        for layer in layers:
-            box = np.array(cv2.boundingRect((layer.weight > 0).view(np.uint8))).reshape(2, 2)
+        for layer, box in [(each, box) for each in layers for box in each.find_boxes()]:
             for shape in dict.fromkeys(plane.shape for plane in planes):
                 scale = np.divide(shape[::-1], self.bank.size)
-                low = np.maximum((box[0] - 1) * scale, 0).astype(int)
-                high = np.minimum(np.ceil((box.sum(0) + 1) * scale), shape[::-1]).astype(int)
+                low = (box[0] * scale + 1e-6).astype(int)
+                high = (box.sum(0) * scale + 1e-6).astype(int)
+                if (high <= low).any():
+                    continue
                 area = np.s_[low[1] : high[1], low[0] : high[0]]
                 weight = _enlarge_part(layer.weight, scale, low, high)
                 shift = (layer.shift * scale + low).astype(np.float32)
@@ -180,10 +197,28 @@ class Renderer:
             band *= enlarge(gain, plane.shape[::-1])
             plane += band
 
+    def _rate_confidence(self, layers: list[Layer]) -> float:
+        """Return less, the more the layers disagree where they are mixed, as with a ghost.
+
+        Where the picture churns or drifts anyway, a mix of two moments passes for a third.
+        """
+        bank, mean, square = self.bank, 0.0, 0.0
+        for layer in layers:
+            seen = warp_plane(
+                bank.pictures[layer.index, ..., 0], np.linalg.inv(bank.poses[layer.index])
+            )
+            detail = high_pass(sample(seen, layer.shift), 2)
+            mean, square = mean + layer.weight * detail, square + layer.weight * detail**2
+        spread = np.sqrt(blur(np.maximum(square - mean**2, 0), 1.5))
+        ghost = np.quantile(
+            (1 - bank.drift) * (spread - CHURN_ALLOWANCE * bank.churn), 1 - GHOST_SHARE
+        )
+        return float(0.5 ** (max(ghost, 0) / GHOST_CONTRAST) ** 2)
+
     def _measure_energy(self, band: Plane) -> Field:
         return shrink(np.square(band, dtype=np.float32), self.bank.size)
 
-    def _to_frame(self, planes: list[Plane], offsets: list[Plane]) -> Frame:
+    def _finish(self, planes: list[Plane], offsets: list[Plane]) -> tuple[Plane, ...]:
         """Undo `_to_working_planes`, and add each colour plane's offset."""
         fmt, finished = self.format, []
         for number, plane in enumerate(planes):
@@ -203,7 +238,7 @@ class Renderer:
                 top = np.nextafter(plane.dtype.type(min(limits.max, fmt.peak) + 1), 0)
                 plane = np.rint(plane, out=plane).clip(limits.min, top, out=plane)
             finished.append(plane.astype(fmt.dtype))
-        return Frame(tuple(finished), fmt)
+        return tuple(finished)
 
 
 def _to_working_planes(frame: Frame) -> list[Plane]:

@@ -1,0 +1,195 @@
+"""Trying models on a clip's own frames, to choose one and to say how far it can be trusted.
+
+A *backtest* hides the real frames at an edge, and has them predicted from the rest. It suits a
+model that forecasts. A *trial* is for a long gap, which has no one right answer: the default model
+and `footage` each fill it at a small size, and their frames should change as the clip's own do.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import pairwise
+
+import cv2
+import numpy as np
+
+from anytween.conversion import convert
+from anytween.errors import format_option
+from anytween.frame import Frame
+from anytween.jobs.runner import EngineRunner, Request, Target, make_even_targets
+from anytween.timeline import TimedFrame
+
+BACKTEST_FRAMES = 16  # the most that are hidden
+BACKTEST_AREA_PIXELS = 160 * 90  # frames are compared at this size, where noise matters little
+USEFUL_ERROR_RATIO = 0.8  # a prediction is useful while its error is under this times a hold's...
+NEGLIGIBLE_VARIANCE_FRACTION = 0.01  # ...or under this share of the picture's own variance...
+MAX_LOCAL_ERROR = 0.35  # ...and the error in its detail is under this share of that variance...
+LOCAL_SHARE = 0.02  # ...in all but this much of the picture, such as an animal's legs
+LOCAL_PIXELS = 3.0  # the Gaussian that separates detail, and averages its error
+
+MAX_SHORT_FRAMES = 12  # so few new frames are always the default model's
+MAX_TRIED_FRAMES = 36
+MAX_FALLBACK_FRAMES = 24  # if neither model suits, the default one makes up to this many
+TRIAL_AREA_PIXELS = 320 * 180
+STALL_FRAMES = 5
+MIN_STALL_RATIO = 0.5  # of the slowest few changes, to the clip's slowest
+MAX_JUMP_RATIO = 2.5  # of the largest change, to the clip's largest
+MIN_CONFIDENCE, DOUBTFUL_SHARE = 0.65, 0.1  # so many frames may have less confidence than this
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The model for a long gap, and whether its frames are expected to look right."""
+
+    runner: EngineRunner
+    suits: bool
+
+
+def offer_footage(runner: EngineRunner, count: int) -> EngineRunner | None:
+    """Return a runner of `footage`, if a job may choose it for a gap of `count` frames."""
+    is_wanted = count > MAX_SHORT_FRAMES or (count and runner.varied)
+    footage = runner.load_footage() if runner.load_footage and is_wanted else None
+    return footage if footage and footage.engine.spec.footage_frames else None
+
+
+def choose_model(
+    runner: EngineRunner,
+    footage: EngineRunner,
+    before: Sequence[TimedFrame],
+    count: int,
+    after: Sequence[TimedFrame],
+    place: str,
+    keeps: bool = False,
+    may_decline: bool = False,
+) -> Choice | None:
+    """Choose between the default model and `footage` for `count` frames, and note the reason.
+
+    `before` and `after` are the usable frames on the gap's two sides, in time order, and `place`
+    names it for the user. If neither model suits it, `keeps` stays with the default one, and with
+    `may_decline` the caller leaves the gap as it is. Returns None if there are too few frames for
+    `footage`.
+    """
+    if max(len(before), len(after)) < footage.engine.spec.footage_frames:
+        return Choice(footage, False) if runner.varied else None  # which then says what it needs
+    runner.progress("Trying the models", 0, 2)
+    head, tail = ([_shrink(timed.frame) for timed in side] for side in (before, after))
+    fault = "has only one result" if runner.varied else _find_fault(runner, head, count, tail)
+    runner.progress("Trying the models", 1, 2)
+    own_fault = _find_fault(footage, head, count, tail) if fault else None
+    runner.progress("Trying the models", 2, 2)
+    if not own_fault:
+        chosen, reason = (footage, f", and default {fault}") if fault else (runner, "")
+        runner.note(
+            f"The model {chosen.model} made {place}: it passed a trial on the clip{reason}."
+        )
+        return Choice(chosen, True)
+    verdict = f"in a trial on the clip, default {fault}, and footage {own_fault}"
+    if may_decline:
+        named = format_option("model", "footage")
+        runner.note(f"Neither model suits {place}: {verdict}. {named} makes them anyway.")
+        return Choice(runner, False)
+    chosen = runner if (keeps or count <= MAX_FALLBACK_FRAMES) and not runner.varied else footage
+    runner.warn(f"Neither model will make {place} look right: {verdict}.")
+    runner.note(f"The model {chosen.model} made {place}, though neither passed the trial.")
+    return Choice(chosen, False)
+
+
+def _find_fault(
+    runner: EngineRunner, before: list[Frame], count: int, after: list[Frame]
+) -> str | None:
+    """Fill the gap, or a shorter one like it, and return what is wrong as a phrase, if anything."""
+    spec, tried = runner.engine.spec, min(count, MAX_TRIED_FRAMES)
+    runner = replace(runner, sample=0)  # so that every sample gets the same verdict
+    usual = [measure_changes(side) for side in (before, after) if len(side) > 1]
+    if not (spec.generative or (before and after)):
+        shot = _put_on_clock(before or after, 0)[:: -1 if before else 1]
+        useful, tested = backtest(runner, shot, count, Fraction(1), local=True)
+        if useful < tested:
+            return (
+                f"went wrong after {useful} frame{'' if useful == 1 else 's'}"
+                if useful
+                else "went wrong at once"
+            )
+    reach = spec.context_frames if before and after else spec.history_frames
+    context = _put_on_clock(before[-reach:], -len(before[-reach:])) + _put_on_clock(
+        after[:reach], tried
+    )
+    request = Request(context, make_even_targets(Fraction(0), tried, Fraction(1)))
+    made = [timed.frame for timed in runner.submit(request, Fraction(1))]
+    changes = measure_changes([*before[-1:], *made, *after[:1]])
+    if (
+        _find_slowest(changes) < MIN_STALL_RATIO * min(map(_find_slowest, usual))
+        and not spec.generative
+    ):
+        return "nearly froze"
+    if max(changes) > MAX_JUMP_RATIO * max(map(max, usual)) + 1e-4:
+        return "jumped"
+    confidences = [1.0 if frame.confidence is None else frame.confidence for frame in made]
+    if (spec.generative or (before and after)) and np.quantile(
+        confidences, DOUBTFUL_SHARE
+    ) < MIN_CONFIDENCE:
+        return (
+            "left ghosts of what does not repeat" if spec.generative else "lost track of the motion"
+        )
+    if count > tried and not spec.generative and max(map(max, usual)) > 0:
+        return f"could be trusted for only {tried} frames"
+    return None
+
+
+def backtest(
+    runner: EngineRunner, shot: Sequence[TimedFrame], asked: int, rate: Fraction, local: bool
+) -> tuple[int, int]:
+    """Hide and predict up to `asked` frames at an edge. Return how many were useful, of how many.
+
+    `shot` starts at the edge. Half of it stays as context, or all that the engine can use if less.
+    With `local`, a frame also fails for a small part that is badly wrong, as it does to the eye.
+    """
+    history = runner.engine.spec.history_frames
+    shot = shot[: history + BACKTEST_FRAMES]
+    count = min(asked, len(shot) - min(history, max(2, len(shot) // 2)))
+    hidden, context = shot[:count][::-1], shot[count:][:history]
+    targets = [Target(t.time, t.time, t.duration) for t in hidden]
+    request = Request(sorted(context, key=lambda timed: timed.time), targets)
+    for useful, (predicted, truth) in enumerate(
+        zip(runner.submit(request, rate), hidden, strict=True)
+    ):
+        limit = USEFUL_ERROR_RATIO * _measure_errors(context[0].frame, truth.frame)[0]
+        error, local_error = _measure_errors(predicted.frame, truth.frame)
+        if not error <= max(limit, NEGLIGIBLE_VARIANCE_FRACTION) or (
+            local and local_error > MAX_LOCAL_ERROR
+        ):
+            return useful, count
+    return count, count
+
+
+def _measure_errors(predicted: Frame, truth: Frame) -> tuple[float, float]:
+    """Return the squared error in brightness, and in the worst part's detail, over the variance."""
+    size = truth.size_within_area(BACKTEST_AREA_PIXELS)
+    made, real = (frame.to_grey(size).astype(np.float64) for frame in (predicted, truth))
+    error = (made - real) / (real.std() + 1e-15)
+    detail = error - cv2.GaussianBlur(error, (0, 0), LOCAL_PIXELS)
+    local = cv2.GaussianBlur(detail**2, (0, 0), LOCAL_PIXELS)
+    return float(np.mean(error**2)), float(np.quantile(local, 1 - LOCAL_SHARE))
+
+
+def measure_changes(frames: Iterable[Frame], area: int = TRIAL_AREA_PIXELS) -> list[float]:
+    """Return each frame's mean absolute difference in brightness from the one before it."""
+    lumas = (frame.to_grey(frame.size_within_area(area)) for frame in frames)
+    return [float(np.abs(later - earlier).mean()) for earlier, later in pairwise(lumas)]
+
+
+def _find_slowest(changes: Sequence[float]) -> float:
+    """Return the smallest mean of a few changes in a row."""
+    run = min(STALL_FRAMES, len(changes))
+    return float(np.convolve(changes, np.ones(run) / run, "valid").min())
+
+
+def _shrink(frame: Frame) -> Frame:
+    return convert(frame, frame.format, frame.size_within_area(TRIAL_AREA_PIXELS))
+
+
+def _put_on_clock(frames: Iterable[Frame], start: int) -> list[TimedFrame]:
+    """Give frames times a second apart, from `start` on."""
+    return [
+        TimedFrame(frame, Fraction(time), Fraction(1)) for time, frame in enumerate(frames, start)
+    ]

@@ -1,0 +1,89 @@
+"""With no model named, long gaps go to the model that passes a trial on the clip."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import anytween
+from anytween.engines import loading
+from anytween.engines.diffusion.footage import bank
+from anytween.engines.loading import load_engine
+from anytween.errors import ModelError
+from anytween.jobs.trial import backtest
+from anytween.progress import TOTAL_WARNING
+from tests.engines.diffusion.scenes import stream, texture, walker
+from tests.jobs.fakes import RATE, Blender, fake_runner, stream_of
+
+
+@pytest.fixture(autouse=True)
+def real_footage(fake_engine, monkeypatch, tmp_path):
+    """Keep the fake in place of the default model, whose answers can be worked out by hand."""
+
+    def load(options, reporter):
+        return load_engine(options, reporter) if options.model == "footage" else Blender()
+
+    monkeypatch.setattr(loading, "load_engine", load)
+    monkeypatch.setattr(bank, "CELLS", 24)
+    monkeypatch.chdir(tmp_path)
+
+
+def video(frames):
+    np.save("in.npy", frames)
+    return anytween.open(anytween.open("in.npy").save("in.mkv", lossless=True).path)
+
+
+def run(clip, **options):
+    """The models that made frames, and the notes."""
+    notes = clip.save("out.npy", report="out.csv", overwrite=True, **options).notes
+    with open("out.csv") as file:  # noqa: PTH123
+        return {row["model"] for row in csv.DictReader(file)} - {""}, " ".join(notes)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda clip, n, **model: clip.extend(f"{n}f", f"{n}f", **model),
+        lambda clip, n, **model: clip.loop(True, f"{n}f", **model),
+        lambda clip, n, **model: clip.repair(range(14, 14 + n), **model),
+    ],
+)
+def test_only_long_gaps_of_video_with_no_model_named_go_to_footage(job):
+    clip = video(stream(44))
+    models, notes = run(job(clip, 16))
+    assert models == {"footage"} and "The model footage made" in notes
+    assert run(job(clip, 12))[0] == {"default"}
+    assert "footage" not in run(job(clip, 16, model="default"))[0]
+    assert "footage" not in run(job(anytween.open("in.npy"), 16))[0]
+
+
+def test_the_default_model_is_kept_where_it_passes():
+    brightening = 60 + 15 * texture(0) + 2 * np.arange(30)[:, None, None]
+    models, notes = run(video(brightening.round().astype(np.uint8)).extend("14f"))
+    assert models == {"default"} and "The model default made" in notes
+
+
+def test_a_clip_that_suits_neither_is_warned_of_before_the_work():
+    events, clip = [], video(walker(30))
+    run(clip.extend("30f"), progress=lambda *event: events.append(event))
+    (warned,) = [i for i, (_, _, total) in enumerate(events) if total == TOTAL_WARNING]
+    assert events[warned][0].startswith("Neither model will make the frames after the clip look")
+    assert max(done for stage, done, _ in events[:warned] if stage == "Making frames") <= 30
+    models, notes = run(clip.repair(range(13, 28)))
+    assert not models and "Neither model suits frames 13-27" in notes
+
+
+def test_samples_take_footage_unless_a_model_is_named():
+    clip = video(stream(20))
+    one, other = (np.load(r.path) for r in clip.extend("6f", samples=2).save_all("out.npy"))
+    assert np.array_equal(one[:20], other[:20]) and not np.array_equal(one, other)
+    with pytest.raises(ModelError, match="makes only one prediction"):
+        clip.loop(samples=2, model="default").save_all("loop.npy")
+
+
+def test_a_small_part_that_goes_badly_wrong_fails_the_backtest():
+    frames = 5 * texture(0) + np.arange(12.0)[:, None, None] * 2 * texture(1)
+    frames[-3:, 20:36, 20:36] += 30 * texture(2, 16, 16, 0.7)
+    shot = list(stream_of(frames).frames())[::-1]
+    assert backtest(fake_runner(), shot, 6, RATE, local=False) == (6, 6)
+    assert backtest(fake_runner(), shot, 6, RATE, local=True) == (3, 6)
