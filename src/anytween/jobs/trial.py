@@ -12,11 +12,13 @@ from itertools import pairwise
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from anytween.conversion import convert
 from anytween.errors import format_option
-from anytween.frame import Frame
+from anytween.frame import Frame, estimate_range
 from anytween.jobs.runner import EngineRunner, Request, Target, make_even_targets
+from anytween.stabilize import to_bytes
 from anytween.timeline import TimedFrame
 
 BACKTEST_FRAMES = 16  # the most that are hidden
@@ -31,10 +33,12 @@ MAX_SHORT_FRAMES = 12  # so few new frames are always the default model's
 MAX_TRIED_FRAMES = 36
 MAX_FALLBACK_FRAMES = 24  # if neither model suits, the default one makes up to this many
 TRIAL_AREA_PIXELS = 320 * 180
+FLOW_SIZE = (160, 90)
 STALL_FRAMES = 5
-MIN_STALL_RATIO = 0.5  # of the slowest few changes, to the clip's slowest
+MIN_STALL_RATIO = 0.7  # of the slowest few changes, to the clip's slowest
 MAX_JUMP_RATIO = 2.5  # of the largest change, to the clip's largest
-MIN_CONFIDENCE, DOUBTFUL_SHARE = 0.65, 0.1  # so many frames may have less confidence than this
+MIN_DIRECTION = -0.3  # the cosine between the new frames' usual flow and the clip's
+MIN_CONFIDENCE, DOUBTFUL_SHARE = 0.65, 0.03  # so many frames may have less confidence than this
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,10 @@ def _find_fault(
         return "nearly froze"
     if max(changes) > MAX_JUMP_RATIO * max(map(max, usual)) + 1e-4:
         return "jumped"
+    if before and after and not spec.generative:
+        own, real = _measure_usual_flow(made), _measure_usual_flow(max(before, after, key=len))
+        if own @ real < MIN_DIRECTION * np.linalg.norm(own) * np.linalg.norm(real):
+            return "ran backwards"
     confidences = [1.0 if frame.confidence is None else frame.confidence for frame in made]
     if (spec.generative or (before and after)) and np.quantile(
         confidences, DOUBTFUL_SHARE
@@ -176,6 +184,16 @@ def measure_changes(frames: Iterable[Frame], area: int = TRIAL_AREA_PIXELS) -> l
     """Return each frame's mean absolute difference in brightness from the one before it."""
     lumas = (frame.to_grey(frame.size_within_area(area)) for frame in frames)
     return [float(np.abs(later - earlier).mean()) for earlier, later in pairwise(lumas)]
+
+
+def _measure_usual_flow(frames: Sequence[Frame]) -> NDArray[np.float32]:
+    """Return the median optical flow of some frames, flattened."""
+    greys = [frame.to_grey(FLOW_SIZE) for frame in frames[:MAX_TRIED_FRAMES]]
+    low, span = estimate_range(greys)
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    pairs = pairwise(to_bytes(grey, low, span) for grey in greys)
+    flows = [dis.calc(one, other, None) for one, other in pairs]  # type: ignore[call-overload]
+    return np.asarray(np.median(flows, axis=0).ravel())
 
 
 def _find_slowest(changes: Sequence[float]) -> float:
