@@ -37,6 +37,8 @@ def make_inputs(folder: Path) -> None:
     for name, frame in zip([*triplet, "a.png", "b.png"], scene, strict=False):
         Image.fromarray(frame).save(folder / name)
 
+    Image.fromarray(np.tri(*SIZE[::-1], dtype=bool)).save(folder / "mask.png")
+
     np.save(folder / "digits.npy", [render_meadow(n / 25, (64, 64))[..., 1] for n in range(6)])
     radar = scene[:20, ..., 1].astype(np.uint16) * 100
     tifffile.imwrite(folder / "radar.tif", radar)
