@@ -3,7 +3,7 @@
     python benchmarks/footage.py CLIP... [--seconds 5]
 
 Each clip is scaled to 1280x720 at 30 fps and extended, by that length and by ten times as much. It
-prints the table of docs/footage.md. The times are of the whole command, with the trial and encoding.
+prints the table of docs/footage.md. Times are of the whole command, with trial and encoding.
 """
 
 import argparse
@@ -49,8 +49,8 @@ def main():
                 wall, cpu, peak = measure(
                     "extend", source, "--after", f"{seconds}s", "-o", output, "--overwrite"
                 )
-                cells = f"{seconds:g} | {seconds / wall:.2f} | {1000 * cpu / seconds / 30:.0f} | {peak:.0f}"
-                print(f"| {clip.stem} | {cells} |", flush=True)
+                speed = f"{seconds / wall:.2f} | {1000 * cpu / seconds / 30:.0f}"
+                print(f"| {clip.stem} | {seconds:g} | {speed} | {peak:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

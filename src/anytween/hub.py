@@ -78,7 +78,23 @@ def _as_download_error(what: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
             where = "in Hugging Face's cache, which HF_HOME moves"
             raise OutputError(f"cannot store {what} {where}: {error.strerror}") from error
-        raise ModelError(f"Hugging Face did not serve {what}") from error
+        raise ModelError(f"Hugging Face did not serve {what}{explain_failure(error)}") from error
+
+
+def explain_failure(error: BaseException | None) -> str:
+    """Return why the Hub failed, after a colon, if the error or one of its causes tells."""
+    while error:
+        names = {kind.__name__ for kind in type(error).__mro__}
+        if "GatedRepoError" in names:
+            return ": it is gated, so accept its terms there and set HF_TOKEN"
+        if "RepositoryNotFoundError" in names:
+            return ": there is no such repository, or it is private"
+        if getattr(getattr(error, "response", None), "status_code", None) == 429:
+            return ": there have been too many requests, so try again later"
+        if names & {"OfflineModeIsEnabled", "ConnectError", "TimeoutException"}:
+            return ": it cannot be reached"
+        error = error.__cause__
+    return ""
 
 
 def require_extra(purpose: str, extra: str, *modules: str) -> None:

@@ -118,6 +118,14 @@ class EngineOptions(OptionGroup):
             engine="diffusion",
         ),
     ] = None
+    negative_prompt: Annotated[
+        str | None,
+        Option(
+            "What it is not to show. By default, the faults that its authors list.",
+            "TEXT",
+            engine="diffusion",
+        ),
+    ] = None
     sampler: Annotated[
         str | None,
         Option(
@@ -139,8 +147,9 @@ class EngineOptions(OptionGroup):
         if not re.fullmatch(_DEVICE_PATTERN, str(self.device)):
             raise OptionError(f"unknown device {self.device!r}; use auto, cpu, cuda, cuda:N or mps")
         check_integer(self.seed, "seed", 0, MAX_SEED)
-        if not isinstance(self.prompt, str | None):
-            raise OptionError(f"{format_option('prompt')} takes text")
+        for name in "prompt", "negative_prompt":
+            if not isinstance(getattr(self, name), str | None):
+                raise OptionError(f"{format_option(name)} takes text")
         if self.sampler not in (None, *SAMPLER_NAMES):
             choices = ", ".join(SAMPLER_NAMES)
             raise OptionError(f"unknown sampler {self.sampler!r}; use one of: {choices}")
@@ -154,6 +163,7 @@ class EngineKeywords(TypedDict, total=False):
     device: Device
     seed: int
     prompt: str | None
+    negative_prompt: str | None
     sampler: str | None
 
 

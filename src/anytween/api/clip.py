@@ -126,8 +126,8 @@ class Clip:
             slow: How many times as long the clip is to last. Sound keeps its pitch.
             repeats: Which repeated frames are replaced by new ones: "auto" those that interrupt
                 motion in video, "smooth" all that are found, and "keep" none.
-            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt` and
-                `sampler`. See `anytween.options.EngineOptions`.
+            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
+                `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
         Returns:
             A new clip. No frame is made until it is saved.
@@ -184,8 +184,8 @@ class Clip:
             frames: The frames to rebuild, counted from 0, as numbers or as text such as "60-65,90".
                 By default, those that `inspect` finds faulty.
             repeats: Which repeated frames are replaced, as for `retime`.
-            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt` and
-                `sampler`. See `anytween.options.EngineOptions`.
+            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
+                `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
         Returns:
             A new clip. No frame is made until it is saved.
@@ -228,8 +228,8 @@ class Clip:
             before: The length to add at the start.
             samples: How many different predictions to make. More than one needs a stochastic
                 model, and is written with `save_all`.
-            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt` and
-                `sampler`. See `anytween.options.EngineOptions`.
+            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
+                `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
         Returns:
             A new clip. No frame is made until it is saved.
@@ -290,8 +290,8 @@ class Clip:
                 seam takes.
             mask: An image of the clip's shape. Where it is black, the first frame is held.
             samples: How many different loops to make, as for `extend`.
-            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt` and
-                `sampler`. See `anytween.options.EngineOptions`.
+            **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
+                `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
         Returns:
             A new clip. No frame is made until it is saved.
@@ -448,7 +448,7 @@ class Clip:
 
         def build(run: RunContext) -> VideoStream:
             stream = self.build(run)
-            return job(stream, run.create_runner(options, stream.info))
+            return job(stream, run.create_runner(options, stream.info, self.sources))
 
         return replace(
             self,

@@ -87,8 +87,8 @@ def bridge(
         first: A clip, or the path of one. It sets the size, the rate and the pixel format.
         second: The clip that follows, which is converted to match.
         duration: The length of the new frames between them: "8f" or "0.5s".
-        **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt` and
-            `sampler`. See `anytween.options.EngineOptions`.
+        **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
+            `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
     Returns:
         A new clip. No frame is made until it is saved.
@@ -109,7 +109,7 @@ def bridge(
 
     def build(run: RunContext) -> VideoStream:
         before = one.build(run)
-        runner = run.create_runner(options, before.info)
+        runner = run.create_runner(options, before.info, one.sources)
         before, after = conform_streams(before, other.build(run), runner)
         return bridge_streams(before, after, runner, count_frames(length, before))
 
@@ -142,8 +142,9 @@ def generate(
     Args:
         duration: The clip's length, at the model's own frame rate: "16f" or "2s".
         size: Its width and height, as "512x320" or (512, 320). By default, the model's own.
-        **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt` and
-            `sampler`. See `anytween.options.EngineOptions`. `model` must name a diffusion model.
+        **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
+            `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`. `model` must
+            name a diffusion model.
 
     Returns:
         A new clip. No frame is made until it is saved.

@@ -1,5 +1,6 @@
 """What the jobs of a chain share while it runs, and how each gets its engine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,6 +8,7 @@ from anytween.conversion import is_array_only
 from anytween.engines import loading
 from anytween.errors import ModelError, format_option
 from anytween.jobs.runner import EngineRunner
+from anytween.media import Source
 from anytween.options import AUTO_MODEL, EngineKeywords, EngineOptions
 from anytween.progress import Reporter
 from anytween.timeline import VideoInfo
@@ -21,15 +23,28 @@ class RunContext:
     rereads: bool = False  # the input is read more than once, so a pipe must be copied first
 
     def create_runner(
-        self, options: EngineOptions, source: VideoInfo | None = None
+        self, options: EngineOptions, source: VideoInfo | None = None, inputs: Sequence[Source] = ()
     ) -> EngineRunner:
-        """Load a job's engine, for frames like those of `source`.
+        """Load a job's engine, for frames like those of `source`, which came from `inputs`.
 
         With no model named, the job may also choose `footage`, unless the frames may be
         measurements: that model's frames look real and say nothing of what happened.
         """
         named, reporter = replace(loading.name_model(options), source=source), self.reporter
         engine = loading.load_engine(named, reporter)
+        if (
+            source
+            and named.model in loading.TOY_MODELS
+            and any(each.info.size != source.size for each in inputs)
+        ):
+            reporter.note(
+                f"The model {named.model} is a toy that knows only its own scene; for real footage"
+                f" leave out {format_option('model')} and {format_option('size')}."
+            )
+        if engine.spec.prompted and not (options.prompt or options.negative_prompt):
+            reporter.warn(
+                f"With no {format_option('prompt')} the model runs unguided, and looks worse."
+            )
         runner = EngineRunner(
             engine,
             str(named.model),

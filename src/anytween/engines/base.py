@@ -14,6 +14,8 @@ from anytween.frame import Frame
 from anytween.limits import MAX_REACH_STEPS
 from anytween.timeline import VideoInfo
 
+MAX_AREA_RATIO = 1.5  # of a frame to those that a model learned on; beyond it, it does badly
+
 
 @dataclass(frozen=True)
 class EngineSpec:
@@ -26,6 +28,8 @@ class EngineSpec:
         grid_steps: If set, target times must be multiples of this many frame steps.
         stochastic: Whether another seed gives other frames.
         size_multiple: A frame's width and height must be multiples of this many pixels.
+        prompted: Whether it is guided by a text prompt.
+        trained_size: The size that it learned at, if it also takes others.
         block_frames: A gap's length must be a multiple of this many frames.
         default_output: The size, pixel format and rate of what it generates with no context.
         footage_frames: If set, it makes new content out of its context, and needs this many frames
@@ -39,6 +43,8 @@ class EngineSpec:
     grid_steps: float | None = None
     stochastic: bool = False
     size_multiple: int = 1
+    prompted: bool = False
+    trained_size: tuple[int, int] | None = None
     block_frames: int = 1
     default_output: VideoInfo | None = None
     footage_frames: int = 0
@@ -90,10 +96,20 @@ def check_size(spec: EngineSpec, size: tuple[int, int]) -> None:
     multiple = spec.size_multiple
     nearest = spec.size or tuple(max(1, round(side / multiple)) * multiple for side in size)
     if size != nearest:
+        if spec.trained_size and not spec.size:
+            nearest = suggest_size(size, spec.trained_size, multiple)
         name = f"{nearest[0]}x{nearest[1]}"
         takes = f"{name} frames" if spec.size else f"sides that are multiples of {multiple}"
         resize, default = format_option("size", name), format_option("model", "default")
         raise ModelError(f"this model takes {takes}; use {resize}, or {default}")
+
+
+def suggest_size(size: tuple[int, int], trained: tuple[int, int], multiple: int) -> tuple[int, int]:
+    """Return the nearest size in multiples, with the `trained` one's area if it is far larger."""
+    ratio = math.prod(size) / math.prod(trained)
+    scale = ratio**-0.5 if ratio > MAX_AREA_RATIO else 1
+    width, height = (max(1, round(scale * side / multiple)) * multiple for side in size)
+    return width, height
 
 
 def check_reach(steps: float) -> None:

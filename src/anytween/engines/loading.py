@@ -45,6 +45,7 @@ ENGINES = {  # by the name that a model's config.json gives as "engine"
 }
 FOOTAGE = "footage"  # the diffusion engine's model with no weights, and so no folder
 BUNDLED = (*(name for entry in ENGINES.values() for name in entry.bundled), FOOTAGE)
+TOY_MODELS = "digits", "sparks"  # which know only one generated scene each
 BUNDLED_FOLDER = Path(__file__).parent.parent / "models"
 EXPORT_DEVICES = "auto", "cpu", "cpu:0"  # the values of `device` for which an export is used
 # What an engine raises for files that each parse, but are not one model.
@@ -79,7 +80,7 @@ def _load_pretrained(options: EngineOptions, reporter: Reporter) -> object:
     from anytween.engines.diffusion.pretrained import load_backbone
 
     device = choose_device(options.device, reporter.note)
-    return load_backbone(options.model, options.prompt or "", device, reporter.warn)
+    return load_backbone(options.model, options.prompt or "", device, reporter.warn, options)
 
 
 def _load_own_model(options: EngineOptions, reporter: Reporter) -> tuple[str, object]:
@@ -206,4 +207,5 @@ def _download(repository: str) -> Path:
     except ModelError as error:
         raise ModelError(
             f"model not found: {repository} is not a folder, and Hugging Face did not serve it"
+            + hub.explain_failure(error)
         ) from error

@@ -130,16 +130,27 @@ def check_channels(frame: Frame, channels: int, advice: str) -> FloatArray:
     return array
 
 
-def reorder(finished: Iterable[tuple[int, Array]]) -> Iterator[Array]:
+def reorder(finished: Iterable[tuple[int, Array]], wait: bool = False) -> Iterator[Array]:
     """Yield tensors of one shape in the order 0, 1, 2..., given (index, tensor) in any order.
 
     Those that come early wait in an unnamed temporary file, so memory does not grow with length.
+    With `wait` they all do, and none is yielded until the last has come.
     """
     offsets: dict[int, int] = {}  # in the file, of each tensor that is waiting
-    next_index = 0
+    next_index, dtype = 0, np.dtype(np.float32)
     with as_output_error(f"to the temporary folder {gettempdir()}"), TemporaryFile() as file:
+
+        def read_ready(like: Array) -> Iterator[Array]:
+            nonlocal next_index
+            while next_index in offsets:
+                file.seek(offsets.pop(next_index))
+                stored = np.frombuffer(bytearray(file.read(like.nbytes)), dtype)
+                yield make_like(stored.reshape(like.shape), like)
+                next_index += 1
+
+        tensor = None
         for index, tensor in finished:
-            if index == next_index:
+            if index == next_index and not wait:
                 yield tensor
                 next_index += 1
             else:
@@ -147,11 +158,9 @@ def reorder(finished: Iterable[tuple[int, Array]]) -> Iterator[Array]:
                 array = tensor if isinstance(tensor, np.ndarray) else tensor.cpu().numpy()
                 dtype = array.dtype
                 file.write(array.tobytes())
-            while next_index in offsets:
-                file.seek(offsets.pop(next_index))
-                stored = np.frombuffer(bytearray(file.read(tensor.nbytes)), dtype)
-                yield make_like(stored.reshape(tensor.shape), tensor)
-                next_index += 1
+            if not wait:
+                yield from read_ready(tensor)
+        yield from read_ready(tensor)
 
 
 def _to_full_array(frame: Frame) -> FloatArray:

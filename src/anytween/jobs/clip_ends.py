@@ -75,12 +75,12 @@ class Seam:
         if not runner.engine.spec.default_output and are_unrelated(
             before[-1].frame, after[0].frame
         ):
-            model = format_option("model", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers")
+            model = format_option("model", "Skywork/SkyReels-V2-DF-14B-540P-Diffusers")
             runner.note(
                 "The two ends have nothing in common, so the change from one to the other will"
                 f" show. Inventing a way between them takes a diffusion model, such as {model} with"
-                f" a {format_option('prompt')}, which needs the diffusion extra, a download of many"
-                " gigabytes and a GPU."
+                f" {format_option('size', '960x544')} and a {format_option('prompt')}, which needs"
+                " the diffusion extra, a download of many gigabytes and a GPU."
             )
         return cls(before, after, tail[-1].time + tail[-1].duration, info.rate)
 

@@ -30,6 +30,8 @@ class BackboneConfig:
     queue_levels: int | None = None  # of FIFO's queue beside one context, if not the paper's 64
     temporal_compression: int = 1  # images in each latent after a clip's first
     per_frame: bool = False  # trained with a noise level for each frame (diffusion forcing)
+    prefix_latents: int = 0  # if set, it learned only this many clean latents and then one level
+    primed_position: float = 1.0  # the highest on its schedule at which a trace of x is left
     eta: float = 1.0  # DDIM's: 0 is deterministic, like Euler, and 1 is ancestral
     rate: int = 16  # frames a second of what it generates
     dtype: str = "uint8"  # of what it generates

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import chain
 
 import numpy as np
 import torch
@@ -41,6 +42,8 @@ class DiffusionEngine(SamplingEngine):
         super().__init__(backbone.config, options, reporter)
         self.backbone, config = backbone, backbone.config
         window_frames = config.window * config.temporal_compression
+        if config.prefix_latents == 1 and options.sampler in (None, "clean", "fifo"):
+            window_frames = 1  # it learned to go on from one picture, in a clip's first latent
         size = options.size or config.size
         pixel_format = Frame.from_array(np.zeros((1, 1, config.channels), config.dtype)).format
         self.default_output = VideoInfo(size, pixel_format, Fraction(config.rate), count=0)
@@ -50,6 +53,8 @@ class DiffusionEngine(SamplingEngine):
             size=None if config.multiple else config.size,
             grid_steps=1,
             stochastic=True,
+            prompted=config.text_conditioned,
+            trained_size=config.size,
             size_multiple=config.multiple or 1,
             block_frames=config.temporal_compression,
             default_output=self.default_output,
@@ -91,7 +96,9 @@ class DiffusionEngine(SamplingEngine):
         length = count_latents(backbone, plan.length, before)
         gap = LatentGap(before, length, after, looped=torch.equal(images_before, images_after))
         del images_before, images_after
-        latents = reorder(plan.sampler(denoiser, gap))
+        # A large model's VAE and denoiser may not both fit on the GPU, so they take turns.
+        latents = reorder(plan.sampler(denoiser, gap), wait=self.config.text_conditioned)
+        latents = chain([next(latents)], latents)
         for i, image in enumerate(decode_gap(backbone, before, latents)):
             if corrections:
                 gain, offset = corrections[0].lerp(corrections[-1], (i + 1) / (plan.length + 1))

@@ -42,7 +42,7 @@ class SamplingEngine(ABC):
     def __init__(self, config: BackboneConfig, options: EngineOptions, reporter: Reporter):
         self.config, self.options, self.reporter = config, options, reporter
         self.nfe, self.progress = NfeCounter(), partial(reporter.progress, "Denoising")
-        if options.prompt and not config.text_conditioned:
+        if (options.prompt or options.negative_prompt) and not config.text_conditioned:
             reporter.note(f"The model {options.model} reads no text, so the prompt was not used.")
 
     @abstractmethod

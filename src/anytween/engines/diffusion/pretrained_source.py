@@ -42,6 +42,9 @@ def is_pretrained(model: str | Path) -> bool:
 
 def find_source(model: str | Path) -> PretrainedSource | None:
     """Return where a pretrained model is, or None if `model` names something else."""
+    # A clone of the authors' code is a folder named like the id's first half.
+    if str(model).lower() == VIDEOCRAFTER_ID.lower() and not Path(model).exists():
+        return PretrainedSource(VIDEOCRAFTER_ID, is_remote=True, is_pipeline=False)
     if not hub.is_repo_id(model):
         path = Path(model)
         folder = path.parent if path.name == CHECKPOINT else path
@@ -49,8 +52,6 @@ def find_source(model: str | Path) -> PretrainedSource | None:
         if is_pipeline or (folder / CHECKPOINT).is_file():
             return PretrainedSource(str(folder), is_remote=False, is_pipeline=is_pipeline)
         return None
-    if str(model).lower() == VIDEOCRAFTER_ID.lower():
-        return PretrainedSource(VIDEOCRAFTER_ID, is_remote=True, is_pipeline=False)
     try:
         hub.download_file(str(model), MODEL_INDEX)
     except ModelError:

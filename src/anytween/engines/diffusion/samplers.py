@@ -27,6 +27,7 @@ from anytween.errors import ModelError, format_option
 from anytween.progress import Note
 
 BETA_LOOP, BETA_TWO_BOUNDS = 0.6, 0.8  # the context gradient's momentum (Appendix B.2)
+CHUNK_LEVELS = 30  # as SkyReels-V2's authors take
 IGNORED_END = {"fifo": "far", "fifo-reversed": "near"}  # the end of a gap that each does not meet
 
 
@@ -61,6 +62,8 @@ def sample_fast(model: Denoiser, gap: LatentGap) -> FinishedLatents:
 
 def sample_clean(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     """Sixteen levels between contexts that are never noised. It needs a per-frame backbone."""
+    if model.backbone.config.prefix_latents:
+        return _sample_in_chunks(model, gap)
     model = replace(model, positions=tuple((k / 16) ** 2 for k in range(1, 17)))
     plan = DiagonalSchedule.plan_tiles
     return diagonal_denoise(model, gap, plan, ContextGuidance(), clean_context=True)
@@ -79,6 +82,8 @@ def sample_fifo(model: Denoiser, gap: LatentGap) -> FinishedLatents:
         return _sample_fifo_from_noise(model, gap)
     plan, guidance = DiagonalSchedule.plan_queue, ContextGuidance(init_from_neighbours=False)
     config = model.backbone.config
+    if config.prefix_latents:
+        return _sample_in_chunks(model, gap)
     if levels := config.queue_levels:
         model = replace(model, positions=tuple(k / levels for k in range(1, levels + 1)))
     return diagonal_denoise(model, gap, plan, guidance, clean_context=config.per_frame)
@@ -89,6 +94,32 @@ def sample_fifo_reversed(model: Denoiser, gap: LatentGap) -> FinishedLatents:
     reversed_gap = LatentGap(flip(gap.after, 0), gap.length, flip(gap.before, 0))
     finished = sample_fifo(replace(model, time_reversed=True), reversed_gap)
     return ((gap.length - 1 - i, latent) for i, latent in finished)
+
+
+def _sample_in_chunks(model: Denoiser, gap: LatentGap) -> FinishedLatents:
+    """Sample a window at a time, at one level after a few clean latents, as some models learned to.
+
+    The last window also ends on the first latent of any later context.
+    """
+    model = replace(model, positions=tuple(k / CHUNK_LEVELS for k in range(1, CHUNK_LEVELS + 1)))
+    config, xp, after = model.backbone.config, get_namespace(gap.before), gap.after[:1]
+    room = config.window - config.prefix_latents - len(after)
+    count, before = math.ceil(gap.length / room), gap.before[-config.prefix_latents :]
+    for number in range(count):
+        start, stop = (gap.length * n // count for n in (number, number + 1))
+        end = after if stop == gap.length else after[:0]
+        latents = model.add_noise(_make_zeros(gap, stop - start), model.max_level)
+        for level in range(model.max_level, 0, -1):
+            levels = [level] * len(latents)
+            window, padded = (
+                xp.concat([before, latents, end]),
+                [0] * len(before) + levels + [0] * len(end),
+            )
+            denoised = model.denoise(window[None], [padded])[0][len(before) :][: len(latents)]
+            latents = model.step(latents, denoised, denoised, levels, model.draw_noise(latents))
+            model.progress((number + 1) * model.max_level - level + 1, count * model.max_level)
+        yield from enumerate(latents, start)
+        before = xp.concat([before, latents])[-config.prefix_latents :]
 
 
 def _sample_fifo_as_published(model: Denoiser, gap: LatentGap) -> FinishedLatents:
@@ -127,6 +158,9 @@ def diagonal_denoise(
     `plan_windows` is one of `DiagonalSchedule`'s methods, and the last three arguments are its
     fields. Frames that no window will read again are dropped, so memory does not grow with length.
     """
+    if guidance.init_from_neighbours:  # which the top of a flow model's schedule would erase
+        top = model.backbone.config.primed_position
+        model = replace(model, positions=tuple(top * position for position in model.positions))
     lengths = len(gap.before), gap.length, len(gap.after)
     schedule = DiagonalSchedule(*lengths, model.max_level, frames_per_step, clean_context, overrun)
     width, targets = model.backbone.config.window, gap.index_context()

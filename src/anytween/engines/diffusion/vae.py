@@ -23,8 +23,11 @@ def encode_after(backbone: Backbone, images: Tensor) -> Tensor:
     """Encode the context after a gap, as latents from the middle of a clip.
 
     A causal VAE's first latent is unlike the rest, so a copy of the first image takes that place
-    and is dropped. If there are too few images for one latent, the last is repeated.
+    and is dropped. If there are too few images for one latent, the last is repeated. But a model
+    with `prefix_latents` takes the first image alone, as SkyReels-V2's authors give it an end.
     """
+    if backbone.config.prefix_latents:
+        return backbone.encode(images[:1])
     compression, last = backbone.config.temporal_compression, len(images) - 1
     if compression == 1:
         return backbone.encode(images)

@@ -30,6 +30,8 @@ from anytween.errors import ModelError
 
 TOKENIZER_ID = "laion/CLIP-ViT-H-14-laion2B-s32B-b79K"  # the checkpoint holds none
 TEXT_TOKENS, FPS, VAE_SCALING_FACTOR = 77, 8, 0.18215
+MAX_FPS = 30  # that it is told; its authors' own script says 28
+VAE_BYTES_PER_PIXEL = 5e3  # about ten float32 maps of 128 channels
 Weights = Mapping[str, Tensor]
 UNET_PREFIX, VAE_PREFIX = "model.diffusion_model.", "first_stage_model."
 TEXT_PREFIX = "cond_stage_model.model."
@@ -64,7 +66,9 @@ class VideoCrafterBackbone(text_to_video.TextToVideoBackbone):
         self.unet = build_unet(weights).to(self.dtype)
         self.text_encoder = build_text_encoder(weights).to(self.dtype)
         self.vae = build_vae(weights).float()
-        text_to_video.move_or_offload(device, self.vae, self.unet, self.text_encoder)
+        self.placement = text_to_video.Placement(
+            device, self.vae, [self.unet], self.text_encoder, VAE_BYTES_PER_PIXEL
+        )
         self.latent_channels = self.vae.config.latent_channels
         self.spatial_compression = 2 ** (len(self.vae.config.block_out_channels) - 1)
         multiple = 8 * self.spatial_compression  # the U-Net halves its latents three times
@@ -78,6 +82,9 @@ class VideoCrafterBackbone(text_to_video.TextToVideoBackbone):
         embeds: Tensor = self.text_encoder(padded).last_hidden_state
         return embeds
 
+    def get_told_rate(self) -> float:
+        return min(max(1, round(self.rate or FPS)), MAX_FPS)
+
     def get_levels(self, positions: Tensor) -> backbone.NoiseLevels:
         return backbone.get_ddpm_levels(positions, backbone.VIDEOCRAFTER_RESCALE)
 
@@ -87,26 +94,32 @@ class VideoCrafterBackbone(text_to_video.TextToVideoBackbone):
         return signal.div(level.alpha)
 
     def predict(self, latents: Tensor, timesteps: Tensor, prompt_embeds: Tensor) -> Tensor:
-        return predict_noise(self.unet, latents.to(self.dtype), timesteps, prompt_embeds)
+        return predict_noise(
+            self.unet, latents.to(self.dtype), timesteps, prompt_embeds, self.get_told_rate()
+        )
 
     def encode(self, images: Tensor) -> Tensor:
+        self.placement.prepare_vae(images[0, 0].numel())
         latents = [self.vae.encode(2 * image - 1).latent_dist.mode() for image in images.split(1)]
         return VAE_SCALING_FACTOR * torch.cat(latents)
 
     def decode(self, latents: Iterable[Tensor]) -> Iterator[Tensor]:
         for latent in latents:
+            self.placement.prepare_vae(latent[0].numel() * self.spatial_compression**2)
             image = self.vae.decode(latent[None] / VAE_SCALING_FACTOR).sample[0]
             yield (image.clamp(-1, 1) + 1) / 2
 
 
-def predict_noise(unet: Any, latents: Tensor, timesteps: Tensor, prompt_embeds: Tensor) -> Tensor:
+def predict_noise(
+    unet: Any, latents: Tensor, timesteps: Tensor, prompt_embeds: Tensor, fps: float = FPS
+) -> Tensor:
     """Run the U-Net on latents (B, C, F, h, w), with a timestep for each frame, (B, F).
 
     diffusers' U-Net takes one timestep for a whole clip, so hooks hand each of its blocks the
     frames' own time embeddings, with that of the frame rate added.
     """
     times = timesteps.flatten()
-    sinusoids = unet.time_proj(torch.cat([times, times.new_tensor([FPS])])).to(latents.dtype)
+    sinusoids = unet.time_proj(torch.cat([times, times.new_tensor([fps])])).to(latents.dtype)
     embedding = F.silu(unet.time_embedding(sinusoids[:-1]) + unet.fps_embedding(sinusoids[-1:]))
     with ExitStack() as hooks:
         for name, layer in unet.named_modules():

@@ -42,6 +42,10 @@ def test_the_wan_family_samples_as_its_pipelines_do(saved, name):
     noise = torch.randn(1, channels, 3, *sides, generator=torch.manual_seed(1))
     pipeline = tiny.wan_pipeline(name)
     options = {"width": 64, "height": 32, "num_frames": 9, "num_inference_steps": 5}
+    options["negative_prompt"] = backbone.negative_prompt
+    if name == "wan2.2-experts":  # its authors' settings
+        options |= {"guidance_scale": 4, "guidance_scale_2": 3}
+        pipeline.scheduler.register_to_config(flow_shift=12.0)
     theirs = pipeline(PROMPT, generator=torch.manual_seed(1), output_type="pt", **options).frames[0]
     positions = torch.arange(1, 6) / 5
     assert (sampled(backbone, noise, positions) - theirs).abs().max() < 1e-4

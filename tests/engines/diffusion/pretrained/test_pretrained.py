@@ -98,7 +98,8 @@ def test_costs_are_told_before_any_weights_are_fetched(run, tmp_path, monkeypatc
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
     monkeypatch.setattr(pretrained, "_measure_flop_per_second", lambda: 1e11)
-    assert run("some/wan") == (1, "", "anytween: Hugging Face did not serve some/wan\n")
+    line = "generate -o out.npy"
+    assert run("some/wan", line) == (1, "", "anytween: Hugging Face did not serve some/wan\n")
     assert "Downloading 28.0 GB of some/wan" in told[0] and "65.9 to 453 hours" in told[0]
 
 
