@@ -4,16 +4,19 @@ import csv
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import anytween
 from anytween.engines import loading
 from anytween.engines.diffusion.footage import bank
 from anytween.engines.loading import load_engine
 from anytween.errors import ModelError
+from anytween.jobs.runner import _snap_to_steps
 from anytween.jobs.trial import backtest
 from anytween.progress import TOTAL_WARNING
 from tests.engines.diffusion.scenes import stream, texture, walker
-from tests.jobs.fakes import RATE, Blender, fake_runner, stream_of
+from tests.jobs.fakes import RATE, Blender, fake_runner, quick, stream_of
 
 
 @pytest.fixture(autouse=True)
@@ -87,3 +90,16 @@ def test_a_small_part_that_goes_badly_wrong_fails_the_backtest():
     shot = list(stream_of(frames).frames())[::-1]
     assert backtest(fake_runner(), shot, 6, RATE, local=False) == (6, 6)
     assert backtest(fake_runner(), shot, 6, RATE, local=True) == (3, 6)
+
+
+@quick
+@given(st.lists(st.floats(0.1, 2.4), min_size=2, max_size=20), st.data())
+def test_uneven_frames_are_put_on_whole_steps_beside_the_gap(intervals, data):
+    moments = np.cumsum(intervals).tolist()
+    length = data.draw(st.integers(1, len(moments) - 1))
+    split = data.draw(st.integers(0, len(moments) - length))
+    times, at = _snap_to_steps(
+        moments[:split] + moments[split + length :], moments[split:][:length]
+    )
+    steps = np.diff(times[:split] + at + times[split:])
+    assert set(steps) <= {1, 2} and set(steps[max(0, split - 1) : split + length]) == {1}

@@ -34,6 +34,7 @@ class EngineSpec:
         default_output: The size, pixel format and rate of what it generates with no context.
         footage_frames: If set, it makes new content out of its context, and needs this many frames
             in a row on one side.
+        max_missing_frames: The longest break in such a row, as where repeats were left out.
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """
 
@@ -48,6 +49,7 @@ class EngineSpec:
     block_frames: int = 1
     default_output: VideoInfo | None = None
     footage_frames: int = 0
+    max_missing_frames: int = 0
     prefetch: Callable[[tuple[int, int]], int] = lambda size: 0
 
     @property

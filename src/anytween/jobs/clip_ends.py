@@ -106,7 +106,7 @@ class Seam:
             Target(origin + position * length, self.start + index * step, step)
             for index, position in enumerate(positions)
         ]
-        return Request(before + after, targets)
+        return Request(before + after, targets, is_gap=True)
 
 
 def make_even_positions(count: int) -> list[Fraction]:

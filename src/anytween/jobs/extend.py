@@ -87,7 +87,7 @@ def _plan_edge(
     if footage := offer_footage(runner, len(targets)):
         before, after = (shot[::-1], []) if edge == "end" else ([], shot)
         place = f"the frames {'after' if before else 'before'} the clip"
-        choice = choose_model(runner, footage, before, len(targets), after, place)
+        choice = choose_model(runner, footage, before, len(targets), after, info.rate, place)
         runner = choice.runner if choice else runner
     spec = runner.engine.spec
     if len(shot) == 1 and not spec.generative:
@@ -97,7 +97,7 @@ def _plan_edge(
     if not spec.generative:  # a generative model is not meant to match what really happened
         _backtest(runner, shot, len(targets), info, edge)
     context = sorted(shot[: spec.history_frames], key=lambda timed: timed.time)
-    yield Request(context, targets, runner)
+    yield Request(context, targets, runner, is_gap=True)
 
 
 def _backtest(

@@ -104,7 +104,7 @@ def _plan_seam(
     if footage:
         length = count or GENERATED_SEAM_FRAMES
         choice = choose_model(
-            runner, footage, seam.before, length, seam.after, "the seam", keeps=not count
+            runner, footage, seam.before, length, seam.after, seam.rate, "the seam", keeps=not count
         )
         if choice and choice.runner is footage:
             return footage, seam, make_even_positions(length)

@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from itertools import accumulate, islice
 
 from anytween.analysis.faults import (
@@ -290,7 +291,7 @@ def _replace_gaps(
         if reason:
             past.clear()
         else:
-            yield Request(context, targets, chosen)
+            yield Request(context, targets, chosen, is_gap=True)
 
 
 def _try_long_gap(
@@ -302,16 +303,13 @@ def _try_long_gap(
 ) -> tuple[EngineRunner, list[TimedFrame]] | None:
     """Return the model that passes a trial on a long gap, if either does, and its context."""
     context, reason = _choose_context(past, future, length, footage.engine.spec)
+    if reason:
+        return None
     before = [timed for timed in context if timed.time < future[0].timed.time]
     after = context[len(before) :]
-    place = (
-        format_frames(range(future[0].number, future[length - 1].number + 1)) if not reason else ""
-    )
-    choice = (
-        None
-        if reason
-        else choose_model(runner, footage, before, length, after, place, may_decline=True)
-    )
+    place = format_frames(range(future[0].number, future[length - 1].number + 1))
+    rate = Fraction(length) / sum(future[index].timed.duration for index in range(length))
+    choice = choose_model(runner, footage, before, length, after, rate, place, may_decline=True)
     if not (choice and choice.suits):
         return None
     spec = choice.runner.engine.spec

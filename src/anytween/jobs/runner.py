@@ -4,11 +4,12 @@ Jobs count time in seconds and engines in frame steps, and this is the one place
 also gives each request its own seed, and submits requests early to keep the engine busy.
 """
 
+from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -43,6 +44,7 @@ class Request:
     context: Sequence[TimedFrame]
     targets: Sequence[Target]
     runner: "EngineRunner | None" = None  # that a trial chose, in place of the job's own
+    is_gap: bool = False  # the targets are all the frames between two known ones, or beyond one
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class EngineRunner:
         context = [timed.frame for timed in request.context]
         times = [float((timed.time - origin) * rate) for timed in request.context]
         at = [float((target.source_time - origin) * rate) for target in request.targets]
+        if request.is_gap and self.engine.spec.footage_frames:
+            times, at = _snap_to_steps(times, at)
         seeds = np.random.SeedSequence(self.seed, spawn_key=(self.sample, index))
         frames = run_engine(self.engine, context, times, at, int(seeds.generate_state(1)[0]))
         made = zip(frames, request.targets, strict=True)
@@ -115,6 +119,20 @@ class EngineRunner:
                 yield from queue.popleft()[0]
         for frames, _ in queue:
             yield from frames
+
+
+def _snap_to_steps(times: Sequence[float], at: Sequence[float]) -> tuple[list[float], list[float]]:
+    """Put a gap's context and targets on whole steps, for an engine that needs only their order.
+
+    So a clip with a varying rate can be used. A break within the context keeps its length.
+    """
+    split, snapped = bisect(times, at[0]), [0.0]
+    for index, (earlier, later) in enumerate(pairwise(times), 1):
+        snapped.append(
+            snapped[-1] + (len(at) + 1 if index == split else max(1, round(later - earlier)))
+        )
+    first = snapped[split - 1] + 1 if split else -len(at)
+    return snapped, [first + step for step in range(len(at))]
 
 
 def _is_due(new_frames: Sequence[int], prefetch: int) -> bool:

@@ -62,6 +62,7 @@ def choose_model(
     before: Sequence[TimedFrame],
     count: int,
     after: Sequence[TimedFrame],
+    rate: Fraction,
     place: str,
     keeps: bool = False,
     may_decline: bool = False,
@@ -73,6 +74,8 @@ def choose_model(
     `may_decline` the caller leaves the gap as it is. Returns None if there are too few frames for
     `footage`.
     """
+    longest = (footage.engine.spec.max_missing_frames + 1) / rate
+    before, after = _take_unbroken(before[::-1], longest)[::-1], _take_unbroken(after, longest)
     if max(len(before), len(after)) < footage.engine.spec.footage_frames:
         return Choice(footage, False) if runner.varied else None  # which then says what it needs
     runner.progress("Trying the models", 0, 2)
@@ -96,6 +99,12 @@ def choose_model(
     runner.warn(f"Neither model will make {place} look right: {verdict}.")
     runner.note(f"The model {chosen.model} made {place}, though neither passed the trial.")
     return Choice(chosen, False)
+
+
+def _take_unbroken(frames: Sequence[TimedFrame], longest: Fraction) -> Sequence[TimedFrame]:
+    """Return the frames up to the first two that are more than `longest` seconds apart."""
+    breaks = (n for n, (a, b) in enumerate(pairwise(frames), 1) if abs(b.time - a.time) > longest)
+    return frames[: next(breaks, None)]
 
 
 def _find_fault(

@@ -37,7 +37,6 @@ class SamplingEngine(ABC):
     """An `Engine` that fills each gap with a sampler. `nfe` totals its evaluations."""
 
     spec: EngineSpec
-    max_missing_frames = 0  # in a row within a gap's context; a longer break ends it
 
     def __init__(self, config: BackboneConfig, options: EngineOptions, reporter: Reporter):
         self.config, self.options, self.reporter = config, options, reporter
@@ -93,7 +92,7 @@ class SamplingEngine(ABC):
         run, steps, tolerance = [], 0, 0.5 - MAX_JITTER_STEPS
         for i in indices[: self.spec.history_frames]:
             distance = abs(times[i] - times[indices[0]])
-            if not -tolerance <= distance - steps <= tolerance + self.max_missing_frames:
+            if not -tolerance <= distance - steps <= tolerance + self.spec.max_missing_frames:
                 break
             run.append(context[i])
             steps = round(distance) + 1

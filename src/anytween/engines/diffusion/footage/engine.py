@@ -1,5 +1,6 @@
 """The engine of the `footage` model, which builds a backbone from each gap's own context."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,26 +19,30 @@ from anytween.options import EngineOptions
 from anytween.progress import Reporter
 
 MIN_BANK_FRAMES, MAX_BANK_FRAMES = 12, 120
-MAX_BANK_SAMPLES = 500e6  # in the first planes of a bank's frames, unless that leaves under 32
+MAX_MISSING_FRAMES = 4
+MAX_BANK_BYTES, MIN_LARGE_BANK_FRAMES = 750e6, 32
 
 
 class FootageEngine(SamplingEngine):
     """The `Engine` that makes new frames out of patches of the frames beside each gap."""
 
-    max_missing_frames = 2  # such as repeats, which the jobs leave out
-
     def __init__(self, options: EngineOptions, reporter: Reporter):
         super().__init__(CONFIG, options, reporter)
         if str(options.device).startswith(("cuda", "mps")):
             reporter.note("The model footage runs on the CPU, whatever the device.")
-        width, height = options.source.size if options.source else (1, 1)
-        frames = min(MAX_BANK_FRAMES, max(32, int(MAX_BANK_SAMPLES / (width * height))))
+        frames = MAX_BANK_FRAMES
+        if source := options.source:
+            fmt = source.format
+            planes = 1 + fmt.alpha + (fmt.colour != "grey") * 2 / math.prod(fmt.subsampling)
+            fitting = MAX_BANK_BYTES / (math.prod(source.size) * planes * fmt.dtype.itemsize)
+            frames = min(frames, max(MIN_LARGE_BANK_FRAMES, int(fitting)))
         self.spec = EngineSpec(
             context_frames=frames // 2,
             history_frames=frames,
             grid_steps=1,
             stochastic=True,
             footage_frames=MIN_BANK_FRAMES,
+            max_missing_frames=MAX_MISSING_FRAMES,
         )
 
     def fill_gaps(
