@@ -74,9 +74,5 @@ class FootageEngine(SamplingEngine):
         finished = plan.sampler(Denoiser(backbone, generator, self.progress, self.nfe), gap)
         paths = backbone.find_paths(reorder(finished))
         weights = weigh_playbacks(bank, backbone.distances, paths, plan.length)
-        renderer = Renderer(bank, plan.length)
-        for time, (playbacks, pose) in enumerate(
-            zip(weights, bank.plan_camera(plan.length), strict=True)
-        ):
-            if time in plan.targets:
-                yield renderer.render(playbacks, time, pose)
+        frames = zip(weights, range(plan.length), bank.plan_camera(plan.length), strict=True)
+        yield from Renderer(bank, plan.length).render(f for f in frames if f[1] in plan.targets)

@@ -5,7 +5,8 @@ that whatever sways lies in the same place in every layer. The layers are mixed,
 mixing averages away is restored, and the light is set to the new frame's.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from anytween.distributed import count_threads
 from anytween.engines.diffusion.footage.bank import (
     CELL_PIXELS,
     Bank,
@@ -27,11 +29,13 @@ from anytween.engines.diffusion.footage.bank import (
 from anytween.engines.diffusion.footage.fades import Playback
 from anytween.frame import Frame, Plane
 from anytween.stabilize import Pose, to_pixel_affine, warp_plane
+from anytween.timeline import iter_with_lookahead
 
 SEAM_CELLS = 0.3  # the Gaussian that softens the border between two cells
 MIN_WEIGHT = 0.01  # a layer is left out where it has less
 OVERHANG_CELLS = 0.4  # a layer fades out over this distance beyond its source's edge
 STRIP_PIXELS = 3 * CELL_PIXELS  # the greatest height of a box that is warped at once, in a field
+MAX_THREADS = 4
 MAX_DETAIL_GAIN = 1.6
 GHOST_CONTRAST = 0.03  # of the clip's range of luma; a ghost this strong halves the confidence...
 GHOST_SHARE = 0.01  # ...if it covers this much of the picture
@@ -69,9 +73,19 @@ class Renderer:
         self._sources = [_to_working_planes(frame) for frame in bank.frames]
         self._energies: dict[tuple[int, int], list[Field]] = {}
 
-    def render(self, playbacks: Mapping[Playback, Field], time: int, pose: Pose) -> Frame:
-        """Return the gap's frame number `time`, as a camera at `pose` sees it."""
-        layers, light = self._plan_layers(playbacks, time, pose)
+    def render(
+        self, wanted: Iterable[tuple[Mapping[Playback, Field], int, Pose]]
+    ) -> Iterator[Frame]:
+        """Yield a frame for each of `wanted`: its playbacks, its number in the gap, and its pose.
+
+        The work at full size runs on threads, a few frames ahead.
+        """
+        threads = min(count_threads(), MAX_THREADS)
+        with ThreadPoolExecutor(threads) as pool:
+            futures = (pool.submit(self._paint, *self._plan_layers(*each)) for each in wanted)
+            yield from (future.result() for future, _ in iter_with_lookahead(futures, threads))
+
+    def _paint(self, layers: list[Layer], light: NDArray[Any]) -> Frame:
         planes = self._mix(layers)
         colours = len(planes) - self.format.alpha
         for number in range(colours):
