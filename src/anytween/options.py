@@ -217,3 +217,7 @@ INPUT_OPTIONS = {
     ),
     "times": Option("Each input frame's time: numbers or dates, one a line.", "FILE", Path),
 }
+
+SAMPLES_OPTION = Option(
+    "Write this many different results (footage, and other stochastic models).", "N", int
+)

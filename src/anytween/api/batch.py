@@ -15,12 +15,12 @@ from typing import NoReturn, Unpack
 from anytween import media
 from anytween.api import batch_records as records
 from anytween.api.batch_records import RecordFile, casefold_name, make_digest, make_stamp
-from anytween.api.clip import Clip, save_sample
+from anytween.api.clip import Clip
 from anytween.api.create import open
 from anytween.api.input_guard import ResolvedPath, restore_names
 from anytween.api.parse import SizeLike, as_paths, parse_size
 from anytween.api.run_context import RunContext
-from anytween.api.save import Output, Result, get_parent_folder, make_output_name
+from anytween.api.save import Output, Result, get_parent_folder, make_output_name, save_sample
 from anytween.api.time_file import read_times
 from anytween.conversion import Side
 from anytween.distributed import ProcessGroup

@@ -15,15 +15,18 @@ from anytween.analysis.faults import RepeatsMode
 from anytween.api import parse
 from anytween.api.input_guard import (
     OpenedInput,
-    ResolvedPath,
     check_unchanged,
     guard_inputs,
-    restore_names,
 )
 from anytween.api.parse import NumberLike
 from anytween.api.registry import register_job
-from anytween.api.run_context import RunContext, parse_engine_options, require_samples
-from anytween.api.save import Output, Result, make_sibling_path, save
+from anytween.api.run_context import RunContext, count_frames, parse_engine_options, require_samples
+from anytween.api.save import (
+    Output,
+    Result,
+    choose_default_path,
+    save_sample,
+)
 from anytween.errors import OptionError, as_memory_error, format_option
 from anytween.jobs.cinemagraph import make_cinemagraph, read_mask_image
 from anytween.jobs.extend import extend
@@ -34,6 +37,7 @@ from anytween.jobs.runner import EngineRunner
 from anytween.jobs.stream import VideoStream
 from anytween.options import (
     AUTO_MODEL,
+    SAMPLES_OPTION,
     EngineKeywords,
     EngineOptions,
     Option,
@@ -51,9 +55,6 @@ _REPEATS = Option(
     "WHICH",
     RepeatsMode,
     label="Repeated frames",
-)
-_SAMPLES = Option(
-    "Write this many different results (footage, and other stochastic models).", "N", int
 )
 
 
@@ -212,7 +213,7 @@ class Clip:
         "in.mp4 --after 0.5s --before 4f -o longer.mp4",
         before=Option("To add at the start: 1s, 12f.", "LENGTH", label="Before", hint="1s or 12f"),
         after=Option("To add at the end.", "LENGTH", label="After", hint="1s or 12f", prefill="8f"),
-        samples=_SAMPLES,
+        samples=SAMPLES_OPTION,
     )
     def extend(
         self,
@@ -269,7 +270,7 @@ class Clip:
         ),
         keep_all=Option("Do not trim the clip to its best loop points.", label="Keep every frame"),
         mask=Option("For a cinemagraph: only its white part moves.", "IMAGE", Path),
-        samples=_SAMPLES,
+        samples=SAMPLES_OPTION,
     )
     def loop(
         self,
@@ -462,40 +463,3 @@ class Clip:
 def _add_repeats_setting(settings: object, repeats: RepeatsMode) -> object:
     """Add `repeats` to a job's settings unless it is the default, which batch digests leave out."""
     return settings if repeats == "auto" else (settings, repeats)
-
-
-def count_frames(length: parse.Length, stream: VideoStream) -> int:
-    """Return how many of the stream's frames a length stands for."""
-    return length.count_frames(stream.info.rate, stream.info.has_timestamps)
-
-
-def choose_default_path(
-    clip: Clip, original: Path | None = None, save_options: SaveOptions | None = None
-) -> Path:
-    """Name the output for the jobs, beside the input or the `original` of which that is a copy."""
-    if not clip.sources:
-        return Path(f"{clip.name_suffix}.mp4")
-    source = clip.sources[0]
-    if source.path == media.PIPE:
-        return media.PIPE
-    suffix = media.choose_default_suffix(source, save_options)
-    return make_sibling_path(original or clip.opened[0].display_path, clip.name_suffix, suffix)
-
-
-@as_memory_error()
-def save_sample(clip: Clip, output: Output, sample: int, progress: Progress | None) -> Result:
-    """Make and write one sample, with messages that name each path as the caller typed it."""
-    run = RunContext(Reporter(progress), sample, clip.rereads or clip.samples > 1)
-    target = ResolvedPath(output.path)
-    report = ResolvedPath(output.options.report) if output.options.report else None
-
-    def before_rename(temporary: Path, result: Result) -> None:
-        check_unchanged(clip.opened)
-        output.before_rename(temporary, result)
-
-    options = replace(output.options, report=report.path if report else None)
-    absolute = Output(target.path, options, before_rename)
-    with guard_inputs(clip.opened, *filter(None, (target, report))):
-        result = save(clip.build(run), clip.sources, clip.times, absolute, run.reporter)
-    notes = [restore_names(note, clip.opened) for note in result.notes]
-    return replace(result, path=target.display_path, notes=notes)

@@ -7,10 +7,10 @@ from typing import Any, Unpack
 
 from anytween import media
 from anytween.api import parse
-from anytween.api.clip import Clip, count_frames
+from anytween.api.clip import Clip
 from anytween.api.input_guard import OpenedInput, guard_inputs
 from anytween.api.registry import Job, register_job
-from anytween.api.run_context import RunContext, parse_engine_options
+from anytween.api.run_context import RunContext, count_frames, parse_engine_options
 from anytween.conversion import require_both_sides
 from anytween.errors import OptionError, format_option
 from anytween.jobs.bridge import bridge as bridge_streams

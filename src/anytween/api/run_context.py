@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from anytween.api.parse import Length
 from anytween.conversion import is_array_only
 from anytween.engines import loading
 from anytween.errors import ModelError, format_option
 from anytween.jobs.runner import EngineRunner
+from anytween.jobs.stream import VideoStream
 from anytween.media import Source
 from anytween.options import AUTO_MODEL, EngineKeywords, EngineOptions
 from anytween.progress import Reporter
@@ -81,3 +83,8 @@ def require_samples(runner: EngineRunner, samples: int) -> EngineRunner:
 def parse_engine_options(keywords: EngineKeywords) -> EngineOptions:
     """Check a job's keywords for its engine now, so that a mistake is raised at the call."""
     return loading.resolve_model(EngineOptions.from_keywords(keywords))
+
+
+def count_frames(length: Length, stream: VideoStream) -> int:
+    """Return how many of the stream's frames a length stands for."""
+    return length.count_frames(stream.info.rate, stream.info.has_timestamps)

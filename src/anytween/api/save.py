@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING
 from anytween import media
 from anytween.analysis.damage import detect_evident_damage
 from anytween.api.frame_report import classify_frame, note_poor_stretch, write_report
+from anytween.api.input_guard import ResolvedPath, check_unchanged, guard_inputs, restore_names
+from anytween.api.run_context import RunContext
 from anytween.conversion import (
     HDR_TRANSFERS,
     convert,
@@ -23,15 +25,16 @@ from anytween.conversion import (
     is_array_only,
     stretch_contrast,
 )
-from anytween.errors import OutputError
+from anytween.errors import OutputError, as_memory_error
 from anytween.files import atomic_write, check_not_input, check_writable
 from anytween.jobs.stream import VideoStream, slow_edits
 from anytween.media import WrittenFrame
 from anytween.options import SaveOptions
-from anytween.progress import Note, Reporter
+from anytween.progress import Note, Progress, Reporter
 from anytween.timeline import VideoInfo, format_frames
 
 if TYPE_CHECKING:
+    from anytween.api.clip import Clip
     from anytween.api.time_file import TimeFile
 
 MIN_PLAYABLE_FPS, MAX_PLAYABLE_FPS = 1, 1000
@@ -109,6 +112,38 @@ class Output:
             raise OutputError(f"the report {report} must lie outside the output {self.path}")
         if report and report.is_dir():
             raise OutputError(f"the report {report} is a folder; name a file")
+
+
+def choose_default_path(
+    clip: "Clip", original: Path | None = None, save_options: SaveOptions | None = None
+) -> Path:
+    """Name the output for the jobs, beside the input or the `original` of which that is a copy."""
+    if not clip.sources:
+        return Path(f"{clip.name_suffix}.mp4")
+    source = clip.sources[0]
+    if source.path == media.PIPE:
+        return media.PIPE
+    suffix = media.choose_default_suffix(source, save_options)
+    return make_sibling_path(original or clip.opened[0].display_path, clip.name_suffix, suffix)
+
+
+@as_memory_error()
+def save_sample(clip: "Clip", output: Output, sample: int, progress: Progress | None) -> Result:
+    """Make and write one sample, with messages that name each path as the caller typed it."""
+    run = RunContext(Reporter(progress), sample, clip.rereads or clip.samples > 1)
+    target = ResolvedPath(output.path)
+    report = ResolvedPath(output.options.report) if output.options.report else None
+
+    def before_rename(temporary: Path, result: Result) -> None:
+        check_unchanged(clip.opened)
+        output.before_rename(temporary, result)
+
+    options = replace(output.options, report=report.path if report else None)
+    absolute = Output(target.path, options, before_rename)
+    with guard_inputs(clip.opened, *filter(None, (target, report))):
+        result = save(clip.build(run), clip.sources, clip.times, absolute, run.reporter)
+    notes = [restore_names(note, clip.opened) for note in result.notes]
+    return replace(result, path=target.display_path, notes=notes)
 
 
 def save(

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from anytween import Clip, media
-from anytween.api.clip import choose_default_path
 from anytween.api.create import start_job
 from anytween.api.registry import JOBS
+from anytween.api.save import choose_default_path
 from anytween.engines.loading import BUNDLED, ENGINES
 from anytween.errors import OptionStyle, flag_style
 from anytween.options import AUTO_MODEL, INPUT_OPTIONS, EngineOptions, Option, SaveOptions
