@@ -134,7 +134,7 @@ def test_motion_and_its_direction_tell_real_from_frozen_and_reversed():
 
 
 def test_videos_sampled_together_do_not_touch():
-    backbone, k = engine_for("sparks", "cpu").backbone, torch.tensor([[5, 9], [40, 30]])
+    backbone, k = engine_for("sparks", "cpu").backbone, [[5, 9], [40, 30]]
     model = partial(BatchDenoiser, backbone, torch.Generator(), print, NfeCounter())
     noisy = torch.randn(2, 2, 6, 32, 32)
     with torch.inference_mode():
