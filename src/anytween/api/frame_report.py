@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
+from anytween.engines.loading import FOOTAGE
 from anytween.errors import format_option
 from anytween.jobs.runner import HOLD
 from anytween.media import WrittenFrame
@@ -28,6 +29,7 @@ class PoorStretch:
     last: int
     start: Fraction  # the times of those two frames
     end: Fraction
+    model: str | None  # which made the first
     lowest: float = POOR_CONFIDENCE
     shortfall: float = 0.0  # below `POOR_CONFIDENCE`, summed over its frames; the most is the worst
 
@@ -79,7 +81,10 @@ def note_poor_stretch(
         if confidence is not None and confidence < POOR_CONFIDENCE:
             time = written.timed.time if label_time else written.start
             if not current or index - current.last - 1 > MAX_STRETCH_GAP_FRAMES:
-                current, count = PoorStretch(index, index, time, time), count + 1
+                current, count = (
+                    PoorStretch(index, index, time, time, written.timed.made_by),
+                    count + 1,
+                )
             current.last, current.end = index, time
             current.lowest = min(current.lowest, confidence)
             current.shortfall += POOR_CONFIDENCE - confidence
@@ -100,10 +105,11 @@ def _describe_stretch(
     elif clocked:
         place += f" ({' to '.join(f'{float(time):.2f}' for time in ends)} s)"
     rank = f", the worst of {count:,} such stretches" if count > 1 else ""
+    best = format_option("quality", "best")
+    advice = "" if stretch.model == FOOTAGE else f", which {best} may reduce"
     return (
         f"Confidence falls to {stretch.lowest:.2f} in output {place}{rank}. Look there for blur or"
-        f" ghosts, which {format_option('quality', 'best')} may reduce;"
-        f" {format_option('report')} gives each new frame's confidence."
+        f" ghosts{advice}; {format_option('report')} gives each new frame's confidence."
     )
 
 

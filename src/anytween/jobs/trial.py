@@ -38,7 +38,8 @@ STALL_FRAMES = 5
 MIN_STALL_RATIO = 0.7  # of the slowest few changes, to the clip's slowest
 MAX_JUMP_RATIO = 2.5  # of the largest change, to the clip's largest
 MIN_DIRECTION = -0.3  # the cosine between the new frames' usual flow and the clip's
-MIN_CONFIDENCE, DOUBTFUL_SHARE = 0.65, 0.03  # so many frames may have less confidence than this
+MIN_CONFIDENCE = {True: 0.65, False: 0.78}  # by whether the model is generative
+DOUBTFUL_SHARE = 0.03  # of the frames, which may have less
 
 
 @dataclass(frozen=True)
@@ -142,12 +143,11 @@ def _find_fault(
         if own @ real < MIN_DIRECTION * np.linalg.norm(own) * np.linalg.norm(real):
             return "ran backwards"
     confidences = [1.0 if frame.confidence is None else frame.confidence for frame in made]
-    if (spec.generative or (before and after)) and np.quantile(
-        confidences, DOUBTFUL_SHARE
-    ) < MIN_CONFIDENCE:
-        return (
-            "left ghosts of what does not repeat" if spec.generative else "lost track of the motion"
-        )
+    is_doubtful = np.quantile(confidences, DOUBTFUL_SHARE) < MIN_CONFIDENCE[spec.generative]
+    if is_doubtful and spec.generative:
+        return "left ghosts of what does not repeat"
+    if is_doubtful and before and after:
+        return "lost track of the motion"
     if count > tried and not spec.generative and max(map(max, usual)) > 0:
         return f"could be trusted for only {tried} frames"
     return None
