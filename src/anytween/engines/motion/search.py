@@ -29,7 +29,7 @@ from anytween.engines.motion.ops import (
 Points = NDArray[np.intp]  # (N, 2): x and y
 
 MIN_ERROR = 0.035  # of the range: how far a place must stand out from the error around it
-MIN_TRACKED_SPEED = 14  # working pixels in a gap, against the flow around
+MIN_TRACKED_SPEED = 18  # working pixels in a gap, against the flow around
 REACH_CELLS = 18  # of the search, on each side of where the flow leads
 SPREAD_CELLS = 5  # how far from its centre a blob's shift is tried
 UNEXPLAINED_WEIGHT = 0.5  # as a fourth channel, so that a blob is paired with another blob
@@ -41,7 +41,7 @@ class Blobs:
 
     centres: Points  # in pixels of `Picture.half`
     shifts: Field  # (N, 2): to the other anchor, in working pixels
-    gains: Field  # from 0 to 1, as the shift matches better than the flow does
+    gains: Field  # from 0 to 1, as the shift matches better than the flow; 1 if it is the flow
     contrasts: Field  # how badly the flow matches there, as a share of the range
 
     def __add__(self, other: "Blobs") -> "Blobs":

@@ -59,6 +59,7 @@ class Cutout:
     speed: float  # the length of its shift against the background's
     is_followed: bool  # the other anchor shows the same thing at the end of the shift
     is_compact: bool  # all of it lies within the window
+    has_beyond: bool  # a frame beyond the anchor rules out background that is about to be covered
 
     def covers(self, point: Field) -> bool:
         """Return whether a point of the same anchor lies on this thing."""
@@ -156,7 +157,14 @@ def _cut_out(gap: Gap, index: int, centre: Field, shift: Field) -> Cutout | None
     matte = (blur3x3(shape[None].astype(np.float32))[0] * 2 - 0.3).clip(0, 1) * fade
     speed = float(np.hypot(*(shift - background)))
     return Cutout(
-        index, centre, matte, shift if is_followed else background, speed, is_followed, is_compact
+        index,
+        centre,
+        matte,
+        shift if is_followed else background,
+        speed,
+        is_followed,
+        is_compact,
+        bool(anchor.acceleration_scale),
     )
 
 
@@ -182,11 +190,9 @@ def _place(cutout: Cutout, own_usage: Field, other_usage: Field, motion: Field, 
         # The network tears a thing that moves further than its own width, even where it follows it.
         leaps = cutout.speed > 1.2 * FINE_CELL * cutout.matte.sum() ** 0.5
         miss = np.hypot(*(motion[FLOW, y, x] * (-1 if cutout.anchor else 1) - cutout.shift))
+        usages = (0.7 if leaps else 0.5, MAX_USAGE) if cutout.has_beyond else (0.4, 0.7)
         is_torn = leaps and miss < 0.15 * cutout.speed
-        opacity, blur = (
-            1 if is_torn else np.interp(used, (0.7 if leaps else 0.5, MAX_USAGE), (1, 0)),
-            0,
-        )
+        opacity, blur = (1 if is_torn else np.interp(used, usages, (1, 0))), 0
     elif cutout.is_followed:
         opacity, blur = np.interp(used, (0.2, 0.6), (1, 0)), blur / 3
     else:
