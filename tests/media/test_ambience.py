@@ -7,7 +7,7 @@ import pytest
 
 import anytween
 from anytween.engines import loading
-from anytween.media.ambience import is_ambient
+from anytween.media.ambience import find_ambience
 from tests.jobs.fakes import Blender
 
 RATE = 16000
@@ -33,7 +33,16 @@ def ffmpeg(words, given=b""):
 @pytest.mark.parametrize("name", SOUNDS)
 def test_only_steady_noise_is_ambient(name):
     sound, expected = SOUNDS[name]
-    assert is_ambient(sound[None].astype(np.float32), RATE) == expected
+    found = find_ambience(sound[None].astype(np.float32), RATE)
+    assert (0 if found is None else found.size) == (len(sound) if expected else 0)
+
+
+@pytest.mark.parametrize("bed", ["rain", "rumble"])
+def test_a_short_phrase_is_not_drawn_on(bed):
+    sound = SOUNDS[bed][0]
+    phrase = (abs(TIME - 2.1) < 0.1) * 1.5 * sound.std() * np.sin(2 * np.pi * 800 * TIME)
+    found = find_ambience((sound + phrase * (2 if bed == "rain" else 0.7))[None], RATE)
+    assert found.size > 1.5 * RATE and np.array_equal(found[0], sound[: found.size])
 
 
 @pytest.mark.parametrize("sound", ["rain", "tune"])

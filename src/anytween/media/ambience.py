@@ -19,6 +19,33 @@ MIN_LEVEL_DB = -80  # anything quieter is silence
 MAX_LEVEL_SPREAD_DB = 12  # between the loud and the quiet tenth; speech has pauses
 MAX_PERSISTENCE = 0.2  # the correlation of one spectrum's peaks with the next's; notes last
 MAX_TONAL_SHARE = 0.7  # of the power, in steady tones
+EVENT_DB, EVENT_PIECES = 4.5, 4  # an event is this far over the median level, for this many spectra
+EVENT_MARGIN_PIECES = 6  # left out on each side of one, for its quiet start and end
+VOICE_HZ = 300, 3400
+
+
+def find_ambience(sound: Samples, rate: int) -> Samples | None:
+    """Return the longest part of an ambient sound with no event in it, if there is enough.
+
+    An event, such as a word or a bark, would be heard to repeat. A crackle is too short to be one.
+    It is sought in the band of a voice too, where a rumble does not hide it.
+    """
+    if not is_ambient(sound, rate):
+        return None
+    width = round(SPECTRUM_SECONDS * rate)
+    pieces = sliding_window_view(sound, width, axis=1)[:, ::width]
+    low, high = (round(hertz * SPECTRUM_SECONDS) for hertz in VOICE_HZ)
+    voice = abs(np.fft.rfft(pieces * np.hanning(width))[..., low:high])
+    is_event = np.zeros(pieces.shape[1], bool)
+    for values in pieces, voice:
+        power = np.square(values).sum((0, 2))
+        is_loud = power > np.median(power) * 10 ** (EVENT_DB / 10)
+        # One piece among them may be quiet, as between two syllables.
+        is_event |= np.convolve(is_loud, np.ones(EVENT_PIECES + 1), "same") >= EVENT_PIECES
+    is_calm = np.convolve(is_event, np.ones(2 * EVENT_MARGIN_PIECES + 1), "same") == 0
+    runs = np.flatnonzero(np.diff(is_calm, prepend=False, append=False)).reshape(-1, 2) * width
+    start, stop = max(runs.tolist(), key=lambda run: run[1] - run[0], default=(0, 0))
+    return sound[:, start:stop] if is_ambient(sound[:, start:stop], rate) else None
 
 
 def is_ambient(sound: Samples, rate: int) -> bool:

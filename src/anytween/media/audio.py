@@ -241,7 +241,7 @@ def find_ambience(
 
     blocks = takewhile(is_wanted, _decode_track(track, rate, layout, edit.start))
     sound = ambience.keep_last(blocks, count, av.AudioLayout(layout).nb_channels)
-    return sound if ambience.is_ambient(sound, rate) else None
+    return ambience.find_ambience(sound, rate)
 
 
 def _apply_fades(
