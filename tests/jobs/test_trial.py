@@ -103,3 +103,18 @@ def test_uneven_frames_are_put_on_whole_steps_beside_the_gap(intervals, data):
     )
     steps = np.diff(times[:split] + at + times[split:])
     assert set(steps) <= {1, 2} and set(steps[max(0, split - 1) : split + length]) == {1}
+
+
+@pytest.mark.parametrize("edge", ["after", "before"])
+@pytest.mark.parametrize("ending", ["black", "white", "freeze", "short freeze"])
+def test_a_clip_that_fades_or_freezes_is_not_revived(ending, edge):
+    frames = stream(44).astype(float)
+    if "freeze" in ending:
+        held = 5 if "short" in ending else 16
+        frames[-held:] = frames[-held - 1]
+    else:
+        level = 255 * (ending == "white")
+        frames[-12:] = level + (frames[-12:] - level) * np.linspace(1, 0.1, 12)[:, None, None]
+    clip = video(frames[:: 1 if edge == "after" else -1].astype(np.uint8))
+    models, notes = run(clip.extend(**{edge: "40f"}))
+    assert "footage" not in models and "still or faded" in notes

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from anytween.conversion import convert
@@ -40,6 +41,10 @@ MAX_JUMP_RATIO = 2.5  # of the largest change, to the clip's largest
 MIN_DIRECTION = -0.3  # the cosine between the new frames' usual flow and the clip's
 MIN_CONFIDENCE = {True: 0.65, False: 0.78}  # by whether the model is generative
 DOUBTFUL_SHARE = 0.03  # of the frames, which may have less
+REST_STEPS = 4  # at an edge, that show a freeze...
+MAX_REST_RATIO = 0.1  # ...if all are under this share of the clip's steps where it is fastest
+MAX_FADED_RATIO = 0.5  # of a faded frame's contrast or brightness, to the clip's
+MAX_FLAT_CONTRAST = 0.01  # the deviation of a frame that shows next to nothing; white is 1
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,14 @@ def choose_model(
     before, after = _take_unbroken(before[::-1], longest)[::-1], _take_unbroken(after, longest)
     if max(len(before), len(after)) < footage.engine.spec.footage_frames:
         return Choice(footage, False) if runner.varied else None  # which then says what it needs
-    runner.progress("Trying the models", 0, 2)
     head, tail = ([_shrink(timed.frame) for timed in side] for side in (before, after))
+    if all(_is_at_rest(side) for side in (head[::-1], tail) if side):
+        rest = f"The clip is still or faded beside {place}"
+        if not runner.varied:
+            runner.note(f"{rest}, so the model footage, which would revive it, was not tried.")
+            return Choice(runner, False)
+        runner.warn(f"{rest}, and the model footage will revive it.")
+    runner.progress("Trying the models", 0, 2)
     fault = "has only one result" if runner.varied else _find_fault(runner, head, count, tail)
     runner.progress("Trying the models", 1, 2)
     own_fault = _find_fault(footage, head, count, tail) if fault else None
@@ -100,6 +111,20 @@ def choose_model(
     runner.warn(f"Neither model will make {place} look right: {verdict}.")
     runner.note(f"The model {chosen.model} made {place}, though neither passed the trial.")
     return Choice(chosen, False)
+
+
+def _is_at_rest(frames: Sequence[Frame]) -> bool:
+    """Return whether a shot, given from its edge inwards, is frozen or faded out at that edge."""
+    greys = [frame.to_grey(frame.size) for frame in frames]
+    levels = np.array([(grey.std(), grey.mean()) for grey in greys])
+    is_faded = (levels[0] < MAX_FADED_RATIO * np.quantile(levels, 0.75, axis=0)).any()
+    if is_faded or levels[0, 0] < MAX_FLAT_CONTRAST:
+        return True
+    changes = measure_changes(frames)
+    if len(changes) < STALL_FRAMES:
+        return False
+    fastest = np.median(sliding_window_view(changes, STALL_FRAMES), axis=1).max()
+    return bool(max(changes[:REST_STEPS]) <= MAX_REST_RATIO * fastest)
 
 
 def _take_unbroken(frames: Sequence[TimedFrame], longest: Fraction) -> Sequence[TimedFrame]:
