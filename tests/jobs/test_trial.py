@@ -1,6 +1,7 @@
 """With no model named, long gaps go to the model that passes a trial on the clip."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import anytween
+from anytween.api.run_context import RunContext
 from anytween.engines import loading
 from anytween.engines.diffusion.footage import bank
 from anytween.engines.loading import load_engine
 from anytween.errors import ModelError
+from anytween.jobs.repair import repair
 from anytween.jobs.runner import _snap_to_steps
 from anytween.jobs.trial import backtest
-from anytween.progress import TOTAL_WARNING
+from anytween.options import EngineOptions
+from anytween.progress import TOTAL_WARNING, Reporter
 from tests.engines.diffusion.scenes import stream, texture, walker
 from tests.jobs.fakes import RATE, Blender, fake_runner, quick, stream_of
 
@@ -55,6 +59,7 @@ def test_only_long_gaps_of_video_with_no_model_named_go_to_footage(job):
     clip = video(stream(44))
     models, notes = run(job(clip, 16))
     assert models == {"footage"} and "The model footage made" in notes
+    assert "no record or forecast" in notes and "avoids it" in notes
     assert run(job(clip, 12))[0] == {"default"}
     assert "footage" not in run(job(clip, 16, model="default"))[0]
     assert "footage" not in run(job(anytween.open("in.npy"), 16))[0]
@@ -118,3 +123,17 @@ def test_a_clip_that_fades_or_freezes_is_not_revived(ending, edge):
     clip = video(frames[:: 1 if edge == "after" else -1].astype(np.uint8))
     models, notes = run(clip.extend(**{edge: "40f"}))
     assert "footage" not in models and "still or faded" in notes
+
+
+def test_deep_grey_video_may_be_measurements():
+    assert run(video(stream(30).astype(np.uint16) * 257).extend("30f"))[0] == {"default"}
+
+
+def test_a_plain_repair_invents_no_long_gap():
+    context, notes = RunContext(Reporter()), []
+    source = video(stream(60)).build(context)
+    frames = [replace(t, broken=20 <= n < 36) for n, t in enumerate(source.frames())]
+    runner = replace(context.create_runner(EngineOptions(), source.info), note=notes.append)
+    mended = repair(replace(source, frames=lambda: iter(frames)), runner, None)
+    assert not any(timed.made_by for timed in mended.frames())
+    assert "too long" in notes[-2] and "footage" in notes[-1]

@@ -61,6 +61,7 @@ class RunContext:
             or not source
             or source.measured
             or is_array_only(source.format)
+            or (source.format.colour == "grey" and source.format.depth > 8)
         ):
             return runner
         footage = EngineOptions(loading.FOOTAGE, seed=options.seed)

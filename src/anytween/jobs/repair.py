@@ -3,8 +3,8 @@
 `repair` lays the output out as one `OutputFrame` for each frame, the dropped ones included. A run
 of faulty ones is a *gap*. Each gap is interpolated from the good frames on both sides, or
 extrapolated at an end of the clip. A gap that is too long or spans a cut is left as it is, and a
-note gives the reason. With no model named, a long gap is filled if a model passes a `trial` on it.
-Every other frame passes through untouched.
+note gives the reason. With no model named, a long gap of named frames is filled if a model passes a
+`trial` on it. Every other frame passes through untouched.
 """
 
 from bisect import bisect_right
@@ -22,10 +22,10 @@ from anytween.analysis.faults import (
     find_faults,
 )
 from anytween.engines.base import EngineSpec
-from anytween.errors import OptionError
+from anytween.errors import OptionError, format_option
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
-from anytween.jobs.trial import choose_model, offer_footage
+from anytween.jobs.trial import REPLAY_CAVEAT, choose_model, offer_footage
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo, format_frames
 
@@ -158,8 +158,13 @@ def repair(
             flagged = find_faults(stream.frames(), info, repeats, runner.note)
             layout = _lay_out_detected(count_drops(flagged, info.rate, animated), log)
         longest = sum(map(len, named or ()))  # ranges may adjoin
-        yield from runner.run_plan(plan(layout, runner, log, longest), info.rate)
+        # Unless the user points at a gap, nothing is invented: the clip may be a record.
+        planner = runner if named else replace(runner, load_footage=None)
+        yield from planner.run_plan(plan(layout, planner, log, longest), info.rate)
         log.report(runner.note)
+        if not named and runner.load_footage and (GAP_TOO_LONG, False) in log.frames:
+            footage = format_option("model", "footage")
+            runner.note(f"{footage} can fill a long gap, but it {REPLAY_CAVEAT}.")
 
     return replace(stream, frames=frames)
 

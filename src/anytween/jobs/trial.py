@@ -45,6 +45,7 @@ REST_STEPS = 4  # at an edge, that show a freeze...
 MAX_REST_RATIO = 0.1  # ...if all are under this share of the clip's steps where it is fastest
 MAX_FADED_RATIO = 0.5  # of a faded frame's contrast or brightness, to the clip's
 MAX_FLAT_CONTRAST = 0.01  # the deviation of a frame that shows next to nothing; white is 1
+REPLAY_CAVEAT = "replays other moments of the clip, and is no record or forecast"
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,14 @@ def choose_model(
     runner.progress("Trying the models", 1, 2)
     own_fault = _find_fault(footage, head, count, tail) if fault else None
     runner.progress("Trying the models", 2, 2)
+    default = format_option("model", "default")
+    default += f" without {format_option('samples')}" if runner.varied else ""
+    caveat = f" It {REPLAY_CAVEAT}; {default} avoids it."
     if not own_fault:
         chosen, reason = (footage, f", and default {fault}") if fault else (runner, "")
         runner.note(
             f"The model {chosen.model} made {place}: it passed a trial on the clip{reason}."
+            + (caveat if chosen is footage else "")
         )
         return Choice(chosen, True)
     verdict = f"in a trial on the clip, default {fault}, and footage {own_fault}"
@@ -109,7 +114,10 @@ def choose_model(
         return Choice(runner, False)
     chosen = runner if (keeps or count <= MAX_FALLBACK_FRAMES) and not runner.varied else footage
     runner.warn(f"Neither model will make {place} look right: {verdict}.")
-    runner.note(f"The model {chosen.model} made {place}, though neither passed the trial.")
+    runner.note(
+        f"The model {chosen.model} made {place}, though neither passed the trial."
+        + (caveat if chosen is footage else "")
+    )
     return Choice(chosen, False)
 
 
