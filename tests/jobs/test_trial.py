@@ -137,3 +137,8 @@ def test_a_plain_repair_invents_no_long_gap():
     mended = repair(replace(source, frames=lambda: iter(frames)), runner, None)
     assert not any(timed.made_by for timed in mended.frames())
     assert "too long" in notes[-2] and "footage" in notes[-1]
+
+
+@pytest.mark.parametrize("frames", [range(8), range(36, 44)])
+def test_named_frames_at_an_end_are_tried_when_too_many_for_the_default_model(frames):
+    assert run(video(stream(44)).repair(frames))[0] == {"footage"}

@@ -251,7 +251,9 @@ def _replace_gaps(
     """Pass the layout on, with a request in place of each gap that can be filled."""
     source, spec = iter(layout), runner.engine.spec
     # Usable frames of the current shot. Many are kept only if a long gap is known to be coming.
-    history = (offer_footage(runner, longest) or runner).engine.spec.history_frames
+    history = (
+        offer_footage(runner, longest, MAX_EDGE_GAP_FRAMES) or runner
+    ).engine.spec.history_frames
     past: deque[TimedFrame] = deque(maxlen=history)
     future: deque[OutputFrame] = deque()
     max_length = MAX_CHOSEN_GAP_FRAMES if runner.load_footage else MAX_GAP_FRAMES
@@ -279,7 +281,7 @@ def _replace_gaps(
         if (
             reason == GAP_TOO_LONG
             and length <= max_length
-            and (footage := offer_footage(runner, length))
+            and (footage := offer_footage(runner, length, MAX_EDGE_GAP_FRAMES))
         ):
             read_ahead(length + 1 + footage.engine.spec.history_frames)
             if found := _try_long_gap(runner, footage, list(past), future, length):

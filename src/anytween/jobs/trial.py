@@ -56,9 +56,14 @@ class Choice:
     suits: bool
 
 
-def offer_footage(runner: EngineRunner, count: int) -> EngineRunner | None:
-    """Return a runner of `footage`, if a job may choose it for a gap of `count` frames."""
-    is_wanted = count > MAX_SHORT_FRAMES or (count and runner.varied)
+def offer_footage(
+    runner: EngineRunner, count: int, short: int = MAX_SHORT_FRAMES
+) -> EngineRunner | None:
+    """Return a runner of `footage`, if a job may choose it for a gap of `count` frames.
+
+    A gap of up to `short` frames is the default model's.
+    """
+    is_wanted = count > short or (count and runner.varied)
     footage = runner.load_footage() if runner.load_footage and is_wanted else None
     return footage if footage and footage.engine.spec.footage_frames else None
 
