@@ -142,3 +142,10 @@ def test_a_plain_repair_invents_no_long_gap():
 @pytest.mark.parametrize("frames", [range(8), range(36, 44)])
 def test_named_frames_at_an_end_are_tried_when_too_many_for_the_default_model(frames):
     assert run(video(stream(44)).repair(frames))[0] == {"footage"}
+
+
+def test_a_take_at_another_rate_is_retimed_by_the_default_model():
+    first = video(stream(20))
+    other = anytween.open(first.retime(fps="1.25x").save("other.mkv", lossless=True).path)
+    models, notes = run(anytween.bridge(first, other, "8f", model="footage"))
+    assert models == {"default", "footage"} and "default retimed it" in notes

@@ -17,7 +17,7 @@ from anytween.jobs.bridge import bridge as bridge_streams
 from anytween.jobs.bridge import conform_streams
 from anytween.jobs.extend import generate as generate_stream
 from anytween.jobs.stream import VideoStream, resize_stream
-from anytween.options import EngineKeywords, Option
+from anytween.options import EngineKeywords, EngineOptions, Option
 from anytween.timeline import Edit
 
 
@@ -110,7 +110,9 @@ def bridge(
     def build(run: RunContext) -> VideoStream:
         before = one.build(run)
         runner = run.create_runner(options, before.info, one.sources)
-        before, after = conform_streams(before, other.build(run), runner)
+        before, after = conform_streams(
+            before, other.build(run), runner, lambda: run.create_runner(EngineOptions("default"))
+        )
         return bridge_streams(before, after, runner, count_frames(length, before))
 
     return Clip(

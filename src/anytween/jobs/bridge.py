@@ -4,7 +4,7 @@ The two may differ in size, pixel format, colour profile and frame rate, so `con
 converts the second to match the first, and tells the user what that changes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
@@ -47,11 +47,15 @@ def bridge(
 
 
 def conform_streams(
-    first: VideoStream, second: VideoStream, runner: EngineRunner
+    first: VideoStream,
+    second: VideoStream,
+    runner: EngineRunner,
+    load_default: Callable[[], EngineRunner] | None = None,
 ) -> tuple[VideoStream, VideoStream]:
     """Return both streams, with the second converted to the first's size, format, colours and rate.
 
     If only the second has a real frame rate, as when a still leads into a video, both take that.
+    `load_default` gives the model that retimes, if the runner's makes frames only on a grid.
     """
     _check_compatible(first, second)
     if second.info.has_timestamps and not first.info.has_timestamps:
@@ -67,6 +71,11 @@ def conform_streams(
             f" {float(target.rate):.5g}; the frames made for that count as new, along with the"
             " bridge's own."
         )
+        if load_default and runner.engine.spec.grid_steps:
+            runner.note(
+                f"The model default retimed it, since {runner.model} makes no frames between steps."
+            )
+            runner = load_default()
         second = retime(second, runner, target.rate, Fraction(1))
     return first, second
 
