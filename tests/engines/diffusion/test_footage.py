@@ -178,3 +178,16 @@ def test_fades_add_up_to_one_and_start_from_the_ends(paths, opens, closes, dista
     assert all(np.allclose(sum(each.values()), 1, atol=1e-5) for each in weights)
     assert not opens or (weights[0][Playback(run, 20)] > 0).all()
     assert not closes or (weights[-1][Playback(run, -len(paths))] > 0).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("scale", "fill"), [(1, 9.97e36), (1, -1e20), (1e20, np.nan), (1e-25, np.nan)]
+)
+def test_fill_values_stay_in_place_and_extreme_values_keep_their_range(scale, fill):
+    frames = CLIP.astype(np.float32) * np.float32(scale)
+    frames[:, :10] = fill
+    made = np.array(extend(frames, 6))
+    assert np.array_equal(made[:, :10], frames[:6, :10], equal_nan=True)
+    rest = made[:, 10:].astype(float) / scale
+    assert abs(rest - 128).max() < 180 and abs(rest.std() / CLIP.std() - 1) < 0.1

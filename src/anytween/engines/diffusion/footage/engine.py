@@ -11,6 +11,7 @@ from anytween.engines.diffusion.footage.backbone import CONFIG, FootageBackbone
 from anytween.engines.diffusion.footage.bank import Bank
 from anytween.engines.diffusion.footage.fades import weigh_playbacks
 from anytween.engines.diffusion.footage.render import Renderer
+from anytween.engines.diffusion.footage.values import WorkingRange
 from anytween.engines.diffusion.gaps import GapPlan, SamplingEngine
 from anytween.engines.normalization import reorder
 from anytween.errors import ModelError, format_option
@@ -62,7 +63,8 @@ class FootageEngine(SamplingEngine):
         before, after = plan.before, plan.after
         if before and after:
             before, after = before[-self.spec.context_frames :], after[: self.spec.context_frames]
-        bank = Bank(before, after)
+        values, end = WorkingRange([*before, *after]), before[-1] if before else after[0]
+        bank = Bank([*map(values.enter, before)], [*map(values.enter, after)])
         backbone, window = FootageBackbone(bank), self.config.window
         latents = [backbone.latents[run.start : run.stop] for run in bank.runs]
         gap = LatentGap(
@@ -75,4 +77,5 @@ class FootageEngine(SamplingEngine):
         paths = backbone.find_paths(reorder(finished))
         weights = weigh_playbacks(bank, backbone.distances, paths, plan.length)
         frames = zip(weights, range(plan.length), bank.plan_camera(plan.length), strict=True)
-        yield from Renderer(bank, plan.length).render(f for f in frames if f[1] in plan.targets)
+        made = Renderer(bank, plan.length).render(f for f in frames if f[1] in plan.targets)
+        yield from (values.leave(frame, end) for frame in made)
