@@ -13,7 +13,7 @@ from anytween.api.run_context import RunContext
 from anytween.engines import loading
 from anytween.engines.diffusion.footage import bank
 from anytween.engines.loading import load_engine
-from anytween.errors import ModelError
+from anytween.errors import ModelError, OptionError
 from anytween.jobs.repair import repair
 from anytween.jobs.runner import _snap_to_steps
 from anytween.jobs.trial import backtest
@@ -85,7 +85,7 @@ def test_samples_take_footage_unless_a_model_is_named():
     clip = video(stream(20))
     one, other = (np.load(r.path) for r in clip.extend("6f", samples=2).save_all("out.npy"))
     assert np.array_equal(one[:20], other[:20]) and not np.array_equal(one, other)
-    with pytest.raises(ModelError, match="makes only one prediction"):
+    with pytest.raises(ModelError, match=r"makes only one prediction.*footage"):
         clip.loop(samples=2, model="default").save_all("loop.npy")
 
 
@@ -149,3 +149,18 @@ def test_a_take_at_another_rate_is_retimed_by_the_default_model():
     other = anytween.open(first.retime(fps="1.25x").save("other.mkv", lossless=True).path)
     models, notes = run(anytween.bridge(first, other, "8f", model="footage"))
     assert models == {"default", "footage"} and "default retimed it" in notes
+
+
+@pytest.mark.parametrize("count", [12, 13, 20])
+def test_a_loop_keeps_the_frames_that_footage_needs(count):
+    assert len(list(video(stream(count)).loop(duration="6f", samples=2).save_all("out.npy"))) == 2
+
+
+def test_messages_lead_somewhere(monkeypatch):
+    clip = video(stream(8))
+    assert "footage was not tried" in run(clip.extend("16f"))[1]
+    with pytest.raises(ModelError, match=r"and no .*samples"):
+        clip.extend("4f", samples=2).save_all("several.npy")
+    monkeypatch.setattr(loading, "load_engine", load_engine)
+    with pytest.raises(OptionError, match=r"such as .*footage"):
+        run(clip.extend("4f", sampler="fifo"))

@@ -76,7 +76,7 @@ def require_samples(runner: EngineRunner, samples: int) -> EngineRunner:
         raise ModelError(
             f"the model {runner.model} makes only one prediction; leave out"
             f" {format_option('samples')}, or give {format_option('model')} a stochastic"
-            " one, of the npvp or diffusion engine"
+            f" one: {loading.FOOTAGE} for video, or another of the npvp or diffusion engine"
         )
     return replace(runner, varied=True)
 

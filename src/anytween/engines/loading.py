@@ -104,7 +104,10 @@ def _check_options_match_engine(options: EngineOptions, engine: str) -> None:
     """Raise OptionError if an option that belongs to another engine has been set."""
     for keyword, (option, default) in options.list_options().items():
         if option.engine not in ("", engine) and getattr(options, keyword) not in (default, ""):
-            example = format_option("model", ENGINES[option.engine].bundled[0])
+            model = ENGINES[option.engine].bundled[0]
+            if option.engine == "diffusion" and options.source and "prompt" not in keyword:
+                model = FOOTAGE  # which, unlike the toy, suits the user's clip
+            example = format_option("model", model)
             raise OptionError(
                 f"{format_option(keyword)} needs a {option.engine} model, such as {example}"
             )

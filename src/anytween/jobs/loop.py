@@ -62,7 +62,8 @@ def loop(
     elif info.count < 2:
         raise InputError("the input has only one frame, and a loop needs at least two frames")
     seam_frames = count or DEFAULT_SEAM_FRAMES
-    first, stop = (0, None) if keep_all else _choose_trim(stream, runner, seam_frames)
+    needed = (offer_footage(runner, count or 0) or runner).engine.spec.footage_frames
+    first, stop = (0, None) if keep_all else _choose_trim(stream, runner, seam_frames, needed)
     start = next(islice(stream.frames(), first, None)).time
 
     def trim(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
@@ -118,19 +119,27 @@ def _plan_seam(
     return runner, seam, positions
 
 
-def _choose_trim(stream: VideoStream, runner: EngineRunner, seam_frames: int) -> tuple[int, int]:
-    """Return the first frame to keep and the first after those, leaving room for the seam."""
+def _choose_trim(
+    stream: VideoStream, runner: EngineRunner, seam_frames: int, needed: int
+) -> tuple[int, int]:
+    """Return the first frame to keep and the first after those, leaving room for the seam.
+
+    At least `needed` frames are kept for the model, if the clip has so many.
+    """
     count, frames_read = -1, stream.info.count
     while frames_read != count:  # a second time only if the estimated count was wrong
         count = frames_read
         seam_frames = min(seam_frames, count // 4)
-        min_length = max(2, math.ceil(count / 2)) + seam_frames
+        least = 2
+        if 0 < needed <= count:
+            least, seam_frames = needed, min(seam_frames, max(0, count - 1 - needed))
+        min_length = max(least, math.ceil(count / 2)) + seam_frames
         source = stream.iter_with_progress("Finding loop points", runner.progress)
         start, end, frames_read = find_loop_points(
             (timed.frame for timed in source), count, min_length
         )
     first = start + (seam_frames + 1) // 2
-    stop = max(end - seam_frames // 2, first + min(2, count))
+    stop = max(end - seam_frames // 2, first + min(least, count))
     runner.note(f"The loop keeps frames {first}-{stop - 1} of the input's {count}.")
     return first, stop
 

@@ -89,7 +89,13 @@ def choose_model(
     longest = (footage.engine.spec.max_missing_frames + 1) / rate
     before, after = _take_unbroken(before[::-1], longest)[::-1], _take_unbroken(after, longest)
     if max(len(before), len(after)) < footage.engine.spec.footage_frames:
-        return Choice(footage, False) if runner.varied else None  # which then says what it needs
+        if runner.varied:
+            return Choice(footage, False)  # which then says what it needs
+        runner.note(
+            f"The model footage was not tried for {place}: it needs"
+            f" {footage.engine.spec.footage_frames} frames in a row there, with no cut or pause."
+        )
+        return None
     head, tail = ([_shrink(timed.frame) for timed in side] for side in (before, after))
     if all(_is_at_rest(side) for side in (head[::-1], tail) if side):
         rest = f"The clip is still or faded beside {place}"

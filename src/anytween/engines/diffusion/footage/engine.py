@@ -53,7 +53,8 @@ class FootageEngine(SamplingEngine):
             if max(len(plan.before), len(plan.after)) < MIN_BANK_FRAMES:
                 raise ModelError(
                     f"the model footage needs {MIN_BANK_FRAMES} frames in a row of one shot beside"
-                    f" the new ones; use {format_option('model', 'default')}"
+                    f" the new ones; use {format_option('model', 'default')}, and no"
+                    f" {format_option('samples')}"
                 )
         generator = np.random.default_rng(seed)
         return (frame for plan in plans for frame in self._generate(plan, generator))
