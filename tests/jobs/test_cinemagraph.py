@@ -66,3 +66,12 @@ def test_the_mask_is_an_input():
     assert not skipped() and skipped()
     Image.new("L", (WIDTH, HEIGHT), 255).save("mask.png")
     assert not skipped()
+
+
+def test_the_brightest_value_of_a_mask_counts_as_white():
+    expected, mask = looped(), np.array(Image.open("mask.png"))
+    np.save("bool.npy", mask > 0)
+    Image.fromarray(mask // 255).save("ones.png")
+    Image.fromarray(np.dstack([mask, 0 * mask, 0 * mask])).save("red.png")
+    for name in "bool.npy", "ones.png", "red.png":
+        assert abs(looped(name).astype(int) - expected)[:12].max() <= 1

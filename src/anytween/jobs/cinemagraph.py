@@ -18,6 +18,7 @@ from anytween.timeline import TimedFrame
 
 MAX_ASPECT_ERROR = 0.03  # between a mask and the clip, as from rounding a smaller size
 MASK_TOLERANCE = 0.03  # so near to black or white counts as that, since JPEG leaves such noise
+MIN_MASK_WHITE = 1e-5  # under one level of 16 bits
 MIN_SHIFT_PIXELS = 0.25  # a frame whose camera has moved less is not resampled
 
 
@@ -63,11 +64,12 @@ def _fit_mask(image: Frame, stream: VideoStream) -> Plane:
     if min(abs(ratio / aspect - 1) for aspect in (1, stream.info.pixel_aspect)) > MAX_ASPECT_ERROR:
         sizes = "{}x{}, and the clip {}x{}".format(*image.size, width, height)
         raise InputError(f"the {option} image is {sizes}; they need the same shape")
-    grey = convert(image, PixelFormat("grey", np.dtype("f4"), 32)).to_grey((width, height))
-    mask = ((grey - MASK_TOLERANCE) / (1 - 2 * MASK_TOLERANCE)).clip(0, 1)
-    if not mask.any():
+    grey = convert(image, PixelFormat("grey", np.dtype("f4"), 32))
+    white = grey.to_grey(grey.size).max()  # so that a mask of ones, or in a colour, moves fully
+    if white < MIN_MASK_WHITE:
         raise InputError(f"the {option} image is all black; paint white what is to move")
-    return np.asarray(mask, np.float32)
+    mask = (grey.to_grey((width, height)) / white - MASK_TOLERANCE) / (1 - 2 * MASK_TOLERANCE)
+    return np.asarray(mask.clip(0, 1), np.float32)
 
 
 def _composite(frame: Frame, still: Frame, mask: Plane) -> Frame:
