@@ -2,6 +2,7 @@
 
 import csv
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -164,3 +165,12 @@ def test_messages_lead_somewhere(monkeypatch):
     monkeypatch.setattr(loading, "load_engine", load_engine)
     with pytest.raises(OptionError, match=r"such as .*footage"):
         run(clip.extend("4f", sampler="fifo"))
+
+
+def test_the_real_default_model_passes_on_a_pan_and_fails_on_water(monkeypatch):
+    monkeypatch.setattr(loading, "load_engine", load_engine)
+    scene = (128 + 30 * texture(0, 64, 160, 3)).clip(0, 255).astype(np.uint8)
+    pan = video(np.array([scene[:, n : n + 96] for n in range(40)]))
+    assert "The model default made frames 13-25: it passed" in run(pan.repair(range(13, 26)))[1]
+    Path("in.mkv").unlink()
+    assert run(video(stream(24)).extend("13f"))[0] == {"footage"}

@@ -25,7 +25,7 @@ from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError, format_option
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
-from anytween.jobs.trial import REPLAY_CAVEAT, choose_model, offer_footage
+from anytween.jobs.trial import REPLAY_CAVEAT, choose_model, offer_footage, take_context
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo, format_frames
 
@@ -319,9 +319,7 @@ def _try_long_gap(
     choice = choose_model(runner, footage, before, length, after, rate, place, may_decline=True)
     if not (choice and choice.suits):
         return None
-    spec = choice.runner.engine.spec
-    reach = spec.context_frames if before and after else spec.history_frames
-    return choice.runner, before[-reach:] + after[:reach]
+    return choice.runner, take_context(choice.runner.engine.spec, before, after)
 
 
 def _choose_context(

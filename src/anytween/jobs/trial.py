@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from anytween.conversion import convert
+from anytween.engines.base import EngineSpec
 from anytween.errors import format_option
 from anytween.frame import Frame, estimate_range
 from anytween.jobs.runner import EngineRunner, Request, Target, make_even_targets
@@ -132,6 +133,14 @@ def choose_model(
     return Choice(chosen, False)
 
 
+def take_context(
+    spec: EngineSpec, before: list[TimedFrame], after: list[TimedFrame]
+) -> list[TimedFrame]:
+    """Return as many of the frames nearest a gap as an engine can use."""
+    reach = spec.context_frames if before and after else spec.history_frames
+    return before[-reach:] + after[:reach]
+
+
 def _is_at_rest(frames: Sequence[Frame]) -> bool:
     """Return whether a shot, given from its edge inwards, is frozen or faded out at that edge."""
     greys = [frame.to_grey(frame.size) for frame in frames]
@@ -168,10 +177,7 @@ def _find_fault(
                 if useful
                 else "went wrong at once"
             )
-    reach = spec.context_frames if before and after else spec.history_frames
-    context = _put_on_clock(before[-reach:], -len(before[-reach:])) + _put_on_clock(
-        after[:reach], tried
-    )
+    context = take_context(spec, _put_on_clock(before, -len(before)), _put_on_clock(after, tried))
     request = Request(context, make_even_targets(Fraction(0), tried, Fraction(1)))
     made = [timed.frame for timed in runner.submit(request, Fraction(1))]
     changes = measure_changes([*before[-1:], *made, *after[:1]])

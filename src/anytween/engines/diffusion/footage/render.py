@@ -35,7 +35,7 @@ SEAM_CELLS = 0.3  # the Gaussian that softens the border between two cells
 MIN_WEIGHT = 0.01  # a layer is left out where it has less
 OVERHANG_CELLS = 0.4  # a layer fades out over this distance beyond its source's edge
 STRIP_PIXELS = 3 * CELL_PIXELS  # the greatest height of a box that is warped at once, in a field
-MAX_THREADS = 4
+MAX_THREAD_BYTES, BYTES_PER_SAMPLE = 2e9, 32  # for all the threads, and about what each takes
 MAX_DETAIL_GAIN = 1.6
 GHOST_CONTRAST = 0.03  # of the clip's range of luma; a ghost this strong halves the confidence...
 GHOST_SHARE = 0.01  # ...if it covers this much of the picture
@@ -44,7 +44,7 @@ _WARPABLE = np.uint8, np.uint16, np.float32, np.float64  # OpenCV's types
 
 
 @dataclass
-class Layer:
+class SourceLayer:
     """One source frame's part in a new frame. Its fields are in the new frame's coordinates."""
 
     index: int  # in the bank
@@ -80,12 +80,13 @@ class Renderer:
 
         The work at full size runs on threads, a few frames ahead.
         """
-        threads = min(count_threads(), MAX_THREADS)
+        each_bytes = BYTES_PER_SAMPLE * sum(plane.size for plane in self._sources[0])
+        threads = min(count_threads(), max(1, int(MAX_THREAD_BYTES / each_bytes)))
         with ThreadPoolExecutor(threads) as pool:
             futures = (pool.submit(self._paint, *self._plan_layers(*each)) for each in wanted)
             yield from (future.result() for future, _ in iter_with_lookahead(futures, threads))
 
-    def _paint(self, layers: list[Layer], light: NDArray[Any]) -> Frame:
+    def _paint(self, layers: list[SourceLayer], light: NDArray[Any]) -> Frame:
         planes = self._mix(layers)
         colours = len(planes) - self.format.alpha
         for number in range(colours):
@@ -99,7 +100,7 @@ class Renderer:
 
     def _plan_layers(
         self, playbacks: Mapping[Playback, Field], time: int, pose: Pose
-    ) -> tuple[list[Layer], NDArray[Any]]:
+    ) -> tuple[list[SourceLayer], NDArray[Any]]:
         """Return the layers, and what must be added to each plane's light."""
         bank, to_scene, parts = self.bank, np.linalg.inv(pose), []
         for (run, offset), cells in playbacks.items():
@@ -146,20 +147,20 @@ class Renderer:
             light = light - shrink(layer.weight, bank.grid) * bank.light[layer.index]
         return [layer for layer in layers if layer.weight.any()], light.astype(start.dtype)
 
-    def _place(self, index: int, weight: Field, shift: Field, pose: Pose) -> Layer:
+    def _place(self, index: int, weight: Field, shift: Field, pose: Pose) -> SourceLayer:
         """Return a layer whose shift also leads from the camera at `pose` to the source's."""
         matrix = to_pixel_affine(self.bank.poses[index] @ np.linalg.inv(pose), self.bank.size)
         places = np.asarray(cv2.transform(self._pixels + shift, matrix), np.float32)
-        return Layer(index, weight, places - self._pixels)
+        return SourceLayer(index, weight, places - self._pixels)
 
-    def _measure_cover(self, layer: Layer) -> Field:
+    def _measure_cover(self, layer: SourceLayer) -> Field:
         """Return 1 where a layer comes from within its source, falling to 0 beyond the edge."""
         places = self._pixels + layer.shift
         beyond = np.maximum(-places, places - np.array(self.bank.size, np.float32) + 1)
         distance = np.maximum(beyond[..., 0], beyond[..., 1])
         return np.asarray(ease(1 - distance / np.float32(OVERHANG_CELLS * CELL_PIXELS)))
 
-    def _mix(self, layers: list[Layer]) -> list[Plane]:
+    def _mix(self, layers: list[SourceLayer]) -> list[Plane]:
         """Warp and add up the layers, each only within the boxes where it has weight."""
         planes = [
             np.zeros(plane.shape, np.promote_types(plane.dtype, np.float32))
@@ -194,7 +195,7 @@ class Renderer:
                         plane[area] += weight * part
         return planes
 
-    def _restore_detail(self, plane: Plane, number: int, layers: list[Layer]) -> None:
+    def _restore_detail(self, plane: Plane, number: int, layers: list[SourceLayer]) -> None:
         """Amplify a mixed plane's bands of detail, in place, to the energy that its layers had."""
         wanted = np.zeros((2, *self.bank.size[::-1]), np.float32)
         for layer in layers:
@@ -211,7 +212,7 @@ class Renderer:
             band *= enlarge(gain, plane.shape[::-1])
             plane += band
 
-    def _rate_confidence(self, layers: list[Layer]) -> float:
+    def _rate_confidence(self, layers: list[SourceLayer]) -> float:
         """Return less, the more the layers disagree where they are mixed, as with a ghost.
 
         Where the picture churns or drifts anyway, a mix of two moments passes for a third.
