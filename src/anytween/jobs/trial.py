@@ -99,11 +99,11 @@ def choose_model(
         return None
     head, tail = ([_shrink(timed.frame) for timed in side] for side in (before, after))
     if all(_is_at_rest(side) for side in (head[::-1], tail) if side):
-        rest = f"The clip is still or faded beside {place}"
+        rest = "the picture is still or faded there"
         if not runner.varied:
-            runner.note(f"{rest}, so the model footage, which would revive it, was not tried.")
+            runner.note(f"The model footage was not tried for {place}: {rest}.")
             return Choice(runner, False)
-        runner.warn(f"{rest}, and the model footage will revive it.")
+        runner.warn(f"The model footage will bring {place} to life, though {rest}.")
     runner.progress("Trying the models", 0, 2)
     fault = "has only one result" if runner.varied else _find_fault(runner, head, count, tail)
     runner.progress("Trying the models", 1, 2)
