@@ -205,7 +205,7 @@ class Clip:
             lambda stream, runner: repair(stream, runner, named, repeats, self._is_animation),
             engine,
             _add_repeats_setting(named, repeats),
-            chooses=True,
+            chooses=named is not None,
         )
 
     @register_job(

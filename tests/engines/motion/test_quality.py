@@ -13,7 +13,7 @@ from tests.engines.motion.test_engine import psnr
 
 
 def test_each_quality_surpasses_the_one_before_and_all_surpass_a_blend():
-    frames = np.stack([render_meadow(0.2 + step / 24, (640, 360)) for step in range(5)])
+    frames = np.stack([render_meadow(0.2 + step / 8, (640, 360)) for step in range(5)])
     made = [anytween.synthesize(frames[::2], [0, 2, 4], [1, 3], quality=q) for q in PRESETS]
     blend = (frames[:-1:2] / 2 + frames[2::2] / 2).round()
     worst, *scores = (psnr(pictures, frames[1::2]) for pictures in (blend, *made))
