@@ -7,7 +7,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # parameters of glibc's mallopt
+from anytween.distributed import count_threads
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # parameters of glibc's mallopt
 MAX_RECYCLED_BLOCK_BYTES = 8_000_000  # over the engine's temporary arrays, and under a plane of 4K
 MAX_IDLE_HEAP_BYTES = 32_000_000
 
@@ -42,3 +44,4 @@ def _tune_malloc() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, MAX_RECYCLED_BLOCK_BYTES)
     libc.mallopt(_M_TRIM_THRESHOLD, MAX_IDLE_HEAP_BYTES)
+    libc.mallopt(_M_ARENA_MAX, max(1, count_threads() // 2))  # each keeps its own freed blocks

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -63,8 +63,10 @@ class FlowCache:
     """
 
     def __init__(self) -> None:
-        slots = 4 * count_tasks_ahead() + 4
-        self._get_slot: Callable[..., Lazy[Any]] = lru_cache(slots)(lambda *key: Lazy())
+        slots = 2 * count_tasks_ahead() + 4  # a picture and a pair of matches for each frame in use
+        self._get_slots: Callable[[Scale], Callable[..., Lazy[Any]]] = cache(
+            lambda scale: lru_cache(slots)(lambda *key: Lazy())
+        )
 
     def measure_flow(self, context: Context, gap: int, scale: Scale) -> Gap:
         """Normalise the frames around a gap, match each to the next, and search for blobs."""
@@ -80,9 +82,11 @@ class FlowCache:
         if all(hint is None for hint in hints):
             across = self._get_matches(scale, anchors)
         else:
-            key = scale, reaches
             across = self._get(
-                lambda: self._match(scale, anchors, hints), key, context.frames_around(gap)
+                lambda: self._match(scale, anchors, hints),
+                scale,
+                context.frames_around(gap),
+                reaches,
             )
         return build_gap(across, (before, after), reaches, scale.blobs)
 
@@ -94,16 +98,18 @@ class FlowCache:
     ) -> tuple[Match, Match]:
         def read_lumas() -> list[NDArray[Any]]:
             size, step = pair[0].size_within_area(MAX_PIXELS), -1 if scale.rotate180 else 1
-            return [frame.to_grey(size)[::step, ::step].copy() for frame in pair]
+            return [frame.to_grey(size)[::step, ::step] for frame in pair]
 
         first, second = normalize_pair(*(self._downscale(scale, frame) for frame in pair))
         return follow_scrolling(match_pair(first, second, scale.strides, hints), read_lumas)
 
     def _downscale(self, scale: Scale, frame: Frame) -> Downscaled:
         size = scale.working_size(frame.size)
-        small = self._get(lambda: Downscaled.from_frame(frame, size), size, [frame])
+        small = self._get(lambda: Downscaled.from_frame(frame, size), scale, [frame])
         return small.rotate180() if scale.rotate180 else small
 
-    def _get(self, compute: Callable[[], T], key: object, frames: Sequence[Frame]) -> T:
-        slot: Lazy[T] = self._get_slot(key, *map(weakref.ref, frames))
+    def _get(
+        self, compute: Callable[[], T], scale: Scale, frames: Sequence[Frame], *key: object
+    ) -> T:
+        slot: Lazy[T] = self._get_slots(scale)(*key, *map(weakref.ref, frames))
         return slot.get(compute)

@@ -39,7 +39,7 @@ def follow_scrolling(
 ) -> tuple[Match, Match]:
     """Return a pair's matches, corrected where the picture scrolls.
 
-    `read_lumas` returns the two frames' luma in full detail. It is seldom called.
+    `read_lumas` returns new arrays of the two frames' luma in full detail. It is seldom called.
     """
     forward, backward = matches
     shape = forward.flow.shape[1:]
@@ -57,7 +57,9 @@ def follow_scrolling(
         return matches
     lumas = read_lumas()
     low, span = estimate_range([luma[::4, ::4] for luma in lumas])
-    first, second = (((luma - low) / span).clip(-1, 2).astype(np.float32) for luma in lumas)
+    for luma in lumas:  # in place, since they are large
+        np.divide(np.subtract(luma, low, out=luma), span, out=luma).clip(-1, 2, out=luma)
+    first, second = (np.ascontiguousarray(luma, np.float32) for luma in lumas)
     zoom = np.divide(first.shape, forward.source.grey.shape)[::-1]
     shift, peak = _correlate(first, second, centre * zoom, np.rint(shift * zoom), 128)
     if peak < MIN_FULL_SIZE_PEAK:
