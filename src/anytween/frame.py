@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Plane = NDArray[Any]  # (height, width)
 UNSPECIFIED = 2  # ITU-T H.273's code for an untagged matrix, primaries or transfer
@@ -132,6 +132,21 @@ def resize_plane(plane: Plane, size: tuple[int, int]) -> Plane:
         method = cv2.INTER_AREA if size[0] < plane.shape[1] else cv2.INTER_CUBIC
         plane = cv2.resize(plane, size, interpolation=method)
     return np.add(plane, mean, dtype=dtype) if mean else plane
+
+
+def sample_window(
+    plane: Plane, origin: ArrayLike, size: Sequence[int], step: ArrayLike = (1, 1)
+) -> Plane:
+    """Sample a window of `size` bilinearly. Beyond the plane's border, the border is repeated.
+
+    Its first pixel lies at `origin`, and its pixels lie `step` apart. Both are x and y in the
+    plane's pixels, and need not be whole.
+    """
+    matrix, flags = (
+        np.column_stack([np.diag(step), origin]).astype(np.float64),
+        cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+    )
+    return cv2.warpAffine(plane, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _halve_towards(plane: Plane, size: tuple[int, int]) -> Plane:

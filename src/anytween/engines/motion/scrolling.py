@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from anytween.engines.motion.flow import Match, measure_error
 from anytween.engines.motion.ops import (
     CELL,
-    EDGE,
     Field,
     cell_centres,
     gaussian_blur,
@@ -24,7 +23,7 @@ from anytween.engines.motion.ops import (
     outside,
     resize,
 )
-from anytween.frame import estimate_range
+from anytween.frame import estimate_range, sample_window
 
 MIN_ERROR = 0.035  # of the range: the flow's worst mismatch, over a square an eighth of the height
 # Of the phase correlation, which is 1 if the whole crop slides as one piece.
@@ -82,7 +81,7 @@ def _correlate(
     last = np.array(first.shape[::-1]) - side - guess.clip(min=0)  # so that both crops are inside
     corner = np.maximum(np.minimum(np.rint(centre - side / 2), last), -guess.clip(max=0))
     one, still, other = (
-        _shift_image(image, start, (side, side))
+        sample_window(image, start, (side, side))
         for image, start in ((first, corner), (second, corner), (second, corner + guess))
     )
     weight = cv2.blur(cv2.absdiff(one, still), (15, 15))  # or a still background would win
@@ -102,19 +101,12 @@ def _find_exact(first: Field, second: Field, shift: NDArray[Any], shape: tuple[i
     sums = []
     for other, start in (second, shift), (first, np.array([2, 2])):
         mismatch = np.zeros_like(first)
-        mismatch[inside] = cv2.absdiff(first, _shift_image(other, start, (width, height)))[inside]
+        mismatch[inside] = cv2.absdiff(first, sample_window(other, start, (width, height)))[inside]
         sums.append(cv2.resize(mismatch, shape[::-1], interpolation=cv2.INTER_AREA))
     residual, detail = gaussian_blur(np.array(sums), 1) + 0.02 * gaussian_blur(np.array(sums), 8)
     return np.asarray(
         (2 - residual / (MAX_RESIDUAL * detail + 1e-20)).clip(0, 1) * (detail > 0), np.float32
     )
-
-
-def _shift_image(image: Field, start: NDArray[Any], size: tuple[int, int]) -> Field:
-    """Return the window of `size` whose corner is at `start`, which need not be a whole pixel."""
-    matrix = np.column_stack([np.eye(2), start])
-    method = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return np.asarray(cv2.warpAffine(image, matrix, size, None, method, EDGE), np.float32)
 
 
 def _put_shift(

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from anytween.engines.motion.normalize import colour_distance
 from anytween.engines.motion.ops import (
     CELL,
-    EDGE,
     FINE_CELL,
     Field,
     blur3x3,
@@ -36,6 +35,7 @@ from anytween.engines.motion.trajectory import (
     decode_logits,
     flows_to_anchors,
 )
+from anytween.frame import sample_window
 
 Mask = NDArray[np.bool_]
 
@@ -212,11 +212,8 @@ def draw_sprite(made: Stack, anchors: tuple[Stack, Stack], sprite: Sprite, zoom:
 
     def cut(planes: Stack, origin: NDArray[Any], scale: Any = (1, 1)) -> Field:
         """Sample the box, whose first pixel's centre is at `origin` in the planes."""
-        matrix, size = np.column_stack([np.diag(scale), origin]), (stop - start).tolist()
-        method = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return np.array(
-            [cv2.warpAffine(p, matrix, size, None, method, EDGE) for p in planes], np.float32
-        )
+        size = (stop - start).tolist()
+        return np.array([sample_window(p, origin, size, scale) for p in planes], np.float32)
 
     matte_origin = ((start + 0.5) / zoom - corner) / FINE_CELL - 0.5
     alpha = cut(cutout.matte[None], matte_origin, 1 / (zoom * FINE_CELL)) * sprite.opacity

@@ -27,7 +27,7 @@ from anytween.engines.diffusion.footage.bank import (
     shrink,
 )
 from anytween.engines.diffusion.footage.fades import Playback
-from anytween.frame import Frame, Plane
+from anytween.frame import Frame, Plane, sample_window
 from anytween.stabilize import Pose, to_pixel_affine, warp_plane
 from anytween.timeline import iter_with_lookahead
 
@@ -275,12 +275,7 @@ def _enlarge_part(
     field: Field, scale: NDArray[Any], low: NDArray[Any], high: NDArray[Any]
 ) -> Field:
     """Enlarge a field by `scale`, and return only the pixels from `low` to `high`."""
-    matrix = np.column_stack([np.diag(1 / scale), (low + 0.5) / scale - 0.5])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    size = tuple((high - low).tolist())
-    return np.asarray(
-        cv2.warpAffine(field, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    )
+    return sample_window(field, (low + 0.5) / scale - 0.5, (high - low).tolist(), 1 / scale)
 
 
 def _split_bands(plane: Plane) -> list[Plane]:
