@@ -12,6 +12,7 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+from rig import list_clips
 
 import anytween
 
@@ -95,7 +96,7 @@ def main():
     parser.add_argument("clips", nargs="+", type=Path)
     parser.add_argument("--sheet", help="write a picture of each seam to this file")
     args = parser.parse_args()
-    clips = [c for p in args.clips for c in (sorted(p.glob("*.mp4")) if p.is_dir() else [p])]
+    clips = list_clips(args.clips)
     with tempfile.TemporaryDirectory() as scratch:
         strips = (loops if args.job == "loops" else bridges)(clips, Path(scratch))
     if args.sheet:

@@ -208,7 +208,7 @@ def _render_edits(
         zip(iter_output_ranges(edits), tracks, strict=False)
     ):
         blocks = _decode_track(track, rate, layout, edit.start) if track else iter(())
-        if (sound := find_ambience(edits, tracks, index, rate, layout)) is not None:
+        if (sound := read_ambience(edits, tracks, index, rate, layout)) is not None:
             note("The sound is ambient, so it goes on under the new frames.")
             blocks = ambience.sustain(blocks, sound, rate)
         if edit.slow != 1 and (track or sound is not None):
@@ -218,7 +218,7 @@ def _render_edits(
         yield from _apply_fades(AudioFifo(blocks, channels).read(count), rate, fade_in, count)
 
 
-def find_ambience(
+def read_ambience(
     edits: Sequence[Edit], tracks: Sequence[Track | None], index: int, rate: int, layout: str
 ) -> Samples | None:
     """Return the sound that is to go on in an edit, or None if there is none or it is not ambient.

@@ -17,7 +17,7 @@ from av.stream import Stream
 from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle, SubtitleSet
 
-from anytween.media.audio import AudioEncoder, can_copy, find_ambience, measure_overhang
+from anytween.media.audio import AudioEncoder, can_copy, measure_overhang, read_ambience
 from anytween.media.demux import Packet, Packets, find_video_end, open_container
 from anytween.media.tracks import FileContents, Track, probe_contents
 from anytween.progress import Note
@@ -96,7 +96,7 @@ def add_tracks(
             unedited
             and (track := tracks[0])
             and can_copy(track, muxer, lossless)
-            and find_ambience(edits, tracks, 0, *min(track.formats)) is None
+            and read_ambience(edits, tracks, 0, *min(track.formats)) is None
         ):
             copied.append(track)
             feeds.append(StreamCopy(track.add_copy_stream(output), track.read_packets(), unedited))

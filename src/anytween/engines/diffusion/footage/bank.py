@@ -75,8 +75,8 @@ class Bank:
             np.array([*map(self._measure_light, self.frames, self.poses)])
         )
         self._flows, self.churn = self._measure_flows(greys)
-        self._steady = np.median(np.concatenate([*self._flows.values()]), axis=0)
-        speed = np.linalg.norm(np.concatenate([*self._flows.values()]), axis=3).mean(0)
+        flows = np.concatenate([*self._flows.values()])
+        self._steady, speed = np.median(flows, axis=0), np.linalg.norm(flows, axis=3).mean(0)
         steadiness = blur(np.linalg.norm(self._steady, axis=2), 6) / (blur(speed, 6) + 1e-4)
         self.drift = ease((steadiness - 0.5) / 0.3)
         self.shapes = self._measure_shapes(greys)
@@ -141,9 +141,7 @@ class Bank:
         if tracked > min(0.9 * untracked, MAX_UNREST):
             return fixed
         # Shake that is only the tracker's own error would be added to the new frames.
-        smooth = np.concatenate(
-            [_fit_trend(poses[run.start : run.stop], SHAKE_FRAMES) for run in self.runs]
-        )
+        smooth = self._smooth_runs(poses, SHAKE_FRAMES)
         steps = [(i, i + 1) for i in picks[:-1]]
         return min(poses, smooth, key=lambda each: self._measure_unrest(greys, each, steps))
 
@@ -186,9 +184,10 @@ class Bank:
     def _to_coarse(self, field: NDArray[Any]) -> NDArray[Any]:
         return blur(shrink(field, self.grid), 1.5)
 
-    def _smooth_runs(self, series: NDArray[Any]) -> NDArray[Any]:
+    def _smooth_runs(self, series: NDArray[Any], frames: float = LIGHT_FRAMES) -> NDArray[Any]:
+        """Smooth a series over about that many frames, within each run."""
         return np.concatenate(
-            [_fit_trend(series[run.start : run.stop], LIGHT_FRAMES) for run in self.runs]
+            [_fit_trend(series[run.start : run.stop], frames) for run in self.runs]
         )
 
     def _measure_flows(
@@ -211,7 +210,7 @@ class Bank:
         ]
         shapes, _ = _measure_useful_flows([(typical, grey) for grey in greys], self.size, 0.3)
         shapes *= 1 - self.drift[..., None]
-        return np.concatenate([_fit_trend(shapes[run.start : run.stop], 1.5) for run in self.runs])
+        return self._smooth_runs(shapes, 1.5)
 
 
 class _CameraPath:
