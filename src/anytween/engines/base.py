@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from anytween.errors import ModelError, format_option
 from anytween.frame import Frame
 from anytween.limits import MAX_REACH_STEPS
@@ -72,6 +75,20 @@ class Engine(Protocol):
         generative engine takes an empty context. An engine may start work before the first frame
         is read, so that a caller who requests ahead keeps it busy. It may set each frame's
         `confidence`, which reaches the user's report.
+        """
+        ...
+
+
+class Guide(Engine, Protocol):
+    """An engine that also tells where things go, so that another engine can build on its frames."""
+
+    def track(
+        self, context: Sequence[Frame], times: Sequence[float], index: int, time: float
+    ) -> NDArray[np.float32]:
+        """Return the flow that takes the context frame at `index` to `time`.
+
+        No other context frame may lie between the two, though one may be at `time`. The flow is
+        (2, H, W), x and y in pixels of the frame, on an even grid that may be coarser than they are.
         """
         ...
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from anytween import hub
-from anytween.engines.base import Engine
+from anytween.engines.base import Engine, Guide
 from anytween.engines.diffusion.pretrained_source import is_pretrained
 from anytween.engines.model_files import MODEL_PATTERNS, read_export, read_model
 from anytween.errors import ModelError, OptionError, format_option
@@ -29,18 +29,23 @@ class EngineEntry:
     `load_exported(config, networks)`. That takes the place of `load_model` on the CPU, for a model
     with ONNX graphs. It gets them by the stems of their files, and raises ValueError or KeyError if
     one is damaged or missing.
+
+    If it `takes_guide`, `create_engine` has a fourth argument: a function that loads a `Guide`.
     """
 
     module: str
     bundled: tuple[str, ...]  # the names of its models in `BUNDLED_FOLDER`
     runs_exports: bool = False
+    takes_guide: bool = False
 
 
 ENGINES = {  # by the name that a model's config.json gives as "engine"
     "motion": EngineEntry(
         "anytween.engines.motion.engine", bundled=("default",), runs_exports=True
     ),
-    "npvp": EngineEntry("anytween.engines.npvp.engine", bundled=("digits",)),
+    "npvp": EngineEntry(
+        "anytween.engines.npvp.entry", bundled=("digits",), runs_exports=True, takes_guide=True
+    ),
     "diffusion": EngineEntry("anytween.engines.diffusion.engine", bundled=("sparks",)),
 }
 FOOTAGE = "footage"  # the diffusion engine's model with no weights, and so no folder
@@ -68,8 +73,15 @@ def load_engine(options: EngineOptions, reporter: Reporter) -> Engine:
     else:
         name, model = _load_own_model(options, reporter)
         _check_options_match_engine(options, name)
-    engine: Engine = import_module(ENGINES[name].module).create_engine(model, options, reporter)
+    entry = ENGINES[name]
+    arguments = model, options, reporter, *([load_guide] if entry.takes_guide else [])
+    engine: Engine = import_module(entry.module).create_engine(*arguments)
     return engine
+
+
+def load_guide() -> Guide:
+    """Load the default model on the CPU, as the guide that another engine builds on."""
+    return cast(Guide, load_engine(EngineOptions("default", device="cpu"), Reporter()))
 
 
 def _load_pretrained(options: EngineOptions, reporter: Reporter) -> object:

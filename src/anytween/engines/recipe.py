@@ -80,6 +80,37 @@ class SyntheticClip(Protocol):
         ...
 
 
+class Float32Muon(Optimizer):
+    """Muon (Jordan et al., 2024) in float32. Torch's uses bfloat16, which most CPUs only emulate.
+
+    There it takes longer than the rest of a training step. The stored state is the same as torch's.
+    A convolution's weight counts as a matrix with a row for each output.
+    """
+
+    def __init__(self, weights: Sequence[Tensor], lr: float, weight_decay: float):
+        iteration = {"ns_coefficients": (3.4445, -4.775, 2.0315), "ns_steps": 5, "eps": 1e-7}
+        super().__init__(
+            weights, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.95} | iteration
+        )
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            a, b, c = group["ns_coefficients"]
+            for weight in (p for p in group["params"] if p.grad is not None):
+                average = self.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
+                average.lerp_(weight.grad, 1 - group["momentum"])
+                update = weight.grad.lerp(average, group["momentum"]).flatten(1)  # Nesterov's
+                is_tall = len(update) > update.shape[1]
+                x = (update.T if is_tall else update) / update.norm().clamp(min=group["eps"])
+                for _ in range(group["ns_steps"]):  # Newton-Schulz iterations orthogonalise it
+                    gram = x @ x.T
+                    x = a * x + (b * gram + c * gram @ gram) @ x
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                size = group["lr"] * 0.2 * max(update.shape) ** 0.5  # as large as AdamW's steps
+                weight.sub_((x.T if is_tall else x).reshape(weight.shape), alpha=size)
+
+
 def tile_frames(*rows: Tensor) -> Tensor:
     """Lay out rows of frames, each (T, H, W, C), as one (rows * H, T * W, C) image."""
     return torch.cat([row.detach().float().transpose(0, 1).flatten(1, 2) for row in rows])

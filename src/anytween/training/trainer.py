@@ -1,11 +1,12 @@
 """The Lightning training loop, which runs any engine's `Recipe` in one process or under DDP.
 
-A run is measured in seconds, not epochs: stages and learning rates follow the clock, so it ends on
-time on any machine. The rest of this file makes Lightning behave as a library should, by printing
+A run is measured in seconds or in steps, not in epochs. Stages and learning rates follow that
+measure, so a run with a budget ends on time on any machine. The rest of this file makes Lightning behave as a library should, by printing
 nothing, leaving signals to the caller and saving checkpoints atomically.
 """
 
 import logging
+import math
 import os
 import signal
 import threading
@@ -56,22 +57,27 @@ _COUNTERS = "steps", "elapsed", "stage", "stage_steps"  # attributes that a chec
 
 
 class TrainingModule(lightning.LightningModule):
-    """Runs a recipe's stages in turn, each for its share of `budget` seconds.
+    """Runs a recipe's stages in turn, each for its share of `budget` seconds or of `max_steps`.
 
-    `on_step` is called after each step, with the stage's name and the seconds spent so far.
+    The run follows whichever of the two is further spent. `on_step` is called after each step, with
+    the stage's name and the seconds spent so far.
     """
 
     def __init__(
-        self, recipe: Recipe, budget: float, seed: int, on_step: Callable[[str, float], None]
+        self,
+        recipe: Recipe,
+        budget: float,
+        seed: int,
+        on_step: Callable[[str, float], None],
+        max_steps: float = math.inf,
     ):
         super().__init__()
         self.automatic_optimization = False
         self.recipe, self.network = recipe, recipe.network
         self.budget, self.seed, self.on_step = budget, seed, on_step
-        self.steps, self.elapsed = 0, 0.0
+        self.steps, self.max_steps, self.elapsed = 0, max_steps, 0.0
         self.stage, self.stage_steps = -1, 0
-        durations = (stage.budget_share * budget for stage in recipe.stages)
-        self.stage_bounds = list(accumulate(durations, initial=0.0))
+        self.stage_bounds = [0, *accumulate(stage.budget_share for stage in recipe.stages[:-1]), 1]
         self.image_logged_at, self.has_started = -IMAGE_LOG_SECONDS, False
 
     def configure_optimizers(self) -> list[Optimizer]:
@@ -114,10 +120,15 @@ class TrainingModule(lightning.LightningModule):
         check_counts(0, len(self.recipe.stages) - 1, self.stage)
 
     @property
+    def spent(self) -> float:
+        """The part of the run that is done, which reaches 1 at its end."""
+        return max(self.elapsed / self.budget, self.steps / self.max_steps)
+
+    @property
     def _stage_progress(self) -> float:
-        """How much of the current stage's time is spent, from 0 to 1."""
+        """How much of the current stage is spent, from 0 to 1."""
         start, end = self.stage_bounds[self.stage : self.stage + 2]
-        return min(1, max(0, (self.elapsed - start) / (end - start)))
+        return min(1, max(0, (self.spent - start) / (end - start)))
 
     @property
     def _is_last_stage(self) -> bool:
@@ -205,12 +216,12 @@ class CheckpointCallback(Checkpoint):
     """Replaces the one checkpoint every `CHECKPOINT_SECONDS`, or ten times in a short run."""
 
     def __init__(self, path: Path):
-        self.path, self.saved_at = path, 0.0
+        self.path, self.saved_at, self.saved_part = path, 0.0, 0.0
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
-        is_due = module.elapsed - self.saved_at >= min(CHECKPOINT_SECONDS, module.budget / 10)
-        if is_due or trainer.should_stop:
-            self.saved_at = module.elapsed
+        is_due = module.elapsed - self.saved_at >= CHECKPOINT_SECONDS
+        if is_due or module.spent - self.saved_part >= 0.1 or trainer.should_stop:
+            self.saved_at, self.saved_part = module.elapsed, module.spent
             trainer.save_checkpoint(self.path, weights_only=False)
 
 

@@ -1,85 +1,176 @@
-"""Validation after training: the new model's PSNR against the default model's, on held-out shots.
+"""The closing trial: the new model against the default one on held-out shots, and its verdict.
 
 It is a reduced `anytween eval` with a time limit, which runs in one process and needs no metric
-network.
+network. A deterministic model is judged by its squared error. A stochastic one is judged by the
+CRPS of its samples, since even a perfect sample of an uncertain future has a large squared error.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, zip_longest
 from statistics import fmean
 from time import monotonic
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
-from anytween.data.shots import Shot
 from anytween.engines.base import Engine
 from anytween.errors import format_option
-from anytween.evaluation.predict import WindowPredictor, hold
-from anytween.evaluation.scoring import Scorer
-from anytween.evaluation.sequences import number_shots
-from anytween.evaluation.tasks import parse_tasks, plan_windows
-from anytween.training.setup import TrainingSetup
+from anytween.evaluation.predict import MODEL, Predictions, WindowPredictor, hold
+from anytween.evaluation.sequences import normalize, number_shots
+from anytween.evaluation.tasks import EvalWindow, parse_tasks, plan_windows
+from anytween.training.inputs import TrainingSetup
 
-Scores = dict[str, dict[str, float]]  # PSNR in dB, by task and then "model", "default" or "hold"
+MAX_WINDOWS = 16  # of each task
+BUDGET_FRACTION = 0.1  # of the training time, which the trial may take
+SAMPLES = 4  # of a stochastic model
+REGION_PIXELS, MAX_REGIONS = 64, 4  # a frame is cut into regions this large, this many to a side
+STANDARD_ERRORS = 2.5  # that a gain must exceed to count
+MIN_REGIONS, MIN_GAIN = 4, 0.01  # the regions, and the share of the error, that it must have too
 
-MAX_WINDOWS = 8  # at most, for each task
-BUDGET_FRACTION, MIN_ALLOWED_SECONDS = 0.1, 30  # validation may take whichever is longer
 
+@dataclass
+class TaskTrial:
+    """The errors on one task's windows so far.
 
-def compare_models(new: Engine, default: Engine, setup: TrainingSetup, budget: float) -> Scores:
-    """Score both models on as many windows as there is time for. `budget` is in seconds.
-
-    A first pass over one window of each task measures how long a window takes.
+    Attributes:
+        is_stochastic: Whether `errors` are the CRPS, and not the squared error.
+        psnr: Each hidden frame's, by method. A stochastic model's is of its first sample.
+        errors: The new model's and the default's summed error in each region of each window.
     """
-    started = monotonic()
-    scores = _score_both(new, default, setup, 1)
-    spent, allowed = monotonic() - started, max(MIN_ALLOWED_SECONDS, BUDGET_FRACTION * budget)
-    affordable = [count for count in range(2, MAX_WINDOWS + 1) if (1 + count) * spent <= allowed]
-    return _score_both(new, default, setup, affordable[-1]) if affordable else scores
+
+    is_stochastic: bool
+    psnr: dict[str, list[float]] = field(default_factory=dict)
+    errors: list[tuple[float, float]] = field(default_factory=list)
+
+    def add(self, new: Predictions, default: Predictions) -> None:
+        """Score both models' predictions of one window."""
+        data_range, truth = new.sequence.data_range, np.array(new.truth)[new.hidden]
+        known, truth = np.isfinite(truth), normalize(truth, data_range)
+        methods = {
+            MODEL: new.by_method[MODEL],
+            "default": default.by_method[MODEL],
+            "hold": new.by_method["hold"],
+        }
+        misses = {
+            name: (normalize(np.array(made), data_range) - truth) * known
+            for name, made in methods.items()
+        }
+        counts = known.sum((1, 2, 3))
+        for name, miss in misses.items():
+            mse = np.square(miss[0]).sum((1, 2, 3))[counts > 0] / counts[counts > 0]
+            self.psnr.setdefault(name, []).extend((-10 * np.log10(mse + 1e-10)).tolist())
+        ours, theirs = (_sum_regions(self._measure(misses[name])) for name in (MODEL, "default"))
+        self.errors += [pair for pair in zip(ours, theirs, strict=True) if any(pair)]
+
+    @property
+    def gain(self) -> float:
+        """The share of the default model's error that the new one saves; negative if it adds."""
+        ours, theirs = np.sum(self.errors, 0) if self.errors else (0, 0)
+        return float((theirs - ours) / max(theirs, 1e-6 * ours, 1e-30))
+
+    @property
+    def outcome(self) -> int:
+        """1 for a win beyond the noise, -1 for such a loss, and otherwise 0."""
+        if len(self.errors) < MIN_REGIONS or abs(self.gain) < MIN_GAIN:
+            return 0
+        # Each region counts alike, or the noise would be that of the few with the most action.
+        gains = np.array([(theirs - ours) / (theirs + ours) for ours, theirs in self.errors])
+        noise = STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5
+        return int(np.sign(self.gain)) if gains.mean() * np.sign(self.gain) > noise else 0
+
+    def _measure(self, misses: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Return the error at each pixel, from each sample's misses: (samples, T, H, W, C)."""
+        if not self.is_stochastic:
+            return np.square(misses[0])
+        apart = [abs(one - other) for one, other in combinations(misses, 2)]
+        return np.asarray(abs(misses).mean(0) - sum(apart) / len(misses) ** 2)
 
 
-def _score_both(new: Engine, default: Engine, setup: TrainingSetup, windows: int) -> Scores:
-    """Score both models on the same windows, leaving out any task that lacks a score."""
-    new_scores = score_engine(new, setup.val_shots, setup.val_tasks, windows)
-    default_scores = score_engine(default, setup.val_shots, setup.val_tasks, windows)
-    scores = {}
-    for task, by_method in new_scores.items():
-        row = by_method | {"default": default_scores[task]["model"]}
-        if None not in row.values():
-            scores[task] = {method: psnr for method, psnr in row.items() if psnr is not None}
-    return scores
+def compare_models(
+    new: Engine, default: Engine, setup: TrainingSetup, seconds: float
+) -> dict[str, TaskTrial]:
+    """Try both models on held-out windows, for a tenth of the `seconds` that training took.
 
-
-def score_engine(
-    engine: Engine, shots: Sequence[Shot], tasks: Sequence[str], windows: int
-) -> dict[str, dict[str, float | None]]:
-    """Return the mean PSNR of an engine and of a held frame, as `[task]["model" or "hold"]`.
-
-    Each task gets up to `windows` windows, which are the same for every engine. A task that is
-    longer than every shot is left out.
+    The tasks take turns, and each gets one window whatever it costs. A task that is longer than
+    every shot is left out.
     """
-    sequences, predictor = number_shots(shots), WindowPredictor(engine, [hold])
-    scorer, scores = Scorer(["psnr"], None, torch.device("cpu")), {}
-    for task in parse_tasks(tasks):
-        planned = plan_windows([len(shot) for shot in shots], [task], windows)
-        if scored := [scorer.score(predictor.predict(w, sequences[w.shot])) for w in planned]:
-            means = scorer.summarize(task, scored, predictor.note).means
-            scores[str(task)] = {method: row["psnr"] for method, row in means.items()}
-    return scores
+    started, sequences = monotonic(), number_shots(setup.val_shots)
+    samples = SAMPLES if new.spec.stochastic else 1
+    predictors = WindowPredictor(new, [hold], samples), WindowPredictor(default, [])
+    lengths = [len(shot) for shot in setup.val_shots]
+    planned = [
+        _spread_out(plan_windows(lengths, [task], MAX_WINDOWS))
+        for task in parse_tasks(setup.val_tasks)
+    ]
+    trials: dict[str, TaskTrial] = {}
+    for turns, windows in enumerate(zip_longest(*planned), 1):
+        for window in filter(None, windows):
+            trial = trials.setdefault(str(window.task), TaskTrial(new.spec.stochastic))
+            trial.add(*(one.predict(window, sequences[window.shot]) for one in predictors))
+        if (monotonic() - started) * (turns + 1) / turns > BUDGET_FRACTION * seconds:
+            break
+    return {task: trial for task, trial in trials.items() if trial.psnr[MODEL]}
 
 
-def format_verdict(scores: Scores) -> str:
-    """Say in a sentence whether the new model beats the default one."""
-    if not scores:
+def list_psnr(trials: dict[str, TaskTrial]) -> dict[str, dict[str, float]]:
+    """Return the mean PSNR in dB, by task and then "model", "default" or "hold"."""
+    return {
+        task: {name: fmean(row) for name, row in trial.psnr.items()}
+        for task, trial in trials.items()
+    }
+
+
+def format_verdict(trials: dict[str, TaskTrial]) -> str:
+    """Say in a sentence or two where the new model beats the default one, beyond the noise."""
+    if not trials:
         return "There was too little footage to hold some out and try the model on it."
-    gains = {task: psnr["model"] - psnr["default"] for task, psnr in scores.items()}
-    won = [task for task, gain in gains.items() if gain > 0]
-    if 0 < len(won) < len(gains):
-        return f"On held-out footage it beats the default model only at {' and '.join(won)}."
-    margin = f"{abs(fmean(gains.values())):.1f} dB"
+
+    def list_tasks(outcome: int) -> str:
+        return " and ".join(
+            f"{task} ({_format_margin(trial)})"
+            for task, trial in trials.items()
+            if trial.outcome == outcome
+        )
+
+    won, lost = list_tasks(1), list_tasks(-1)
     if won:
-        return f"On held-out footage it beats the default model, by {margin}."
+        level = " and ".join(task for task, trial in trials.items() if not trial.outcome)
+        others = [
+            f" It loses at {lost}." * bool(lost),
+            f" At {level} the difference is within the noise." * bool(level),
+        ]
+        return f"On held-out footage it beats the default model at {won}.{''.join(others)}"
+    how = f"it loses at {lost}" if lost else "the difference is within the noise"
     return (
-        f"On held-out footage it does not beat the default model, which is {margin} better."
-        " Use the default model, or train again with much more footage and a longer"
-        f" {format_option('budget')}."
+        f"On held-out footage it does not beat the default model: {how}. Use the default model, or"
+        f" train again with much more footage and a longer {format_option('budget')}."
     )
+
+
+def _format_margin(trial: TaskTrial) -> str:
+    if trial.is_stochastic:
+        return f"{abs(trial.gain):.0%} {'less' if trial.gain > 0 else 'more'} CRPS"
+    return f"{abs(10 * np.log10(max(1 - trial.gain, 1e-10))):.2f} dB"
+
+
+def _spread_out(windows: Sequence[EvalWindow]) -> list[EvalWindow]:
+    """Drop windows that hide a frame twice, and order the rest so that any first few lie apart."""
+    kept: list[EvalWindow] = []
+    for window in windows:
+        if (
+            not kept
+            or window.shot != kept[-1].shot
+            or window.start - kept[-1].start >= window.task.hidden
+        ):
+            kept.append(window)
+    return [kept[n] for n in np.random.default_rng(0).permutation(len(kept))]
+
+
+def _sum_regions(error: NDArray[np.float32]) -> list[float]:
+    """Return the sum of (T, H, W, C) errors in each region of the frame."""
+    down, across = (min(MAX_REGIONS, max(1, side // REGION_PIXELS)) for side in error.shape[1:3])
+    bands = np.array_split(error, down, 1)
+    return [
+        float(part.sum(dtype="f8")) for band in bands for part in np.array_split(band, across, 2)
+    ]

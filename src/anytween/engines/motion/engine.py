@@ -11,9 +11,15 @@ import numpy as np
 
 from anytween.engines.base import EngineSpec
 from anytween.engines.motion.executor import Lazy, count_tasks_ahead, run_in_order
-from anytween.engines.motion.extrapolate import MotionState, extrapolate, render_extrapolation
+from anytween.engines.motion.extrapolate import (
+    MotionState,
+    advance,
+    extrapolate,
+    render_extrapolation,
+)
 from anytween.engines.motion.flow_cache import Context, FlowCache
 from anytween.engines.motion.normalize import Downscaled, normalize_pair
+from anytween.engines.motion.ops import CELL, Field
 from anytween.engines.motion.pipeline import TiledGap, choose_tiles, interpolate, rate_confidence
 from anytween.engines.motion.planes import PlaneStacks
 from anytween.engines.motion.presets import PRESETS, QualityPreset
@@ -71,6 +77,24 @@ class MotionEngine:
         """Yield the frame at each time in `at`. Nothing is random, so `seed` has no effect."""
         return run_in_order(self._list_tasks(Context(context, times), at))
 
+    def track(
+        self, context: Sequence[Frame], times: Sequence[float], index: int, time: float
+    ) -> Field:
+        """Return the flow from a context frame to a time beside it, as a `Guide` does."""
+        known, scale = Context(context, times), self.preset.long[0]
+        side = 1 if time > times[index] else -1
+        if len(context) == 1:
+            return np.zeros((2, 1, 1), np.float32)
+        if 0 <= index + side < len(times):
+            flow = self.cache.match_neighbour(known, index, side, scale).flow
+            flow = flow * ((time - times[index]) / (times[index + side] - times[index]))
+        else:
+            run = known[-3:] if side > 0 else known[:3].reversed()
+            steps = abs(time - times[index]) / (run.times[-1] - run.times[-2])
+            flow = np.add(*advance(self._measure_last_gap(run)[1], steps))
+        zoom = np.divide(context[0].size, flow.shape[:0:-1]) / CELL
+        return np.asarray(flow * zoom[:, None, None], np.float32)
+
     def _list_tasks(self, context: Context, at: Sequence[float]) -> Iterator[Callable[[], Frame]]:
         """Yield a task for each target. The first of a segment to run prepares it for the rest."""
         for gap, times in groupby(at, partial(bisect, context.times)):
@@ -108,9 +132,8 @@ class MotionEngine:
     def _prepare_future(self, context: Context) -> Segment:
         if len(context.frames) == 1:  # there is no motion to go on
             return lambda steps: context.frames[0]
-        last_gap = self._measure_gap(context, len(context.frames) - 1)
+        last_gap, state = self._measure_last_gap(context)
         planes = PlaneStacks(context.frames[-1:])
-        state = MotionState.measure(self.network, last_gap)
 
         def make(steps: float) -> Frame:
             plan = extrapolate(state, steps)
@@ -128,7 +151,7 @@ class MotionEngine:
         sides = [
             WipeSide(
                 picture.grey[None],
-                MotionState.measure(self.network, self._measure_gap(run, 1)),
+                self._measure_last_gap(run)[1],
                 1 / reach,
             )
             for picture, run, reach in zip(pictures, runs, context.reaches(gap), strict=True)
@@ -140,6 +163,15 @@ class MotionEngine:
         return lambda t: replace(
             wipe.render(planes, t), confidence=rate_confidence(across, 2 * min(t, 1 - t))
         )
+
+    def _measure_last_gap(self, context: Context) -> tuple[TiledGap, MotionState]:
+        """Measure the context's last gap, and the motion at its end."""
+
+        def measure() -> tuple[TiledGap, MotionState]:
+            last_gap = self._measure_gap(context, len(context.frames) - 1)
+            return last_gap, MotionState.measure(self.network, last_gap)
+
+        return self.cache.get(measure, self.preset.long[0], context.frames, "end", *context.times)
 
     def _measure_gap(self, context: Context, gap: int) -> TiledGap:
         """Measure a gap as extrapolations and wipes do."""

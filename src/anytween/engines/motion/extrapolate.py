@@ -79,8 +79,8 @@ class Extrapolation:
     unseen: Field  # where it comes in from beyond the edge, and is blurred far more
 
 
-def extrapolate(state: MotionState, steps: float, shift: Field | float = 0) -> Extrapolation:
-    """Run the motion on for `steps`. `shift` is added to the flows from the target."""
+def advance(state: MotionState, steps: float) -> tuple[Field, Field]:
+    """Return how far each cell moves in `steps`: with the camera, and against it."""
     push = _integrate(steps, ACCELERATION_DECAY) * min(1, steps)
     camera = state.camera * _integrate(steps, CAMERA_DECAY) + state.camera_acceleration * (
         push * CAMERA_ACCELERATION
@@ -88,8 +88,12 @@ def extrapolate(state: MotionState, steps: float, shift: Field | float = 0) -> E
     move = state.objects * _integrate(steps, state.object_decay) + state.object_acceleration * (
         push * OBJECT_ACCELERATION
     )
-    move = move + state.residual * _integrate(steps, RESIDUAL_DECAY)
+    return camera, move + state.residual * _integrate(steps, RESIDUAL_DECAY)
 
+
+def extrapolate(state: MotionState, steps: float, shift: Field | float = 0) -> Extrapolation:
+    """Run the motion on for `steps`. `shift` is added to the flows from the target."""
+    camera, move = advance(state, steps)
     nearness = 0.3 + length(state.objects)  # what moves against the camera is usually in front
     front = _limit_strain(move, nearness**2, MAX_FOREGROUND_STRAIN)
     back = _limit_strain(move, nearness**-3, MAX_BACKGROUND_STRAIN)

@@ -82,7 +82,7 @@ class FlowCache:
         if all(hint is None for hint in hints):
             across = self._get_matches(scale, anchors)
         else:
-            across = self._get(
+            across = self.get(
                 lambda: self._match(scale, anchors, hints),
                 scale,
                 context.frames_around(gap),
@@ -90,8 +90,15 @@ class FlowCache:
             )
         return build_gap(across, (before, after), reaches, scale.blobs)
 
+    def match_neighbour(self, context: Context, index: int, side: int, scale: Scale) -> Match:
+        """Match a frame to the next one, or with a `side` of -1 to the one before."""
+        gap = index + (side > 0)
+        if context.is_long(gap):
+            return self.measure_flow(context, gap, scale)[side < 0].across
+        return self._get_matches(scale, context.frames[gap - 1 : gap + 1])[side < 0]
+
     def _get_matches(self, scale: Scale, pair: Sequence[Frame]) -> tuple[Match, Match]:
-        return self._get(lambda: self._match(scale, pair), scale, pair)
+        return self.get(lambda: self._match(scale, pair), scale, pair)
 
     def _match(
         self, scale: Scale, pair: Sequence[Frame], hints: Sequence[Field | None] = ()
@@ -105,11 +112,12 @@ class FlowCache:
 
     def _downscale(self, scale: Scale, frame: Frame) -> Downscaled:
         size = scale.working_size(frame.size)
-        small = self._get(lambda: Downscaled.from_frame(frame, size), scale, [frame])
+        small = self.get(lambda: Downscaled.from_frame(frame, size), scale, [frame])
         return small.rotate180() if scale.rotate180 else small
 
-    def _get(
+    def get(
         self, compute: Callable[[], T], scale: Scale, frames: Sequence[Frame], *key: object
     ) -> T:
+        """Return the value kept for these frames and this key, or else compute and keep it."""
         slot: Lazy[T] = self._get_slots(scale)(*key, *map(weakref.ref, frames))
         return slot.get(compute)

@@ -76,8 +76,8 @@ def gradient(field: Field) -> tuple[Field, Field]:
 
 def length(vectors: Field) -> Field:
     """Return the lengths of vectors whose first axis is x and y, without that axis."""
-    x, y = (_as_image(component) for component in vectors)
-    return np.asarray(cv2.magnitude(x, y), np.float32).reshape(vectors.shape[1:])
+    x, y = vectors  # `cv2.magnitude` rounds by the arrays' addresses, so runs would differ
+    return np.asarray(np.sqrt(x * x + y * y), np.float32)
 
 
 def log(values: Field) -> Field:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.optim import AdamW, Muon, Optimizer
+from torch.optim import AdamW, Optimizer
 
 from anytween.engines.devices import choose_compute_dtype
 from anytween.engines.motion.examples import SCENE_PIXELS, Example, ScenePool
@@ -35,7 +35,13 @@ from anytween.engines.motion.trajectory import (
     decode_logits,
     flows_to_anchors,
 )
-from anytween.engines.recipe import DrawSyntheticClip, TrainingBatch, TrainingStage, tile_frames
+from anytween.engines.recipe import (
+    DrawSyntheticClip,
+    Float32Muon,
+    TrainingBatch,
+    TrainingStage,
+    tile_frames,
+)
 
 MIN_DETAIL = 0.92  # the least share of the truth's edge strength to aim for
 FINE_TUNING = 0.3  # of the learning rates, for a model that has been trained before
@@ -60,7 +66,7 @@ class MotionRecipe:
         named = dict(self.network.named_parameters())
         hidden = [named.pop(n) for n in list(named) if n.endswith("weight") and "head" not in n]
         return [
-            Float32Muon(hidden, 3e-3, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+            Float32Muon(hidden, 3e-3, weight_decay=0.05),
             AdamW(named.values(), 1e-3, betas=(0.9, 0.99), weight_decay=0),
         ]
 
@@ -178,31 +184,6 @@ class MotionRecipe:
         """Return the mean step between neighbours. Steps count up to 1, so outlines cost little."""
         down, across = (self._mean(tiles.diff(dim=axis).abs().clamp(max=1)) for axis in (1, 2))
         return down + across
-
-
-class Float32Muon(Muon):
-    """Muon (Jordan et al., 2024) in float32. Torch's uses bfloat16, which most CPUs only emulate.
-
-    There it takes longer than the rest of a training step. The stored state is the same as torch's.
-    """
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            a, b, c = group["ns_coefficients"]
-            for weight in (p for p in group["params"] if p.grad is not None):
-                average = self.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
-                average.lerp_(weight.grad, 1 - group["momentum"])
-                update = weight.grad.lerp(average, group["momentum"])  # Nesterov's
-                is_tall = len(update) > update.shape[1]
-                x = (update.T if is_tall else update) / update.norm().clamp(min=group["eps"])
-                for _ in range(group["ns_steps"]):  # Newton-Schulz iterations orthogonalise it
-                    gram = x @ x.T
-                    x = a * x + (b * gram + c * gram @ gram) @ x
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(
-                    x.T if is_tall else x, alpha=group["lr"] * 0.2 * max(weight.shape) ** 0.5
-                )
 
 
 def _render(

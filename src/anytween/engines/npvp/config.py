@@ -6,13 +6,17 @@ small enough to train on a CPU.
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 from anytween.engines.model_files import check_counts
 from anytween.engines.normalization import ValueScale
 from anytween.errors import OptionError
 from anytween.limits import MAX_SIDE_PIXELS
 
+if TYPE_CHECKING:
+    from anytween.engines.npvp.guided.config import GuidedPreset
+
+PresetT = TypeVar("PresetT", "NpvpPreset", "GuidedPreset")
 OutputActivation = Literal["linear", "tanh", "sigmoid"]
 Variant = Literal["paper", "authors", "quick"]  # each is a class in predictor.py
 MIN_FEATURES = 8  # in a cell; the autoencoder's attention uses an eighth of them
@@ -174,23 +178,22 @@ def choose_preset(name: str | None, dataset: str | None, ablation: str | None) -
     """Return the named preset, by default the small one, with an ablation applied if one is given.
 
     On one of the paper's datasets, the small preset takes the paper's clip length and contexts.
-    Raises OptionError for an unknown preset or ablation.
     """
     preset = SMALL_PRESET
     if name in PAPER_PRESETS:
         preset = PAPER_PRESETS[name]
-    elif name not in (None, "small"):
-        raise OptionError(f"unknown preset {name!r}; use one of: small, {', '.join(PAPER_PRESETS)}")
     elif dataset in PAPER_PRESETS:
         paper = PAPER_PRESETS[dataset]
         arch = replace(_SMALL, length=paper.dimensions.length)
         preset = replace(paper, dimensions=arch, beta=preset.beta, batch_size=preset.batch_size)
-    return preset if ablation is None else _ablate(preset, ablation.lower())
+    return ablate(preset, ablation)
 
 
-def _ablate(preset: NpvpPreset, row: str) -> NpvpPreset:
-    """Return the preset without the parts that this row of Table 9 lacks."""
-    if row not in ABLATIONS:
+def ablate(preset: PresetT, row: str | None) -> PresetT:
+    """Return the preset without the parts that this row of Table 9 lacks, if a row is given."""
+    if row is None:
+        return preset
+    if (row := row.lower()) not in ABLATIONS:
         raise OptionError(f"unknown ablation {row!r}; use one of: {', '.join(ABLATIONS)}")
     number, full = ABLATIONS.index(row) + 1, preset.dimensions
     arch = replace(

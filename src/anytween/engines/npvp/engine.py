@@ -21,8 +21,6 @@ from anytween.engines.normalization import array_to_frame, frame_to_array, reord
 from anytween.engines.npvp.config import NpvpConfig
 from anytween.engines.npvp.model import NpvpModel, optimize_for_inference, predict_in_tiles
 from anytween.frame import Frame
-from anytween.options import EngineOptions
-from anytween.progress import Reporter
 
 TOLERANCE_STEPS = 1e-6  # for comparing times, which are floats
 
@@ -33,11 +31,6 @@ class PredictionBlock:
 
     context: list[float]
     targets: list[float]
-
-
-def create_engine(model: "NpvpEngine", options: EngineOptions, reporter: Reporter) -> "NpvpEngine":
-    """Return the model itself, since this engine has no options."""
-    return model
 
 
 class NpvpEngine:
@@ -117,9 +110,6 @@ class NpvpEngine:
             missing = [np.isnan(frame_to_array(frame, values.shape[2])) for frame in neighbours]
             values[np.all(missing, axis=0)] = np.nan
         return array_to_frame(values, neighbours[0].format)
-
-
-load_model = NpvpEngine  # builds the network from a model's config.json and weights
 
 
 def plan_blocks(

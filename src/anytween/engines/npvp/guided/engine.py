@@ -1,0 +1,156 @@
+"""The engine of guided NPVP, which needs no torch.
+
+Each gap, and each end of the context, is filled by a fixed chain of blocks, with noise that comes
+from the seed, the first anchor and the block's place in the chain. Neither depends on the targets, so one seed is one
+outcome, at whichever times it is looked at.
+"""
+
+import zlib
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Protocol
+
+import numpy as np
+
+from anytween.engines.base import EngineSpec, Guide, check_reach
+from anytween.engines.normalization import FloatArray, array_to_frame, frame_to_array, reorder
+from anytween.engines.npvp.guided.alignment import TrackedContext
+from anytween.engines.npvp.guided.config import NOISE_CHANNELS, GuidedConfig
+from anytween.frame import Frame
+
+CARRIED_FRAMES = 4  # the last of a block, which become the next block's context
+TOLERANCE_STEPS = 1e-6  # for comparing times, which are floats
+
+
+class Graphs(Protocol):
+    """The network's graphs "encode" and "predict", in onnxruntime or in torch."""
+
+    def run(self, name: str, *inputs: Any) -> Sequence[Any]:
+        """Return a graph's outputs, given its inputs in order."""
+        ...
+
+
+@dataclass(frozen=True)
+class GuidedModel:
+    """A loaded guided model, which an engine joins to a guide."""
+
+    config: GuidedConfig
+    graphs: Graphs
+
+
+class GuidedEngine:
+    """The `Engine` that corrects and varies what its guide makes."""
+
+    def __init__(self, model: GuidedModel, guide: Guide):
+        self.config, self.graphs, self.guide = model.config, model.graphs, guide
+        stochastic = self.config.dimensions.stochastic
+        self.spec = EngineSpec(self.config.context, self.config.history, stochastic=stochastic)
+
+    def synthesize(
+        self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
+    ) -> Iterator[Frame]:
+        """Yield the frame at each time in `at`. `seed` selects the event variable."""
+        if not at:
+            return
+        check_reach(max(times[0] - min(at), max(at) - times[-1], *np.diff(times)))
+        segments: dict[int, dict[int, float]] = defaultdict(dict)
+        for index, time in enumerate(at):
+            segments[bisect(times, time)][index] = time
+        finished = (
+            result
+            for following, targets in segments.items()
+            for result in self._fill_segment(context, times, following, targets, seed)
+        )
+        for values in reorder(finished):
+            yield array_to_frame(values, context[0].format)
+
+    def _fill_segment(
+        self,
+        context: Sequence[Frame],
+        times: Sequence[float],
+        following: int,
+        targets: dict[int, float],
+        seed: int,
+    ) -> Iterator[tuple[int, FloatArray]]:
+        """Yield the index and the values of each target that lies just before frame `following`.
+
+        Blocks advance from the frame before the targets or, into the past, from the one after.
+        """
+        config, known = self.config, list(zip(times, context, strict=True))
+        sign = 1 if following else -1
+        near, far = (known[:following], known[following:]) if following else (known[::-1], [])
+        # With the seed alone, the same sample of every forecast would err in the same direction.
+        checksum = zlib.crc32(near[-1][1].planes[0].tobytes())
+        waiting = sorted(targets, key=lambda index: -sign * targets[index])
+        for block in count():
+            start, steps = near[-1][0], config.reach
+            if far and far[0][0] - start <= max(2, config.reach) + TOLERANCE_STEPS:
+                used, steps = [*near[-config.context :], *far[: config.context]], 2 * steps
+                anchors = [start, far[0][0]]
+            else:
+                used, anchors = near[-config.history :], [start]
+                if far:  # leave the last block half its reach in which to join the far side
+                    steps = min(steps, max(1, round(far[0][0] - start) - max(1, config.reach // 2)))
+            rng = np.random.default_rng([seed, checksum, block])
+            make = self._prepare_block(used, anchors, rng, self._find_ceiling(known, following))
+            while waiting and abs(targets[waiting[-1]] - start) <= steps + TOLERANCE_STEPS:
+                yield waiting[-1], make(targets[waiting.pop()])
+            if not waiting:
+                return
+            carried = (start + sign * (n + 1) for n in range(steps)[-CARRIED_FRAMES:])
+            made = [(time, array_to_frame(make(time), context[0].format)) for time in carried]
+            near = made if steps > CARRIED_FRAMES else [*near[-config.history :], *made]
+
+    def _find_ceiling(self, known: Sequence[tuple[float, Frame]], following: int) -> float:
+        """Return the largest normalised value to make: the training footage's, or an anchor's."""
+        anchors = [
+            self._normalize(frame) for _, frame in known[max(0, following - 1) : following + 1]
+        ]
+        return float(np.max(anchors, initial=1, where=np.isfinite(anchors)))
+
+    def _prepare_block(
+        self,
+        used: Sequence[tuple[float, Frame]],
+        anchors: Sequence[float],
+        rng: np.random.Generator,
+        ceiling: float,
+    ) -> Callable[[float], FloatArray]:
+        """Encode a block's context, and return the function that makes its (H, W, C) at a time."""
+        config = self.config
+        used = [pair for pair in used if min(abs(pair[0] - t) for t in anchors) <= 2 * config.reach]
+        times, frames = zip(*sorted(used, key=lambda pair: pair[0]), strict=True)
+        arrays = [self._normalize(frame) for frame in frames]
+        tracked = TrackedContext.from_arrays(
+            self.guide, config, arrays, times, [*map(times.index, anchors)]
+        )
+        aligned = tracked.align()
+        memory = self.graphs.run("encode", *vars(aligned).values())
+        noise = rng.standard_normal((NOISE_CHANNELS, *aligned.velocities.shape[-2:]), np.float32)
+        texture = rng.standard_normal([side // 2 for side in aligned.frames.shape[-2:]], np.float32)
+        floor = min(0, aligned.frames[:, 0, :-1].min())
+        height, width, channels = arrays[0].shape
+        unseen = ~np.any([np.isfinite(arrays[n]).all(2) for n in tracked.anchors], 0)
+
+        def make(time: float) -> FloatArray:
+            target = tracked.follow(time)
+            planes, share = self.graphs.run(
+                "predict", noise, texture, target.flows, target.timing, *memory
+            )
+            values = np.moveaxis(planes[:, :height, :width], 0, 2).clip(floor, ceiling)
+            values = config.scale.denormalize(values)
+            if share < 1:
+                guided = frame_to_array(
+                    next(self.guide.synthesize(frames, times, [time], 0)), channels
+                )
+                mixed = guided + (values - guided) * max(0, float(share))
+                values = np.where(np.isfinite(guided), mixed, values)
+            values[unseen] = np.nan
+            return values
+
+        return make
+
+    def _normalize(self, frame: Frame) -> FloatArray:
+        return self.config.scale.normalize(self.config.scale.check_frame(frame))
