@@ -68,6 +68,14 @@ def convert(frame: Frame, format: PixelFormat, size: SizeSpec | None = None) -> 
     return Frame(tuple(_quantize(plane, format) for plane in planes), format)
 
 
+def resize_nearest(frame: Frame, size: tuple[int, int]) -> Frame:
+    """Resize a frame with no subsampled plane by picking its nearest pixels, so none are mixed."""
+    columns, rows = (
+        (2 * np.arange(n) + 1) * old // (2 * n) for old, n in zip(frame.size, size, strict=True)
+    )
+    return Frame(tuple(plane[rows[:, None], columns] for plane in frame.planes), frame.format)
+
+
 def crop(frame: Frame, left: int, top: int, width: int, height: int) -> Frame:
     """Cut out a rectangle, which is given in pixels and must lie inside the frame."""
     fmt = frame.format

@@ -36,6 +36,9 @@ IMAGE_SUFFIXES = frozenset(
     {".bmp", ".dpx", ".exr", ".jp2", ".jpeg", ".jpg", ".pam", ".pfm", ".pgm", ".png", ".ppm"}
     | {".tga", ".tif", ".tiff", ".webp"}
 )
+NETCDF_SUFFIXES = frozenset({".nc", ".nc4", ".cdf"})
+DATASET_HISTORY = "Frames made by anytween"  # the line that marks a dataset as an earlier output
+_ZARR_MARKERS = "zarr.json", ".zgroup", ".zarray"
 
 
 @contextmanager
@@ -82,6 +85,10 @@ def check_not_input(target: Path, inputs: Iterable[Path]) -> None:
             raise OutputError(f"{target} holds the input {source}; choose another output")
         if is_image_name(target) and _is_same_file(real, destination.parent, target.parent):
             raise OutputError(f"{target} would become a frame of the input; put it elsewhere")
+        if target.suffix.lower() in NETCDF_SUFFIXES and _is_same_file(real, destination.parent):
+            raise OutputError(f"{target} would become a scan of the input; put it elsewhere")
+        if is_zarr(real) and _is_same_file(real, *destination.parents):
+            raise OutputError(f"{target} lies inside the input {source}; put it elsewhere")
         if is_taken and any(
             _is_same_file(destination, linked, linked.parent) for linked in list_real_paths(source)
         ):
@@ -108,6 +115,31 @@ def list_images(folder: Path) -> Iterator[Path]:
     return (entry for entry in folder.iterdir() if is_image_name(entry) and entry.is_file())
 
 
+def list_scans(folder: Path) -> list[Path]:
+    """List a folder's NetCDF files, if they outnumber its images, which are then previews."""
+    visible = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    scans = [e for e in visible if e.suffix.lower() in NETCDF_SUFFIXES and e.is_file()]
+    return scans if len(scans) >= sum(map(is_image_name, visible)) else []
+
+
+def is_zarr(path: Path) -> bool:
+    """Return whether a path is the folder of a Zarr store."""
+    return any(os.path.isfile(path / name) for name in _ZARR_MARKERS)  # noqa: PTH113 (never raises)
+
+
+def list_frame_files(folder: Path) -> list[Path]:
+    """List the files that hold the frames of a folder: its images, scans or Zarr chunks."""
+    if is_zarr(folder):
+        return sorted(file for file in folder.rglob("*") if file.is_file())
+    return list_scans(folder) or sorted(list_images(folder))
+
+
+def get_suffix(path: Path) -> str:
+    """Return a path's suffix, of which .ome.tif is one."""
+    double = re.search(r"(?i)(?<=.)\.ome\.tiff?$", path.name)
+    return double[0] if double else path.suffix
+
+
 def list_real_paths(source: Path) -> Iterator[Path]:
     """Yield an input's path with links resolved, and the targets of its images that are links."""
     linked = (part for part in _list_parts(source) if part == source or part.is_symlink())
@@ -115,10 +147,10 @@ def list_real_paths(source: Path) -> Iterator[Path]:
 
 
 def _list_parts(source: Path) -> Iterator[Path]:
-    """Yield an input's path and, if it is a folder that can be listed, those of its images."""
+    """Yield an input's path and, if it is a folder that can be listed, those of its frames."""
     yield source
     with suppress(OSError):
-        yield from list_images(source)
+        yield from list_frame_files(source)
 
 
 @dataclass(frozen=True)
@@ -218,7 +250,7 @@ def _check_replaceable(path: Path, overwrite: bool, ours: Sequence[str]) -> None
     if path.is_dir():
         remove_stale(path, UNFINISHED_MARKER)
         entries = sorted(entry for entry in path.iterdir() if entry.name not in BROWSER_FILES)
-        if foreign := _find_foreign(path, entries, ours):
+        if not _is_own_zarr(path, entries) and (foreign := _find_foreign(path, entries, ours)):
             raise OutputError(
                 f"{path} holds {foreign.name}, which is not part of an earlier output;"
                 " choose a new or empty folder"
@@ -234,6 +266,14 @@ def _check_replaceable(path: Path, overwrite: bool, ours: Sequence[str]) -> None
     if not overwrite:
         option = format_option("overwrite", True)
         raise OutputError(f"{path} already exists; use {option} to replace it")
+
+
+def _is_own_zarr(folder: Path, entries: Sequence[Path]) -> bool:
+    """Return whether a folder is a Zarr store that anytween wrote, and holds only its arrays."""
+    root = folder / _ZARR_MARKERS[0]
+    if root not in entries or not all(entry == root or is_zarr(entry) for entry in entries):
+        return False
+    return DATASET_HISTORY.encode() in root.read_bytes()
 
 
 def _find_foreign(folder: Path, entries: Sequence[Path], ours: Sequence[str]) -> Path | None:

@@ -11,12 +11,14 @@ from pathlib import Path
 from anytween.errors import AnytweenError, ModelError, OutputError
 
 TORCH_MODULES = "torch", "einops", "safetensors"  # what the `torch` extra installs
+SCIENCE_MODULES = "xarray", "netCDF4", "zarr"
 _TORCH_SIZE = "5.5 GB on Linux"  # where PyPI's torch brings CUDA
 _EXTRA_SIZES = {  # on disk, once installed
     "torch": _TORCH_SIZE,
     "train": f"80 MB beside PyTorch's {_TORCH_SIZE}",
     "eval": f"180 MB beside PyTorch's {_TORCH_SIZE}",
     "diffusion": f"120 MB beside PyTorch's {_TORCH_SIZE}",
+    "science": "130 MB",
     "studio": "130 MB",
 }
 

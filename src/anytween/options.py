@@ -6,15 +6,17 @@ line and the studio how to present it.
 """
 
 import re
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from inspect import signature
-from numbers import Real
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, TypedDict, get_args
 
+from anytween.axes import parse_axes
 from anytween.errors import OptionError, format_option
 from anytween.limits import MAX_SEED, check_integer
 from anytween.timeline import VideoInfo
@@ -29,6 +31,7 @@ SAMPLER_NAMES = (
     *("cpag-unmixed", "naive"),  # the paper's ablations
 )
 AUTO_MODEL = "auto"  # no model was named
+NO_FILL = "none"  # as `nodata`: every number is a value
 _DEVICE_PATTERN = r"auto|(cpu|mps|cuda)(:(0|[1-9][0-9]{0,2}))?"
 
 
@@ -74,7 +77,7 @@ class OptionGroup:
         """Build the options from a caller's keywords. Raise OptionError for an unknown one."""
         known = cls.list_options()
         for keyword in keywords:
-            if keyword in ("size", "times"):
+            if keyword in INPUT_OPTIONS and keyword not in known:
                 raise OptionError(f"`{keyword}` describes the input; give it to anytween.open")
             if keyword not in known:
                 guesses = get_close_matches(keyword, known, n=1)
@@ -206,7 +209,41 @@ class SaveKeywords(TypedDict, total=False):
     report: str | Path | None
 
 
-# The options of `anytween.open`.
+@dataclass(frozen=True)
+class ReadOptions(OptionGroup):
+    """What the user says of an array, a stack or a dataset, beyond what it says of itself."""
+
+    axes: Annotated[
+        str | None,
+        Option("A stack's axes, in order: TZCYX. C is separate channels, and S is RGB.", "NAMES"),
+    ] = None
+    nodata: Annotated[
+        float | str | None,
+        Option("The stored number that means no data: -9999, nan, or none.", "VALUE"),
+    ] = None
+    variable: Annotated[str | None, Option("Which variable of NetCDF or Zarr.", "NAME")] = None
+    labels: Annotated[bool, Option("The values name objects or classes: never mix them.")] = False
+
+    def __post_init__(self) -> None:
+        if self.axes is not None:
+            object.__setattr__(self, "axes", parse_axes(self.axes))
+        if self.nodata is not None and self.nodata != NO_FILL:
+            try:
+                is_exact = isinstance(self.nodata, Integral) or str(self.nodata).isdecimal()
+                object.__setattr__(self, "nodata", (int if is_exact else float)(self.nodata))
+            except (TypeError, ValueError) as error:
+                expected = f"a number, nan or {NO_FILL}, not {reprlib.repr(self.nodata)}"
+                raise OptionError(f"{format_option('nodata')} takes {expected}") from error
+        if not isinstance(self.variable, str | None):
+            raise OptionError(f"{format_option('variable')} takes a name")
+
+    def list_given(self) -> dict[str, Any]:
+        """Return the options that are not at their defaults, by keyword."""
+        defaults = {name: default for name, (_, default) in self.list_options().items()}
+        return {name: value for name, value in vars(self).items() if value is not defaults[name]}
+
+
+# The options of `anytween.open`, which the command line has too.
 INPUT_OPTIONS = {
     "size": Option(
         "Resize the input first: 640x360, or to keep its shape 640 (the width), -1x360 (the height)"
@@ -216,6 +253,7 @@ INPUT_OPTIONS = {
         hint="such as 640x360",
     ),
     "times": Option("Each input frame's time: numbers or dates, one a line.", "FILE", Path),
+    **{keyword: option for keyword, (option, _) in ReadOptions.list_options().items()},
 }
 
 SAMPLES_OPTION = Option(

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from anytween.axes import Axes
 from anytween.frame import Frame, PixelFormat
+from anytween.nodata import Encoding
 
 T = TypeVar("T")
 MAX_LISTED_RANGES = 20  # of frame numbers, in one message
@@ -41,14 +43,24 @@ class InputCodec:
 
 @dataclass(frozen=True)
 class Calibration:
-    """A TIFF's physical scale: the size of a pixel and, for ImageJ, the frame interval."""
+    """What a TIFF says of space and time: its resolution, and ImageJ, OME and GeoTIFF metadata."""
 
     size: tuple[int, int]  # the frame size that it was given for
     resolution: tuple[float, float]  # pixels to a unit, across and down
     resolution_unit: int  # TIFF's code
     axes: str = ""  # of an ImageJ stack, such as TYX
     imagej: Mapping[str, object] = field(default_factory=dict, hash=False)  # unit, finterval, ...
-    ome: bool = False  # the file also has OME metadata, which is not carried
+    ome: str = field(default="", repr=False)  # its OME-XML
+    tags: tuple[tuple[int, int, int, Any], ...] = ()  # to copy: code, type, count and value
+    frame_axis: str = (
+        "T"  # what the file calls its frames: time, Z, or S for the bands of one image
+    )
+    density: Fraction = Fraction(1)  # the frames that there are now for each of the file's
+
+    def with_interval(self, seconds: Fraction) -> "Calibration":
+        """Return the calibration of frames that are known to lie that far apart."""
+        interval = {"finterval": float(seconds), "tunit": "sec"} if self.axes else {}
+        return replace(self, imagej={**self.imagej, **interval})
 
     def scale_interval(self, density: Fraction) -> "Calibration":
         """Return the calibration for a clip with `density` frames in place of each one."""
@@ -58,7 +70,28 @@ class Calibration:
             for key in keys
             if isinstance(value := self.imagej.get(key), int | float)
         }
-        return replace(self, imagej={**self.imagej, **scaled})
+        return replace(self, imagej={**self.imagej, **scaled}, density=self.density * density)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """How the frames of an array or a stack are to be made, where they are more than a picture."""
+
+    colours: int = 1  # planes in a row that are one picture; each picture has its own motion
+    labels: bool = False  # the values name things, and are never mixed
+    declares_nodata: bool = False  # even if no pixel is missing
+    units: str = ""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What time each frame of an output shows, on the input's own clock."""
+
+    locate: Callable[[Fraction], Fraction]  # from seconds in the output to seconds since `origin`
+    step: Fraction  # the input's usual one, in seconds
+    origin: Any = None  # a date, in any calendar, or a Fraction of seconds; None with no times
+    unit_s: Fraction | None = None  # of times that are numbers; None if it is unknown
+    is_in_seconds: bool = False  # they are real ones, and not nominal or of an unknown unit
 
 
 @dataclass(frozen=True)
@@ -99,6 +132,11 @@ class VideoInfo:
     measured: bool = False  # from a stack, images or a time file: equal frames are still data
     codec: InputCodec | None = None  # None for stacks, images, pipes and generated clips
     display: DisplayMetadata = DisplayMetadata()
+    axes: Axes | None = None  # of an array or a stack
+    encoding: Encoding | None = None  # how it is stored, if its frames were decoded to floats
+    measurement: Measurement | None = None
+    dataset: Any = field(default=None, compare=False)  # a `media.dataset_reader.Gridded`
+    clock: Clock | None = field(default=None, compare=False)  # set as a clip is saved
 
 
 @dataclass(frozen=True)
@@ -124,6 +162,13 @@ def iter_output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, 
         if end is None:
             return
         start = end
+
+
+def make_locator(edits: Sequence[Edit], source: Path | None) -> Callable[[Fraction], Fraction]:
+    """Return the function from seconds in the output to seconds in `source`, by an edit list."""
+    ranges = iter_output_ranges([*edits, Edit(None)])
+    edit, start = next((e, at) for e, at, end in ranges if e.source == source or end is None)
+    return lambda time: edit.start + (time - start) / edit.slow
 
 
 def iter_with_lookahead(

@@ -1,7 +1,7 @@
 """Detection of damaged frames, which hold no usable picture.
 
 There are four kinds. Two show in the frame alone: "undecodable", where the decoder failed, and
-"missing", where every value is NaN. Two are judged against the neighbours: "solid", a flat colour
+"missing", where no value is finite. Two are judged against the neighbours: "solid", a flat colour
 that comes and goes abruptly, and "garbled", where part of the picture is unlike two neighbours that
 agree with each other.
 
@@ -28,6 +28,7 @@ from anytween.analysis.frame_comparison import (
     iter_windows,
     subtract_mean,
 )
+from anytween.frame import Frame
 from anytween.timeline import TimedFrame
 
 MAX_SOLID_FRAMES = 4  # a longer run is a shot of its own
@@ -58,11 +59,14 @@ def detect_evident_damage(timed: TimedFrame) -> str | None:
     """Return "undecodable", "missing" or None: the damage that shows without any neighbours."""
     if timed.broken:
         return "undecodable"
-    planes = timed.frame.planes
+    return "missing" if is_missing(timed.frame) else None
+
+
+def is_missing(frame: Frame) -> bool:
+    """Return whether a frame has no data in any pixel."""
     # One pixel settles it for nearly every frame.
-    if all(np.isnan(p[0, 0]) for p in planes) and all(np.isnan(p).all() for p in planes):
-        return "missing"
-    return None
+    planes = frame.planes
+    return not any(np.isfinite(p[0, 0]) for p in planes) and not np.isfinite(planes).any()
 
 
 def detect_damage(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:

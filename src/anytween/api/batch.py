@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NoReturn, Unpack
+from typing import Any, NoReturn, Unpack
 
 from anytween import media
 from anytween.api import batch_records as records
@@ -26,8 +26,8 @@ from anytween.conversion import Side
 from anytween.distributed import ProcessGroup
 from anytween.engines import loading
 from anytween.errors import AnytweenError, OptionError, OutputError, format_option
-from anytween.files import as_output_error, list_real_paths
-from anytween.options import EngineOptions, SaveKeywords, SaveOptions
+from anytween.files import as_output_error, get_suffix, list_real_paths
+from anytween.options import EngineOptions, ReadOptions, SaveKeywords, SaveOptions
 from anytween.progress import TOTAL_WARNING, Progress, Reporter, pass_progress_errors
 
 # The values of `Outcome.skipped`.
@@ -64,6 +64,10 @@ def batch(
     format: str | None = None,
     size: SizeLike | None = None,
     times: str | Path | None = None,
+    axes: str | None = None,
+    nodata: float | str | None = None,
+    variable: str | None = None,
+    labels: bool = False,
     progress: Progress | None = None,
     finished: Callable[[Outcome], None] = lambda outcome: None,
     **options: Unpack[SaveKeywords],
@@ -83,6 +87,10 @@ def batch(
             keeps its input's format.
         size: Resizes each input first, as in `open`.
         times: A file with each frame's time, as in `open`. It applies to every input.
+        axes: The axes of every input, as in `open`.
+        nodata: Their fill value, as in `open`.
+        variable: Their variable, as in `open`.
+        labels: Their values are labels, as in `open`.
         progress: Called with a stage's name, its frames done and its total, as in `Clip.save`.
             The name starts with that of the input.
         finished: Called with each `Outcome` as soon as it is known.
@@ -108,7 +116,8 @@ def batch(
     with ProcessGroup() as group:
         if media.PIPE in (*paths, folder):
             raise OptionError("a batch takes files and writes files; - is for a single clip")
-        run = _BatchRun(paths, job, folder, format, size, times, options)
+        reading = ReadOptions(axes, nodata, variable, labels).list_given()
+        run = _BatchRun(paths, job, folder, format, size, times, reading, options)
         plan = list(enumerate(group.all_gather(run.plan() if group.is_main else [])))
         tasks = [(index, item) for index, item in plan if isinstance(item, _BatchTask)]
         outcomes = {i: run.restore_paths(i, item) for i, item in plan if isinstance(item, Outcome)}
@@ -148,6 +157,7 @@ class _BatchRun:
         format: str | None,
         size: SizeLike | None,
         times: str | Path | None,
+        reading: dict[str, Any],
         keywords: SaveKeywords,
     ):
         self.size = None if size is None else parse_size(size)
@@ -158,7 +168,7 @@ class _BatchRun:
         if options.report:
             report = format_option("report")
             raise OptionError(f"{report} names one file, so it cannot be used in a batch")
-        self.job, self.template, self.options = job, template, options
+        self.job, self.template, self.options, self.reading = job, template, options, reading
         self.inputs = [ResolvedPath(path) for path in paths]
         self.folder = None if folder is None else ResolvedPath(folder)
         self.times = None if times is None else ResolvedPath(times)
@@ -167,6 +177,7 @@ class _BatchRun:
         settings: list[object] = [template.settings, self.suffix, self.size, options.lossless]
         settings += [options.codec, crf, *map(_describe_engine, template.engines)]
         settings += [(os.path.realpath(p), make_stamp(p, strict=True)) for p in template.inputs]
+        settings += reading.items()
         self._settings_digest = make_digest(settings)
 
     def plan(self) -> list[_BatchTask | Outcome]:
@@ -237,7 +248,7 @@ class _BatchRun:
         file, origin = self._find_records(task.source), self._compute_origin(task.source)
         input_stamp = make_stamp(task.source, strict=True)
         size = str(self.size) if isinstance(self.size, Side) else self.size
-        opened = open(task.source, size, self.times.path if self.times else None)
+        opened = open(task.source, size, self.times.path if self.times else None, **self.reading)
         source = opened.sources[0]
         suffix = self.suffix
         if suffix is None:
@@ -273,7 +284,9 @@ class _BatchRun:
         current = {name: r for name, r in file.read_intact().items() if r.origin == origin}
         if not current or self.options.overwrite:
             return None
-        names = [output.path.name for output in self._list_outputs(task, Path(min(current)).suffix)]
+        names = [
+            output.path.name for output in self._list_outputs(task, get_suffix(Path(min(current))))
+        ]
         if not all(name in current for name in names):
             return None
         results = [current[name].to_result(file.folder) for name in names]

@@ -18,7 +18,7 @@ from pathlib import Path
 from anytween import media
 from anytween.api.save import Result, get_stem
 from anytween.errors import InputError, format_option
-from anytween.files import BROWSER_FILES, atomic_write
+from anytween.files import BROWSER_FILES, atomic_write, is_zarr
 from anytween.jobs.stream import VideoStream
 from anytween.media.mp4_boxes import is_fragmented
 from anytween.progress import Progress, Reporter
@@ -108,7 +108,7 @@ def make_stamp(path: Path, strict: bool = False, deep: bool = False) -> str:
     try:
         files = {"": path}
         if path.is_dir():
-            found = sorted(path.rglob("*") if deep else path.iterdir())
+            found = sorted(path.rglob("*") if deep or is_zarr(path) else path.iterdir())
             kept = (f for f in found if not f.name.startswith(".") and f.name not in BROWSER_FILES)
             files = {str(file.relative_to(path)): file for file in kept if file.is_file()}
         stats = {name: file.stat() for name, file in files.items()}
@@ -155,7 +155,9 @@ def check_not_shorter(source: media.Source, earlier: OutputRecord, result: Resul
 def _has_stated_length(source: media.Source) -> bool:
     """Return whether the file's header gives its length, which exposes a truncated copy."""
     container = source.facts.get("container")
-    return container in ("npy", "webp") or (container == "mov" and not is_fragmented(source.path))
+    return container in ("npy", "webp", "zarr") or (
+        container == "mov" and not is_fragmented(source.path)
+    )
 
 
 def choose_stems(

@@ -4,7 +4,7 @@ Each job method checks its arguments and returns a new clip, whose `build` funct
 one's. Saving calls `build`, which gives a stream of frames, and encodes that stream once.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from anytween import media
 from anytween.analysis.faults import RepeatsMode
-from anytween.api import parse
+from anytween.api import in_memory, parse
 from anytween.api.input_guard import (
     OpenedInput,
     check_unchanged,
@@ -58,13 +58,13 @@ _REPEATS = Option(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Clip:
     """Footage and the jobs to run on it.
 
     `anytween.open`, `anytween.bridge` and `anytween.generate` create a clip. It never changes: each
-    job returns a new one, and no frame is made until `save` or `inspect` is called. Its
-    fields are internal.
+    job returns a new one, and no frame is made until it is saved, inspected or read.
+    Iterating gives its frames as arrays, and a notebook plays it. Its fields are internal.
 
     Example:
         >>> anytween.open("in.mp4").repair().retime(fps=60).save("out.mp4")
@@ -80,6 +80,15 @@ class Clip:
     rereads: bool = False  # some job reads the input more than once
     opened: tuple[OpenedInput, ...] = ()  # each source and then any time file, as `open` found them
     masks: tuple[OpenedInput, ...] = ()
+
+    def __repr__(self) -> str:
+        return in_memory.describe(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return in_memory.iter_frames(self)
+
+    def _repr_html_(self) -> str:
+        return in_memory.render_player(self)
 
     @property
     def name_suffix(self) -> str:
@@ -352,10 +361,32 @@ class Clip:
         check_unchanged(self.opened)
         facts = {}
         if self.sources:
-            facts = self.sources[0].describe() | {"path": str(self.opened[0].display_path)}
+            facts = self.sources[0].describe()
+            if self.sources[0].original is None:
+                facts["path"] = str(self.opened[0].display_path)
         if self.times:
             facts |= {"rate": str(stream.info.rate), "steady": stream.info.constant_rate}
         return {**facts, **vars(faults), "notes": list(run.reporter.notes)}
+
+    @pass_progress_errors
+    def to_array(self, progress: Progress | None = None) -> Any:
+        """Run the jobs, and return the frames in memory.
+
+        Args:
+            progress: As for `save`.
+
+        Returns:
+            The kind of thing that was opened, with its axes and type: an array, a masked array, a
+            tensor, or for a dataset a DataArray with the new times. Other files give an array,
+            which for video is (N, H, W, 3) RGB. Several samples lie along a new first axis.
+
+        Raises:
+            AnytweenError: Any error of the jobs in the chain, as for `save`.
+
+        Example:
+            >>> smooth = anytween.open(np.load("radar.npy")).retime("2x").to_array()
+        """
+        return in_memory.gather(self, progress)
 
     def save(
         self,

@@ -12,7 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from anytween.errors import AnytweenError, InputError
-from anytween.files import list_images
+from anytween.files import list_frame_files
 from anytween.media import PIPE
 
 _FINGERPRINT_BYTES = 2**16  # at each end of a file
@@ -90,7 +90,7 @@ def _make_absolute(path: Path) -> Path:
 
 
 def _take_fingerprint(path: Path) -> str:
-    """Hash a file's size, date and first and last bytes, or the sizes and dates of its images.
+    """Hash a file's size, date and first and last bytes, or the sizes and dates of a folder's.
 
     The inode and its change time are left out, since chmod, backups and some disks alter them
     without touching the content. The result is empty for a pipe, and for what cannot be read.
@@ -99,7 +99,7 @@ def _take_fingerprint(path: Path) -> str:
     with suppress(OSError):
         if path == PIPE or not (path.is_dir() or path.is_file()):
             return ""
-        for file in sorted(list_images(path)) if path.is_dir() else [path]:
+        for file in list_frame_files(path) if path.is_dir() else [path]:
             status = file.stat()
             digest.update(ascii((file.name, status.st_size, status.st_mtime_ns)).encode())
         if path.is_file():

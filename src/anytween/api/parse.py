@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import get_args
 
@@ -153,6 +154,11 @@ def parse_frames(frames: str | Iterable[int]) -> list[range]:
             raise _option_error("frames", f"takes {expected}, not {_quote(part)}")
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
     return ranges
+
+
+def is_path(value: object) -> bool:
+    """Return whether a value names a file, and is not the data itself."""
+    return isinstance(value, str | PathLike)
 
 
 def as_paths(given: str | Path | Sequence[str | Path]) -> list[Path]:

@@ -7,6 +7,7 @@ from functools import partial
 from anytween.api.parse import Length
 from anytween.conversion import is_array_only
 from anytween.engines import loading
+from anytween.engines.measurements.engine import adapt_engine
 from anytween.errors import ModelError, format_option
 from anytween.jobs.runner import EngineRunner
 from anytween.jobs.stream import VideoStream
@@ -48,7 +49,7 @@ class RunContext:
                 f"With no {format_option('prompt')} the model runs unguided, and looks worse."
             )
         runner = EngineRunner(
-            engine,
+            adapt_engine(engine, source.measurement if source else None),
             str(named.model),
             options.seed,
             reporter.note,

@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from anytween import media
 from anytween.analysis.damage import detect_evident_damage
 from anytween.api.frame_report import classify_frame, note_poor_stretch, write_report
@@ -25,13 +27,14 @@ from anytween.conversion import (
     is_array_only,
     stretch_contrast,
 )
-from anytween.errors import OutputError, as_memory_error
-from anytween.files import atomic_write, check_not_input, check_writable
+from anytween.errors import OutputError, as_memory_error, format_option
+from anytween.files import atomic_write, check_not_input, check_writable, get_suffix
+from anytween.frame import Frame, PixelFormat
 from anytween.jobs.stream import VideoStream, slow_edits
 from anytween.media import WrittenFrame
 from anytween.options import SaveOptions
 from anytween.progress import Note, Progress, Reporter
-from anytween.timeline import VideoInfo, format_frames
+from anytween.timeline import Clock, VideoInfo, format_frames, make_locator
 
 if TYPE_CHECKING:
     from anytween.api.clip import Clip
@@ -91,7 +94,8 @@ class Output:
             raise OutputError("standard output takes one sample; name a file as the output")
 
         def add_number(path: Path) -> Path:
-            return make_sibling_path(path, f"sample{sample + 1:0{len(str(samples))}}", path.suffix)
+            label = f"sample{sample + 1:0{len(str(samples))}}"
+            return make_sibling_path(path, label, get_suffix(path))
 
         report = None if self.options.report is None else add_number(Path(self.options.report))
         options = replace(self.options, report=report)
@@ -123,6 +127,10 @@ def choose_default_path(
     source = clip.sources[0]
     if source.path == media.PIPE:
         return media.PIPE
+    if source.original is not None:
+        raise OutputError(
+            f"an array has no name to go by; give the output's {format_option('path')}"
+        )
     suffix = media.choose_default_suffix(source, save_options)
     return make_sibling_path(original or clip.opened[0].display_path, clip.name_suffix, suffix)
 
@@ -166,11 +174,12 @@ def save(
             stream = replace(stream.with_rate(FALLBACK_FPS), edits=edits)
             note(f"The frames cannot be watched at their true pace, so play at {FALLBACK_FPS} fps.")
         label_time = times.make_labeller(stream.edits)
-        # These edits served to label the times. A time file has no audio to copy.
-        edits = [replace(e, source=None) if e.source == times.path else e for e in stream.edits]
-        stream = replace(stream, edits=edits)
-    is_high_depth = _is_high_depth_stack(stream.info, sources)
-    if is_high_depth and media.is_for_viewing(stream.info, fmt, options):
+    stream = set_clock(stream, sources, times)
+    if is_physical(stream.info) and not (fmt.holds_numbers or options.lossless):
+        stream = stretch_measurements(stream, sources, reporter)
+    elif _is_high_depth_stack(stream.info, sources) and media.is_for_viewing(
+        stream.info, fmt, options
+    ):
         stream = _stretch_narrow_range(stream, sources, reporter)
     info, frames = stream.info, stream.iter_with_progress("Making frames", reporter.progress)
     size = media.find_written_size(info, fmt, options)
@@ -196,39 +205,78 @@ def save(
     return result
 
 
+def set_clock(
+    stream: VideoStream, sources: Sequence[media.Source], times: "TimeFile | None"
+) -> VideoStream:
+    """Return a finished stream with its `Clock`, for the outputs that record true times."""
+    if times:
+        clock = times.make_clock(stream.edits)
+    elif len(sources) == 1:
+        info = sources[0].info
+        locate = make_locator(stream.edits, sources[0].path)
+        clock = Clock(locate, 1 / info.rate, is_in_seconds=info.has_timestamps)
+    else:
+        clock = None
+    # These edits served to find the times, and have no audio to copy.
+    silent = {s.path for s in sources if s.original is not None} | {times.path if times else None}
+    edits = [replace(e, source=None) if e.source in silent else e for e in stream.edits]
+    return VideoStream(replace(stream.info, clock=clock), stream.frames, edits)
+
+
+def is_physical(info: VideoInfo) -> bool:
+    """Whether frames are in units that say nothing of white, as those of a dataset are."""
+    return bool(info.encoding or info.dataset) and is_array_only(info.format)
+
+
 def _is_high_depth_stack(info: VideoInfo, sources: Sequence[media.Source]) -> bool:
     """Whether frames come from stacks or images, and not video, in levels of over 8 bits."""
     if info.format.depth <= 8 or is_array_only(info.format) or info.format.colour == "yuv":
         return False
-    has_video = any(source.info.has_timestamps or source.path == media.PIPE for source in sources)
+    has_video = any(not source.info.measured for source in sources)
     return bool(sources) and not has_video and info.format.transfer not in HDR_TRANSFERS
 
 
 def _stretch_narrow_range(
     stream: VideoStream, sources: Sequence[media.Source], reporter: Reporter
 ) -> VideoStream:
-    """Stretch the contrast if the inputs use a small part of their type, such as 12 bits of 16.
-
-    The range is found from the inputs, so no frame is made twice.
-    """
+    """Stretch the contrast if the inputs use a small part of their type, such as 12 bits of 16."""
     pixel_format = stream.info.format
-    inputs = (VideoStream(each.info, partial(each.frames, reporter.note), []) for each in sources)
-    frames = (
-        convert(timed.frame, pixel_format)
-        for each in inputs
-        for timed in each.iter_with_progress("Finding the range", reporter.progress)
-    )
     max_range = MAX_STRETCHED_FRACTION * pixel_format.peak
-    black, white = find_value_range(frames, max_range)
+    black, white = find_value_range(_read_inputs(sources, pixel_format, reporter), max_range)
     if not 0 < white - black <= max_range:
         return stream
-    reporter.note(
-        f"Values from {black:.0f} to {white:.0f} are stretched from black to white;"
+    return _stretch(stream, black, white, pixel_format, reporter.note)
+
+
+def stretch_measurements(
+    stream: VideoStream, sources: Sequence[media.Source], reporter: Reporter
+) -> VideoStream:
+    """Map the range of the inputs' values to 8 bits. Of several bands, the first is shown."""
+    old = stream.info.format
+    black, white = find_value_range(_read_inputs(sources, old, reporter))
+    shown = PixelFormat("rgb" if old.colour == "rgb" else "grey", np.dtype(np.uint8), 8)
+    return _stretch(stream, black, white, shown, reporter.note)
+
+
+def _read_inputs(
+    sources: Sequence[media.Source], pixel_format: PixelFormat, reporter: Reporter
+) -> Iterator[Frame]:
+    """Yield the inputs' frames, to find the range from, so that no frame is made twice."""
+    for source in sources:
+        stream = VideoStream(source.info, partial(source.frames, reporter.note), [])
+        for timed in stream.iter_with_progress("Finding the range", reporter.progress):
+            yield convert(timed.frame, pixel_format)
+
+
+def _stretch(
+    stream: VideoStream, black: float, white: float, shown: PixelFormat, note: Note
+) -> VideoStream:
+    note(
+        f"Values from {black:.5g} to {white:.5g} are stretched from black to white;"
         " .tif keeps them as they are."
     )
-    return stream.map_frames(
-        stream.info, lambda frame: stretch_contrast(frame, black, white, pixel_format)
-    )
+    info = replace(stream.info, format=shown, encoding=None)
+    return stream.map_frames(info, lambda frame: stretch_contrast(frame, black, white, shown))
 
 
 def _fill_result(
@@ -269,7 +317,9 @@ def make_output_name(stem: str, label: str, suffix: str) -> str:
 def get_stem(path: Path) -> str:
     """Return a file's stem, or a folder's whole name with "_" for what would pass for a suffix."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's raises where it may not look)
-    return _resolve_dots(path).name.replace(".", "_") if is_folder else path.stem
+    if is_folder and path.suffix.lower() != ".zarr":
+        return _resolve_dots(path).name.replace(".", "_")
+    return path.name.removesuffix(get_suffix(path))
 
 
 def get_parent_folder(path: Path) -> Path:

@@ -1,5 +1,9 @@
 """`synthesize`: new frames from an array of frames, with no files and no analysis."""
 
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -7,24 +11,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from anytween.analysis.damage import is_missing
+from anytween.api.in_memory import to_kind, to_slice
 from anytween.api.time_file import FLOAT_NOISE_STEPS
+from anytween.api.time_list import count_seconds, to_python
 from anytween.engines import loading
 from anytween.engines.base import run_engine
+from anytween.engines.measurements.engine import adapt_engine
 from anytween.errors import InputError, ModelError, OptionError, as_memory_error, format_option
-from anytween.frame import Frame
 from anytween.limits import MAX_LIST_ITEMS, MAX_SPAN_STEPS, MAX_TIME_VALUE
-from anytween.media.stack_reader import check_stack_shape
-from anytween.options import Device, EngineOptions, Quality
+from anytween.media.array_reader import open_array
+from anytween.options import Device, EngineOptions, Quality, ReadOptions
 from anytween.progress import Reporter
+from anytween.timeline import Clock
 
 _MAX_SNAP_STEPS = 0.02  # the furthest that a time is moved to put it on a whole step
 
 
 @as_memory_error()
 def synthesize(
-    frames: ArrayLike,
-    times: ArrayLike,
-    at: ArrayLike,
+    frames: Any,
+    times: Any,
+    at: Any,
     model: str | Path = "default",
     seed: int = 0,
     device: Device = "auto",
@@ -32,18 +40,21 @@ def synthesize(
     sampler: str | None = None,
     quality: Quality = "balanced",
     *,
-    step: float | None = None,
+    axes: str | None = None,
+    step: Any = None,
+    nodata: float | str | None = None,
+    labels: bool = False,
     **engine_options: Any,
-) -> NDArray[Any]:
+) -> Any:
     """Make the frames at the times `at`, given `frames` at `times`.
 
     This interpolates, predicts and looks back in one call. Unlike the jobs of a `Clip`, it does not
     look for cuts or repeated frames.
 
     Args:
-        frames: An (N, H, W, C) or (N, H, W) array of integers, floats or booleans. Three channels
-            are RGB. A frame that is all NaN counts as missing.
-        times: A different number for each frame, in any order and any unit.
+        frames: An array, a masked array, a tensor or a DataArray, of integers, floats or booleans.
+            A frame with no data in any pixel counts as missing.
+        times: A different number or date for each frame, in any order and any unit.
         at: The times to make, before, between or after `times`, in any order.
         model: A bundled model's name, a model's folder or a Hugging Face id.
         seed: The seed of a stochastic model.
@@ -51,12 +62,17 @@ def synthesize(
         prompt: What a text-conditioned diffusion model is to show.
         sampler: A diffusion model's sampler. By default, the best that the model supports.
         quality: "fast", "balanced" or "best": a motion model's speed against its picture.
-        step: The time from one frame of the footage to the next, in the unit of `times`. By
-            default the smallest gap between `times`, or with one frame between `times` and `at`.
+        axes: The axes of `frames`, such as "TCYX", as in `open`. By default (N, H, W), or
+            (N, H, W, C) with up to four channels, of which three are RGB.
+        step: The time from one frame of the footage to the next, in the unit of `times`, or for
+            dates as a duration. By default the smallest gap between `times`, or with one frame
+            between `times` and `at`.
+        nodata: The number that means no data, as in `open`.
+        labels: The values name objects or classes, and are never mixed.
         **engine_options: Any other option of the engine, as the jobs take it.
 
     Returns:
-        An array with a frame for each of `at`, in the layout, dtype and units of `frames`. A time
+        A frame for each of `at`, in the kind of array, axes, dtype and units of `frames`. A time
         that is among `times` gives its own frame exactly.
 
     Raises:
@@ -74,7 +90,9 @@ def synthesize(
     keywords: dict[str, Any] = {"model": model, "seed": seed, "device": device, "quality": quality}
     keywords |= {"prompt": prompt, "sampler": sampler, **engine_options}
     options = EngineOptions.from_keywords(keywords)
-    stack = _check_frames(frames)
+    source = open_array(frames, ReadOptions(axes, nodata, None, labels), in_time_order=False)
+    info, stack = source.info, [timed.frame for timed in source.frames(lambda _: None)]
+    times, at, step, clock = _count_dates(times, at, step)
     known, wanted = _check_times(times, "times"), _check_times(at, "at")
     if len(known) != len(stack):
         raise OptionError(f"there are {len(stack)} frames but {len(known)} times")
@@ -83,28 +101,27 @@ def synthesize(
     shortest = np.diff(np.sort(known)).min(initial=np.inf)
     if shortest < max(1 / MAX_TIME_VALUE, np.ptp(known) / MAX_SPAN_STEPS):
         raise OptionError("two of `times` are too close together to tell apart")
+    moments = [Fraction(str(time)) for time in wanted.tolist()] if info.dataset else []
     step = _choose_step(known, wanted) if step is None else _check_step(step)
     known, wanted = _convert_to_steps(known, wanted, step, _measure_precision(times))
-    present = [
-        i for i in np.argsort(known) if stack.dtype.kind != "f" or not np.isnan(stack[i]).all()
-    ]
+    present = [i for i in np.argsort(known) if not is_missing(stack[i])]
     if not present:
         raise InputError("there are no frames to work from")
 
-    result = np.empty((len(wanted), *stack.shape[1:]), stack.dtype)
+    assert info.axes
+    like = to_slice(stack[0], info, source.original)
+    result = np.empty_like(like, shape=(len(wanted), *like.shape), order="C")
     index_by_time = {known[i]: i for i in present}
     positions: dict[float, list[int]] = {}  # where in the result each new frame goes
     for position, time in enumerate(wanted.tolist()):
         if time in index_by_time:
-            result[position] = stack[index_by_time[time]]
+            result[position] = to_slice(stack[index_by_time[time]], info, source.original)
         else:
             positions.setdefault(time, []).append(position)
     if positions:
-        engine = loading.load_engine(options, Reporter())
+        engine = adapt_engine(loading.load_engine(options, Reporter()), info.measurement)
         targets = sorted(positions)
-        # Neither torch nor OpenCV has a type wider than float64.
-        native = stack.dtype.newbyteorder("=") if stack.itemsize <= 8 else np.dtype(np.float64)
-        context = [Frame.from_array(stack[i].astype(native, copy=False)) for i in present]
+        context = [stack[i] for i in present]
         if engine.spec.grid_steps and any(time % engine.spec.grid_steps for time in targets):
             raise ModelError(
                 f"this model makes frames only whole steps apart, and a step is {step:g} here;"
@@ -113,8 +130,30 @@ def synthesize(
             )
         made = run_engine(engine, context, known[present].tolist(), targets, seed)
         for time, frame in zip(targets, made, strict=True):
-            result[positions[time]] = frame.to_array().reshape(stack.shape[1:])
-    return result
+            result[positions[time]] = to_slice(frame, info, source.original)
+    result = result.transpose(np.insert(np.arange(1, result.ndim), info.axes.time, 0))
+    return to_kind(result, replace(info, clock=clock), source.original, moments)
+
+
+def _count_dates(times: Any, at: Any, step: Any) -> tuple[Any, Any, Any, Clock]:
+    """Turn any dates or durations into seconds, and return the clock that turns them back."""
+    try:
+        first = next(iter(np.ravel(times[:1] if isinstance(times, range) else times)), 0)
+    except ValueError as error:
+        raise OptionError("`times` must be a list of numbers or dates") from error
+    if np.asarray(first).dtype.kind in "biufc" or isinstance(first, Real | Decimal):
+        return times, at, step, Clock(Fraction, Fraction(1), Fraction(0))
+    try:
+        known, wanted = (to_python(v, "") if np.size(v) else [] for v in (times, at))
+        origin = known[0] - known[0] if isinstance(known[0], timedelta) else known[0]
+        seconds = ([float(count_seconds(t - origin)) for t in part] for part in (known, wanted))
+        times, at = seconds
+        step = None if step is None else float(count_seconds(to_python(step, "")[0]))
+    except (InputError, TypeError) as error:
+        expected = "all numbers, or else dates of one kind with a duration as `step`"
+        raise OptionError(f"`times` and `at` must be {expected}") from error
+    origin = Fraction(0) if isinstance(origin, timedelta) else origin
+    return times, at, step, Clock(Fraction, Fraction(1), origin, Fraction(1))
 
 
 def _check_step(step: object) -> float:
@@ -162,20 +201,6 @@ def _convert_to_steps(
     if len(np.unique(steps[: len(known)])) < len(known):
         raise OptionError(f"two of `times` are too close together for a step of {step:g}")
     return steps[: len(known)], steps[len(known) :]
-
-
-def _check_frames(frames: ArrayLike) -> NDArray[Any]:
-    """Return the caller's frames as one array, or raise InputError."""
-    try:
-        stack = np.asarray(frames)
-    except ValueError as error:
-        raise InputError("the frames must all have one shape") from error
-    if stack.ndim not in (3, 4) or 0 in stack.shape:
-        raise InputError(f"frames must be (N, H, W, C) or (N, H, W), not {stack.shape}")
-    if stack.dtype.kind not in "buif":
-        raise InputError(f"frames must be integers or floats, not {stack.dtype}")
-    check_stack_shape(stack.shape, "the array")
-    return stack
 
 
 def _check_times(values: ArrayLike, name: str) -> NDArray[np.float64]:

@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import accumulate, count, pairwise
 from pathlib import Path
 from statistics import median_low
+from typing import Any
 
 from dateutil import tz
 
@@ -21,7 +22,7 @@ from anytween.api.time_values import DAY_SECONDS, HOUR_SECONDS, TimeColumn, Time
 from anytween.errors import InputError
 from anytween.jobs.stream import VideoStream
 from anytween.limits import MAX_STEP_RATIO, MAX_TIME_FILE_BYTES
-from anytween.timeline import Edit, TimedFrame, iter_output_ranges
+from anytween.timeline import Clock, Edit, TimedFrame, make_locator
 
 FLOAT_NOISE_STEPS = Fraction(1, 1000)  # how far floating point may move a time
 MAX_ROUNDING_STEPS = Fraction(1, 8)  # the most that is put down to too few decimals
@@ -44,13 +45,15 @@ class TimeFile:
     """The times that one file gives, a time for each frame of the input."""
 
     path: Path
-    origin: Fraction | datetime  # the first time; a number is in seconds
+    origin: Any  # the first time: a Fraction of seconds, or a date in any calendar
     seconds: list[Fraction]  # since the origin; numbers with no unit count as seconds
     unit_s: Fraction | None = None  # of the times as written; None if the file does not say
 
     @cached_property
     def _grid(self) -> tuple[Fraction, list[Fraction]]:
         """The usual step and each frame's start, in seconds, with the file's rounding undone."""
+        if len(self.seconds) == 1:  # a lone scan
+            return Fraction(1), self.seconds
         if self.unit_s is None or self.unit_s == 1:
             return snap_to_grid(self.seconds)
         usual, starts = snap_to_grid([time / self.unit_s for time in self.seconds])
@@ -75,29 +78,37 @@ class TimeFile:
 
         info = replace(stream.info, rate=1 / usual, constant_rate=len(set(steps)) == 1)
         info = replace(info, jitter=Fraction(0), has_timestamps=True, measured=True)
-        if info.calibration and info.calibration.axes and self.unit_s:
-            imagej = {**info.calibration.imagej, "finterval": float(usual), "tunit": "sec"}
-            info = replace(info, calibration=replace(info.calibration, imagej=imagej))
+        if info.calibration and self.unit_s:
+            info = replace(info, calibration=info.calibration.with_interval(usual))
         return VideoStream(info, frames, [Edit(self.path)])
+
+    def make_clock(self, edits: Sequence[Edit]) -> Clock:
+        """Return the clock of an output with this edit list. Real frames keep their own times."""
+        (usual, starts), locate = self._grid, make_locator(edits, self.path)
+        as_written = dict(zip(starts, self.seconds, strict=True))
+        return Clock(
+            lambda time: as_written.get(locate(time), locate(time)),
+            usual,
+            self.origin,
+            self.unit_s,
+            is_in_seconds=self.unit_s is not None,
+        )
 
     def make_labeller(self, edits: Sequence[Edit]) -> Callable[[Fraction], str | float]:
         """Return a function from seconds in the output to an ISO date or a number, as in the file.
 
         `edits` is the output's edit list.
         """
-        as_written = dict(zip(self._grid[1], self.seconds, strict=True))
-        ranges = iter_output_ranges([*edits, Edit(None)])
-        edit, start = next((e, at) for e, at, end in ranges if e.source == self.path or end is None)
+        locate = self.make_clock(edits).locate
 
         def label(time: Fraction) -> str | float:
-            seconds = edit.start + (time - start) / edit.slow
-            seconds = as_written.get(seconds, seconds)
-            if isinstance(self.origin, datetime):
-                try:
-                    return (self.origin + round(seconds * 1_000_000) * _MICROSECOND).isoformat()
-                except OverflowError as error:
-                    raise InputError("the new frames lie outside the years 1 to 9999") from error
-            return float((self.origin + seconds) / (self.unit_s or 1))
+            if isinstance(self.origin, Fraction):
+                return float((self.origin + locate(time)) / (self.unit_s or 1))
+            try:
+                date = self.origin + round(locate(time) * 1_000_000) * _MICROSECOND
+            except OverflowError as error:
+                raise InputError("the new frames lie outside the years 1 to 9999") from error
+            return str(date.isoformat())
 
         return label
 

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from anytween import files
 from anytween.api.input_guard import ResolvedPath
-from anytween.api.parse import SizeLike, as_paths, parse_budget, parse_size
-from anytween.data.shots import find_clips
+from anytween.api.parse import SizeLike, parse_budget, parse_size
+from anytween.data.shots import find_clips, list_footage
 from anytween.distributed import Cluster
 from anytween.engines import model_files
 from anytween.engines.loading import BUNDLED, load_engine
 from anytween.errors import ModelError, OutOfMemoryError, OutputError, as_memory_error
 from anytween.hub import TORCH_MODULES, require_extra
 from anytween.limits import MAX_STRIDE_FRAMES, check_integer
-from anytween.options import Device, EngineOptions
+from anytween.options import Device, EngineOptions, ReadOptions
 from anytween.progress import Progress, Reporter, pass_progress_errors
 
 
@@ -50,7 +51,7 @@ class Trained:
 @pass_progress_errors
 @as_memory_error()
 def train(
-    footage: str | Path | Sequence[str | Path],
+    footage: Any,
     output: str | Path,
     *,
     engine: str | None = None,
@@ -58,6 +59,9 @@ def train(
     start: str | Path | None = None,
     dataset: str | None = None,
     size: SizeLike | None = None,
+    axes: str | None = None,
+    nodata: float | str | None = None,
+    variable: str | None = None,
     stride: int = 1,
     preset: str | None = None,
     task: str | None = None,
@@ -74,7 +78,8 @@ def train(
     every process makes the same call. Needs the "train" extra.
 
     Args:
-        footage: A clip, a folder of clips, or several of either. "sparks" is a generated scene.
+        footage: A clip, a folder of clips, an array or a DataArray, or a list of those. "sparks"
+            is a generated scene.
         output: The model's folder, which appears once training has finished.
         engine: "motion", "npvp" or "diffusion". By default it is the engine of `start`; or else
             "npvp" with `dataset`, `preset`, `task` or `ablation`, "diffusion" for "sparks", and
@@ -85,6 +90,9 @@ def train(
         dataset: The benchmark that `footage` holds: "kth", "smmnist", "bair", "kitti" or
             "cityscapes".
         size: Resize the footage first, as in `anytween.open`. Not for the motion engine.
+        axes: The axes of arrays and stacks, as in `anytween.open`.
+        nodata: Their fill value, as in `anytween.open`.
+        variable: Which variable of NetCDF or Zarr to learn.
         stride: Learn from every Nth frame.
         preset: NPVP's size and hyperparameters: "small", or a dataset's name for the paper's.
         task: The only task for NPVP to learn, such as "5+5:5" or "5:10". By default it learns
@@ -127,7 +135,7 @@ def train(
     reporter, folder = Reporter(progress), Path(output)
     torch_device = choose_device(device, reporter.warn)
     run_dir = Path(f"{folder.resolve()}-training")
-    paths = as_paths(footage)
+    paths = list_footage(footage, ReadOptions(axes, nodata, variable))
     files.check_not_input(folder, paths)
     if folder.is_file():
         raise OutputError(f"{folder} is a file, and a model is a folder; choose another name")

@@ -126,7 +126,7 @@ def demo(
     display.print_line(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
 
 
-@options.add_parameters(options.INPUT["times"])
+@options.add_parameters(options.INPUT["times"], *options.READ.values())
 def inspect(
     sources: options.Inputs,
     as_json: Annotated[bool, Option("--json", help="Answer in JSON.")] = False,

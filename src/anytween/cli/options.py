@@ -10,7 +10,14 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from anytween.errors import flag_style
-from anytween.options import INPUT_OPTIONS, DeclaredOptions, EngineOptions, Option, SaveOptions
+from anytween.options import (
+    INPUT_OPTIONS,
+    DeclaredOptions,
+    EngineOptions,
+    Option,
+    ReadOptions,
+    SaveOptions,
+)
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -18,7 +25,7 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="IN...",
-        help="Videos, animations, folders of images or stacks; - is y4m on standard input.",
+        help="Videos, folders of images, stacks, NetCDF or Zarr; - is y4m on standard input.",
         readable=False,  # or one unreadable file would stop a whole batch
     ),
 ]
@@ -55,7 +62,8 @@ _FORMAT = Option(
 )
 BATCH = build_parameters({"batch": (_BATCH, False), "format": (_FORMAT, None)}, "Output")
 SAVE = build_parameters(SaveOptions.list_options(), "Output")
-INPUT = build_parameters({name: (option, None) for name, option in INPUT_OPTIONS.items()}, "Input")
+READ = build_parameters(ReadOptions.list_options(), "Input")
+INPUT = build_parameters({n: (option, None) for n, option in INPUT_OPTIONS.items()}, "Input") | READ
 ENGINE = build_parameters(EngineOptions.list_options(), "Model")
 
 

@@ -41,7 +41,8 @@ def _declare(
         task=Option("Learn only this task, such as 5+5:5 or 5:10.", "TASK"),
         ablation=Option("A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.", "ROW"),
     ),
-    *(INPUT["size"], SAVE["overwrite"], ENGINE["device"], ENGINE["seed"]),
+    *(INPUT[name] for name in ("size", "axes", "nodata", "variable")),
+    *(SAVE["overwrite"], ENGINE["device"], ENGINE["seed"]),
 )
 def train(
     footage: Annotated[

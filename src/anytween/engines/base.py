@@ -5,6 +5,7 @@ Times are counted in frame steps: neighbouring frames of the input are 1 apart.
 """
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -91,6 +92,15 @@ def run_engine(
         default = format_option("model", "default")
         raise ModelError(f"this model makes frames only {grid:g} steps apart; use {default}")
     return engine.synthesize(context, times, at, seed)
+
+
+def select_context(spec: EngineSpec, times: Sequence[float], at: Sequence[float]) -> list[int]:
+    """Return the indices of the `times` that lie near enough to a target for the engine to use."""
+    usable: set[int] = set()
+    for gap in {bisect(times, time) for time in at}:
+        reach = spec.context_frames if 0 < gap < len(times) else spec.history_frames
+        usable.update(range(len(times))[max(0, gap - reach) : gap + reach])
+    return sorted(usable)
 
 
 def check_size(spec: EngineSpec, size: tuple[int, int]) -> None:

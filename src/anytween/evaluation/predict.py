@@ -1,13 +1,12 @@
 """Predict the hidden frames of a window, with an engine and with baselines that need no model."""
 
-from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from anytween.conversion import SizeSpec, convert
-from anytween.engines.base import Engine, EngineSpec, run_engine
+from anytween.engines.base import Engine, run_engine, select_context
 from anytween.evaluation.sequences import EvalSequence, FrameArray, Video
 from anytween.evaluation.tasks import EvalWindow
 from anytween.frame import Frame
@@ -55,7 +54,7 @@ class WindowPredictor:
         frames = [convert(frame, frame.format, self.size) for frame in frames]
         context, hidden = task.split_window(np.random.default_rng(entropy))
         spec = self.engine.spec
-        usable = select_context(spec, context, hidden)
+        usable = [context[n] for n in select_context(spec, context, hidden)]
         if len(usable) < len(context):
             self.note(
                 f"Of the frames shown, the model can use only {spec.context_frames} on each side"
@@ -72,15 +71,6 @@ class WindowPredictor:
         for baseline in self.baselines:
             by_method[baseline.__name__] = [[baseline(known, context, n) for n in hidden]]
         return Predictions(window, sequence, truth, context, hidden, by_method)
-
-
-def select_context(spec: EngineSpec, context: Sequence[int], hidden: Sequence[int]) -> list[int]:
-    """Return the indices in `context` that lie near enough to a hidden frame for the engine."""
-    usable: set[int] = set()
-    for gap in {bisect(context, index) for index in hidden}:
-        reach = spec.context_frames if 0 < gap < len(context) else spec.history_frames
-        usable.update(context[max(0, gap - reach) : gap + reach])
-    return sorted(usable)
 
 
 def hold(known: Video, times: Sequence[int], at: int) -> FrameArray:

@@ -4,7 +4,8 @@
 of faulty ones is a *gap*. Each gap is interpolated from the good frames on both sides, or
 extrapolated at an end of the clip. A gap that is too long or spans a cut is left as it is, and a
 note gives the reason. With no model named, a long gap of named frames is filled if a model passes a
-`trial` on it. Every other frame passes through untouched.
+`trial` on it. Before that, `_fill_holes` rebuilds the pixels that a frame of measurements lacks.
+Every other frame passes through untouched.
 """
 
 from bisect import bisect_right
@@ -14,6 +15,8 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import accumulate, islice
 
+import numpy as np
+
 from anytween.analysis.faults import (
     FrameFlags,
     RepeatsMode,
@@ -21,8 +24,10 @@ from anytween.analysis.faults import (
     describe_replaced,
     find_faults,
 )
+from anytween.analysis.holes import find_holes
 from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError, format_option
+from anytween.frame import Frame
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
 from anytween.jobs.trial import REPLAY_CAVEAT, choose_model, offer_footage, take_context
@@ -33,6 +38,7 @@ MAX_GAP_FRAMES = 12  # rebuilt between two good frames; more would be invention
 MAX_EDGE_GAP_FRAMES = 3  # rebuilt from one side only, as at an end of the clip
 MAX_GENERATED_GAP_FRAMES = 1000  # in any gap, for a generative engine; they wait in memory
 MAX_CHOSEN_GAP_FRAMES = 250  # in any gap, if a trial is to choose the model
+_HOLE_LIMITS = MAX_GAP_FRAMES, MAX_EDGE_GAP_FRAMES
 GAP_TOO_LONG = "the gap is too long"
 TOO_FEW_FRAMES = "there are too few good frames beside the gap"
 
@@ -88,11 +94,13 @@ class RepairLog:
         frames: Sets of frame numbers. The key holds the reason for leaving them, or None if they
             were rebuilt, and whether the fault is that frames were dropped after them.
         repeats: How many of the rebuilt frames were repeats.
+        holed: The frames whose missing pixels were filled in.
     """
 
     def __init__(self) -> None:
         self.frames: defaultdict[tuple[str | None, bool], set[int]] = defaultdict(set)
         self.repeats = 0
+        self.holed: list[int] = []
 
     def add(self, numbers: Iterable[int], reason: str | None, dropped: bool = False) -> None:
         """Record that these frames were left for `reason`, or rebuilt if that is None."""
@@ -101,7 +109,9 @@ class RepairLog:
 
     def report(self, note: Note) -> None:
         """Give the user one sentence for each outcome."""
-        if not self.frames:
+        if self.holed:
+            note(f"Filled in the missing pixels of {format_frames(self.holed)}.")
+        elif not self.frames:
             note("No frame needed repair.")
         for (reason, dropped), numbers in self.frames.items():
             which = ("what was dropped after " if dropped else "") + format_frames(sorted(numbers))
@@ -115,7 +125,14 @@ def inspect(
 ) -> Faults:
     """Return a clip's cuts, and the faults that `repair` would rebuild or report."""
     faults = Faults()
-    flagged = find_faults(frames, info, note=note)
+
+    def list_holes() -> Iterator[TimedFrame]:
+        for number, (timed, holes) in enumerate(find_holes(frames, *_HOLE_LIMITS)):
+            if holes:
+                faults.damaged.append({"frame": number, "kind": "partial"})
+            yield timed
+
+    flagged = find_faults(list_holes() if _may_have_holes(info) else frames, info, note=note)
     for number, (flags, dropped) in enumerate(count_drops(flagged, info.rate, animated)):
         if dropped:
             faults.dropped.append({"after": number, "count": dropped})
@@ -130,6 +147,7 @@ def inspect(
             faults.damaged.append({"frame": number, "kind": flags.damage})
         faults.frames = number + 1
         faults.duration = float(flags.timed.time + flags.timed.duration)
+    faults.damaged.sort(key=lambda entry: entry["frame"])
     return faults
 
 
@@ -155,7 +173,8 @@ def repair(
         if named:
             layout = _lay_out_named(stream, named, repeats)
         else:
-            flagged = find_faults(stream.frames(), info, repeats, runner.note)
+            source = _fill_holes(stream, runner, log) if _may_have_holes(info) else stream.frames()
+            flagged = find_faults(source, info, repeats, runner.note)
             layout = _lay_out_detected(count_drops(flagged, info.rate, animated), log)
         longest = sum(map(len, named or ()))  # ranges may adjoin
         # Unless the user points at a gap, nothing is invented: the clip may be a record.
@@ -167,6 +186,26 @@ def repair(
             runner.note(f"{footage} can fill a long gap, but it {REPLAY_CAVEAT}.")
 
     return replace(stream, frames=frames)
+
+
+def _may_have_holes(info: VideoInfo) -> bool:
+    return info.measurement is not None and info.format.dtype.kind == "f"
+
+
+def _fill_holes(stream: VideoStream, runner: EngineRunner, log: RepairLog) -> Iterator[TimedFrame]:
+    """Yield the frames with their holes rebuilt, and every pixel that they have left as it is."""
+    for number, (timed, holes) in enumerate(find_holes(stream.frames(), *_HOLE_LIMITS)):
+        if holes and runner.engine.spec.generative:
+            default = format_option("model", "default")
+            log.add([number], f"only part of a frame is missing, which {default} can fill")
+        elif holes:
+            request = Request(holes.context, [Target(timed.time, timed.time, timed.duration)])
+            (made,) = runner.submit(request, stream.info.rate, number)
+            if (found := holes.pixels & np.isfinite(made.frame.planes)).any():
+                planes = np.where(found, made.frame.planes, timed.frame.planes)
+                timed = replace(made, frame=Frame(tuple(planes), timed.frame.format))
+                log.holed.append(number)
+        yield timed
 
 
 def _check_frames_exist(named: Sequence[range], count: int) -> None:

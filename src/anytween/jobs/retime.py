@@ -85,7 +85,7 @@ def retime(
         items = plan(flagged, info, runner.engine.spec, rate, slow, runner.note)
         for timed, later in iter_with_lookahead(runner.run_plan(items, info.rate), 1):
             # At a lower rate, only the clip's end shows whether the last frame belongs.
-            if later or timed.time * rate < count_frames(source_end * slow, rate):
+            if later or info.dataset or timed.time * rate < count_frames(source_end * slow, rate):
                 yield timed
 
     count = count_frames(info.count / info.rate * slow, rate)
@@ -119,6 +119,8 @@ def plan(
         stop = count_frames(end, 1 / spacing)  # the first output frame after the interval
         if interval.after:
             stop = math.ceil((end - tolerance) / spacing)
+        elif info.dataset and not opening:  # a copy under a later date would be a false record
+            stop = math.floor((first.time + tolerance) / spacing) + 1
         elif opening:
             interval = replace(interval, after=list(shift_frames(opening, end)), continuous=True)
         if stop - index > MAX_PAUSE_FRAMES:

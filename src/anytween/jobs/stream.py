@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from anytween.conversion import Side, convert
+from anytween.conversion import Side, convert, resize_nearest
 from anytween.errors import format_option
 from anytween.frame import Frame
 from anytween.progress import TOTAL_UNKNOWN, Note, Progress
@@ -69,6 +69,8 @@ def resize_stream(stream: VideoStream, size: tuple[int, int] | Side, note: Note)
             option = format_option("size", width)
             note(f"The picture was stretched to {width}x{height}; {option} keeps its shape.")
     resized = replace(info, size=size, pixel_aspect=Fraction(1))
+    if info.measurement and info.measurement.labels:
+        return stream.map_frames(resized, lambda frame: resize_nearest(frame, size))
     return stream.map_frames(resized, lambda frame: convert(frame, info.format, size))
 
 

@@ -5,14 +5,17 @@ other display metadata, and then through `conform_frames`, for the pixel format 
 `conform_to_images` does both for the formats that hold RGB or grey images.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from anytween.axes import Axes
 from anytween.conversion import convert, is_array_only
 from anytween.errors import OutputError, format_option
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
@@ -57,6 +60,7 @@ class OutputFormat:
     # Pixels and metadata
     is_rgb24: bool = False  # holds only 8-bit RGB, with or without alpha
     holds_numbers: bool = False  # signed and wide integers, floats and bands
+    holds_dataset: bool = False  # coordinates, attributes and packing
     holds_aspect: bool = False  # non-square pixels, whatever the codec
     holds_calibration: bool = False  # a TIFF's resolution and ImageJ's units
     holds_colour_tags: bool = False  # or leaves them to the user; others get them as a profile
@@ -82,6 +86,7 @@ def conform_to_images(request: WriteRequest) -> tuple[VideoInfo, Iterator[TimedF
     """Convert frames for an image format. Return the new `VideoInfo` and the frames.
 
     That is full-range RGB or grey of 8 or 16 bits with square pixels, or else untouched numbers.
+    No-data gets its fill value back, unless the values were packed or the writer sees to that.
     """
     fmt, lossless = request.fmt, request.options.lossless
     request = conform_display(request, lossless)
@@ -98,7 +103,30 @@ def conform_to_images(request: WriteRequest) -> tuple[VideoInfo, Iterator[TimedF
             matrix=UNSPECIFIED,
         )
     target = replace(make_pixels_square(request.info, lossless), format=new)
-    return target, conform_frames(request, target)
+    frames, encoding = conform_frames(request, target), target.encoding
+    if fmt.holds_dataset or not encoding:
+        return target, frames
+    if not fmt.holds_numbers or encoding.is_packed or not encoding.fills:
+        return replace(target, encoding=None), frames
+    stored = replace(new, dtype=encoding.dtype, depth=8 * encoding.dtype.itemsize)
+    frames = (replace(t, frame=Frame(tuple(encoding.encode(t.frame)), stored)) for t in frames)
+    return replace(target, format=stored), frames
+
+
+def find_axes(info: VideoInfo, frame: Frame) -> Axes:
+    """Return the axes of an array of such frames: the input's, or else with channels last."""
+    count = len(frame.planes)
+    if info.axes and math.prod(info.axes.lengths) == count:
+        return info.axes
+    if count == 1:
+        return Axes("TYX")
+    return Axes("TYXC" if frame.format.colour == "bands" else "TYXS", (count,))
+
+
+def extend_line(positions: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+    """Interpolate coordinates at fractional indices. Beyond the ends, their mean step goes on."""
+    inside, step = positions.clip(0, len(values) - 1), np.diff(values.astype(float)).mean()
+    return np.asarray(np.interp(inside, range(len(values)), values) + (positions - inside) * step)
 
 
 def conform_display(request: WriteRequest, keep_values: bool) -> WriteRequest:

@@ -21,12 +21,17 @@ _STRUCTURAL_EXIF = {
     *(_TAG.Orientation, _TAG.XResolution, _TAG.YResolution, _TAG.ResolutionUnit),
     *(_TAG.YCbCrPositioning, _TAG.ImageWidth, _TAG.ImageLength),
 }
-# These tables give the user's name for each kind of metadata that no output keeps.
+PIXEL_SCALE_TAG, TIE_POINT_TAG, TRANSFORM_TAG = 33550, 33922, 34264
+GDAL_METADATA_TAG, NODATA_TAG = 42112, 42113
+_GEOREFERENCE_TAGS = PIXEL_SCALE_TAG, TIE_POINT_TAG, TRANSFORM_TAG, 34735, 34736, 34737
+GEOTIFF_TAGS = *_GEOREFERENCE_TAGS, GDAL_METADATA_TAG
+# These tables give the user's name for each kind of metadata that an output may lose.
 _DROPPED_TIFF_TAGS = {
     **dict.fromkeys((_TAG.ExifOffset, _TAG.GPSInfo, _TAG.Make, _TAG.Model), "EXIF"),
-    **dict.fromkeys((33550, 33922, 34264, 34735, 50844), "GeoTIFF tags (the georeferencing)"),
-    42112: "GDAL metadata",
-    42113: "GDAL's no-data value",
+    **dict.fromkeys(_GEOREFERENCE_TAGS, "GeoTIFF tags (the georeferencing)"),
+    50844: "rational polynomial coefficients",
+    GDAL_METADATA_TAG: "GDAL metadata",
+    NODATA_TAG: "GDAL's no-data value",
     700: "XMP",
     33723: "IPTC",
 }
@@ -39,6 +44,9 @@ _DROPPED_IMAGEJ = {
     "Info": "ImageJ's image info",
     "Properties": "ImageJ's properties",
 }
+IMAGEJ_DISPLAY_KEYS = "LUTs", "Ranges", "Info", "Properties"  # which hold for any frame
+KEPT_BY_IMAGEJ = {_DROPPED_IMAGEJ[key] for key in IMAGEJ_DISPLAY_KEYS}
+KEPT_BY_TIFF = {_DROPPED_TIFF_TAGS[code] for code in (*GEOTIFF_TAGS, NODATA_TAG)}
 _PHOTO_SPHERE_FIELD = re.compile(rb"GPano:(\w+)(?:=[\"']|>)\s*(\w+)")
 
 
@@ -77,7 +85,7 @@ def parse_tiff_display(file: tifffile.TiffFile) -> DisplayMetadata:
     imagej = file.imagej_metadata or {}
     dropped |= {name for key, name in _DROPPED_IMAGEJ.items() if key in imagej}
     if file.is_imagej and _TAG.ColorMap in page.tags:
-        dropped.add(_DROPPED_IMAGEJ["LUTs"])
+        dropped.add("the TIFF's colour table (LUT)")
     if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and page.bitspersample > 1:
         dropped.add("the TIFF's inverted grey scale (zero is white)")
     profile = page.tags.valueof(_TAG.InterColorProfile)

@@ -1,7 +1,7 @@
 """Reading still images, folders of images and animated WebP.
 
 Stills are decoded by FFmpeg, which keeps 16 bits, floats and JPEG's own YUV, and TIFFs by
-`stack_reader`. Pillow reads the headers, and decodes animated WebP, which FFmpeg cannot.
+`tiff_reader`. Pillow reads the headers, and decodes animated WebP, which FFmpeg cannot.
 """
 
 import warnings
@@ -25,7 +25,7 @@ from anytween.errors import InputError
 from anytween.files import is_image_name
 from anytween.frame import Frame, PixelFormat
 from anytween.limits import DECODER_OPTIONS, check_frame_size
-from anytween.media import icc, stack_reader
+from anytween.media import icc, tiff_reader
 from anytween.media.display_metadata import drop_unusable_profile
 from anytween.media.file_numbering import find_frame_steps, sort_frames
 from anytween.media.image_metadata import read_image_display
@@ -81,6 +81,7 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
     edges = np.cumsum([0, *find_frame_steps(files), 1])
     times = FrameTimes(NOMINAL_RATE, 1 / NOMINAL_RATE, edges)
     profiles, display = _merge_displays(files, frame.format)
+    is_tiff = _is_tiff(fullest)
     info = VideoInfo(
         frame.size,
         frame.format,
@@ -88,13 +89,14 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
         len(files),
         constant_rate=times.constant_rate,
         has_timestamps=False,
-        calibration=stack_reader.read_tiff_calibration(fullest) if _is_tiff(fullest) else None,
+        calibration=tiff_reader.read_tiff_calibration(fullest, is_still=True) if is_tiff else None,
         measured=True,
         display=display,
     )
     container = "folder" if path.is_dir() else "image"
     facts = {"container": container, "codec": fullest.suffix.lower()[1:]}
-    return Source(path, info, partial(_read_frames, files, profiles, info, times), facts)
+    source = Source(path, info, partial(_read_frames, files, profiles, info, times), facts)
+    return tiff_reader.apply_nodata_tag(source, fullest) if is_tiff else source
 
 
 def damaged_image_error(path: Path) -> InputError:
@@ -137,7 +139,7 @@ def _merge_displays(
     distinct: dict[DisplayMetadata, DisplayMetadata] = {}  # so that equal profiles are held once
     profiles = []
     for file in files:
-        read_display = stack_reader.read_tiff_display if _is_tiff(file) else read_image_display
+        read_display = tiff_reader.read_tiff_display if _is_tiff(file) else read_image_display
         display = read_display(file)
         profiles.append(distinct.setdefault(display, display).icc_profile)
     usable = [
@@ -196,7 +198,7 @@ def _read_frame(file: Path, profile: bytes | None, info: VideoInfo, note: Note) 
 def _read_still(path: Path) -> Frame:
     """Decode one image, upright and in its own pixel format."""
     if _is_tiff(path):
-        return next(stack_reader.read_tiff_frames(path, is_still=True))
+        return next(tiff_reader.read_tiff_frames(path, is_still=True))
     data, suffix = _read_bytes(path), path.suffix.lower()
     codec = next((name for sign, name in _CODEC_BY_SIGNATURE.items() if data.startswith(sign)), "")
     try:

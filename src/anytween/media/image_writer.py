@@ -1,34 +1,30 @@
-"""Writing folders of images, TIFF stacks and NumPy arrays.
+"""Writing folders of images and NumPy arrays, which have no frame rate, and encoding PNG."""
 
-These outputs have no frame rate. They alone hold measurements, whose values are left untouched, and
-a TIFF stack also keeps the calibration of a TIFF input.
-"""
-
+import math
 import os
 import struct
 import zlib
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from anytween.axes import Axes
 from anytween.conversion import is_array_only
 from anytween.errors import OptionError, format_option
 from anytween.files import FRAME_PREFIX
 from anytween.frame import UNSPECIFIED, Frame
-from anytween.media.conform import OutputFormat, WriteRequest, conform_to_images
+from anytween.media.conform import OutputFormat, WriteRequest, conform_to_images, find_axes
 from anytween.media.pixels import encode_av_png, to_av
+from anytween.media.stack_reader import RawArray
 from anytween.progress import Note
-from anytween.timeline import Calibration, VideoInfo
+from anytween.timeline import VideoInfo
 
 _CENTIMETRE_UNIT = 3  # TIFF's ResolutionUnit
 _MAX_PENDING_FRAMES = 4  # being saved while the caller works
-_MAX_CLASSIC_TIFF_BYTES = 2**30  # well under its 4 GB, since the frame count is an estimate
-_IMAGEJ_DTYPES = "uint8", "uint16", "int16", "float32"
 _PNG_HEADER_BYTES = 33  # the signature and IHDR
 # By colour model and depth: without alpha, and with it.
 _PNG_PIX_FMTS = {
@@ -43,12 +39,15 @@ def write_folder(request: WriteRequest) -> None:
     """Write numbered PNGs, or TIFFs if they are asked for or PNG cannot hold the values."""
     import tifffile
 
+    from anytween.media.tiff_writer import build_tags, conform_to_tiff, is_georeferenced
+
     codecs = ("tiff",) if is_array_only(request.info.format) else ("png", "tiff")
+    codecs = codecs[::-1] if is_georeferenced(request.info) else codecs
     codec = (request.options.codec or codecs[0]).lower()
     if codec not in codecs:
         option = format_option("codec")
         raise OptionError(f"{option} must be {' or '.join(codecs)} for these images")
-    target, frames = conform_to_images(request)
+    target, frames = (conform_to_tiff if codec == "tiff" else conform_to_images)(request)
     profile = target.display.icc_profile
     request.path.mkdir()
 
@@ -57,8 +56,8 @@ def write_folder(request: WriteRequest) -> None:
         if codec == "png":
             stem.with_suffix(".png").write_bytes(encode_png(frame, profile))
         else:
-            tags = _build_tiff_tags(frame)
-            tifffile.imwrite(stem.with_suffix(".tif"), _to_array(frame), iccprofile=profile, **tags)
+            array = frame.to_array() if frame.planes[1:] else frame.planes[0]
+            tifffile.imwrite(stem.with_suffix(".tif"), array, **build_tags(target, frame))
 
     with ThreadPoolExecutor(2) as pool:
         pending: deque[Future[None]] = deque()
@@ -70,61 +69,44 @@ def write_folder(request: WriteRequest) -> None:
             future.result()
 
 
-def write_tiff(request: WriteRequest) -> None:
-    """Write one uncompressed page for each frame, or for each channel if ImageJ stored them so."""
-    import tifffile
-
-    info = request.info
-    calibration, axes = info.calibration, _find_imagej_axes(info)
-    target, frames = conform_to_images(request)
-    first = next(frames)
-    total_bytes = info.count * _to_array(first.frame).nbytes
-    is_big = not info.count_known or total_bytes > _MAX_CLASSIC_TIFF_BYTES
-    has_channel_pages = len(axes) == 4 and axes[1] != "Y"
-    tags = {"photometric": "minisblack"} if has_channel_pages else _build_tiff_tags(first.frame)
-    if axes:
-        tags |= {"metadata": None, "description": "ImageJ="}  # completed once the count is known
-    if calibration:
-        scaled = np.multiply(calibration.resolution, target.size) / calibration.size
-        across, down = np.minimum(scaled, 2**32 - 1)  # the most that the tag holds
-        tags |= {"resolution": (across, down), "resolutionunit": calibration.resolution_unit}
-    count = 0
-    with tifffile.TiffWriter(request.path, bigtiff=is_big) as file:
-        for timed in chain([first], frames):
-            array = np.stack(timed.frame.planes) if has_channel_pages else _to_array(timed.frame)
-            file.write(array, contiguous=True, iccprofile=target.display.icc_profile, **tags)
-            count += 1
-    if calibration and axes:
-        description = _build_imagej_description(calibration, (count, *array.shape), target.size)
-        tifffile.tiffcomment(request.path, description)
-
-
 def write_npy(request: WriteRequest) -> None:
-    """Write an (N, H, W) or (N, H, W, C) array. NumPy pads its header, so N can grow in place."""
-    _, frames = conform_to_images(request)
+    """Write an array with the input's axes. NumPy pads its header, so time can grow in place."""
+    info, frames = conform_to_images(request)
     with request.path.open("wb") as file:
         for count, timed in enumerate(frames, 1):
-            array = _to_array(timed.frame)
-            header = np.lib.format.header_data_from_array_1_0(array)
+            axes = find_axes(info, timed.frame)
+            axes = Axes("TYX") if axes == Axes("TYXC", (1,)) else axes
+            array = np.ascontiguousarray(axes.to_slice(np.array(timed.frame.planes)))
             file.seek(0)
-            np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *array.shape)})
+            _write_npy_header(file, array, (count, *array.shape))
+            offset = file.tell()
             file.seek(0, os.SEEK_END)
             file.write(array.data)
+    if axes.time:  # move time to its place, which takes the count
+        before, after = array.shape[: axes.time], array.shape[axes.time :]
+        spool = request.path.rename(request.path.with_suffix(".raw"))
+        raw = RawArray(spool, (count, math.prod(before), math.prod(after)), array.dtype, offset)
+        with request.path.open("wb") as file:
+            _write_npy_header(file, array, (*before, count, *after))
+            file.writelines(row.tobytes() for row in raw.read_slices(1))
+
+
+def _write_npy_header(file: BinaryIO, like: NDArray[Any], shape: tuple[int, ...]) -> None:
+    header = np.lib.format.header_data_from_array_1_0(like)
+    np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
 
 
 def note_lost_calibration(info: VideoInfo, fmt: OutputFormat, note: Note) -> None:
-    """Note what an output does not record of a TIFF input's calibration."""
+    """Note what an output does not record of an input's place in space and time."""
     calibration = info.calibration
-    if not calibration:
+    if info.dataset and fmt.holds_numbers and not fmt.holds_dataset:
+        note(f"Coordinates and attributes are not recorded in {fmt.name}; they are in .nc.")
+    if not calibration or fmt.holds_calibration:
         return
-    if calibration.ome:
-        note("The OME metadata, with any pixel size and frame interval, is not kept.")
     has_imagej_units = "unit" in calibration.imagej or "finterval" in calibration.imagej
-    is_metric = calibration.resolution_unit == _CENTIMETRE_UNIT
-    if fmt.holds_calibration:
-        if has_imagej_units and not _find_imagej_axes(info):
-            note("ImageJ's unit and frame interval cannot be recorded for this type of data.")
-    elif has_imagej_units or (is_metric and not calibration.ome):
+    if calibration.ome:
+        note(f"The OME metadata is not recorded in {fmt.name}; it is in .ome.tif.")
+    elif has_imagej_units or calibration.resolution_unit == _CENTIMETRE_UNIT:
         note(f"The TIFF's calibration is not recorded in {fmt.name}; it is in .tif.")
 
 
@@ -144,41 +126,3 @@ def encode_png(frame: Frame, profile: bytes | None = None) -> bytes:
 def pack_png_chunk(name: bytes, data: bytes) -> bytes:
     """Return a PNG chunk, with its length and checksum."""
     return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
-
-
-def _to_array(frame: Frame) -> NDArray[Any]:
-    """Return a frame as a contiguous (H, W, C) array, or (H, W) if it has one channel."""
-    return np.ascontiguousarray(frame.planes[0] if len(frame.planes) == 1 else frame.to_array())
-
-
-def _build_tiff_tags(frame: Frame) -> dict[str, Any]:
-    """Return the keywords that tell tifffile what a frame's channels are."""
-    tags: dict[str, Any] = {"photometric": "rgb" if frame.format.colour == "rgb" else "minisblack"}
-    if len(frame.planes) > 1:
-        tags["planarconfig"] = "contig"
-    if frame.format.alpha:
-        tags["extrasamples"] = ["unassalpha"]
-    return tags
-
-
-def _find_imagej_axes(info: VideoInfo) -> str:
-    """Return an ImageJ input's axes, such as "TYX", or "" if ImageJ cannot hold the output."""
-    axes = info.calibration.axes if info.calibration else ""
-    dtypes = ("uint8",) if axes.endswith("S") else _IMAGEJ_DTYPES  # S is RGB samples
-    return axes if info.format.dtype.name in dtypes else ""
-
-
-def _build_imagej_description(
-    calibration: Calibration, shape: tuple[int, ...], size: tuple[int, int]
-) -> str:
-    """Return ImageJ's ImageDescription tag for a stack of `shape`, whose frames have `size`."""
-    import tifffile
-
-    entries: dict[str, Any] = dict(calibration.imagej)
-    for key, new, old in zip(("xorigin", "yorigin"), size, calibration.size, strict=True):
-        if isinstance(entries.get(key), int | float):
-            entries[key] *= new / old
-    reserved = {"shape", "axes", "rgb", "colormaped", "colormapped"}  # tifffile's own parameters
-    entries = {key: value for key, value in entries.items() if key not in reserved}
-    text = tifffile.imagej_description(shape, axes=calibration.axes, **entries)
-    return "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in text)  # as ImageJ writes them

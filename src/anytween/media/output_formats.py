@@ -15,7 +15,8 @@ from av.codec.codec import UnknownCodecError
 
 from anytween.conversion import HDR_TRANSFERS, is_array_only, is_measured
 from anytween.errors import OptionError, OutputError, format_option
-from anytween.files import atomic_write
+from anytween.files import atomic_write, get_suffix
+from anytween.hub import SCIENCE_MODULES, require_extra
 from anytween.media import animation_writer, image_writer, matroska_elements, mp4_boxes
 from anytween.media.conform import OutputFormat, WriteRequest, is_exact, make_pixels_square
 from anytween.media.encoders import choose_encoder, choose_input_encoder
@@ -27,6 +28,20 @@ from anytween.media.y4m import PIPE, write_y4m
 from anytween.options import SaveOptions
 from anytween.progress import Note
 from anytween.timeline import Edit, TimedFrame, VideoInfo
+
+
+def _write_tiff(request: WriteRequest) -> None:
+    from anytween.media.tiff_writer import write_tiff
+
+    write_tiff(request)
+
+
+def _write_dataset(request: WriteRequest) -> None:
+    require_extra(f"writing {request.fmt.name}", "science", *SCIENCE_MODULES)
+    from anytween.media.dataset_writer import write_dataset
+
+    write_dataset(request)
+
 
 _MP4 = OutputFormat(
     ".mp4",
@@ -62,7 +77,8 @@ _FOLDER = OutputFormat(
     icc="embed",
 )
 _STACK = replace(_FOLDER, inherited="always")
-_TIFF = replace(_STACK, name=".tif", writer=image_writer.write_tiff, holds_calibration=True)
+_TIFF = replace(_STACK, name=".tif", writer=_write_tiff, holds_calibration=True)
+_NETCDF = replace(_STACK, name=".nc", writer=_write_dataset, holds_dataset=True, icc="drop")
 
 OUTPUT_FORMATS = {
     ".mp4": _MP4,
@@ -107,6 +123,10 @@ OUTPUT_FORMATS = {
     ),
     ".tif": _TIFF,
     ".tiff": replace(_TIFF, name=".tiff"),
+    ".ome.tif": replace(_TIFF, name=".ome.tif"),
+    ".ome.tiff": replace(_TIFF, name=".ome.tif"),
+    ".nc": _NETCDF,
+    ".zarr": replace(_NETCDF, name=".zarr"),
     ".npy": replace(
         _STACK, name=".npy", writer=image_writer.write_npy, holds_colour_tags=True, icc="drop"
     ),
@@ -170,8 +190,9 @@ def write(
             raise OutputError(f"cannot write standard output: {error.strerror}") from error
         before_rename(path)
         return
-    if path.is_dir() if path.suffix else path.is_file():
-        raise OutputError(f"{path} is a {'folder' if path.suffix else 'file'}; choose another name")
+    is_file = get_output_suffix(path) not in ("", ".zarr")
+    if path.is_dir() if is_file else path.is_file():
+        raise OutputError(f"{path} is a {'folder' if is_file else 'file'}; choose another name")
     with atomic_write(path, options.overwrite, inputs=inputs) as temporary:
         try:
             _run_writer(replace(request, path=temporary))
@@ -214,14 +235,18 @@ def _schedule_frames(request: WriteRequest) -> Iterator[WrittenFrame]:
         yield WrittenFrame(timed, start, duration)
     if is_empty:
         raise OutputError("there are no frames to write")
-    if is_uneven and not fmt.has_timestamps and (fmt.has_rate or info.has_timestamps):
+    if (
+        is_uneven
+        and not (fmt.has_timestamps or fmt.holds_dataset)
+        and (fmt.has_rate or info.has_timestamps)
+    ):
         advice = "retime makes them even" if fmt.has_rate else "they are in .mkv"
         request.note(f"The uneven frame times are not recorded in {fmt.name}; {advice}.")
 
 
 def get_output_suffix(path: Path) -> str:
     """Return the suffix that chooses an output's format: lower case, and .y4m for a pipe."""
-    return ".y4m" if path == PIPE else path.suffix.lower()
+    return ".y4m" if path == PIPE else get_suffix(path).lower()
 
 
 def find_output_format(path: Path, info: VideoInfo) -> OutputFormat:
@@ -266,6 +291,8 @@ def is_suffix_inherited(path: Path) -> bool:
 
 def choose_default_suffix(source: Source, options: SaveOptions | None = None) -> str:
     """Return the input's own suffix if it suits, else one that holds it all; "" for a folder."""
+    if source.info.dataset:
+        return ".zarr" if source.facts["container"] == "zarr" else ".nc"
     if source.path.is_dir():
         return ""
     info, suffix = source.info, get_output_suffix(source.path)

@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 from anytween.errors import InputError
 from anytween.limits import FRAME_LIMIT_TEXT, check_frame_size
@@ -36,6 +37,7 @@ class Source:
         frames: Decodes from the start, and passes notes on damage and the like to its argument.
         facts: The entries of `describe` that only the reader knows, such as codec and tracks.
         spool: Only for a pipe. Stores what it delivers, and returns a source that can be reread.
+        original: Only for frames in memory: the array, tensor or DataArray that holds them.
     """
 
     path: Path
@@ -43,6 +45,7 @@ class Source:
     frames: Callable[[Note], Iterator[TimedFrame]]
     facts: Mapping[str, object]
     spool: Callable[[], "Source"] | None = None
+    original: Any = field(default=None, compare=False, repr=False)
 
     def describe(self) -> dict[str, object]:
         """Return the input's properties, ready for JSON. Colour tags have FFmpeg's names."""

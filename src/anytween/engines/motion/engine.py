@@ -18,6 +18,7 @@ from anytween.engines.motion.pipeline import TiledGap, choose_tiles, interpolate
 from anytween.engines.motion.planes import PlaneStacks
 from anytween.engines.motion.presets import PRESETS, QualityPreset
 from anytween.engines.motion.refine import STAGES, MotionConfig, Network
+from anytween.engines.motion.trace import trace_future, trace_gap
 from anytween.engines.motion.wipe import Wipe, WipeSide
 from anytween.frame import Frame
 from anytween.options import EngineOptions
@@ -69,17 +70,40 @@ class MotionEngine:
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
     ) -> Iterator[Frame]:
         """Yield the frame at each time in `at`. Nothing is random, so `seed` has no effect."""
-        return run_in_order(self._list_tasks(Context(context, times), at))
+        preparers = self._prepare_gap, self._prepare_future
+        return run_in_order(self._list_tasks(Context(context, times), at, *preparers))
 
-    def _list_tasks(self, context: Context, at: Sequence[float]) -> Iterator[Callable[[], Frame]]:
+    def trace(
+        self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float]
+    ) -> Iterator[Frame]:
+        """Yield the flow from each target to the frames beside it, as `trace.py` describes."""
+        size, network = context[0].size, self.network
+
+        def prepare_gap(known: Context, gap: int) -> Segment:
+            return trace_gap(network, self._measure_gap(known, gap), size)
+
+        def prepare_future(run: Context) -> Segment:
+            gap = len(run.frames) - 1
+            return trace_future(network, self._measure_gap(run, gap) if gap else None, size)
+
+        tasks = self._list_tasks(Context(context, times), at, prepare_gap, prepare_future)
+        return run_in_order(tasks)
+
+    def _list_tasks(
+        self,
+        context: Context,
+        at: Sequence[float],
+        prepare_gap: Callable[[Context, int], Segment],
+        prepare_future: Callable[[Context], Segment],
+    ) -> Iterator[Callable[[], Frame]]:
         """Yield a task for each target. The first of a segment to run prepares it for the rest."""
         for gap, times in groupby(at, partial(bisect, context.times)):
             if 0 < gap < len(context.times):
                 start, end = context.times[gap - 1 : gap + 1]
-                prepare, step = partial(self._prepare_gap, context, gap), end - start
+                prepare, step = partial(prepare_gap, context, gap), end - start
             else:  # the past is the future of the reversed clip
                 run, sign = (context[-3:], 1) if gap else (context[:3].reversed(), -1)
-                prepare, start = partial(self._prepare_future, run), sign * run.times[-1]
+                prepare, start = partial(prepare_future, run), sign * run.times[-1]
                 step = sign * (run.times[-1] - run.times[-2]) if len(run.times) > 1 else sign
             segment = Lazy[Segment]()
             yield from (

@@ -77,6 +77,7 @@ class Extrapolation:
     foreground_share: Field  # (1, H, W), like the next two
     blur: Field  # where the picture is strained
     unseen: Field  # where it comes in from beyond the edge, and is blurred far more
+    source: Field  # the flow to where each cell comes from, even if that is beyond the edge
 
 
 def extrapolate(state: MotionState, steps: float, shift: Field | float = 0) -> Extrapolation:
@@ -106,7 +107,8 @@ def extrapolate(state: MotionState, steps: float, shift: Field | float = 0) -> E
     blur = STRAIN_BLUR * share * (_measure_strain(flows[0]) - 0.3).clip(min=0)
     unseen = length(lerp(beyond[1], beyond[0], share))[None] / UNSEEN_PIXELS
     front, back = (flow - (1 + REFLECTION) * out for flow, out in zip(flows, beyond, strict=True))
-    return Extrapolation(front, back, share, blur.clip(max=1), unseen.clip(max=1))
+    source = np.where(share > 0.5, *flows)
+    return Extrapolation(front, back, share, blur.clip(max=1), unseen.clip(max=1), source)
 
 
 def render_extrapolation(last: Stack, plan: Extrapolation) -> Field:

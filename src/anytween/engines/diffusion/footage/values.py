@@ -1,6 +1,6 @@
 """Bringing floating-point frames into a range in which they can be mixed, and back.
 
-A *fill value*, such as NetCDF's 9.97e36, marks missing data, and is treated as NaN is. Other values
+A *fill value*, such as -9999 or 9.97e36, marks missing data, and is treated as NaN is. Other values
 that would overflow or vanish when squared are scaled by a power of two, which loses nothing.
 """
 

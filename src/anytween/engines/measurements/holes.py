@@ -1,0 +1,49 @@
+"""Holes in measurements: painting them in for an engine, and finding where a forecast has none."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from anytween.frame import Plane
+
+Mask = NDArray[np.bool_]
+
+MIN_WIDE_PIXELS = 4  # a narrower hole, such as a dead pixel or line, is as good as painted in
+
+
+def inpaint(plane: Plane) -> Plane:
+    """Fill each hole smoothly from its border, so that it has no edge for the flow to hold."""
+    known = np.isfinite(plane)
+    if known.all() or not known.any():
+        return np.where(known, plane, 0).astype(plane.dtype)
+    pyramid = [np.dstack([np.where(known, plane, 0), known]).astype(np.float64)]
+    while pyramid[-1][..., 1].min() == 0:
+        pyramid.append(cv2.pyrDown(pyramid[-1]))
+    filled = pyramid[-1][..., 0] / pyramid[-1][..., 1]
+    for level in pyramid[-2::-1]:
+        total, weight = np.moveaxis(level, 2, 0)
+        filled = total + (1 - weight) * cv2.resize(filled, weight.shape[::-1])
+    return np.where(known, plane, filled.astype(plane.dtype))
+
+
+def keep_wide(missing: Mask) -> Mask:
+    """Return the holes of (planes, H, W) without the narrow ones."""
+    kernel = np.ones((MIN_WIDE_PIXELS + 1,) * 2, np.uint8)
+    opened = (cv2.morphologyEx(plane.view(np.uint8), cv2.MORPH_OPEN, kernel) for plane in missing)
+    return np.array([*opened], bool)
+
+
+def find_inflow(missing: Mask, flow: Sequence[Plane]) -> Mask:
+    """Return the pixels that `flow` fetches from beyond the edge or from a wide hole."""
+    rows, columns, is_outside = locate_sources(flow)
+    return np.asarray(is_outside | keep_wide(missing)[:, rows, columns])
+
+
+def locate_sources(flow: Sequence[Plane]) -> tuple[NDArray[Any], NDArray[Any], Mask]:
+    """Return the row and column nearest to where a flow of x and y leads, and if it leads out."""
+    (height, width), places = flow[0].shape, np.rint(np.indices(flow[0].shape) + flow[::-1])
+    rows, columns = places[0].clip(0, height - 1), places[1].clip(0, width - 1)
+    return rows.astype(int), columns.astype(int), (rows != places[0]) | (columns != places[1])

@@ -1,0 +1,137 @@
+"""How a file stores measurements that may be missing or packed, and recognising fill values.
+
+Between reading and writing, such data is floating point in its physical units, and a pixel with no
+data is NaN or infinite. A *fill value* is the number that stands for no data in the file.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anytween.frame import Frame, PixelFormat, Plane
+
+CUSTOMARY_FILLS = (-999, -999.9, -9999, -9999.9, -32767, -32768, -99999, -999999, -(2**31))
+MIN_FILL_DISTANCE = 2  # from a customary fill value to the other values, in widths of their range
+MIN_FILL_RATIO = 1e6  # of any other fill value, such as NetCDF's 9.97e36, to the largest value
+MIN_HUGE_FILL = 1e19  # 1e20 is the smallest that is in use
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The stored form of some values, in the terms of the CF conventions.
+
+    Attributes:
+        dtype: The type that they are stored in.
+        fills: The stored numbers that mean no data. The first is the one that is written.
+        scale: With `offset`, the packing: a value is the stored number * `scale` + `offset`.
+        valid: Stored numbers outside this range mean no data too.
+        guessed: Nothing declared the fill value, which was recognised among the values.
+    """
+
+    dtype: np.dtype[Any]
+    fills: tuple[float, ...] = ()
+    scale: float = 1
+    offset: float = 0
+    valid: tuple[float, float] = (-math.inf, math.inf)
+    guessed: bool = field(default=False, compare=False)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the stored numbers differ from the values."""
+        return (self.scale, self.offset) != (1, 0)
+
+    @property
+    def fill(self) -> float | None:
+        """The number that is written for no data, or None if integers have none to spare."""
+        if self.fills or self.dtype.kind == "f":
+            return self.fills[0] if self.fills else math.nan
+        ends = (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max) if self.dtype != bool else ()
+        return next((end for end in ends if not self.valid[0] <= end <= self.valid[1]), None)
+
+    def decode_format(self, stored: PixelFormat) -> PixelFormat:
+        """Return the floating-point format that tells all stored numbers apart."""
+        is_narrow = np.can_cast(self.dtype, np.float32) and not self.is_packed
+        dtype = np.dtype(np.float32 if is_narrow else np.float64)
+        return replace(stored, dtype=dtype, depth=8 * dtype.itemsize)
+
+    def decode(self, frame: Frame) -> "DecodedFrame":
+        """Return the values of a frame as it is stored. Its planes may be masked arrays."""
+        fmt, stored = self.decode_format(frame.format), np.array(frame.planes)
+        missing = np.isin(stored, np.array(self.fills, self.dtype))
+        missing |= [np.ma.getmaskarray(plane) for plane in frame.planes]
+        if math.isfinite(self.valid[0]) or math.isfinite(self.valid[1]):
+            missing |= (stored < self.valid[0]) | (stored > self.valid[1])
+        values = stored.astype(fmt.dtype)
+        values[missing] = np.nan
+        if self.is_packed:
+            values = values * self.scale + self.offset
+        return DecodedFrame(tuple(values), fmt, None, stored, self)
+
+    def encode(self, frame: Frame) -> NDArray[Any]:
+        """Return a frame as it is stored, (planes, H, W). One that was decoded comes back exactly.
+
+        Values beyond the type or the valid range are clipped. With no `fill`, no data becomes 0.
+        """
+        if isinstance(frame, DecodedFrame) and frame.encoding == self:
+            return frame.stored
+        values = (np.array(frame.planes, np.float64) - self.offset) / self.scale
+        missing = ~np.isfinite(values)
+        values = np.where(missing, 0, values.clip(*self.valid))
+        stored = np.array([quantize(plane, self.dtype) for plane in values])
+        if self.dtype.kind in "iu":  # a value must not be rounded to no data
+            for fill in self.fills:
+                stored[stored == fill] = fill + (1 if fill < np.iinfo(self.dtype).max else -1)
+        stored[missing] = self.fill or 0
+        return stored
+
+
+@dataclass(frozen=True, eq=False)
+class DecodedFrame(Frame):
+    """A real frame that keeps its stored numbers, so that every flag among them is written back."""
+
+    stored: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    encoding: Encoding | None = None
+
+
+def quantize(values: Plane, dtype: np.dtype[Any]) -> Plane:
+    """Cast finite values to `dtype`. Integers are rounded in the way that keeps their total.
+
+    Rounding each to the nearest would erase faint signal, such as single photons that have spread.
+    """
+    if dtype.kind == "f":
+        return values.astype(dtype, copy=False)
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    top = float(most) if float(most) <= most else np.nextafter(float(most), 0)
+    values = values.astype(np.float64).clip(least, top)
+    whole = np.floor(values).ravel()
+    fractions = values.ravel() - whole
+    if raised := round(float(fractions.sum())):
+        whole[np.argpartition(-fractions, raised - 1)[:raised]] += 1
+    return np.asarray(whole.reshape(values.shape), dtype)
+
+
+def recognise_fill(planes: Sequence[Plane]) -> float | None:
+    """Return the number that evidently stands for no data in these planes, if there is one.
+
+    That is a customary one such as -9999, or a huge one, that lies far from all other values.
+    """
+    if planes[0].dtype.kind not in "if":
+        return None
+    with np.errstate(over="ignore"):
+        customary = np.array(CUSTOMARY_FILLS, np.promote_types(planes[0].dtype, np.float32))
+    values = np.concatenate([plane[np.isfinite(plane)] for plane in planes])
+    for extreme in (values.min(), values.max()) if values.size else ():
+        is_customary, size = extreme in customary, abs(float(extreme))
+        if not is_customary and size < MIN_HUGE_FILL:
+            continue
+        rest = values[values != extreme]
+        low, high = (float(rest.min()), float(rest.max())) if rest.size else (0, 0)
+        if is_customary and low - float(extreme) > MIN_FILL_DISTANCE * (high - low):
+            return float(extreme)
+        if size > MIN_FILL_RATIO * max(abs(low), abs(high)):
+            return float(extreme)
+    return None
