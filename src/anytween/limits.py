@@ -29,6 +29,7 @@ MAX_SAMPLES = 1000
 MAX_EVAL_WINDOWS = 1_000_000  # for each task of an evaluation
 MAX_SEED = 2**63 - 1
 MAX_BUDGET_DAYS = 365
+MAX_TRAINING_STEPS = 10**9
 MAX_STRIDE_FRAMES = 20
 MAX_STEP_RATIO = 10**12  # how many times longer or shorter than usual a time file's step may be
 MAX_TIME_FILE_BYTES = 100_000_000  # millions of lines

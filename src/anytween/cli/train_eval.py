@@ -29,7 +29,8 @@ def _declare(
     *_declare(
         anytween.train,
         engine=Option("motion (the default), npvp or diffusion.", "NAME"),
-        budget=Option("How long to train: 20m, 2h.", "TIME"),
+        budget=Option("How long to train: 2h, or 20m, the default.", "TIME"),
+        steps=Option("Train for this many steps.", "N", int),
         start=Option("Fine-tune this model.", "MODEL"),
         dataset=_DATASET,
         stride=Option("Learn from frames this far apart.", "N", int),
@@ -37,7 +38,7 @@ def _declare(
     *_declare(
         anytween.train,
         "NPVP",
-        preset=Option("small (the default), or a dataset for the paper's.", "NAME"),
+        preset=Option("guided (the default), radar, small, or a dataset for the paper's.", "NAME"),
         task=Option("Learn only this task, such as 5+5:5 or 5:10.", "TASK"),
         ablation=Option("A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.", "ROW"),
     ),

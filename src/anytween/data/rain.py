@@ -71,10 +71,10 @@ def generate_rain(rng: Generator, frames: int, side: int) -> Floats:
             memory * spectrum + np.sqrt((1 - memory**2) * (1 - memory**4) / (1 + memory**4)) * trend
         )
         field = np.fft.irfft2(spectrum).astype(np.float32)
-        places = (
-            np.asarray(p - (time - frames / 3) * v, "f4") for p, v in zip((x, y), wind, strict=True)
+        places = np.array([x, y] - (time - frames / 3) * np.array(wind), np.float32)
+        fields.append(
+            cv2.remap(field, places[0], places[1], cv2.INTER_CUBIC, None, cv2.BORDER_WRAP)
         )
-        fields.append(cv2.remap(field, *places, cv2.INTER_CUBIC, None, cv2.BORDER_WRAP))
     excess = (np.array(fields) + terrain - threshold).clip(0, 3.2)
     return np.asarray(level * np.expm1(steepness * excess), np.float32)
 
@@ -85,7 +85,7 @@ def _vary_view(rain: Floats, rng: Generator, side: int) -> Floats:
     zoom = _draw_between(rng, 0.75, 1.8)
     margin = np.minimum(side / zoom / 2, (width / 2, height / 2))
     centre = rng.uniform(margin, np.subtract((width, height), margin))
-    matrix = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(0, 360), zoom)
+    matrix = np.array(cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(0, 360), zoom), float)
     matrix[:, 2] += side / 2 - centre
     wind = rng.normal(0, 0.7, 2) * (rng.random() < 0.5)
     views = []

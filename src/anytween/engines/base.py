@@ -39,6 +39,7 @@ class EngineSpec:
         footage_frames: If set, it makes new content out of its context, and needs this many frames
             in a row on one side.
         max_missing_frames: The longest break in such a row, as where repeats were left out.
+        takes_nodata: Whether it learned to work around missing values, so they need no filling in.
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """
 
@@ -54,6 +55,7 @@ class EngineSpec:
     default_output: VideoInfo | None = None
     footage_frames: int = 0
     max_missing_frames: int = 0
+    takes_nodata: bool = False
     prefetch: Callable[[tuple[int, int]], int] = lambda size: 0
 
     @property
@@ -89,7 +91,7 @@ class Guide(Engine, Protocol):
         """Return the flow that takes the context frame at `index` to `time`.
 
         No other context frame may lie between the two, though one may be at `time`. The flow is
-        (2, H, W), x and y in pixels of the frame, on an even grid that may be coarser than they are.
+        (2, H, W), x and y in pixels of the frame, on an even grid that may be coarser.
         """
         ...
 

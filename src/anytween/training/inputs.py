@@ -1,4 +1,4 @@
-"""What every engine's setup starts from: the user's options, and the footage, loaded and checked."""
+"""What every engine's setup starts from: the user's options, and the footage, once checked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

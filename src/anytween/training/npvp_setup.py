@@ -56,7 +56,8 @@ def set_up_npvp(options: TrainOptions, base: BaseConfig, note: Note) -> Training
     presets = [*GUIDED_PRESETS, "small", *PAPER_PRESETS]
     if options.preset not in (None, *presets):
         raise OptionError(f"unknown preset {options.preset!r}; use one of: {', '.join(presets)}")
-    stored = base or (None if options.preset else options.stopped)
+    is_resumed = options.stopped and options.stopped.get("engine") == "npvp" and not options.preset
+    stored = base or (options.stopped if is_resumed else None)
     guided = is_guided(stored) if stored else options.preset in (None, *GUIDED_PRESETS)
     return (_set_up_guided if guided else _set_up_unguided)(options, base, task, note)
 

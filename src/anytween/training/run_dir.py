@@ -113,5 +113,11 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return state
 
 
+def read_stopped_config(run_dir: Path) -> dict[str, Any] | None:
+    """Return the model configuration of the stopped run that is there to resume, if any."""
+    path = run_dir / CHECKPOINT_FILE
+    return read_checkpoint(path).get("config") if path.exists() else None
+
+
 def make_damage_error(path: Path) -> ModelError:
     return ModelError(f"{path} is damaged; delete it to start again")

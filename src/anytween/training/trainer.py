@@ -1,8 +1,9 @@
 """The Lightning training loop, which runs any engine's `Recipe` in one process or under DDP.
 
 A run is measured in seconds or in steps, not in epochs. Stages and learning rates follow that
-measure, so a run with a budget ends on time on any machine. The rest of this file makes Lightning behave as a library should, by printing
-nothing, leaving signals to the caller and saving checkpoints atomically.
+measure, so a run with a budget ends on time on any machine. The rest of this file makes Lightning
+behave as a library should, by printing nothing, leaving signals to the caller and saving
+checkpoints atomically.
 """
 
 import logging

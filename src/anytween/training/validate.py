@@ -82,7 +82,7 @@ class TaskTrial:
     def _measure(self, misses: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return the error at each pixel, from each sample's misses: (samples, T, H, W, C)."""
         if not self.is_stochastic:
-            return np.square(misses[0])
+            return np.asarray(np.square(misses[0]))
         apart = [abs(one - other) for one, other in combinations(misses, 2)]
         return np.asarray(abs(misses).mean(0) - sum(apart) / len(misses) ** 2)
 
@@ -100,7 +100,7 @@ def compare_models(
     predictors = WindowPredictor(new, [hold], samples), WindowPredictor(default, [])
     lengths = [len(shot) for shot in setup.val_shots]
     planned = [
-        _spread_out(plan_windows(lengths, [task], MAX_WINDOWS))
+        _shuffle(plan_windows(lengths, [task], MAX_WINDOWS))
         for task in parse_tasks(setup.val_tasks)
     ]
     trials: dict[str, TaskTrial] = {}
@@ -154,17 +154,9 @@ def _format_margin(trial: TaskTrial) -> str:
     return f"{abs(10 * np.log10(max(1 - trial.gain, 1e-10))):.2f} dB"
 
 
-def _spread_out(windows: Sequence[EvalWindow]) -> list[EvalWindow]:
-    """Drop windows that hide a frame twice, and order the rest so that any first few lie apart."""
-    kept: list[EvalWindow] = []
-    for window in windows:
-        if (
-            not kept
-            or window.shot != kept[-1].shot
-            or window.start - kept[-1].start >= window.task.hidden
-        ):
-            kept.append(window)
-    return [kept[n] for n in np.random.default_rng(0).permutation(len(kept))]
+def _shuffle(windows: Sequence[EvalWindow]) -> list[EvalWindow]:
+    """Mix the windows, so that the first few are spread over the footage."""
+    return [windows[n] for n in np.random.default_rng(0).permutation(len(windows))]
 
 
 def _sum_regions(error: NDArray[np.float32]) -> list[float]:

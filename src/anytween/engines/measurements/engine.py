@@ -77,7 +77,7 @@ class MeasurementEngine:
         if self.spec.generative:  # its frames are new content, with no flow or totals to follow
             plain = [Frame(frame.planes, frame.format) for frame in context]
             return self.engine.synthesize(plain, times, at, seed)
-        if self._is_tracer:
+        if self._is_tracer or self.spec.takes_nodata:
             used = select_context(self.spec, times, at)
             context, times = [context[n] for n in used], [times[n] for n in used]
         for frame in context:
@@ -136,7 +136,8 @@ class MeasurementEngine:
         has_nodata = any(layer.missing is not None for layer in layers)
         whole = self._complete(layers, times) if has_nodata else layers
         frames = [layer.frame for layer in whole]
-        made = self.engine.synthesize(frames, times, at, seed)
+        shown = [*map(_restore_holes, whole)] if self.spec.takes_nodata else frames
+        made = self.engine.synthesize(shown, times, at, seed)
         beyond = [time for time in at if not times[0] < time < times[-1]]
         has_inflow = has_nodata or self.measurement.declares_nodata
         flows = self._tracer.trace(frames, times, beyond) if has_inflow and beyond else None
@@ -177,6 +178,12 @@ class MeasurementEngine:
                 left &= ~found
             completed.append(_Layer(frame, left))
         return completed
+
+
+def _restore_holes(layer: _Layer) -> Frame:
+    if layer.missing is None:
+        return layer.frame
+    return Frame(tuple(np.where(layer.missing, np.nan, layer.frame.planes)), layer.frame.format)
 
 
 def _get_missing(layer: _Layer) -> Mask:

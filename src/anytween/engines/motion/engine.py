@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anytween.engines.base import EngineSpec
-from anytween.engines.motion.executor import Lazy, count_tasks_ahead, run_in_order
+from anytween.engines.executor import Lazy, count_tasks_ahead, run_in_order
 from anytween.engines.motion.extrapolate import (
     MotionState,
     advance,

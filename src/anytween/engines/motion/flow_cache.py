@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from anytween.engines.motion.executor import Lazy, count_tasks_ahead
+from anytween.engines.executor import Lazy, count_tasks_ahead
 from anytween.engines.motion.flow import Match, match_pair
 from anytween.engines.motion.normalize import Downscaled, normalize_pair
 from anytween.engines.motion.ops import Field

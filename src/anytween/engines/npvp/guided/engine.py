@@ -1,8 +1,8 @@
 """The engine of guided NPVP, which needs no torch.
 
 Each gap, and each end of the context, is filled by a fixed chain of blocks, with noise that comes
-from the seed, the first anchor and the block's place in the chain. Neither depends on the targets, so one seed is one
-outcome, at whichever times it is looked at.
+from the seed, the first anchor and the block's place in the chain. None of that depends on the
+targets, so one seed is one outcome, at whichever times it is looked at.
 """
 
 import zlib
@@ -10,12 +10,14 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, Protocol
 
 import numpy as np
 
 from anytween.engines.base import EngineSpec, Guide, check_reach
+from anytween.engines.executor import run_in_order
 from anytween.engines.normalization import FloatArray, array_to_frame, frame_to_array, reorder
 from anytween.engines.npvp.guided.alignment import TrackedContext
 from anytween.engines.npvp.guided.config import NOISE_CHANNELS, GuidedConfig
@@ -47,7 +49,9 @@ class GuidedEngine:
     def __init__(self, model: GuidedModel, guide: Guide):
         self.config, self.graphs, self.guide = model.config, model.graphs, guide
         stochastic = self.config.dimensions.stochastic
-        self.spec = EngineSpec(self.config.context, self.config.history, stochastic=stochastic)
+        self.spec = EngineSpec(
+            self.config.context, self.config.history, stochastic=stochastic, takes_nodata=True
+        )
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
@@ -84,7 +88,7 @@ class GuidedEngine:
         near, far = (known[:following], known[following:]) if following else (known[::-1], [])
         # With the seed alone, the same sample of every forecast would err in the same direction.
         checksum = zlib.crc32(near[-1][1].planes[0].tobytes())
-        waiting = sorted(targets, key=lambda index: -sign * targets[index])
+        waiting = sorted(targets, key=lambda index: sign * targets[index])
         for block in count():
             start, steps = near[-1][0], config.reach
             if far and far[0][0] - start <= max(2, config.reach) + TOLERANCE_STEPS:
@@ -96,12 +100,13 @@ class GuidedEngine:
                     steps = min(steps, max(1, round(far[0][0] - start) - max(1, config.reach // 2)))
             rng = np.random.default_rng([seed, checksum, block])
             make = self._prepare_block(used, anchors, rng, self._find_ceiling(known, following))
-            while waiting and abs(targets[waiting[-1]] - start) <= steps + TOLERANCE_STEPS:
-                yield waiting[-1], make(targets[waiting.pop()])
-            if not waiting:
+            reached = [n for n in waiting if abs(targets[n] - start) <= steps + TOLERANCE_STEPS]
+            yield from zip(reached, make([targets[n] for n in reached]), strict=True)
+            if not (waiting := waiting[len(reached) :]):
                 return
-            carried = (start + sign * (n + 1) for n in range(steps)[-CARRIED_FRAMES:])
-            made = [(time, array_to_frame(make(time), context[0].format)) for time in carried]
+            carried = [start + sign * (n + 1) for n in range(steps)[-CARRIED_FRAMES:]]
+            frames = (array_to_frame(values, context[0].format) for values in make(carried))
+            made = list(zip(carried, frames, strict=True))
             near = made if steps > CARRIED_FRAMES else [*near[-config.history :], *made]
 
     def _find_ceiling(self, known: Sequence[tuple[float, Frame]], following: int) -> float:
@@ -117,8 +122,8 @@ class GuidedEngine:
         anchors: Sequence[float],
         rng: np.random.Generator,
         ceiling: float,
-    ) -> Callable[[float], FloatArray]:
-        """Encode a block's context, and return the function that makes its (H, W, C) at a time."""
+    ) -> Callable[[Sequence[float]], Iterator[FloatArray]]:
+        """Encode a block's context, and return the function that makes (H, W, C) at some times."""
         config = self.config
         used = [pair for pair in used if min(abs(pair[0] - t) for t in anchors) <= 2 * config.reach]
         times, frames = zip(*sorted(used, key=lambda pair: pair[0]), strict=True)
@@ -134,11 +139,15 @@ class GuidedEngine:
         height, width, channels = arrays[0].shape
         unseen = ~np.any([np.isfinite(arrays[n]).all(2) for n in tracked.anchors], 0)
 
-        def make(time: float) -> FloatArray:
+        def predict(time: float) -> Sequence[Any]:
             target = tracked.follow(time)
-            planes, share = self.graphs.run(
-                "predict", noise, texture, target.flows, target.timing, *memory
-            )
+            return self.graphs.run("predict", noise, texture, target.flows, target.timing, *memory)
+
+        def make(at: Sequence[float]) -> Iterator[FloatArray]:
+            predicted = run_in_order(partial(predict, time) for time in at)
+            return (finish(time, *outputs) for time, outputs in zip(at, predicted, strict=True))
+
+        def finish(time: float, planes: FloatArray, share: float) -> FloatArray:
             values = np.moveaxis(planes[:, :height, :width], 0, 2).clip(floor, ceiling)
             values = config.scale.denormalize(values)
             if share < 1:

@@ -22,7 +22,7 @@ Example = dict[str, FloatArray]
 MIN_CLIP_FRAMES = 3
 SCENE_TARGETS, BATCH_TARGETS = 4, 2  # that the guide is run for, and that one batch takes of them
 POOL_SCENES = 192  # of each kind
-USES_OF_A_SCENE = 6  # running the guide costs more than learning from its result
+USES_OF_A_SCENE = 7  # running the guide costs more than learning from its result
 PAST_SHARE = 0.08  # of the forecasts, which look into the past
 MAX_BLANK_DRAWS = 8  # a clip in which nothing changes is drawn again, this many times
 
@@ -46,7 +46,7 @@ class GuidedPool:
         self.scenes = {is_gap: deque[Example](maxlen=POOL_SCENES) for is_gap in (False, True)}
 
     def draw_batch(self, rng: Generator, pixels: int) -> Example:
-        """Add new scenes, and stack as many of the pool's as have about `pixels` in their anchors."""
+        """Add new scenes, and stack enough scenes to have about `pixels` in their anchors."""
         task = self.preset.task
         is_gap = bool(task.before and task.after) if task else rng.random() < self.preset.gap_share
         scenes = self.scenes[is_gap]

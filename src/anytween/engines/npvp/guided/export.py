@@ -23,7 +23,7 @@ class EncodeGraph(nn.Module):
 
 
 class PredictGraph(EncodeGraph):
-    """Its work on one target: from white noise, a `GuidedTarget` and the memory to frame and share."""
+    """Its work on a target: from noise, a `GuidedTarget` and the memory to a frame and a share."""
 
     def forward(  # type: ignore[override]
         self, noise: Tensor, texture: Tensor, flows: Tensor, timing: Tensor, *memory: Tensor

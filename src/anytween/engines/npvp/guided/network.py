@@ -21,7 +21,14 @@ from anytween.engines.npvp.guided.config import (
     NOISE_SIGMAS,
     GuidedConfig,
 )
-from anytween.engines.npvp.guided.splatting import blur, count_along, fill_holes, splat, upsample
+from anytween.engines.npvp.guided.splatting import (
+    blur,
+    blur_finely,
+    count_along,
+    fill_holes,
+    splat,
+    upsample,
+)
 
 VELOCITY_SIGMAS = 1.0, 3.0, 10.0  # in cells, over which the context's velocities are averaged
 SURROUND_SIGMAS = 2.0, 6.0  # in cells, over which each cell is told of its surroundings
@@ -96,7 +103,9 @@ class GuidedNetwork(nn.Module):
         summary = self.surround(
             self.summarize(torch.cat([x[:, :1], mean, _channels_last(maps)], -1))
         )
-        details = torch.stack([values[:, 0] - blur(values[:, 0], s) for s in DETAIL_SIGMAS], 1)
+        details = torch.stack(
+            [values[:, 0] - blur_finely(values[:, 0], s) for s in DETAIL_SIGMAS], 1
+        )
         return AnchorMemory(x, bias, summary, smoothed, persistence, frames[:, 0], details)
 
     def smooth_noise(self, white: Tensor) -> Tensor:
@@ -105,7 +114,7 @@ class GuidedNetwork(nn.Module):
 
     def make_texture(self, white: Tensor) -> Tensor:
         """Turn white noise (BA, N, 1, H / 2, W / 2) into the fine texture of what newly grows."""
-        texture = upsample(blur(white, TEXTURE_SIGMA, keep_variance=True).flatten(0, 1), 2)
+        texture = upsample(blur_finely(white, TEXTURE_SIGMA, keep_variance=True).flatten(0, 1), 2)
         return texture.reshape(*white.shape[:3], *texture.shape[2:]) * float(self.stochastic)
 
     def sample_posterior(
@@ -172,7 +181,7 @@ class GuidedNetwork(nn.Module):
         return frames.reshape(-1, count, *frames.shape[1:]), shares.sum(1), flows
 
     def compress(self, values: Tensor) -> Tensor:
-        """Map normalised values to what the network sees: linear up to the knee, then logarithmic."""
+        """Map normalised values to the network's: linear up to the knee, then logarithmic."""
         return _asinh(values / self.knee)
 
     def _decode(
@@ -242,7 +251,7 @@ class TimeEncoding(nn.Module):
 
 
 class GuidedBlock(nn.Module):
-    """A transformer block: each cell attends to the context's frames there, then a gated conv FFN."""
+    """A transformer block: attention along time in each cell, then a gated convolutional FFN."""
 
     def __init__(self, width: int, dilation: int):
         super().__init__()

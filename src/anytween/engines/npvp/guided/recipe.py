@@ -31,6 +31,7 @@ MEAN_SIGMAS = 2, 6  # in pixels. Local means are scored too, so that a near miss
 ROUGHNESS_WEIGHT, FAINT_GAIN = 0.5, 4
 ELBO_WEIGHT, BETA = 0.2, 0.01  # beta in Eq. 7
 STRAIN_WEIGHT, FREE_STRAIN = 0.5, 0.3  # pixels of stretch for each pixel that cost nothing
+LOSS_SCALE = 0.15  # so that only an unusual batch has its gradient clipped
 FINE_TUNING = 0.5  # of the learning rates, for a model that has been trained before
 
 
@@ -81,13 +82,11 @@ class GuidedRecipe:
         """The one stage starts from the weights as they are."""
 
     def compute_losses(self, batch: TrainingBatch, stage: str) -> dict[str, Tensor]:
-        """Score two samples of each target from the prior, and one of the first from the posterior."""
+        """Score the prior's two samples of each target, and the posterior's one of the first."""
         made, shares, flows, divergence = self._sample(batch)
         truth, known = batch["truth"][:, 0, :, :-1], batch["truth"][:, 0, :, -1:]
         guide, guided = batch["guide"][:, 0, :, :-1], batch["guide"][:, 0, :, -1:]
-        # In units of the guide's error, so that quiet clips count nearly as much as violent ones.
-        error = ((guide - truth).abs() * known).mean((1, 2, 3, 4))
-        unit = (error * error.mean()).sqrt() + 1e-3 * self.config.knee
+        unit = self._measure_activity(batch["frames"])
         image = batch["frames"][:, :, 0, :-1].flatten(1)
         made = torch.maximum(made, image.amin(1).clamp(max=0)[:, None, None, None, None])
         pairs = [0, BATCH_TARGETS, 2 * BATCH_TARGETS] if self.network.stochastic else [0, 0, 0]
@@ -119,7 +118,7 @@ class GuidedRecipe:
         loss = loss + 0.01 * (shares - 0.75).abs().sub(0.75).relu().mean()
         rows = (frames[:, 0].movedim(1, 3) for frames in (truth, guide, *mixed))
         return {
-            "loss": loss,
+            "loss": LOSS_SCALE * loss,
             "crps": mixed_crps / score(guide * known, guide * known, truth * known).clamp(min=1e-6),
             "spread": (mixed[0] - mixed[1]).abs().mean()
             / (mixed[0] - truth * known).abs().mean().clamp(min=1e-12),
@@ -171,6 +170,17 @@ class GuidedRecipe:
             blur(_measure_roughness(x), MEAN_SIGMAS[1], stride=MEAN_SIGMAS[1]) for x in pictures
         ]
         return [*views, (ROUGHNESS_WEIGHT, rough[0], rough[1])]
+
+    def _measure_activity(self, frames: Tensor) -> Tensor:
+        """Return the unit of each example's errors, so that quiet clips count beside violent ones.
+
+        It is how much the aligned context changes. A unit that knew the truth would bias the score.
+        """
+        both = frames[:, :, 1:, -1:] * frames[:, :, :1, -1:]
+        change = (frames[:, :, 1:, :-1] - frames[:, :, :1, :-1]).abs() * both
+        activity = change.flatten(1).mean(1) / (both.flatten(1).mean(1) + 1e-3)
+        typical = activity.mean() + 0.01 * self.config.knee
+        return 1.5 * ((activity + 0.2 * typical) * typical).sqrt()
 
     def _measure_strain(self, flows: Tensor) -> Tensor:
         """Return how far the flows stretch the picture beyond what is free, on average."""

@@ -5,6 +5,8 @@ around where it lands, with a weight that decides what is in front. Unlike a bac
 the network say where a thing goes from the place where it sees the thing.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,6 +35,19 @@ def blur(x: Tensor, sigma: float, keep_variance: bool = False, stride: int = 1) 
         kernels.append(kernel / total[:, None])
     with torch.autocast(x.device.type, enabled=False):
         return kernels[0] @ (x.float() @ kernels[1].T)
+
+
+def blur_finely(x: Tensor, sigma: float, keep_variance: bool = False) -> Tensor:
+    """Do as `blur` does for a small `sigma`, by convolution, which suits frames at full size."""
+    radius = math.ceil(2.5 * sigma)
+    taps = [math.exp(-0.5 * (n / sigma) ** 2) for n in range(-radius, radius + 1)]
+    kernel = torch.tensor(taps, device=x.device) / (
+        math.hypot(*taps) if keep_variance else sum(taps)
+    )
+    with torch.autocast(x.device.type, enabled=False):
+        planes = F.pad(x.float().reshape(-1, 1, *x.shape[-2:]), [radius] * 4, "replicate")
+        planes = F.conv2d(F.conv2d(planes, kernel.view(1, 1, 1, -1)), kernel.view(1, 1, -1, 1))
+    return planes.reshape(x.shape)
 
 
 def upsample(x: Tensor, factor: int) -> Tensor:
@@ -64,12 +79,13 @@ def splat(values: Tensor, weight: Tensor, flow: Tensor) -> Tensor:
 
 
 def fill_holes(splatted: Tensor) -> Tensor:
-    """Turn `splat`'s sums into values. Where little landed, they come from further and further off."""
+    """Turn `splat`'s sums into values. Where little landed, they come from further off."""
     total, weight = splatted[:, :-1], splatted[:, -1:]
     coverage = (weight / FULL_COVERAGE).clamp(max=1)
     covered = total / weight.clamp(min=FULL_COVERAGE)  # the values, times their coverage
     pooled = F.avg_pool2d(torch.cat([covered, coverage], 1), FILL_POOLING)
-    filling = torch.zeros_like(pooled[:, :-1])
+    whole = pooled.mean((2, 3), keepdim=True)
+    filling = whole[:, :-1] / (whole[:, -1:] + 1e-6)
     for sigma in FILL_SIGMAS[::-1]:
         near = blur(pooled, sigma)
         filling = (near[:, :-1] + 0.01 * filling) / (near[:, -1:] + 0.01)
