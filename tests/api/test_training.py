@@ -3,7 +3,6 @@ import os
 import pkgutil
 import socket
 import sys
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -51,8 +50,8 @@ def test_training_is_silent_and_its_model_runs(clip, capfd, recwarn):
     assert anytween.open(clip).retime("2x", model=trained.path).save().made == 24
 
 
-def test_npvp_runs_its_three_stages_and_is_set_against_the_default(clip):
-    trained = train(clip, engine="npvp")
+def test_small_npvp_runs_its_three_stages_and_is_set_against_the_default(clip):
+    trained = train(clip, preset="small", budget=None, steps=3)
     logs = events.EventAccumulator(str(trained.workshop / "curves")).Reload()
     assert logs.Tags()["images"] == ["autoencoder", "deterministic", "stochastic"]
     assert list(trained.scores) == ["1+1:3", "3:2"]
@@ -63,23 +62,82 @@ def test_npvp_runs_its_three_stages_and_is_set_against_the_default(clip):
     assert made.dtype == np.uint16 and made.min() >= 9000 and made.max() <= 9000 + 4 * 255
 
 
-def test_the_closing_trial_is_bounded_in_area_and_in_time(clip, monkeypatch):
-    np.save(clip, shot(25, size=(300, 24)))
-    tried, clock = [], count(step=8)  # a window of each task takes 8 seconds
+def test_guided_npvp_is_the_default_and_starts_level_with_the_default_model(clip):
+    trained = train(clip, engine="npvp", budget=None, steps=5)
+    assert config_of(trained)["dimensions"]["variant"] == "guided" and trained.steps == 5
+    assert {path.name for path in trained.path.glob("*.onnx")} == {"encode.onnx", "predict.onnx"}
+    assert list(trained.scores) == ["1+1:3", "3:2"]
+    assert all(abs(psnr["default"] - psnr["model"]) < 0.3 for psnr in trained.scores.values())
+    assert "does not beat the default model: the difference is within the noise" in trained.verdict
+    record = json.loads((trained.path / "training.json").read_text())
+    assert (record["footage"], record["steps"]) == (["in.npy"], 5)
+    assert (record["held_out_psnr"], record["verdict"]) == (trained.scores, trained.verdict)
+    tuned = train(clip, "tuned", start=trained.path, budget="1h", steps=2)
+    assert config_of(tuned) | {"export": 0} == config_of(trained) | {"export": 0}
+    assert tuned.steps == 2
 
-    def scores(engine, shots, tasks, windows):
-        tried.append((shots[0].shape[1:3], windows))
+
+def test_guided_npvp_learns_growth_and_a_spread_that_the_default_lacks(tmp_path):
+    """Blobs that swell or fade at random, by a tenth or so each step."""
+    rng, (y, x) = np.random.default_rng(0), np.indices((32, 32))
+    for number in range(40):
+        blob = np.exp(-((x - rng.uniform(10, 22)) ** 2 + (y - rng.uniform(10, 22)) ** 2) / 40)
+        heights = np.exp(np.cumsum(rng.normal(0.05, 0.08, 8)))
+        np.save(tmp_path / f"{number}.npy", np.float32(heights[:, None, None] * blob))
+    options = {"task": "3:4", "steps": 70, "device": "cpu"}
+    trained = anytween.train([*tmp_path.iterdir()], tmp_path / "model", **options)
+    made = [anytween.synthesize([blob] * 3, range(3), [6], trained.path, n) for n in range(12)]
+    growth = np.log(np.sum(made, (1, 2, 3)) / blob.sum())
+    assert 0.08 < growth.mean() < 0.35 and 0.04 < growth.std() < 0.3  # truly 0.2 and 0.16
+
+
+def test_a_stopped_run_of_the_small_preset_resumes_though_it_named_none(clip, monkeypatch):
+    def stop(stage, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
+        setups = "anytween.training.npvp_setup._set_up"
+        earlier.setattr(f"{setups}_guided", pkgutil.resolve_name(f"{setups}_unguided"))
+        train(clip, engine="npvp", budget=None, steps=3, progress=stop)
+    trained = train(clip, engine="npvp", budget=None, steps=3)
+    assert config_of(trained)["dimensions"]["variant"] == "quick" and "goes on" in trained.notes[0]
+
+
+def test_what_is_wrong_with_the_footage_is_said_before_the_first_step(clip, quick):
+    (clips := clip.parent / "clips").mkdir()
+    np.save(clips / "short.npy", np.load(clip)[:6])
+    (clips / "broken.mp4").write_bytes(b"nothing")
+    calls = []
+    train(clips, progress=lambda *call: calls.append(call), **quick)
+    assert calls[0][0].startswith("Skipped: ") and "too little footage" in calls[1][0]
+    assert [total for _, _, total in calls[:2]] == [-1, -1] and calls[2][0].startswith("Training")
+
+
+def test_the_closing_trial_is_bounded_in_area(clip, quick, monkeypatch):
+    np.save(clip, shot(25, size=(300, 24)))
+    tried = []
+
+    def compare(new, default, setup, seconds):
+        tried.append(setup.val_shots[0].shape[1:3])
         return {}
 
-    monkeypatch.setattr("anytween.training.validate.score_engine", scores)
-    monkeypatch.setattr("anytween.training.validate.monotonic", lambda: next(clock))
-    trained = train(clip, start=model(clip.parent / "start", channels=3))
-    assert tried == [((24, 256), windows) for windows in (1, 1, 2, 2)]
-    assert "the middle of each frame" in trained.notes[-1]
+    monkeypatch.setattr("anytween.training.validate.compare_models", compare)
+    trained = train(clip, start=model(clip.parent / "colour", channels=3))
+    assert tried == [(24, 256)] and "the middle of each frame" in trained.notes[-1]
+
+
+def test_guided_npvp_on_one_task_as_the_first_ablation(clip):
+    config = config_of(train(clip, task="2+2:1", stride=2, ablation="1"))
+    assert (config["context"], config["reach"]) == (2, 2)
+    assert (
+        config["dimensions"] | {"encoders": 0, "fourier": 0, "stochastic": False}
+        == config["dimensions"]
+    )
 
 
 def test_one_task_at_a_stride_without_the_context_encoder(clip):
-    trained = train(clip, engine="npvp", task="2:1", stride=2, ablation="4")
+    trained = train(clip, preset="small", task="2:1", stride=2, ablation="4")
     config = config_of(trained)
     assert (config["history"], config["dimensions"]["length"]) == (2, 3)
     assert config["dimensions"]["encoders"] == 0 and trained.steps == 2
@@ -137,6 +195,7 @@ def test_two_processes_write_one_model(clip, launcher):
     if launcher == "torchrun":
         torchrun = ["--nproc-per-node", "2", "--master-port", port, "--start-method", "fork"]
         torchrun += ["--run-path", str(Path(anytween.__file__).with_name("__main__.py"))]
+        command += ["--preset", "small"]
         processes = [start_module("torch.distributed.run", torchrun + command, env, log)]
     else:
         command += ["--from", str(model(clip.parent / "tiny"))]  # torchrun covers a new model
@@ -225,6 +284,8 @@ def test_a_refused_run_leaves_no_folder(clip):
         ("model", {"budget": "20"}, OptionError, "`budget`"),
         ("model", {"engine": "other"}, OptionError, "unknown engine"),
         ("model", {"seed": 2**64}, OptionError, "`seed`"),
+        ("model", {"steps": 0}, OptionError, "`steps`"),
+        ("model", {"preset": "radar"}, InputError, "rain rates in mm/h"),
         ("model", {"stride": 0}, OptionError, "`stride`"),
         ("model", {"task": "2:2", "engine": "motion"}, OptionError, "`task` does not go with"),
         ("model", {"task": "5r:5"}, OptionError, "`task` takes one task"),

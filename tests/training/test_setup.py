@@ -6,8 +6,9 @@ import pytest
 from anytween import OptionError
 from anytween.engines.loading import ENGINES
 from anytween.errors import flag_style, keyword_style, use_option_style
+from anytween.training.inputs import TrainOptions
 from anytween.training.run_dir import OPTIONS_FILE, check_same_options, start_run
-from anytween.training.setup import SETUPS, TrainOptions
+from anytween.training.setup import SETUPS
 
 VERSION_1 = Path(__file__).parents[1] / "version1/npvp-tuned-training"
 

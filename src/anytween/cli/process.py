@@ -19,8 +19,8 @@ def tune_process() -> Iterator[None]:
     """Wrap the command's first imports, and set the process up for making frames.
 
     The motion engine has a worker on every core, so OpenBLAS and OpenCV get no threads of their
-    own. The garbage collector is off during the imports, and what they made is then frozen, so that
-    no later collection walks it.
+    own. Those workers may be forked processes. The garbage collector is off during the imports, and
+    what they made is then frozen, so that no later collection walks it.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # read when NumPy and OpenCV are imported
     if platform.libc_ver()[0] == "glibc":
@@ -31,6 +31,9 @@ def tune_process() -> Iterator[None]:
 
         cv2.setNumThreads(1)
         yield
+        from anytween.engines.motion.workers import allow_forking
+
+        allow_forking()
         gc.freeze()
     finally:
         gc.enable()

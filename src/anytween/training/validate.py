@@ -59,7 +59,7 @@ class TaskTrial:
         counts = known.sum((1, 2, 3))
         for name, miss in misses.items():
             mse = np.square(miss[0]).sum((1, 2, 3))[counts > 0] / counts[counts > 0]
-            self.psnr.setdefault(name, []).extend((-10 * np.log10(mse + 1e-10)).tolist())
+            self.psnr.setdefault(name, []).extend((-10 * np.log10(mse + 1e-8)).tolist())
         ours, theirs = (_sum_regions(self._measure(misses[name])) for name in (MODEL, "default"))
         self.errors += [pair for pair in zip(ours, theirs, strict=True) if any(pair)]
 

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ from anytween.engines.motion.presets import PRESETS, QualityPreset
 from anytween.engines.motion.refine import STAGES, MotionConfig, Network
 from anytween.engines.motion.trace import trace_future, trace_gap
 from anytween.engines.motion.wipe import Wipe, WipeSide
+from anytween.engines.motion.workers import MAX_TARGETS, find_workers
 from anytween.frame import Frame
 from anytween.options import EngineOptions
 from anytween.progress import Reporter
@@ -68,16 +69,25 @@ class MotionEngine:
 
     def __init__(self, network: Network, preset: QualityPreset):
         self.network, self.preset, self.cache = network, preset, FlowCache()
-        self.spec = EngineSpec(
-            context_frames=2, history_frames=3, prefetch=lambda size: count_tasks_ahead()
-        )
+        self.spec = EngineSpec(context_frames=2, history_frames=3, prefetch=self._count_prefetch)
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
     ) -> Iterator[Frame]:
         """Yield the frame at each time in `at`. Nothing is random, so `seed` has no effect."""
-        preparers = self._prepare_gap, self._prepare_future
-        return run_in_order(self._list_tasks(Context(context, times), at, *preparers))
+        if self._suits_workers(context, times, at):
+            serve = partial(_serve, self.network)
+            if workers := find_workers(self.network, context[0].size, serve):
+                return workers.submit(context, len(at), times, at, self.preset)
+        return run_in_order(self.list_frame_tasks(context, times, at))
+
+    def list_frame_tasks(
+        self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float]
+    ) -> Iterator[Callable[[], Frame]]:
+        """Yield a function that makes each target's frame, on whichever thread calls it."""
+        return self._list_tasks(
+            Context(context, times), at, self._prepare_gap, self._prepare_future
+        )
 
     def track(
         self, context: Sequence[Frame], times: Sequence[float], index: int, time: float
@@ -112,6 +122,20 @@ class MotionEngine:
 
         tasks = self._list_tasks(Context(context, times), at, prepare_gap, prepare_future)
         return run_in_order(tasks)
+
+    def _suits_workers(
+        self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float]
+    ) -> bool:
+        """Return whether a request is of the kind that a change of rate makes many of."""
+        gaps = {bisect(times, time) for time in at}
+        if len(gaps) != 1 or len(at) > MAX_TARGETS or not self.network.survives_fork:
+            return False
+        gap, is_video = gaps.pop(), context[0].format.colour in ("rgb", "yuv")
+        return is_video and 0 < gap < len(times) and times[gap] - times[gap - 1] < 1.5
+
+    def _count_prefetch(self, size: tuple[int, int]) -> int:
+        workers = find_workers(self.network, size)
+        return workers.prefetch if workers else count_tasks_ahead()
 
     def _list_tasks(
         self,
@@ -201,6 +225,20 @@ class MotionEngine:
         """Measure a gap as extrapolations and wipes do."""
         scale = self.preset.long[0]
         return choose_tiles(self.cache.measure_flow(context, gap, scale), scale)
+
+
+def _serve(
+    network: Network,
+    context: Sequence[Frame],
+    times: Sequence[float],
+    at: Sequence[float],
+    preset: QualityPreset,
+) -> list[Frame]:
+    """Make a request's frames in a worker process, one after another."""
+    return [task() for task in _get_engine(network, preset).list_frame_tasks(context, times, at)]
+
+
+_get_engine = cache(MotionEngine)  # a worker keeps its flow from one request to the next
 
 
 def _make_frame(segment: Lazy[Segment], prepare: Callable[[], Segment], time: float) -> Frame:

@@ -117,6 +117,8 @@ class TorchNetwork:
     One thread uses it at a time: Metal requires that, and on a CPU torch has threads of its own.
     """
 
+    survives_fork = False
+
     def __init__(self, network: MotionNet):
         self.network, self.lock = network, threading.Lock()
 

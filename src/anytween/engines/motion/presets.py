@@ -68,8 +68,8 @@ _FAST = Scale(
     lines=((144, 128), (360, 144), (720, 216), (1080, 288)),
     strides=PatchStrides((2, 3, 4), (0, 0, 0)),
     blobs=4,
-    tile_budget=0.4,
-    tile_threshold=0.015,
+    tile_budget=0.3,
+    tile_threshold=0.03,
 )
 _BALANCED = Scale(
     lines=((144, 180), (360, 360), (720, 360), (1080, 540)),

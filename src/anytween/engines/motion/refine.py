@@ -102,6 +102,8 @@ class MotionConfig:
 class Network(Protocol):
     """The three U-Nets, however they are run."""
 
+    survives_fork: bool  # a forked process can go on using it
+
     def run_stage(self, index: int, features: Field, hidden: Any) -> tuple[Field, Any]:
         """Return a stage's outputs, and the hidden state to give to the next one.
 

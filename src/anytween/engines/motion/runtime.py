@@ -10,6 +10,8 @@ from anytween.engines.runtime import open_session
 class ExportedNetwork:
     """The graphs that `export` wrote, as a `refine.Network`. Each call uses its caller's thread."""
 
+    survives_fork = True
+
     def __init__(self, graphs: Sequence[bytes]):
         self.sessions = [open_session(graph, 1, optimize=False) for graph in graphs]
 

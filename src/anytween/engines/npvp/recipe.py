@@ -6,6 +6,7 @@ The "quick" variant adds what lets it learn in minutes on a CPU: Muon, two more 
 the autoencoder's features, clips that start short, and contexts shaped like real requests.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,9 @@ class NpvpRecipe:
         self.draw, self.model_config, self.preset, self.length = draw, config, preset, length
         self.network, self.fresh = NpvpModel(config.dimensions), fresh
         self.quick = config.dimensions.variant == "quick"
-        first = min(0.15, QUICK_AUTOENCODER_SECONDS / budget) if self.quick else 0.25
+        first = 0.15 if self.quick else 0.25
+        if self.quick and budget < math.inf:  # a run that counts only steps has no budget
+            first = min(first, QUICK_AUTOENCODER_SECONDS / budget)
         last = 0.2 if config.dimensions.stochastic else 0
         stages = [
             TrainingStage(AUTOENCODER, first, 1 if fresh else 0.1),

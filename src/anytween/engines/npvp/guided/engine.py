@@ -86,6 +86,7 @@ class GuidedEngine:
         config, known = self.config, list(zip(times, context, strict=True))
         sign = 1 if following else -1
         near, far = (known[:following], known[following:]) if following else (known[::-1], [])
+        near = near[-(config.context if far else config.history) :]
         # With the seed alone, the same sample of every forecast would err in the same direction.
         checksum = zlib.crc32(near[-1][1].planes[0].tobytes())
         waiting = sorted(targets, key=lambda index: sign * targets[index])

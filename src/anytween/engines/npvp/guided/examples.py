@@ -21,6 +21,7 @@ Example = dict[str, FloatArray]
 
 MIN_CLIP_FRAMES = 3
 SCENE_TARGETS, BATCH_TARGETS = 4, 2  # that the guide is run for, and that one batch takes of them
+MAX_BATCH_SCENES = 12
 POOL_SCENES = 192  # of each kind
 USES_OF_A_SCENE = 7  # running the guide costs more than learning from its result
 PAST_SHARE = 0.08  # of the forecasts, which look into the past
@@ -52,7 +53,7 @@ class GuidedPool:
         scenes = self.scenes[is_gap]
         if not scenes:
             scenes.append(self._draw_scene(rng, is_gap))
-        count = max(1, round(pixels / scenes[0]["frames"][:, 0, 0].size))
+        count = min(MAX_BATCH_SCENES, max(1, round(pixels / scenes[0]["frames"][:, 0, 0].size)))
         new_count = int(count / USES_OF_A_SCENE + rng.random())
         scenes.extend(self._draw_scene(rng, is_gap) for _ in range(new_count))
         chosen = [_choose_targets(scenes[n], rng) for n in rng.permutation(len(scenes))[:count]]
@@ -118,7 +119,7 @@ def draw_split(
     if task:
         before, hidden, after = min(task.before, most), task.hidden, min(task.after, most)
     elif is_gap:
-        before, after = draw_count(steps // 3 + 1), draw_count(steps // 3 + 1)
+        before, after = (draw_count((steps + 2) // 3) for _ in range(2))
         room = min(config.reach - 1, steps + 1 - before - after)
         hidden = min(room, int((config.reach + 1) ** rng.random() ** 0.7) - (stride > 1))
     else:
