@@ -104,11 +104,13 @@ def add_bars(frame: Frame, left: int, top: int) -> Frame:
     return Frame(tuple(planes), fmt)
 
 
-def find_value_range(frames: Iterable[Frame], max_width: float = math.inf) -> tuple[float, float]:
+def find_value_range(
+    frames: Iterable[Frame], max_width: float = math.inf, max_widening: float = 2
+) -> tuple[float, float]:
     """Return the lowest and highest finite value in the frames' visible planes, or (0, 0).
 
-    Outliers such as hot pixels are left out if they would more than double the range. Reading stops
-    once the range is wider than `max_width`.
+    Outliers such as hot pixels are left out if they would widen the range more than `max_widening`
+    times. Reading stops once the range is wider than `max_width`.
     """
     lowest = low = math.inf  # with and without the outliers
     highest = high = -math.inf
@@ -123,7 +125,7 @@ def find_value_range(frames: Iterable[Frame], max_width: float = math.inf) -> tu
             break
     if highest < lowest:
         return 0, 0
-    return (low, high) if 0 < 2 * (high - low) < highest - lowest else (lowest, highest)
+    return (low, high) if 0 < max_widening * (high - low) < highest - lowest else (lowest, highest)
 
 
 def stretch_contrast(frame: Frame, black: float, white: float, format: PixelFormat) -> Frame:

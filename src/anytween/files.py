@@ -85,10 +85,10 @@ def check_not_input(target: Path, inputs: Iterable[Path]) -> None:
             raise OutputError(f"{target} holds the input {source}; choose another output")
         if is_image_name(target) and _is_same_file(real, destination.parent, target.parent):
             raise OutputError(f"{target} would become a frame of the input; put it elsewhere")
-        if target.suffix.lower() in NETCDF_SUFFIXES and _is_same_file(real, destination.parent):
-            raise OutputError(f"{target} would become a scan of the input; put it elsewhere")
         if is_zarr(real) and _is_same_file(real, *destination.parents):
             raise OutputError(f"{target} lies inside the input {source}; put it elsewhere")
+        if target.suffix.lower() in NETCDF_SUFFIXES and _is_same_file(real, destination.parent):
+            raise OutputError(f"{target} would become a scan of the input; put it elsewhere")
         if is_taken and any(
             _is_same_file(destination, linked, linked.parent) for linked in list_real_paths(source)
         ):

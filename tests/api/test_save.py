@@ -283,12 +283,14 @@ def test_a_lost_calibration_is_noted(name):
     assert "calibration is not recorded" in anytween.open("in.tif").save(name).notes[0]
 
 
-def test_a_folder_of_tiffs_keeps_its_resolution_and_ome_metadata_is_noted(tmp_path):
+def test_a_folder_of_tiffs_keeps_its_resolution_and_its_ome_metadata(tmp_path):
     (tmp_path / "in").mkdir()
     for number, image in enumerate(make_deep_stack(0, 100)):
         tifffile.imwrite(f"in/{number}.tif", image, resolution=(5, 5), ome=True)
-    assert "OME" in anytween.open("in").save("out.tif").notes[0]
+    assert "OME" in anytween.open("in").save("out.npy").notes[0]
+    assert not anytween.open("in").save("out.tif").notes
     with tifffile.TiffFile("out.tif") as file:
+        assert file.is_ome and file.series[0].axes == "TYX"
         assert file.pages.first.resolution == (5, 5)
 
 

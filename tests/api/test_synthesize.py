@@ -37,7 +37,7 @@ def test_the_unit_of_time_does_not_matter():
 )
 def test_any_size_and_channel_count(shape):
     frames = np.random.default_rng(0).integers(100, 140, (4, *shape), np.uint8)
-    made = synthesize(frames, TIMES, AT)
+    made = synthesize(frames, TIMES, AT, axes="TYXC" if shape[2:] > (4,) else None)
     assert (made.shape, made.dtype) == ((3, *shape), np.uint8)
     assert made.min() > 50 and made.max() < 190
 

@@ -307,19 +307,19 @@ def test_geotiff_tags_in_a_folder_are_named(tmp_path):
     for number, frame in enumerate(pan(2)):
         scale = 33550, "d", 3, (10.0, 10.0, 0.0)
         tifffile.imwrite(tmp_path / "in" / f"{number}.tif", frame, extratags=[scale])
-    (note,) = copy(tmp_path / "in", tmp_path / "out.tif")
+    (note,) = copy(tmp_path / "in", tmp_path / "out.npy")
     assert "GeoTIFF" in note
 
 
 def test_a_stack_s_lost_metadata_is_named(tmp_path):
     scale = 33550, "d", 3, (10.0, 10.0, 0.0)
     tifffile.imwrite(tmp_path / "geo.tif", pan(), extratags=[scale])
-    assert "GeoTIFF" in copy(tmp_path / "geo.tif", tmp_path / "geo-out.tif")[0]
+    assert "GeoTIFF" in copy(tmp_path / "geo.tif", tmp_path / "geo-out.npy")[0]
     metadata = {"axes": "TYX", "Labels": list("abcdef"), "LUTs": [np.zeros((3, 256), np.uint8)]}
     tifffile.imwrite(tmp_path / "in.tif", pan()[..., 0], imagej=True, metadata=metadata)
     (note,) = copy(tmp_path / "in.tif", tmp_path / "out.tif")
     assert "ImageJ's labels" in note
-    assert "LUTs" in note
+    assert "LUTs" in copy(tmp_path / "in.tif", tmp_path / "out.npy")[0]
 
 
 @pytest.mark.parametrize("count", [1, 4])

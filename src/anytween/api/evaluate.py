@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from anytween.api.input_guard import OpenedInput, check_unchanged
-from anytween.api.parse import SizeLike, as_paths, check_samples, parse_size
-from anytween.data.shots import find_clips
+from anytween.api.parse import SizeLike, check_samples, parse_size
+from anytween.data.shots import find_clips, list_footage
 from anytween.distributed import ProcessGroup
 from anytween.engines.loading import name_model, resolve_model
 from anytween.errors import OptionError, as_memory_error, format_option
+from anytween.evaluation.physical import parse_numbers
 from anytween.evaluation.results import Evaluation
 from anytween.files import atomic_write, check_not_input, check_writable
 from anytween.hub import TORCH_MODULES, require_extra
 from anytween.limits import MAX_EVAL_WINDOWS, check_integer
-from anytween.options import EngineOptions
+from anytween.options import EngineOptions, ReadOptions
 from anytween.progress import Progress, Reporter, pass_progress_errors
 
 PAGE_NAME = "index.html"
@@ -25,7 +26,7 @@ EvalSplit = Literal["test", "val"]
 
 @pass_progress_errors
 def evaluate(
-    footage: str | Path | Sequence[str | Path] = (),
+    footage: Any = (),
     model: str | Path = "default",
     *,
     dataset: str | None = None,
@@ -38,6 +39,11 @@ def evaluate(
     prompts: str | Path | Sequence[str] | None = None,
     pairs: int | None = None,
     size: SizeLike | None = None,
+    axes: str | None = None,
+    nodata: float | str | None = None,
+    variable: str | None = None,
+    data_range: str | tuple[float, float] | None = None,
+    thresholds: str | float | Sequence[float] | None = None,
     i3d: str | Path | None = None,
     json: str | Path | None = None,
     output: str | Path | None = None,
@@ -52,7 +58,8 @@ def evaluate(
     the work and returns the whole result.
 
     Args:
-        footage: Clips or folders of clips, a folder of image triplets, or a dataset's folder.
+        footage: Clips or folders of clips, a folder of image triplets, or a dataset's folder. Or
+            an array, a tensor or a DataArray, or a list of those.
         model: A bundled name, a model's folder or a Hugging Face id.
         dataset: Read the footage as this benchmark: kth, smmnist, bair, kitti or cityscapes.
         split: The dataset's split, "test" or "val".
@@ -68,6 +75,12 @@ def evaluate(
         pairs: With no footage, how many pairs of neighbouring frames in each gap the image
             networks see. By default all of them, or 2 on a CPU.
         size: Resize the footage first, as `anytween.open` does, or generate at this size.
+        axes: The axes of arrays and stacks, as in `anytween.open`.
+        nodata: Their fill value, as in `anytween.open`.
+        variable: Which variable of NetCDF or Zarr to score.
+        data_range: The lowest and the highest value, which PSNR and SSIM go by. By default, the
+            full scale of video, or a clip's own range less its hot pixels.
+        thresholds: The values, in the data's unit, at which to add CSI to the metrics.
         i3d: The file or Hugging Face id of FVD's network. Giving it adds FVD to the metrics.
         json: A file to write the result to.
         output: A folder to write index.html to, with the table, curves and animations.
@@ -97,7 +110,9 @@ def evaluate(
     if engine_options.prompt or engine_options.sampler:
         lists = f"{format_option('prompts')} and {format_option('samplers')}"
         raise OptionError(f"evaluation takes the lists {lists}, not just one")
-    paths = as_paths(footage)
+    paths = list_footage(footage, ReadOptions(axes, nodata, variable))
+    levels = [] if thresholds is None else parse_numbers(thresholds, "thresholds")
+    fixed_range = None if data_range is None else _parse_range(data_range)
     check_samples(samples)
     for option, count in ("windows", windows), ("pairs", pairs):
         if count is not None:
@@ -110,6 +125,9 @@ def evaluate(
         raise OptionError(f"{first}, {second} and {last} take no footage: the model makes it")
     if not paths and (dataset or samples > 1):
         raise OptionError(f"{format_option('dataset')} and {format_option('samples')} need footage")
+    if not paths and (levels or fixed_range):
+        first, second = map(format_option, ("thresholds", "data_range"))
+        raise OptionError(f"{first} and {second} need footage")
     inputs = [Path(prompts)] if isinstance(prompts, str | Path) else paths
     new_size = None if size is None else parse_size(size)
     reporter, opened = Reporter(progress), [OpenedInput(path) for path in inputs]
@@ -121,7 +139,17 @@ def evaluate(
         from anytween.evaluation.report import render_page
         from anytween.evaluation.run import EvalOptions, evaluate_footage
 
-        options = EvalOptions(engine_options, tasks, metrics, windows, new_size, i3d, bool(output))
+        options = EvalOptions(
+            engine_options,
+            tasks,
+            metrics,
+            windows,
+            new_size,
+            i3d,
+            bool(output),
+            fixed_range,
+            levels,
+        )
         if paths:
             evaluation, comparisons = evaluate_footage(
                 options, reporter, group, paths, dataset, split, samples
@@ -143,6 +171,13 @@ def evaluate(
                 page = render_page(evaluation, comparisons)
                 (folder / PAGE_NAME).write_text(page, "utf-8", "replace")
     return evaluation
+
+
+def _parse_range(given: object) -> tuple[float, float]:
+    numbers = parse_numbers(given, "data_range")
+    if len(numbers) != 2 or numbers[0] >= numbers[1]:
+        raise OptionError(f"{format_option('data_range')} takes two rising numbers, such as 0,50")
+    return numbers[0], numbers[1]
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bool) -> None:

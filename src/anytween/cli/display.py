@@ -156,6 +156,7 @@ def print_inspection(facts: Mapping[str, Any], headed: bool) -> None:
     rows |= {
         "Format": ", ".join(filter(None, (_name_container(facts), facts.get("codec")))),
         "Picture": ", ".join(filter(None, picture)),
+        **_describe_values(facts),
         "Length": f"{facts['frames']:,} frames, {timing}",
         "Tracks": ", ".join(
             track["kind"] + (f" ({track['codec']})" if track["codec"] else "")
@@ -173,6 +174,16 @@ def print_inspection(facts: Mapping[str, Any], headed: bool) -> None:
     for name, text in rows.items():
         print_line(f"{name + ':':9}{text or 'none'}")
     print_notes(facts["notes"])
+
+
+def _describe_values(facts: Mapping[str, Any]) -> dict[str, str]:
+    """Return the row on the variable, unit, axes and fill value of measurements, if they are."""
+    if "units" not in facts:
+        return {}
+    parts = [facts.get("variable"), facts["units"], facts.get("axes") and f"axes {facts['axes']}"]
+    parts += [facts["nodata"] is not None and f"no data at {facts['nodata']:g}"]
+    text = ", ".join(filter(None, parts))
+    return {"Values": text} if text else {}
 
 
 def _name_container(facts: Mapping[str, Any]) -> str | None:

@@ -16,6 +16,7 @@ from anytween.evaluation.results import BOUNDED_METRICS, FOOTAGE_METRICS
 from anytween.options import Option, pair_with_defaults
 
 _DATASET = Option(f"The folder holds one of: {', '.join(DATASETS)}.", "NAME")
+_FOOTAGE_OPTIONS = *(INPUT[n] for n in ("size", "axes", "nodata", "variable")), SAVE["overwrite"]
 
 
 def _declare(
@@ -41,8 +42,8 @@ def _declare(
         task=Option("Learn only this task, such as 5+5:5 or 5:10.", "TASK"),
         ablation=Option("A row of the paper's Table 9: 1, 2, 3, 4 or npvp-d.", "ROW"),
     ),
-    *(INPUT[name] for name in ("size", "axes", "nodata", "variable")),
-    *(SAVE["overwrite"], ENGINE["device"], ENGINE["seed"]),
+    *_FOOTAGE_OPTIONS,
+    *(ENGINE["device"], ENGINE["seed"]),
 )
 def train(
     footage: Annotated[
@@ -88,6 +89,8 @@ def train(
         ),
         windows=Option("Windows, or generated videos, a task: 16, or 256 of a dataset.", "N", int),
         samples=Option("Samples for each window; their mean and best are reported.", "N", int),
+        thresholds=Option("Add CSI at these values, in the data's unit: 1,5.", "LIST"),
+        data_range=Option("The lowest and highest value, for PSNR and SSIM: 0,50.", "LOW,HIGH"),
         i3d=Option("FVD's i3d_torchscript.pt, or a Hugging Face id.", "FILE"),
     ),
     *_declare(
@@ -101,7 +104,7 @@ def train(
         pairs=Option("Frame pairs of a gap that image networks see: all, or 2 on a CPU.", "N", int),
     ),
     *_declare(anytween.evaluate, "Output", json=Option("Write all scores as JSON.", "FILE", Path)),
-    *(INPUT["size"], SAVE["overwrite"]),
+    *_FOOTAGE_OPTIONS,
     *(ENGINE[name] for name in ENGINE if name not in ("prompt", "sampler")),
 )
 def evaluate(

@@ -8,13 +8,14 @@ import math
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from anytween.errors import ModelError, format_option
 from anytween.frame import Frame
 from anytween.limits import MAX_REACH_STEPS
 from anytween.timeline import VideoInfo
 
+Time = TypeVar("Time", int, float)
 MAX_AREA_RATIO = 1.5  # of a frame to those that a model learned on; beyond it, it does badly
 
 
@@ -94,12 +95,12 @@ def run_engine(
     return engine.synthesize(context, times, at, seed)
 
 
-def select_context(spec: EngineSpec, times: Sequence[float], at: Sequence[float]) -> list[int]:
-    """Return the indices of the `times` that lie near enough to a target for the engine to use."""
-    usable: set[int] = set()
+def select_context(spec: EngineSpec, times: Sequence[Time], at: Sequence[Time]) -> list[Time]:
+    """Return those of `times` that lie near enough to a target for the engine to use them."""
+    usable: set[Time] = set()
     for gap in {bisect(times, time) for time in at}:
         reach = spec.context_frames if 0 < gap < len(times) else spec.history_frames
-        usable.update(range(len(times))[max(0, gap - reach) : gap + reach])
+        usable.update(times[max(0, gap - reach) : gap + reach])
     return sorted(usable)
 
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from anytween.conversion import SizeSpec, convert
 from anytween.engines.base import Engine, run_engine, select_context
+from anytween.engines.measurements.engine import adapt_engine
 from anytween.evaluation.sequences import EvalSequence, FrameArray, Video
 from anytween.evaluation.tasks import EvalWindow
 from anytween.frame import Frame
 from anytween.progress import Note
 
-MODEL = "model"  # the engine's name among the methods; a baseline has its function's name
+MODEL, DEFAULT = "model", "default"  # names among the methods; a baseline has its function's
 # Takes the context frames, their times and the time wanted. Where the answer is a context frame it
 # returns that very array, which is then scored only once.
 Baseline = Callable[[Video, Sequence[int], int], FrameArray]
@@ -46,6 +47,7 @@ class WindowPredictor:
     seed: int = 0
     size: SizeSpec | None = None  # what frames are resized to first
     note: Note = lambda _: None
+    default: Engine | None = None  # the default model, to compare another with
 
     def predict(self, window: EvalWindow, sequence: EvalSequence) -> Predictions:
         """Predict a window's hidden frames. What is random depends on the seed and window alone."""
@@ -54,20 +56,25 @@ class WindowPredictor:
         frames = [convert(frame, frame.format, self.size) for frame in frames]
         context, hidden = task.split_window(np.random.default_rng(entropy))
         spec = self.engine.spec
-        usable = [context[n] for n in select_context(spec, context, hidden)]
-        if len(usable) < len(context):
+        if len(select_context(spec, context, hidden)) < len(context):
             self.note(
                 f"Of the frames shown, the model can use only {spec.context_frames} on each side"
                 f" of a gap, and {spec.history_frames} for the future or the past."
             )
-        inputs = [frames[n] for n in usable]
-        times, at = ([(n - usable[0]) / task.stride for n in part] for part in (usable, hidden))
-        samples = [
-            [frame.to_array() for frame in run_engine(self.engine, inputs, times, at, seed)]
-            for seed in np.random.SeedSequence(entropy).generate_state(self.samples).tolist()
-        ]
+
+        def run(engine: Engine, seed: int) -> Video:
+            shown = select_context(engine.spec, context, hidden)
+            times, at = ([(n - shown[0]) / task.stride for n in part] for part in (shown, hidden))
+            engine = adapt_engine(engine, sequence.measurement)
+            made = run_engine(engine, [frames[n] for n in shown], times, at, seed)
+            return [frame.to_array() for frame in made]
+
+        seeds = np.random.SeedSequence(entropy).generate_state(self.samples).tolist()
+        by_method = {MODEL: [run(self.engine, seed) for seed in seeds]}
+        if self.default:
+            by_method[DEFAULT] = [run(self.default, 0)]
         truth = [frame.to_array() for frame in frames]
-        by_method, known = {MODEL: samples}, [truth[n] for n in context]
+        known = [truth[n] for n in context]
         for baseline in self.baselines:
             by_method[baseline.__name__] = [[baseline(known, context, n) for n in hidden]]
         return Predictions(window, sequence, truth, context, hidden, by_method)

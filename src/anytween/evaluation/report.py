@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageOps
 
 from anytween.evaluation.predict import Predictions
-from anytween.evaluation.results import METRICS, Evaluation, TaskResult
+from anytween.evaluation.results import Evaluation, TaskResult, get_metric
 from anytween.evaluation.sequences import DataRange, FrameArray, normalize
 from anytween.evaluation.tasks import BOUNDED_KINDS
 
@@ -26,7 +26,7 @@ PANEL_SIDE_PIXELS = 256
 ANIMATED_SAMPLES = 2  # of the model's, which is enough to see whether they differ
 FRAME_MS = 250
 BORDER_COLOUR = "#e5322d"  # of made frames, as in the NPVP paper's figures
-LINE_STYLES = {"model": "C0o-", "hold": "C7s--", "blend": "C1^:", "black": "kx:"}
+LINE_STYLES = {"model": "C0o-", "default": "C4d-", "hold": "C7s--", "blend": "C1^:", "black": "kx:"}
 BEST_SAMPLE_STYLE = "C2o-"
 
 
@@ -47,7 +47,7 @@ def render_page(evaluation: Evaluation, comparisons: Sequence[Comparison]) -> st
     page: str = Template(template, autoescape=True, trim_blocks=True).render(
         evaluation=evaluation,
         comparisons=comparisons,
-        metrics=[METRICS[n] for n, source in evaluation.metrics.items() if not source.instead],
+        metrics=[get_metric(n) for n, source in evaluation.metrics.items() if not source.instead],
         sweeps=list(_plot_by_context(evaluation)),
         plot_by_horizon=plot_by_horizon,
         inline=lambda data, kind: f"data:image/{kind};base64,{b64encode(data).decode()}",
@@ -137,7 +137,7 @@ def _plot(xs: Sequence[int], curves: Curves, xlabel: str, bound_frames: int = 0)
         if bound_frames:
             axes.axvspan(0, bound_frames - 0.5, color="0.92")
             axes.axvspan(xs[-bound_frames] - 0.5, xs[-1], color="0.92")
-        axes.set(title=METRICS[name].label, xlabel=xlabel)
+        axes.set(title=get_metric(name).label, xlabel=xlabel)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(handles=axes.lines, loc="outside lower center", ncols=len(curves), frameon=False)

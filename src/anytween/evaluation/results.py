@@ -1,7 +1,7 @@
 """The result of an evaluation, as plain values that go into JSON, and the tables of metrics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ class Metric:
 
     label: str
     ideal: float  # what the true frames score
-    decimals: int
+    decimals: int | None  # None for four significant digits, as values in any unit need
     meaning: str
 
 
@@ -29,7 +29,11 @@ FOOTAGE_METRICS = {
     "detail": Metric("detail", 1, 2, "Edge strength over the truth's. Blur takes it below 1."),
     "brightness": Metric("brightness", 1, 2, "The share of the true brightness that is kept."),
     "ie": Metric("IE", 0, 2, "RMS length of the colour error, in 8-bit levels. Lower is better."),
-    "mae": Metric("MAE", 0, 2, "Mean absolute error, in 8-bit levels. Lower is better."),
+    "mae": Metric("MAE", 0, None, "Mean absolute error, in 8-bit levels or a measurement's unit."),
+    "rmse": Metric("RMSE", 0, None, "Root mean square error, in the data's unit. Lower is better."),
+    "total": Metric("total", 1, 3, "The sum of the values, over the truth's."),
+    "crps": Metric("CRPS", 0, None, "Error of the samples as a whole, in the data's unit."),
+    "csi": Metric("CSI", 1, 3, "Hits, over hits, misses and false alarms. Higher is better."),
     "fvd": Metric("FVD", 0, 1, "Fréchet distance of made from given clips. Lower is better."),
 }
 BOUNDED_METRICS = {  # of a model's own videos, which have no truth
@@ -53,6 +57,12 @@ METRICS = (
 )
 
 
+def get_metric(name: str) -> Metric:
+    """Return how a metric is presented. Its name may end in a threshold, as "csi@0.5" does."""
+    name, at, threshold = name.partition("@")
+    return replace(METRICS[name], label=METRICS[name].label + at + threshold)
+
+
 @dataclass(frozen=True)
 class WindowResult:
     """The mean scores of one window of footage, or of one generated video."""
@@ -73,6 +83,7 @@ class TaskResult:
     horizons: list[int]  # the x axis of the curves, in frames
     curves: dict[str, dict[str, list[float | None]]]  # by method, metric and horizon
     windows: list[WindowResult]
+    intervals: Means = field(default_factory=dict)  # half the width of each mean's, at 95%
 
 
 @dataclass(frozen=True)
@@ -101,9 +112,11 @@ class Evaluation:
         metrics: For each metric, the `network` that it ran on, why that was `unavailable`, and
             which metric is given `instead`.
         tasks: For each task, its `means[method][metric]`, its `curves[method][metric]` over its
-            `horizons`, and the means of each of its `windows`. A method is "model", a baseline
-            such as "hold" or "blend", or a sampler. An undefined score is None.
+            `horizons`, the means of each of its `windows`, and as `intervals[method][metric]` half
+            the width of each mean's 95% confidence interval. A method is "model", "default", a
+            baseline such as "hold" or "blend", or a sampler. An undefined score is None.
         notes: Sentences for the user, such as which tasks were left out.
+        units: The unit of measurements, if all the footage states the same.
 
     Example:
         >>> result = anytween.evaluate("clip.mp4", tasks="4:5", metrics="psnr")
@@ -122,22 +135,27 @@ class Evaluation:
     metrics: dict[str, MetricSource]
     tasks: dict[str, TaskResult]
     notes: list[str]
+    units: str | None = None
 
     def table(self) -> list[list[str]]:
         """Return the means as text: a row of headings, then one for each task and method."""
         names = [name for name, source in self.metrics.items() if not source.instead]
         count = "windows" if self.footage else "videos"
-        rows = [["task", count, "method", *(METRICS[name].label for name in names)]]
+        rows = [["task", count, "method", *(get_metric(name).label for name in names)]]
         for task, result in self.tasks.items():
             lead = [task, str(len(result.windows))]
             for method, means in result.means.items():
-                rows.append([*lead, method, *(self._format(name, means[name]) for name in names)])
+                margins = result.intervals.get(method, {})
+                cells = (self._format(name, means[name], margins.get(name)) for name in names)
+                rows.append([*lead, method, *cells])
                 lead = ["", ""]
         return rows
 
     def footnotes(self) -> list[str]:
-        """Return a line for each metric with a network, naming it or saying why it is missing."""
-        lines = []
+        """Return lines on units and intervals, and on each metric's network or why it has none."""
+        lines = [f"Errors are in {self.units}."] if self.units else []
+        if any(task.intervals for task in self.tasks.values()):
+            lines.append("After ± is a 95% confidence interval, over the windows.")
         for name, source in self.metrics.items():
             if source.unavailable:
                 lines.append(f"{METRICS[name].label} is unavailable: {source.unavailable}.")
@@ -147,10 +165,12 @@ class Evaluation:
                 lines.append(f"{METRICS[name].label} network: {source.network}.")
         return lines
 
-    def _format(self, metric: str, score: float | None) -> str:
+    def _format(self, metric: str, score: float | None, margin: float | None) -> str:
         if score is None:
             return "unavailable" if self.metrics[metric].unavailable else "-"
-        return f"{score:.{METRICS[metric].decimals}f}"
+        decimals = get_metric(metric).decimals
+        forms = ("#.4g", "#.2g") if decimals is None else (f".{decimals}f",) * 2
+        return f"{score:{forms[0]}}" + ("" if margin is None else f" ±{margin:{forms[1]}}")
 
 
 def merge_sources(by_rank: Sequence[dict[str, MetricSource]]) -> dict[str, MetricSource]:
@@ -168,8 +188,10 @@ def finite_mean(scores: Scores, axis: int = 0) -> Scores:
 
 
 def round_score(score: float | Scores) -> float | None:
-    """Return one score as the JSON holds it: to six decimals, or None if it is not finite."""
-    return round(float(score), 6) if np.isfinite(score) else None
+    """Return one score as the JSON holds it: to six decimals or digits, or None if not finite."""
+    if not np.isfinite(score):
+        return None
+    return round(float(score), 6) if abs(score) > 0.1 else float(f"{float(score):.6g}")
 
 
 def average_scores(scores: dict[str, dict[str, Scores]], part: slice = slice(None)) -> Means:

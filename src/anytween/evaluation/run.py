@@ -1,7 +1,7 @@
 """Evaluate a model on real footage: choose the protocol, then predict and score every window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -12,12 +12,18 @@ from anytween.data.shots import Split
 from anytween.distributed import ProcessGroup
 from anytween.engines import loading
 from anytween.engines.devices import choose_device
-from anytween.errors import InputError, format_option
-from anytween.evaluation.predict import Baseline, WindowPredictor, black, blend, hold
+from anytween.errors import InputError, OptionError, format_option
+from anytween.evaluation.predict import DEFAULT, Baseline, WindowPredictor, black, blend, hold
 from anytween.evaluation.report import Comparison, animate_predictions
 from anytween.evaluation.results import FOOTAGE_METRICS, Evaluation, TaskResult, merge_sources
 from anytween.evaluation.scoring import Scorer
-from anytween.evaluation.sequences import EvalSequence, find_sequences, find_triplets, number_shots
+from anytween.evaluation.sequences import (
+    DataRange,
+    EvalSequence,
+    find_sequences,
+    find_triplets,
+    number_shots,
+)
 from anytween.evaluation.tasks import EvalTask, Names, parse_names, parse_tasks, plan_windows
 from anytween.options import EngineOptions
 from anytween.progress import Note, Progress, Reporter
@@ -36,6 +42,7 @@ class EvalProtocol:
 
 
 CLIP_PROTOCOL = EvalProtocol("2+2:1@2x,4+4:5,4:5,0+4:5", windows=16)
+MEASUREMENT_PROTOCOL = replace(CLIP_PROTOCOL, metrics="rmse,total,psnr,ssim,detail")
 TRIPLET_PROTOCOL = EvalProtocol("1+1:1@2x", f"{DEFAULT_METRICS},ie,mae", windows=1_000_000)
 DATASET_PROTOCOLS = {  # the tasks of the NPVP paper's Tables 1 to 6
     "kth": EvalProtocol("5+5:5,5+5:10,10:10,10:20"),
@@ -60,6 +67,8 @@ class EvalOptions:
     size: SizeSpec | None
     i3d: str | Path | None
     animate: bool  # whether to make side-by-side animations for the page
+    data_range: DataRange | None = None  # in place of each clip's own
+    thresholds: Sequence[float] = ()  # of CSI
 
 
 @torch.random.fork_rng(devices=[])  # building a network draws from the caller's generator
@@ -75,6 +84,8 @@ def evaluate_footage(
     """Score a model and the baselines on footage, and return animations for the page too."""
     tasks = [] if options.tasks is None else parse_tasks(options.tasks)
     names = parse_names(options.metrics, FOOTAGE_METRICS, "metric")
+    if "csi" in names and not options.thresholds:
+        raise OptionError(f"csi needs {format_option('thresholds')}, in the data's unit")
     engine, seed = loading.load_engine(options.engine, reporter), options.engine.seed
     if samples > 1 and not engine.spec.stochastic:
         reporter.note(
@@ -87,24 +98,39 @@ def evaluate_footage(
     elif sequences := find_triplets(paths):
         protocol = TRIPLET_PROTOCOL
     else:
-        protocol, sequences = CLIP_PROTOCOL, find_sequences(paths, group, reporter)
+        sequences = find_sequences(paths, group, reporter)
+        is_measured = all(s.measurement and s.measurement.colours == 1 for s in sequences)
+        protocol = MEASUREMENT_PROTOCOL if is_measured else CLIP_PROTOCOL
+    if options.data_range:
+        sequences = [replace(sequence, clip_range=options.data_range) for sequence in sequences]
     if not tasks:
         tasks = parse_tasks(protocol.tasks)
         # An engine with a time grid cannot make frames at half steps.
-        if engine.spec.grid_steps and protocol is CLIP_PROTOCOL:
+        if engine.spec.grid_steps and protocol.tasks == CLIP_PROTOCOL.tasks:
             tasks = [task for task in tasks if task.stride == 1]
-    names = names or protocol.metrics.split(",")
+    if not names:
+        names = protocol.metrics.split(",")
+        names += ["crps"] * (samples > 1 and protocol is MEASUREMENT_PROTOCOL)
+    names = [name for name in names if name != "csi"]
+    names += [f"csi@{threshold:.10g}" for threshold in dict.fromkeys(options.thresholds)]
     if options.i3d:
         names.append("fvd")
     scorer = Scorer(names, options.i3d, choose_device(options.engine.device))
+    default = None
+    if options.engine.model != DEFAULT:
+        plain = EngineOptions(DEFAULT, options.engine.quality, options.engine.device)
+        default = loading.load_engine(plain, reporter)
     predictor = WindowPredictor(
-        engine, protocol.baselines, samples, seed, options.size, reporter.note
+        engine, protocol.baselines, samples, seed, options.size, reporter.note, default
     )
     count = options.windows or protocol.windows
     results, comparisons = _run_tasks(
         predictor, scorer, sequences, tasks, count, options.animate, group, reporter.progress
     )
     _note_data_range(results, reporter.note)
+    units = {sequence.measurement.units if sequence.measurement else "" for sequence in sequences}
+    if len(units - {""}) > 1:
+        reporter.note("The footage is in different units, which the means of errors mix.")
     evaluation = Evaluation(
         model=str(options.engine.model),
         quality=options.engine.quality,
@@ -117,6 +143,7 @@ def evaluate_footage(
         metrics=scorer.sources,
         tasks=results,
         notes=list(reporter.notes),
+        units=units.pop() or None if len(units) == 1 else None,
     )
     return evaluation, comparisons
 

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from anytween.errors import ModelError
-from anytween.evaluation import metrics
+from anytween.evaluation import metrics, physical
 from anytween.evaluation.metrics import I3D_MIN_FRAMES, PIXEL_METRICS, Features, FrameMetric
 from anytween.evaluation.predict import MODEL, Predictions
 from anytween.evaluation.results import (
-    METRICS,
     MetricSource,
     Scores,
     TaskResult,
     WindowResult,
     average_scores,
     finite_mean,
+    get_metric,
     round_score,
 )
 from anytween.evaluation.sequences import DataRange, FrameArray, Video, stack_frames
@@ -68,12 +68,9 @@ class Scorer:
         """
         task, sequence = predictions.window.task, predictions.sequence
         by_method, data_range = predictions.by_method, sequence.data_range
-        videos = [video for samples in by_method.values() for video in samples]
         by_frame = [
-            score_predictions(
-                frames, predictions.truth[index], data_range, self._metrics, self._device
-            )
-            for index, *frames in zip(predictions.hidden, *videos, strict=True)
+            self._score_frame(predictions, number, index)
+            for number, index in enumerate(predictions.hidden)
         ]
         edges = np.cumsum([len(samples) for samples in by_method.values()])[:-1]
         tables = np.split(np.stack(by_frame, axis=-1), edges, axis=1)  # (metric, sample, frame)
@@ -82,7 +79,7 @@ class Scorer:
             scores[method] = dict(zip(self._metrics, finite_mean(table, 1), strict=True))
             if method == MODEL and table.shape[1] > 1:
                 scores[f"best of {table.shape[1]}"] = {
-                    name: rows[np.abs(finite_mean(rows, 1) - METRICS[name].ideal).argmin()]
+                    name: rows[np.abs(finite_mean(rows, 1) - get_metric(name).ideal).argmin()]
                     for name, rows in zip(self._metrics, table, strict=True)
                 }
         logits = {}
@@ -94,6 +91,29 @@ class Scorer:
         summary = WindowResult(sequence.name, predictions.first_frame, data_range, means)
         horizons = task.list_horizons(predictions.context, predictions.hidden)
         return WindowScores(task, summary, horizons, scores, logits)
+
+    def _score_frame(self, predictions: Predictions, number: int, index: int) -> Scores:
+        """Score every method's samples of the hidden frame `number`, as (metrics, samples).
+
+        Of measurements, only pixels that every method has count. Metrics that go by the data range
+        see them clipped to it.
+        """
+        truth, sequence = predictions.truth[index], predictions.sequence
+        groups = [[video[number] for video in videos] for videos in predictions.by_method.values()]
+        frames = [frame for group in groups for frame in group]
+        known, shown = np.isfinite(truth), truth
+        if sequence.measurement:
+            for frame in frames:
+                known &= np.isfinite(frame)
+            frames = [np.clip(frame, *sequence.data_range) for frame in frames]
+            shown = np.where(known, np.clip(truth, *sequence.data_range), np.nan)
+        table = score_predictions(frames, shown, sequence.data_range, self._metrics, self._device)
+        for row, name in zip(table, self._metrics, strict=True):
+            metric = physical.find_metric(name)
+            if metric and known.any() and (sequence.measurement or name not in PIXEL_METRICS):
+                values = (np.array([frame[known] for frame in group], float) for group in groups)
+                row[:] = np.concatenate([metric(v, truth[known].astype(float)) for v in values])
+        return table
 
     def summarize(self, task: EvalTask, scored: Sequence[WindowScores], note: Note) -> TaskResult:
         """Average the windows that belong to `task`, overall and at each horizon."""
@@ -118,7 +138,18 @@ class Scorer:
                 needed = f"2 windows, hiding {I3D_MIN_FRAMES} frames in a row"
                 note(f"{task} has no FVD: that takes {needed}.")
         summaries = [window.summary for window in windows]
-        return TaskResult(task.kind, task.before + task.after, means, horizons, curves, summaries)
+        intervals = {
+            method: {
+                name: round_score(
+                    physical.measure_interval([w.means[method][name] for w in summaries])
+                )
+                for name in names
+            }
+            for method, names in scores.items()
+            if len(windows) > 1
+        }
+        context = task.before + task.after
+        return TaskResult(task.kind, context, means, horizons, curves, summaries, intervals)
 
 
 def score_predictions(

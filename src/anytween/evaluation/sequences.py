@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +19,29 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anytween import media
+from anytween.conversion import find_value_range
 from anytween.data.shots import (
     LazyShot,
     Shot,
     find_clips,
     frame_to_image,
     iter_usable_frames,
+    open_clip,
     read_clips,
 )
 from anytween.distributed import ProcessGroup
 from anytween.errors import InputError
 from anytween.files import is_image_name
+from anytween.frame import Frame
 from anytween.media.image_reader import open_images
 from anytween.progress import Reporter
-from anytween.timeline import TimedFrame
+from anytween.timeline import Measurement, TimedFrame
 
 FrameArray = NDArray[Any]  # (H, W, C), of any dtype
 Video = list[FrameArray]
 DataRange = tuple[float, float]  # the values that count as black and as white
 
+MAX_OUTLIER_WIDENING = 1.1  # of a data range, by hot pixels; that moves PSNR by under 1 dB
 _TRIPLET_NAMES = (("frame10", "frame10i11", "frame11"), ("frame_00", "frame_01_gt", "frame_02"))
 _VIMEO_TEST_LIST = "tri_testlist.txt"  # picks Vimeo90K's test split from among all its triplets
 
@@ -49,6 +54,7 @@ class EvalSequence:
     shot: Shot
     frame_numbers: Sequence[int] | None = None  # in its clip, if they do not count from 0
     clip_range: DataRange | None = None  # of the whole clip, if the shot is part of one
+    measurement: Measurement | None = None
 
     @cached_property
     def data_range(self) -> DataRange:
@@ -67,7 +73,8 @@ def find_sequences(
 ) -> list[EvalSequence]:
     """Split every clip under `footage` into shots. The processes share the scanning."""
     reader = _ForwardReader()
-    clips: list[tuple[Path, list[list[int]], DataRange]] = []
+    paths = {str(clip): clip for path in footage for clip in find_clips(path)}
+    clips: list[tuple[str, list[list[int]], DataRange, Measurement | None]] = []
 
     def scan_clip(source: media.Source) -> None:
         shots: dict[int, list[int]] = defaultdict(list)  # the frame numbers of each
@@ -79,14 +86,15 @@ def find_sequences(
         if fmt.colour == "yuv" and fmt.dtype.kind == "u":
             data_range = 0.0, float(np.iinfo(fmt.dtype).max)
         else:
-            frames = (reader.read(source.path, [n]) for numbers in shots.values() for n in numbers)
+            path = paths[str(source.path)]
+            frames = (reader.read(path, [n]) for numbers in shots.values() for n in numbers)
             data_range = find_data_range(frames)
-        clips.append((source.path, list(shots.values()), data_range))
+        clips.append((str(source.path), list(shots.values()), data_range, source.info.measurement))
 
     read_clips(footage, scan_clip, reporter.note, group.shard)
     return [
-        EvalSequence(str(path), LazyShot(numbers, partial(reader.read, path)), numbers, data_range)
-        for path, shots, data_range in group.all_gather(clips)
+        EvalSequence(name, LazyShot(numbers, partial(reader.read, paths[name])), numbers, *facts)
+        for name, shots, *facts in group.all_gather(clips)
         for numbers in shots
     ]
 
@@ -123,7 +131,7 @@ class _ForwardReader:
     def read(self, path: Path, numbers: Sequence[int]) -> NDArray[Any]:
         """Return the frames with these rising numbers, (N, H, W, C). Going back starts again."""
         if self._source is None or self._source.path != path:
-            self._source, self._cache = media.open_source(path), {}
+            self._source, self._cache = open_clip(path), {}
         if not self._cache or numbers[0] < min(self._cache):
             self._frames, self._cache = enumerate(self._source.frames(lambda _: None)), {}
         self._cache = {n: frame for n, frame in self._cache.items() if n >= numbers[0]}
@@ -143,14 +151,16 @@ def _read_images(files: Sequence[Path], indices: Sequence[int]) -> NDArray[Any]:
 
 
 def find_data_range(arrays: Iterable[NDArray[Any]]) -> DataRange:
-    """Return 0 to 255 for 8 bits. Deeper data seldom fills its type, so it gets its own range."""
-    low, high = np.inf, -np.inf
-    for array in arrays:
-        if array.dtype == np.uint8:
-            return 0.0, 255.0
-        if (finite := array[np.isfinite(array)]).size:
-            low, high = min(low, float(finite.min())), max(high, float(finite.max()))
-    return (0.0, 1.0) if low > high else (low, high if high > low else low + 1)
+    """Return 0 to 255 for 8 bits. Deeper data seldom fills its type, so it gets its own range.
+
+    That leaves out hot and dead pixels.
+    """
+    first = next(rest := iter(arrays), np.zeros(0))
+    if first.dtype == np.uint8:
+        return 0.0, 255.0
+    frames = (Frame.from_array(array.reshape(1, -1)) for array in chain([first], rest))
+    low, high = find_value_range(frames, max_widening=MAX_OUTLIER_WIDENING)
+    return float(low), float(high if high > low else low + 1)
 
 
 def normalize(array: NDArray[Any], data_range: DataRange) -> NDArray[np.float32]:

@@ -201,10 +201,9 @@ def _read_part(
         if time is not None and bounds_name in dataset.variables:
             given = dataset.variables[bounds_name]
             given = given.set_dims((*time.dims, given.dims[-1])).copy()
-            if given.dtype.kind in "iuf":  # bounds share their coordinate's units
-                given.attrs |= {
-                    k: v for k, v in time.encoding.items() if k in ("units", "calendar")
-                }
+            if given.dtype.kind in "iuf":  # with no units, bounds have their coordinate's
+                shared = {"units", "calendar"} & {*time.encoding}
+                given.attrs = {key: time.encoding[key] for key in shared} | given.attrs
             bounds = bounds_name, _decode_time(given, path)
         own = {name, time_name, bounds_name} & {*dataset.variables}
         timed = [

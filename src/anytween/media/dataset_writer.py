@@ -182,6 +182,9 @@ def _build_times(
             origin = origin.astimezone(UTC).replace(tzinfo=None)
         dates = [origin + timedelta(microseconds=round(s * 10**6)) for s in seconds]
         values = np.array(dates, "M8[us]" if isinstance(origin, datetime) else object)
+        if old is not None and old.dtype.kind == values.dtype.kind == "M":
+            alike = values.astype(old.dtype)
+            values = alike if (alike.astype(values.dtype) == values).all() else values
         attrs.pop("units", None)
     attrs.pop("bounds", None)
     coordinates = {gridded.time_name: xr.Variable(dim, values, attrs)}

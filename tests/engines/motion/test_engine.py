@@ -127,7 +127,8 @@ def test_a_fixed_mask_stays_in_place_over_a_pan():
     frames = shot(16, speed=3)[[14, 15, 0, 1], ..., 0].astype(np.float32)
     frames[:, 30:50, 60:80] = np.nan
     made = anytween.synthesize(frames, [0, 1, 9, 10], [-3, 0.5, 5, 13])
-    assert np.isnan(made[:, 30:50, 60:80]).all() and np.isfinite(made[:, :20]).all()
+    assert np.isnan(made[:, 30:50, 60:80]).all() and np.isfinite(made[1:3, :20]).all()
+    assert np.isfinite(made[:, 3:20, 16:-16]).all()  # a forecast lacks what comes in at the edge
 
 
 def test_a_rotated_view_of_a_partly_still_scene_gives_what_its_copy_gives():

@@ -78,8 +78,9 @@ class MeasurementEngine:
             plain = [Frame(frame.planes, frame.format) for frame in context]
             return self.engine.synthesize(plain, times, at, seed)
         if self._is_tracer:
-            used = select_context(self.spec, times, at)
-            context, times = [context[n] for n in used], [times[n] for n in used]
+            by_time = dict(zip(times, context, strict=True))
+            times = select_context(self.spec, times, at)
+            context = [by_time[time] for time in times]
         for frame in context:
             if frame not in self._layers:
                 self._layers[frame] = [*map(self._prepare, self._split(frame))]

@@ -43,11 +43,10 @@ def move(anchors: Sequence[Sequence[Plane]], flows: Sequence[Plane], t: float) -
     made = np.where(is_outline & (weighted[far] > weighted[near]), moved[far], moved[near])
     # What an object gains from the far anchor takes the label that it has in the near one.
     is_gained = backgrounds[near] & ~backgrounds[far] & (weighted[far] > weighted[near])
-    names = (
-        np.unique(moved[far].reshape(len(made), -1), axis=1, return_inverse=True)[1]
-        if len(made) > 1
-        else moved[far][0]
-    )
+    names = np.unique(
+        moved[far].reshape(len(made), -1).T.copy().view(f"V{made.itemsize * len(made)}"),
+        return_inverse=True,
+    )[1]
     names, is_shared = names.reshape(is_gained.shape), ~backgrounds[near] & ~backgrounds[far]
     for name in np.unique(names[is_gained]):
         if (overlap := moved[near][:, is_shared & (names == name)]).size:

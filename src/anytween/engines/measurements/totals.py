@@ -13,7 +13,7 @@ from anytween.engines.measurements.holes import Mask
 from anytween.frame import Plane
 
 MIN_SIGMA_PIXELS = 8  # of the Gaussian over which totals are kept
-MAX_SHIFT_SIGMAS = 0.5  # it widens until the picture moves no more than this across the gap
+MAX_SHIFT_SIGMAS = 1  # it widens until the picture moves no more than this across the gap
 MAX_LOCAL_GAIN = 0.5  # of a pixel's weight, in one pass
 GLOBAL_PASSES = 3  # since what is clipped at the ends of the range must go elsewhere
 

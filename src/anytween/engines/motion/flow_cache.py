@@ -100,7 +100,8 @@ class FlowCache:
             size, step = pair[0].size_within_area(MAX_PIXELS), -1 if scale.rotate180 else 1
             return [frame.to_grey(size)[::step, ::step] for frame in pair]
 
-        first, second = normalize_pair(*(self._downscale(scale, frame) for frame in pair))
+        one, other = (self._downscale(scale, frame) for frame in pair)
+        first, second = normalize_pair(one, other, scale.has_highlights)
         return follow_scrolling(match_pair(first, second, scale.strides, hints), read_lumas)
 
     def _downscale(self, scale: Scale, frame: Frame) -> Downscaled:

@@ -59,12 +59,14 @@ class Picture:
         return Picture.from_planes(self.grey * gain + offset, chroma)
 
 
-def normalize_pair(first: Downscaled, second: Downscaled) -> tuple[Picture, Picture]:
+def normalize_pair(
+    first: Downscaled, second: Downscaled, has_highlights: bool = True
+) -> tuple[Picture, Picture]:
     """Stretch two frames alike, so that their units do not matter and their colours count."""
     lumas = [frame.luma for frame in (first, second)]
     coarse = np.array([luma[::6, ::6] for luma in lumas])
     low = float(np.sort(coarse, None)[coarse.size // 50])  # resampling dips beside a highlight
-    knee = _find_highlight_knee(coarse, low)
+    knee = _find_highlight_knee(coarse, low) if has_highlights else 0
     chromas = np.array([first.chroma, second.chroma])
     chromas -= chromas[..., ::4, ::4].mean((0, 2, 3), keepdims=True)
     chroma_span = 4 * float(chromas[..., ::4, ::4].std(dtype=np.float64))

@@ -24,6 +24,7 @@ class Scale:
         tile_budget: The most of the frame that the network refines. At 1 it takes the frame whole.
         tile_threshold: The anchors' disagreement, as a share of the range, that earns a tile.
         rotate180: Work on the picture upside down, which makes other errors than upright does.
+        has_highlights: Compress what is far brighter than the rest. In sparse data, that is all.
     """
 
     lines: tuple[tuple[int, int], ...]
@@ -32,6 +33,7 @@ class Scale:
     tile_budget: float
     tile_threshold: float = 0
     rotate180: bool = False
+    has_highlights: bool = True
 
     def working_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """Return the size at which motion is measured in frames of `size`."""
@@ -82,10 +84,13 @@ _BALANCED = Scale(
 _WHOLE = Scale(((180, 360), (720, 360), (1080, 540)), PatchStrides((2, 3, 4), (2, 3, 4)), 24, 1)
 _LARGER = Scale(((180, 540), (720, 540), (1080, 720)), PatchStrides((2, 4, 5), (0, 0, 5)), 24, 1)
 _SMALLER = Scale(((180, 256), (720, 256), (1080, 360)), PatchStrides((2, 3, 3), (0, 3, 3)), 8, 1)
+_GREY = replace(
+    _SMALLER, lines=((144, 216), (360, 288), (720, 360), (1080, 540)), has_highlights=False
+)
 _ALL = _WHOLE, replace(_LARGER, rotate180=True), replace(_SMALLER, rotate180=True)
 
 PRESETS: dict[Quality, QualityPreset] = {
     "fast": QualityPreset((_FAST,), (_WHOLE,), (_BALANCED,), (_FAST,), cubic=False, min_motion=1),
-    "balanced": QualityPreset((_BALANCED,), (_WHOLE,), _ALL, (_WHOLE,), min_motion=0.3),
+    "balanced": QualityPreset((_BALANCED,), (_WHOLE,), _ALL, (_GREY,), min_motion=0.3),
     "best": QualityPreset(_ALL, _ALL, _ALL, _ALL),
 }

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from anytween.frame import Frame, Plane
+from anytween.frame import Frame
+from anytween.nodata import recognise_fill
 
-MIN_FILL_RATIO = 1e6  # of a fill value to the largest of the others
 MAX_EXPONENT = 20  # values within this power of two of 1 are left as they are
 
 
@@ -20,15 +20,16 @@ class WorkingRange:
     """The fill value and the scale of each colour plane of some frames."""
 
     def __init__(self, frames: Sequence[Frame]):
-        self._planes: dict[int, tuple[float, int]] = {}  # a fill's magnitude, and the exponent
+        self._planes: dict[int, tuple[float | None, int]] = {}  # a fill value, and the exponent
         fmt = frames[0].format
         for number in range(len(frames[0].planes) - fmt.alpha if fmt.dtype.kind == "f" else 0):
             planes = [frame.planes[number] for frame in frames]
-            top = _find_largest(planes, math.inf)
-            rest = _find_largest(planes, top)
-            fill, top = (top, rest) if top > MIN_FILL_RATIO * rest > 0 else (math.inf, top)
+            fill = next((f for f in (recognise_fill([p]) for p in planes) if f is not None), None)
+            top = max(
+                float(np.max(abs(p), where=np.isfinite(p) & (p != fill), initial=0)) for p in planes
+            )
             exponent = math.frexp(top)[1]
-            if fill < math.inf or abs(exponent) > MAX_EXPONENT:
+            if fill is not None or abs(exponent) > MAX_EXPONENT:
                 self._planes[number] = fill, exponent
 
     def enter(self, frame: Frame) -> Frame:
@@ -36,7 +37,7 @@ class WorkingRange:
         planes = list(frame.planes)
         for number, (fill, exponent) in self._planes.items():
             plane = planes[number]
-            planes[number] = np.ldexp(np.where(abs(plane) == fill, np.nan, plane), -exponent)
+            planes[number] = np.ldexp(np.where(plane == fill, np.nan, plane), -exponent)
         return replace(frame, planes=tuple(planes)) if self._planes else frame
 
     def leave(self, frame: Frame, end: Frame) -> Frame:
@@ -48,8 +49,3 @@ class WorkingRange:
                 scaled = np.ldexp(plane, exponent).clip(-limit, limit)
             planes[number] = np.where(np.isnan(plane), end.planes[number], scaled)
         return replace(frame, planes=tuple(planes))
-
-
-def _find_largest(planes: Sequence[Plane], limit: float) -> float:
-    """Return the largest magnitude under `limit`, or 0."""
-    return max(float(np.max(size, where=size < limit, initial=0)) for size in map(np.abs, planes))

@@ -1,0 +1,215 @@
+"""NetCDF and Zarr, in and out, as their users save them."""
+
+import os
+import tracemalloc
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import anytween
+from anytween import AnytweenError, InputError, OutputError, hub
+from anytween.cli import main
+from tests.measured import MINUTE, START, draw_spots, make_rain, rmse
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+RAIN = make_rain()
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def mend(path, output="out.nc", **options):
+    anytween.open(path, **options).repair().save(output)
+    return xr.load_dataset(output)
+
+
+@pytest.mark.parametrize("output", ["out.nc", "out.zarr"])
+@pytest.mark.parametrize("name", ["in.nc", "in.zarr"])
+def test_a_missing_scan_is_filled_and_all_else_is_kept(name, output):
+    gappy = RAIN.drop_isel(time=3)
+    gappy.to_netcdf(name) if name == "in.nc" else gappy.to_zarr(name)
+    made, given = mend(name, output), xr.load_dataset(name)
+    assert made.attrs.pop("history") == "Measured\nFrames made by anytween"
+    del given.attrs["history"]
+    xr.testing.assert_identical(made.drop_isel(time=3), given)
+    xr.testing.assert_equal(made.drop_vars("rain"), RAIN.drop_vars("rain"))
+    assert rmse(made.rain[3], RAIN.rain[3].values) < 0.15
+    assert (made.rain[3].isnull() == RAIN.rain[3].isnull()).all()
+    kept = {key: made.rain.encoding[key] for key in ("dtype", "scale_factor", "_FillValue")}
+    assert kept == RAIN.rain.encoding
+    assert (made.time.encoding["units"], made.time.encoding["dtype"]) == (
+        given.time.encoding["units"],
+        "int32",
+    )
+
+
+def test_new_times_lie_on_the_clock_and_no_copy_is_dated_later():
+    RAIN.isel(time=slice(3)).to_netcdf("in.nc")
+    clip = anytween.open("in.nc").retime("2x").extend(before="5min")
+    assert clip.save().path == Path("in-2x-extended.nc")
+    expected = START + np.timedelta64(150, "s") * np.arange(-2, 5)
+    assert (xr.load_dataset("in-2x-extended.nc").time == expected).all()
+    assert (clip.to_array().time == expected).all()
+
+
+def as_360_days(dataset):
+    time = xr.date_range("2000-02-28", periods=6, calendar="360_day", use_cftime=True)
+    return dataset.drop_vars("time_bnds").assign_coords(time=time)
+
+
+VARIANTS = {
+    "time last": lambda d: d.transpose("x", "y", "time", "nv"),
+    "newest first": lambda d: d.isel(time=slice(None, None, -1)),
+    "a level and a member": lambda d: d.assign(rain=d.rain.expand_dims(["z", "member"], (1, 4))),
+    "other names": lambda d: d.rename(time="obs", y="j", x="i"),
+    "time beside its dimension": lambda d: d.rename_dims(time="scan").reset_index("time"),
+    "another calendar": as_360_days,
+    "numbers": lambda d: d.drop_vars("time_bnds").assign_coords(time=np.arange(6) / 10),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_any_layout_gives_the_same_frames(variant):
+    whole = VARIANTS[variant](RAIN)
+    whole.rain.encoding = RAIN.rain.encoding
+    (dim,) = (name for name in whole.rain.dims if whole.sizes[name] == 6)
+    whole.drop_isel({dim: 2 if variant == "newest first" else 3}).to_netcdf("in.nc")
+    RAIN.drop_isel(time=3).to_netcdf("clean.nc")
+    made, time = mend("in.nc"), "obs" if dim == "obs" else "time"
+    assert made.rain.dims == whole.rain.dims
+    assert sorted(made[time].values) == sorted(whole[time].values)
+    values = made.rain.squeeze().transpose(
+        dim, *sorted(set(made.rain.squeeze().dims) - {dim})[::-1]
+    )
+    np.testing.assert_array_equal(values, mend("clean.nc", "expected.nc").rain)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hole", "attrs"),
+    [
+        ("f4", -9999, {"missing_value": np.float32(-9999)}),
+        ("f4", netCDF4.default_fillvals["f4"], {}),
+        ("i2", 30_000, {"valid_range": np.int16([0, 1000])}),
+        ("i2", -2, {"_FillValue": np.int16(-1), "missing_value": np.int16(-2)}),
+        ("i1", -1, {"_Unsigned": "true", "_FillValue": np.int8(-1), "add_offset": -32.0}),
+    ],
+)
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_every_way_to_mark_no_data(dtype, hole, attrs, kind):
+    truth = np.rint(200 * draw_spots(5).clip(0, 1))
+    stored = truth.astype("u1").astype(dtype)
+    stored[:, :6] = hole
+    with netCDF4.Dataset("in.nc", "w", format=kind) as file:
+        for name, length in zip("tyx", (3, 48, 64), strict=True):
+            file.createDimension(name, length)
+        variable = file.createVariable("v", dtype, tuple("tyx"), fill_value=attrs.get("_FillValue"))
+        variable.set_auto_maskandscale(False)
+        variable.setncatts({key: value for key, value in attrs.items() if key != "_FillValue"})
+        variable[:] = stored[::2]
+    anytween.open("in.nc").retime("2x").save("out.nc")
+    with netCDF4.Dataset("out.nc") as file:
+        made = file["v"][1] - attrs.get("add_offset", 0)
+        file.set_auto_maskandscale(False)
+        assert np.array_equal(file["v"][::2], stored[::2]) and file["v"].dtype == dtype
+    assert made.mask[:6].all() and not made.mask[6:].any() and rmse(made[6:], truth[1, 6:]) < 5
+
+
+@pytest.mark.parametrize("is_scalar", [False, True])
+def test_a_file_for_each_scan_with_its_own_units_and_packing(is_scalar):
+    Path("scans").mkdir()
+    for name, index in zip("edcba", (0, 1, 2, 4, 5), strict=True):
+        scan = RAIN.isel(time=index if is_scalar else [index]).copy()
+        scan.time.encoding = {"units": f"seconds since 2024-05-01 12:{5 * index:02}"}
+        scan.rain.encoding = RAIN.rain.encoding | {"scale_factor": 0.01 / (1 + is_scalar * index)}
+        scan.to_netcdf(f"scans/{name}.nc")
+    made = xr.load_dataset(anytween.open("scans").repair().save().path)
+    assert (made.time == RAIN.time).all() and (made.time_bnds == RAIN.time_bnds).all()
+    assert rmse(made.rain, RAIN.rain.values) < 0.07
+    with pytest.raises(OutputError, match="would become a scan"):
+        anytween.open("scans").save("scans/all.nc")
+    RAIN.isel(time=[3]).assign_coords(x=RAIN.x + 1).to_netcdf("scans/moved.nc")
+    with pytest.raises(InputError, match=r"moved\.nc differs from a\.nc in its grid"):
+        anytween.open("scans")
+
+
+def test_one_of_several_variables_is_chosen_in_a_batch_too(capsys):
+    RAIN.assign(snow=RAIN.rain / 2).to_netcdf("in.nc")
+    for options, status in ("", 1), ("--variable hail", 1), ("--variable snow --batch", 0):
+        with pytest.raises(SystemExit) as stop:
+            main(f"extend in.nc --after 5min {options}".split())
+        assert stop.value.code == status
+    said = capsys.readouterr().err
+    assert said.count("give --variable one of: rain, snow") == 2 and "is made: rain" in said
+    assert "rain" not in (made := xr.load_dataset("in-extended.nc")) and len(made.snow) == 7
+    (again,) = anytween.batch(["in.nc"], lambda clip: clip.extend("5min"), variable="rain")
+    assert not again.skipped and "rain" in xr.load_dataset("in-extended.nc")
+
+
+def test_a_new_size_moves_the_coordinates():
+    RAIN.to_netcdf("in.nc")
+    assert "lat" in anytween.open("in.nc", size=32).save("out.nc").notes[0]
+    made = xr.load_dataset("out.nc")
+    assert (made.x == 1 + 2 * np.arange(32)).all() and (made.y == 47 - 2 * np.arange(24)).all()
+
+
+def test_other_formats_get_the_physical_values_or_a_picture_of_them():
+    RAIN.to_netcdf("in.nc")
+    assert "Coordinates" in anytween.open("in.nc").save("out.npy").notes[0]
+    np.testing.assert_allclose(np.load("out.npy"), RAIN.rain, atol=0.0101)
+    assert "stretched from black to white" in anytween.open("in.nc").save("out.mp4").notes[-1]
+    anytween.open("out.npy", times=RAIN.time).save("back.nc")
+    assert (xr.load_dataarray("back.nc").time == RAIN.time).all()
+
+
+def test_only_our_own_store_is_replaced():
+    RAIN.to_zarr("in.zarr")
+    RAIN.to_zarr("theirs.zarr")
+    clip = anytween.open("in.zarr")
+    assert clip.save().path == clip.save(overwrite=True).path == Path("in-copy.zarr")
+    for name, words in ("theirs.zarr", "not part of an earlier"), ("in.zarr/a.nc", "inside"):
+        with pytest.raises(OutputError, match=words):
+            clip.save(name, overwrite=True)
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_bad_files_get_one_line(kind, monkeypatch):
+    RAIN.isel(time=[0, 1, 1]).to_netcdf("twice.nc", format=kind)
+    with pytest.raises(InputError, match="frame 2 is not later"):
+        anytween.open("twice.nc")
+    RAIN.to_netcdf("in.nc", format=kind)
+    os.truncate("in.nc", Path("in.nc").stat().st_size * 3 // 4)
+    with pytest.raises(InputError, match="truncated"):
+        anytween.open("in.nc").save("out.nc")
+    monkeypatch.setattr(hub, "find_spec", lambda _: None)
+    with pytest.raises(AnytweenError, match=r'pip install "\.\[science\]".* MB'):
+        anytween.open("twice.nc")
+
+
+@pytest.mark.parametrize("output", ["out.nc", "out.zarr"])
+def test_memory_does_not_grow_with_the_length(output):
+    peaks = []
+    for count in 4, 10, 50:  # the first warms up
+        stack = np.ones((count, 200, 200), "f4")
+        xr.DataArray(stack, {"time": range(count)}, ("time", "y", "x")).to_netcdf("in.nc")
+        tracemalloc.start()
+        anytween.open("in.nc").save(output, overwrite=True)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < stack.nbytes / 10
+
+
+def test_a_data_array_comes_back_as_one():
+    given = RAIN.rain.drop_isel(time=3)
+    made = anytween.open(given).repair().to_array()
+    xr.testing.assert_identical(made.drop_isel(time=3), given)
+    assert made.time[3] == START + 15 * MINUTE
+    anytween.open(given).save("out.nc")
+    assert xr.load_dataarray("out.nc").encoding["scale_factor"] == 0.01
+    asked = anytween.synthesize(given[::-1], given.time[::-1], RAIN.time[[3, 0]])
+    xr.testing.assert_allclose(asked, made[[3, 0]], atol=1e-4)
+    assert [frame.time.values for frame in anytween.open(given)] == list(given.time.values)
