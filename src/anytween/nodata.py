@@ -117,7 +117,8 @@ def quantize(values: Plane, dtype: np.dtype[Any]) -> Plane:
 def recognise_fill(planes: Sequence[Plane]) -> float | None:
     """Return the number that evidently stands for no data in these planes, if there is one.
 
-    That is a customary one such as -9999, or a huge one, that lies far from all other values.
+    That is a customary one such as -9999, or a huge one, that lies far from all other values:
+    by the width of their range, or in that they are hardly negative.
     """
     if planes[0].dtype.kind not in "if":
         return None
@@ -130,7 +131,10 @@ def recognise_fill(planes: Sequence[Plane]) -> float | None:
             continue
         rest = values[values != extreme]
         low, high = (float(rest.min()), float(rest.max())) if rest.size else (0, 0)
-        if is_customary and low - float(extreme) > MIN_FILL_DISTANCE * (high - low):
+        is_apart = low > float(extreme) / 10 or low - float(extreme) > MIN_FILL_DISTANCE * (
+            high - low
+        )
+        if is_customary and is_apart:
             return float(extreme)
         if size > MIN_FILL_RATIO * max(abs(low), abs(high)):
             return float(extreme)

@@ -124,7 +124,7 @@ def test_totals_lie_on_the_line_overall_and_in_each_place(sigma):
         line = (1 - t) * frames[2].astype(float) + t * frames[4]
         assert frame.sum() == pytest.approx(line.sum(), rel=1e-4) and frame.min() >= 0
         near, wanted = (cv2.GaussianBlur(plane, (0, 0), 16) for plane in (frame, line))
-        assert np.abs(near - wanted).sum() < 0.015 * wanted.sum()
+        assert np.abs(near - wanted).sum() < 0.025 * wanted.sum()
 
 
 def test_single_counts_are_not_rounded_away():

@@ -83,7 +83,7 @@ def test_a_shape_that_could_mean_two_things_is_refused_until_it_is_named():
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
-@pytest.mark.parametrize("order", map("".join, permutations("TZC")))
+@pytest.mark.parametrize("order", [*map("".join, permutations("TZC"))])
 def test_an_ome_file_is_read_by_its_own_axes(order, compression):
     stack, metadata = count_up(f"{order}YX"), {"axes": f"{order}YX"}
     layout = {"photometric": "minisblack", "compression": compression}
@@ -103,7 +103,10 @@ def test_ome_metadata_comes_out_with_the_new_times():
     made = tifffile.imread("out.ome.tif")
     assert rmse(made[1, 0], SPOTS[1]) < 25 and rmse(made[3, 1], SPOTS[3, ::-1]) < 25
     pixels = (image := read_ome("out.ome.tif"))["Pixels"]
-    assert (image["Name"], [c["Name"] for c in pixels["Channel"]]) == ("Zellkern µ", ["DAPI", "GFP"])
+    assert (image["Name"], [c["Name"] for c in pixels["Channel"]]) == (
+        "Zellkern µ",
+        ["DAPI", "GFP"],
+    )
     assert (pixels["SizeT"], pixels["TimeIncrement"], pixels["PhysicalSizeX"]) == (6, 2, 0.5)
     assert [plane["DeltaT"] for plane in pixels["Plane"]] == list(range(12))
 

@@ -57,6 +57,27 @@ def test_new_times_lie_on_the_clock_and_no_copy_is_dated_later():
     assert (clip.to_array().time == expected).all()
 
 
+def test_a_long_outage_has_no_data_and_a_dry_scan_is_no_cut():
+    rain = RAIN.rain.copy()
+    rain[1] *= 0
+    minutes = [0, 5, 10, 15, 115, 120]
+    made = (
+        anytween.open(rain.assign_coords(time=START + MINUTE * np.array(minutes)))
+        .retime("2x")
+        .to_array()
+    )
+    assert np.array_equal(made.isnull().all(["y", "x"]).values.nonzero()[0], range(7, 46))
+    assert made[1].sum() == pytest.approx(rain[0].sum() / 2, rel=0.01)
+
+
+def test_a_valid_range_means_the_same_once_xarray_has_unpacked_the_values():
+    stored = np.rint(100 * draw_spots(3)).astype("i2")
+    attrs = {"scale_factor": 0.5, "add_offset": -32, "valid_range": np.int16([0, 90])}
+    xr.DataArray(stored, dims=("time", "y", "x"), name="dbz", attrs=attrs).to_netcdf("in.nc")
+    for given in "in.nc", xr.load_dataarray("in.nc"):
+        assert np.array_equal(anytween.open(given).to_array().isnull(), stored > 90)
+
+
 def as_360_days(dataset):
     time = xr.date_range("2000-02-28", periods=6, calendar="360_day", use_cftime=True)
     return dataset.drop_vars("time_bnds").assign_coords(time=time)
@@ -144,7 +165,7 @@ def test_one_of_several_variables_is_chosen_in_a_batch_too(capsys):
             main(f"extend in.nc --after 5min {options}".split())
         assert stop.value.code == status
     said = capsys.readouterr().err
-    assert said.count("give --variable one of: rain, snow") == 2 and "is made: rain" in said
+    assert said.count("give --variable one of: rain, snow") == 2 and "that changes: rain" in said
     assert "rain" not in (made := xr.load_dataset("in-extended.nc")) and len(made.snow) == 7
     (again,) = anytween.batch(["in.nc"], lambda clip: clip.extend("5min"), variable="rain")
     assert not again.skipped and "rain" in xr.load_dataset("in-extended.nc")

@@ -115,13 +115,15 @@ def find_faults(
     flag those that interrupt motion, and none in measured data. `note` hears what was kept.
     """
     flagged, note = scan(frames), note or (lambda _: None)
+    if info.dataset:  # one grid on one clock has no shots, and a dry scan is no flash
+        flagged = map(_clear_apparent, flagged)
     if info.measured:
         flagged = _keep_measurements(flagged, repeats, note)
     else:
         flagged = _keep_strobes(flagged, APPARENT_DAMAGE, MAX_STROBE_SECONDS * info.rate)
         flagged = _keep_strobes(flagged, ["solid"], MAX_SOLID_STROBE_SECONDS * info.rate)
         flagged = _keep_flashes(flagged)
-    if not info.measured or info.format.colour in ("rgb", "yuv"):
+    if not info.measured or (info.format.colour in ("rgb", "yuv") and not info.dataset):
         flagged = _classify_changes(_iter_transitions(flagged, info.rate), repeats, note)
     if repeats == "keep":
         flagged = (replace(flags, repeat=False, frozen_frames=0) for flags in flagged)
@@ -182,6 +184,12 @@ def describe_replaced(count: int) -> str:
 def _format_repeats(count: int) -> str:
     """Return words such as "1 repeated frame" or "1,200 repeated frames"."""
     return f"{count:,} repeated frame{'' if count == 1 else 's'}"
+
+
+def _clear_apparent(flags: FrameFlags) -> FrameFlags:
+    """Clear the cut, and any damage that is judged from the picture."""
+    damage = None if flags.damage in APPARENT_DAMAGE else flags.damage
+    return replace(flags, cut=False, damage=damage)
 
 
 def _keep_measurements(

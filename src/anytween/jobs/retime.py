@@ -16,9 +16,12 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import takewhile
 
+import numpy as np
+
 from anytween.analysis.faults import FrameFlags, RepeatsMode, describe_replaced, find_faults
 from anytween.engines.base import EngineSpec
 from anytween.errors import InputError, OptionError, format_option
+from anytween.frame import Frame
 from anytween.jobs.runner import HOLD, EngineRunner, Request, Target, hold_frame
 from anytween.jobs.stream import VideoStream, shift_frames, slow_edits
 from anytween.limits import MAX_FRAMES_PER_INPUT_FRAME, MAX_PAUSE_FRAMES
@@ -86,13 +89,25 @@ def retime(
         for timed, later in iter_with_lookahead(runner.run_plan(items, info.rate), 1):
             # At a lower rate, only the clip's end shows whether the last frame belongs.
             if later or info.dataset or timed.time * rate < count_frames(source_end * slow, rate):
-                yield timed
+                yield _erase_held(timed, runner.note) if info.dataset else timed
 
     count = count_frames(info.count / info.rate * slow, rate)
     retimed = replace(info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0))
     if info.calibration:
         retimed = replace(retimed, calibration=info.calibration.scale_interval(multiplier))
     return VideoStream(retimed, frames, slow_edits(stream.edits, slow))
+
+
+def _erase_held(timed: TimedFrame, note: Note) -> TimedFrame:
+    """Turn a held frame of a dataset into no data, since its date would make it a false record."""
+    if timed.made_by != HOLD:
+        return timed
+    fmt = timed.frame.format
+    if fmt.dtype.kind != "f":
+        note(f"A long gap holds the frame before it; {format_option('nodata')} would mark it.")
+        return timed
+    planes = tuple(np.full_like(plane, np.nan) for plane in timed.frame.planes)
+    return replace(timed, frame=Frame(planes, fmt))
 
 
 def count_frames(duration: Fraction, rate: Fraction) -> int:
@@ -119,7 +134,7 @@ def plan(
         stop = count_frames(end, 1 / spacing)  # the first output frame after the interval
         if interval.after:
             stop = math.ceil((end - tolerance) / spacing)
-        elif info.dataset and not opening:  # a copy under a later date would be a false record
+        elif info.dataset and not opening:  # it ends with its last frame's date
             stop = math.floor((first.time + tolerance) / spacing) + 1
         elif opening:
             interval = replace(interval, after=list(shift_frames(opening, end)), continuous=True)

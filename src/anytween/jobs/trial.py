@@ -221,12 +221,18 @@ def backtest(
         zip(runner.submit(request, rate), hidden, strict=True)
     ):
         limit = USEFUL_ERROR_RATIO * _measure_errors(context[0].frame, truth.frame)[0]
-        error, local_error = _measure_errors(predicted.frame, truth.frame)
+        error, local_error = _measure_errors(_hold_in_holes(predicted, context[0]), truth.frame)
         if not error <= max(limit, NEGLIGIBLE_VARIANCE_FRACTION) or (
             local and local_error > MAX_LOCAL_ERROR
         ):
             return useful, count
     return count, count
+
+
+def _hold_in_holes(predicted: TimedFrame, held: TimedFrame) -> Frame:
+    """Return a prediction that is no better and no worse than holding, where it has no data."""
+    pairs = zip(predicted.frame.planes, held.frame.planes, strict=True)
+    return Frame(tuple(np.where(np.isnan(a), b, a) for a, b in pairs), held.frame.format)
 
 
 def _measure_errors(predicted: Frame, truth: Frame) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,8 @@ from anytween.nodata import Encoding
 from anytween.options import ReadOptions
 from anytween.timeline import Measurement
 
-STORAGE_ATTRIBUTES = (
-    *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
-    *("valid_range", "valid_min", "valid_max"),
-)
+PACKING_ATTRIBUTES = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
+_STORAGE_ATTRIBUTES = *PACKING_ATTRIBUTES, "valid_range", "valid_min", "valid_max"
 _BLOCK_BYTES = 2**26  # the most that is read at once, where a chunk spans many frames
 _DIMENSION_NAMES = {  # and CF's standard names
     "T": ("t", "time", "times", "frame", "frames", "step", "valid_time"),
@@ -109,7 +108,11 @@ class _Part:
 
 def open_dataset(path: Path, files: Sequence[Path], options: ReadOptions) -> Source:
     """Open a NetCDF file, a Zarr store, or the `files` of a folder, as a source named `path`."""
-    parts = [_read_part(file, partial(_open_file, file), options) for file in files]
+    parts = [_read_part(files[0], partial(_open_file, files[0]), options)]
+    for file in files[1:]:
+        part = _read_part(file, partial(_open_file, file), options)
+        parts[0] = replace(parts[0], gridded=_keep_shared(parts[0], part))
+        parts.append(replace(part, gridded=replace(part.gridded, others=xr.Dataset())))
     return _join_parts(path, "zarr" if files[0].is_dir() else "netcdf", parts)
 
 
@@ -194,18 +197,8 @@ def _read_part(
         names = options.axes or _name_axes(dataset, dims, shape, time, variable.dtype, path)
         axes = Axes.from_shape(names, shape, path)
         check_stack_shape(axes, shape, path)
-        bounds_name = (
-            time.attrs.get("bounds", time.encoding.get("bounds")) if time is not None else None
-        )
-        bounds = None
-        if time is not None and bounds_name in dataset.variables:
-            given = dataset.variables[bounds_name]
-            given = given.set_dims((*time.dims, given.dims[-1])).copy()
-            if given.dtype.kind in "iuf":  # with no units, bounds have their coordinate's
-                shared = {"units", "calendar"} & {*time.encoding}
-                given.attrs = {key: time.encoding[key] for key in shared} | given.attrs
-            bounds = bounds_name, _decode_time(given, path)
-        own = {name, time_name, bounds_name} & {*dataset.variables}
+        bounds = None if time is None else _read_bounds(dataset, time, path)
+        own = {name, time_name, bounds[0] if bounds else None} & {*dataset.variables}
         timed = [
             n for n, v in dataset.variables.items() if dims[axes.time] in v.dims and n not in own
         ]
@@ -225,8 +218,34 @@ def _read_part(
             size,
             dropped,
         )
-        encoding = read_encoding(variable.attrs, to_native(np.empty(0, variable.dtype), path).dtype)
+        encoding = _find_encoding(variable, path)
     return _Part(path, load, gridded, axes, shape[axes.time], encoding)
+
+
+def _find_encoding(variable: xr.Variable, path: Path) -> Encoding:
+    """Return how a variable's values are stored, of which only a range is left once decoded."""
+    dtype, storage = to_native(np.empty(0, variable.dtype), path).dtype, variable.encoding
+    if not storage.keys() & {"scale_factor", "add_offset"}:
+        return read_encoding(variable.attrs, dtype)
+    packed = read_encoding(variable.attrs | storage, np.dtype(storage.get("dtype", dtype)))
+    ends = packed.valid[0] - 0.5, packed.valid[1] + 0.5
+    low, high = sorted(end * packed.scale + packed.offset for end in ends)
+    return Encoding(dtype, valid=(low, high))
+
+
+def _read_bounds(
+    dataset: xr.Dataset, time: xr.Variable, path: Path
+) -> tuple[Hashable, xr.Variable] | None:
+    """Return the name and the decoded values of a time coordinate's bounds, if it has them."""
+    name = time.attrs.get("bounds", time.encoding.get("bounds"))
+    if name not in dataset.variables:
+        return None
+    bounds = dataset.variables[name]
+    bounds = bounds.set_dims((*time.dims, bounds.dims[-1])).copy()
+    if bounds.dtype.kind in "iuf":  # with no units, they have their coordinate's
+        shared = {"units", "calendar"} & {*time.encoding}
+        bounds.attrs = {key: time.encoding[key] for key in shared} | bounds.attrs
+    return name, _decode_time(bounds, path)
 
 
 def _list_pictures(dataset: xr.Dataset) -> list[Hashable]:
@@ -246,6 +265,7 @@ def _choose_variable(dataset: xr.Dataset, wanted: str | None, path: Path) -> Has
     found = _list_pictures(dataset)
     if wanted in dataset.data_vars:
         return wanted
+    found = [name for name in found if _find_role(dataset, name) not in ("Y", "X")]
     found = [name for name in found if dataset[name].ndim > 2] or found
     if not found:
         raise InputError(f"{path} has no variable of frames at its top level")
@@ -332,9 +352,7 @@ def _join_parts(
 ) -> Source:
     """Return the source of all the parts' frames, in the order of their times."""
     first, gridded, notes = parts[0], parts[0].gridded, []
-    for part in parts[1:]:
-        _check_alike(first, part)
-    order = [(part, index) for part in parts for index in range(part.count)]
+    order = [(n, index) for n, part in enumerate(parts) for index in range(part.count)]
     if gridded.time is not None and in_time_order:
         time = _concatenate([part.gridded.time for part in parts], path)
         rising = np.argsort(time.values, kind="stable")
@@ -349,15 +367,14 @@ def _join_parts(
     is_uniform = all(part.encoding == first.encoding for part in parts)
     if not is_uniform:
         notes.append("The files are packed differently, so the output is not packed.")
-        attrs = {k: v for k, v in gridded.attrs.items() if k not in STORAGE_ATTRIBUTES}
+        attrs = {k: v for k, v in gridded.attrs.items() if k not in _STORAGE_ATTRIBUTES}
         gridded = replace(gridded, attrs=attrs, storage={"zlib": True})
 
     def read() -> Iterator[Frame]:
-        for _, run in groupby(order, lambda pair: id(pair[0])):
-            part, *_ = zip(*(pairs := list(run)), strict=True)
-            for frame in part[0].read([index for _, index in pairs]):
+        for number, run in groupby(order, itemgetter(0)):
+            for frame in parts[number].read([index for _, index in run]):
                 if not is_uniform:
-                    values = part[0].encoding.decode(frame).to_array()
+                    values = parts[number].encoding.decode(frame).to_array()
                     frame = Frame.from_array(values.astype(np.float64))
                 yield frame
 
@@ -384,8 +401,11 @@ def _concatenate(variables: Sequence[Any], path: Path) -> xr.Variable:
     return xr.Variable.concat(variables, variables[0].dims[0])
 
 
-def _check_alike(first: _Part, other: _Part) -> None:
-    """Raise InputError unless two files hold the same quantity on the same grid, at known times."""
+def _keep_shared(first: _Part, other: _Part) -> Gridded:
+    """Return the first file's metadata, less what is true of that scan alone.
+
+    Raises InputError unless the two hold the same quantity on the same grid, at known times.
+    """
     one, two = first.gridded, other.gridded
     if one.time is None or two.time is None:
         path = first.path if one.time is None else other.path
@@ -402,3 +422,8 @@ def _check_alike(first: _Part, other: _Part) -> None:
     }
     for what in filter(differences.get, differences):
         raise InputError(f"{other.path} differs from {first.path.name} in its {what}")
+    theirs = two.others.variables
+    own = [n for n, v in one.others.variables.items() if n not in theirs or not v.equals(theirs[n])]
+    others, attrs = one.others.drop_vars(own), one.others.attrs.items()
+    others.attrs = {k: v for k, v in attrs if repr(v) == repr(two.others.attrs.get(k))}
+    return replace(one, others=others, dropped=(*one.dropped, *own))

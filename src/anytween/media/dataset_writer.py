@@ -23,7 +23,7 @@ from anytween.errors import OutputError, format_option
 from anytween.files import DATASET_HISTORY
 from anytween.frame import Frame
 from anytween.media.conform import WriteRequest, conform_to_images, extend_line, find_axes
-from anytween.media.dataset_reader import STORAGE_ATTRIBUTES, Gridded, read_encoding
+from anytween.media.dataset_reader import PACKING_ATTRIBUTES, Gridded, read_encoding
 from anytween.nodata import Encoding
 from anytween.progress import Note
 from anytween.timeline import VideoInfo
@@ -47,7 +47,7 @@ def write_dataset(request: WriteRequest) -> None:
     encoding, attrs, dtype = _choose_storage(info, gridded)
     if gridded.dropped:
         names = ", ".join(map(str, gridded.dropped))
-        request.note(f"Left out of the output, since only one variable is made: {names}.")
+        request.note(f"Left out of the output, which has one variable that changes: {names}.")
 
     def store(frame: Frame) -> NDArray[Any]:
         if encoding and encoding.fill is None and not np.isfinite(frame.planes).all():
@@ -81,18 +81,16 @@ def build_data_array(info: VideoInfo, values: NDArray[Any], times: Sequence[Frac
     gridded = _fit_gridded(info, info.axes, lambda _: None)
     attrs, storage = dict(gridded.attrs), dict(gridded.storage)
     if info.encoding:
-        storage |= {key: attrs.pop(key) for key in STORAGE_ATTRIBUTES if key in attrs}
-    kept = {key: storage[key] for key in ("dtype", *STORAGE_ATTRIBUTES[:5]) if key in storage}
-    dataset = xr.decode_cf(
-        _add_variable(gridded, xr.Variable(gridded.dims, values, attrs)),
-        decode_coords="all",
-        mask_and_scale=False,
-    )
+        storage |= {key: attrs.pop(key) for key in PACKING_ATTRIBUTES if key in attrs}
+    cited = {*attrs.pop("coordinates", "").split(), attrs.get("grid_mapping")}
+    others = xr.decode_cf(gridded.others, decode_coords=False, decode_timedelta=False)
+    dataset = others.set_coords(cited & {*others.variables})
+    dataset[gridded.name] = gridded.dims, values, attrs
     coordinates = _build_times(info, gridded, info.axes, times)
     array = dataset[gridded.name]
     if coordinates:
         array = array.assign_coords({gridded.time_name: coordinates[gridded.time_name]})
-    array.encoding |= kept
+    array.encoding = {k: v for k, v in storage.items() if k in ("dtype", *PACKING_ATTRIBUTES)}
     return array
 
 
@@ -141,8 +139,8 @@ def _choose_storage(
 ) -> tuple[Encoding | None, dict[Hashable, Any], np.dtype[Any]]:
     """Return the variable's encoding, its attributes, and its type in the file."""
     attrs, encoding, storage = dict(gridded.attrs), info.encoding, gridded.storage
-    packing = {key: storage[key] for key in STORAGE_ATTRIBUTES if storage.get(key) is not None}
-    if packing and not encoding:  # xarray had decoded it, and remembers how
+    packing = {key: storage[key] for key in PACKING_ATTRIBUTES if storage.get(key) is not None}
+    if packing:  # xarray had decoded it, and remembers how
         attrs |= packing
         encoding = read_encoding(attrs, np.dtype(storage.get("dtype", info.format.dtype)))
     elif encoding and encoding.fill is None and not gridded.attrs:  # a masked array of integers
@@ -188,7 +186,8 @@ def _build_times(
         attrs.pop("units", None)
     attrs.pop("bounds", None)
     coordinates = {gridded.time_name: xr.Variable(dim, values, attrs)}
-    if gridded.bounds and old is not None and old.values[0] in values:
+    kinds = {each.dtype.kind.replace("i", "f") for each in (values, old) if each is not None}
+    if gridded.bounds and old is not None and len(kinds) == 1:
         name, bounds = gridded.bounds  # each frame stands for as long a period as the last real one
         latest = (np.searchsorted(old.values, values, "right") - 1).clip(0)
         reach = (bounds.values - old.values[:, None])[latest]
@@ -222,7 +221,7 @@ def _clear_storage(dataset: xr.Dataset) -> None:
     """Forget how the input was chunked and compressed, and let xarray add no fill value."""
     dataset.encoding = {}
     for variable in dataset.variables.values():
-        kept = ("units", "calendar", "dtype", "grid_mapping", *STORAGE_ATTRIBUTES[:5])
+        kept = ("units", "calendar", "dtype", "grid_mapping", *PACKING_ATTRIBUTES)
         variable.encoding = {
             key: variable.encoding[key] for key in kept if key in variable.encoding
         }

@@ -12,6 +12,7 @@ from anytween.frame import Plane
 Mask = NDArray[np.bool_]
 
 MIN_WIDE_PIXELS = 4  # a narrower hole, such as a dead pixel or line, is as good as painted in
+SLOWED_PIXELS = 10  # from a hole, within which what is painted in holds the flow back
 
 
 def inpaint(plane: Plane) -> Plane:
@@ -38,8 +39,13 @@ def keep_wide(missing: Mask) -> Mask:
 
 def find_inflow(missing: Mask, flow: Sequence[Plane]) -> Mask:
     """Return the pixels that `flow` fetches from beyond the edge or from a wide hole."""
-    rows, columns, is_outside = locate_sources(flow)
-    return np.asarray(is_outside | keep_wide(missing)[:, rows, columns])
+    wide, flows = keep_wide(missing), [flow]
+    if wide.any():  # beside a hole the flow is too slow, so that of further in counts as well
+        distance = cv2.distanceTransform((~wide.any(0)).view(np.uint8), cv2.DIST_L2, 3)
+        is_sound = distance > SLOWED_PIXELS + np.hypot(*flow)
+        flows.append([inpaint(np.where(is_sound, part, np.nan)) for part in flow])
+    sources = map(locate_sources, flows)
+    return np.asarray(np.any([out | wide[:, rows, columns] for rows, columns, out in sources], 0))
 
 
 def locate_sources(flow: Sequence[Plane]) -> tuple[NDArray[Any], NDArray[Any], Mask]:

@@ -33,25 +33,27 @@ def move(anchors: Sequence[Sequence[Plane]], flows: Sequence[Plane], t: float) -
     for number, planes in enumerate(anchors):
         rows, columns, is_outside = locate_sources(flows[2 * number : 2 * number + 2])
         moved.append(np.array(planes)[:, rows, columns])
-        depths.append(np.where(is_outside, 0, _measure_depth(planes)[rows, columns]))
-        backgrounds.append(_find_background(planes)[rows, columns])
+        background = _find_background(planes)
+        signed = np.where(background, -1, 1) * _measure_depth(planes)
+        depth = np.abs(cv2.GaussianBlur(signed, (0, 0), 1))  # which smooths an outline's stairs
+        depths.append(np.where(is_outside, 0, depth[rows, columns]))
+        backgrounds.append(background[rows, columns])
     if len(moved) == 1:
         return moved[0]
     near, far = (1, 0) if t > 0.5 else (0, 1)
     weighted = (1 - t) * depths[0], t * depths[1]
     is_outline = (backgrounds[0] != backgrounds[1]) | (depths[near] == 0)
     made = np.where(is_outline & (weighted[far] > weighted[near]), moved[far], moved[near])
-    # What an object gains from the far anchor takes the label that it has in the near one.
     is_gained = backgrounds[near] & ~backgrounds[far] & (weighted[far] > weighted[near])
-    names = np.unique(
-        moved[far].reshape(len(made), -1).T.copy().view(f"V{made.itemsize * len(made)}"),
-        return_inverse=True,
-    )[1]
-    names, is_shared = names.reshape(is_gained.shape), ~backgrounds[near] & ~backgrounds[far]
-    for name in np.unique(names[is_gained]):
-        if (overlap := moved[near][:, is_shared & (names == name)]).size:
-            values, counts = np.unique(overlap, axis=1, return_counts=True)
-            made[:, is_gained & (names == name)] = values[:, [counts.argmax()]]
+    is_shared = ~backgrounds[near] & ~backgrounds[far]
+    # What an object gains from the far anchor takes the label that it has in the near one.
+    names, own = moved[far][:, is_shared], moved[near][:, is_shared]
+    pairs, counts = np.unique(np.concatenate([names, own]), axis=1, return_counts=True)
+    by_overlap = (np.split(pair, 2) for pair in pairs.T[np.argsort(counts)])
+    renamed = {tuple(name): label for name, label in by_overlap}
+    if is_gained.any():
+        gained = moved[far][:, is_gained].T
+        made[:, is_gained] = np.transpose([renamed.get(tuple(name), name) for name in gained])
     return made
 
 
