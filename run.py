@@ -19,11 +19,12 @@ ROOT = Path(__file__).resolve().parent
 HOME = ROOT / ".venv"
 PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 PINS = ROOT / "constraints.txt"
-EXTRAS = {"test": "dev", "train": "train", "eval": "eval", "science", "studio": "studio"}  # by command
-INSTALLABLE = "all", "diffusion", "eval", "studio", "torch", "train"
+EXTRAS = {"test": "dev", "train": "train", "eval": "eval", "studio": "studio"}  # by command
+INSTALLABLE = "all", "diffusion", "eval", "science", "studio", "torch", "train"
 # Download sizes of the pinned wheels on x86-64 Linux, where PyPI's torch brings CUDA.
 BASE_MEGABYTES, TORCH_MEGABYTES = 170, 3000
-EXTRA_MEGABYTES = {"train": 30, "eval": 50, "diffusion": 30, "science": 35, "studio": 50, "all": 150, "dev": 240}
+EXTRA_MEGABYTES = {"train": 30, "eval": 50, "diffusion": 30, "studio": 50, "science": 35}
+EXTRA_MEGABYTES |= {"all": 155, "dev": 245}
 WITHOUT_TORCH = {"", "studio"}
 
 

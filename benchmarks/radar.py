@@ -5,7 +5,7 @@
 
 FOLDER holds NetCDF files of rain in mm/h. At eight moments of each, one scan or three are hidden
 between two on each side, and the scan six steps on is forecast from three. Figures are means over
-the files. Forecasts are scored 24 pixels in from the edge, and where they have no data count as dry.
+the files. Forecasts are scored 24 pixels in from the edge, and no data in them counts as dry.
 """
 
 import contextlib

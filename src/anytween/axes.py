@@ -97,7 +97,7 @@ def name_axes(shape: Sequence[int], dtype: np.dtype[Any], source: object) -> str
     if len(shape) == 3:
         return "TYX"
     if len(shape) == 4 and shape[3] <= MAX_UNNAMED_CHANNELS:
-        return "TYXS" if shape[3] == 3 or (shape[3], dtype) == (4, np.uint8) else "TYXC"
+        return "TYXS" if shape[3] == 3 or (shape[3], dtype.name) == (4, "uint8") else "TYXC"
     if len(shape) < 3:
         raise InputError(f"{source} has shape {tuple(shape)}; it must be (N, H, W) or (N, H, W, C)")
     examples = ("TCYX", "TYXC") if len(shape) == 4 else ("TZCYX", "TCZYX")

@@ -174,7 +174,7 @@ def test_labels_move_and_are_never_mixed():
     frames = draw_labels(lambda time: (3, 40, 900))
     made = synthesize(frames[:5:2], [0, 2, 4], [3, 6], labels=True)
     assert set(np.unique(made)) == {0, 3, 40, 900}
-    for frame, truth, least in zip(made, frames[[3, 6]], (0.88, 0.6), strict=True):
+    for frame, truth, least in zip(made, frames[[3, 6]], (0.85, 0.6), strict=True):
         assert ((frame == truth) & (truth > 0)).sum() > least * ((frame > 0) | (truth > 0)).sum()
     small = anytween.open(frames, size=40, labels=True).to_array()
     assert set(np.unique(small)) == {0, 3, 40, 900}

@@ -225,7 +225,8 @@ def test_memory_does_not_grow_with_the_length(output):
 
 
 def test_a_data_array_comes_back_as_one():
-    given = RAIN.rain.drop_isel(time=3)
+    given = RAIN.rain.drop_isel(time=3).copy()
+    del given.time.attrs["bounds"]  # which a DataArray cannot hold
     made = anytween.open(given).repair().to_array()
     xr.testing.assert_identical(made.drop_isel(time=3), given)
     assert made.time[3] == START + 15 * MINUTE

@@ -107,8 +107,7 @@ def to_kind(values: NDArray[Any], info: VideoInfo, original: Any, times: Sequenc
 
 
 def _stack(arrays: Sequence[NDArray[Any]], axis: int) -> NDArray[Any]:
-    stack: Any = np.ma.stack if np.ma.isMaskedArray(arrays[0]) else np.stack
-    return np.asanyarray(stack(arrays, axis))
+    return np.ma.stack(arrays, axis) if np.ma.isMaskedArray(arrays[0]) else np.stack(arrays, axis)
 
 
 def render_player(clip: "Clip") -> str:

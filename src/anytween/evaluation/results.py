@@ -191,7 +191,8 @@ def round_score(score: float | Scores) -> float | None:
     """Return one score as the JSON holds it: to six decimals or digits, or None if not finite."""
     if not np.isfinite(score):
         return None
-    return round(float(score), 6) if abs(score) > 0.1 else float(f"{float(score):.6g}")
+    value = float(score)
+    return round(value, 6) if abs(value) > 0.1 else float(f"{value:.6g}")
 
 
 def average_scores(scores: dict[str, dict[str, Scores]], part: slice = slice(None)) -> Means:

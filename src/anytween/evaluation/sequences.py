@@ -93,8 +93,14 @@ def find_sequences(
 
     read_clips(footage, scan_clip, reporter.note, group.shard)
     return [
-        EvalSequence(name, LazyShot(numbers, partial(reader.read, paths[name])), numbers, *facts)
-        for name, shots, *facts in group.all_gather(clips)
+        EvalSequence(
+            name,
+            LazyShot(numbers, partial(reader.read, paths[name])),
+            numbers,
+            data_range,
+            measurement,
+        )
+        for name, shots, data_range, measurement in group.all_gather(clips)
         for numbers in shots
     ]
 

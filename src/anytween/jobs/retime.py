@@ -128,7 +128,8 @@ def plan(
     tolerance = min(spacing, step) * SAME_TIME_STEPS
     index = 0  # of the next output frame
     opening: list[TimedFrame] = []  # the first frames of a clip that loops, which follow its last
-    for interval in _iter_intervals(_split_pauses(_drop_repeats(flagged, note), step), spec):
+    mark_waits = _break_at_outages if info.dataset else _split_pauses
+    for interval in _iter_intervals(mark_waits(_drop_repeats(flagged, note), step), spec):
         first = interval.before[-1]
         end = first.time + first.duration
         stop = count_frames(end, 1 / spacing)  # the first output frame after the interval
@@ -232,6 +233,14 @@ def _split_pauses(frames: Iterable[ContextFrame], step: Fraction) -> Iterator[Co
         wait = timed.duration - step
         yield replace(frame, timed=replace(timed, duration=wait))
         yield ContextFrame(TimedFrame(timed.frame, timed.time + wait, step, HOLD), continuous=False)
+
+
+def _break_at_outages(frames: Iterable[ContextFrame], step: Fraction) -> Iterator[ContextFrame]:
+    """Break the action after each very long frame. What a dataset measures does not wait."""
+    is_outage = False
+    for frame in frames:
+        yield replace(frame, continuous=frame.continuous and not is_outage)
+        is_outage = frame.timed.duration > MAX_GAP_STEPS * step
 
 
 def _iter_intervals(frames: Iterable[ContextFrame], spec: EngineSpec) -> Iterator[FrameInterval]:

@@ -126,7 +126,7 @@ def open_xarray(
     else:
         dataset = given
     return _join_parts(
-        path, "xarray", [_read_part(path, partial(nullcontext, dataset), options)], in_time_order
+        path, "xarray", [_read_part(path, lambda: nullcontext(dataset), options)], in_time_order
     )
 
 
@@ -398,7 +398,8 @@ def _concatenate(variables: Sequence[Any], path: Path) -> xr.Variable:
     }
     if len(kinds) > 1:
         raise InputError(f"the files in {path} count time in different units or calendars")
-    return xr.Variable.concat(variables, variables[0].dims[0])
+    joined: xr.Variable = xr.Variable.concat(variables, variables[0].dims[0])
+    return joined
 
 
 def _keep_shared(first: _Part, other: _Part) -> Gridded:

@@ -108,7 +108,7 @@ def _fit_gridded(info: VideoInfo, axes: Axes, note: Note) -> Gridded:
         coordinate = others.variables.get(dim)
         if lost := [str(n) for n, v in others.variables.items() if dim in v.dims and n != dim]:
             note(f"Left out of the output, since its size is another: {', '.join(lost)}.")
-        others = others.drop_dims(dim, errors="ignore")
+        others = others.drop_dims([dim], errors="ignore")
         if coordinate is not None and coordinate.dtype.kind in "iuf":
             centres = (np.arange(new) + 0.5) * old / new - 0.5
             attrs = {key: value for key, value in coordinate.attrs.items() if key != "bounds"}
@@ -141,7 +141,7 @@ def _choose_storage(
     attrs, encoding, storage = dict(gridded.attrs), info.encoding, gridded.storage
     packing = {key: storage[key] for key in PACKING_ATTRIBUTES if storage.get(key) is not None}
     if packing:  # xarray had decoded it, and remembers how
-        attrs |= packing
+        attrs.update(packing.items())
         encoding = read_encoding(attrs, np.dtype(storage.get("dtype", info.format.dtype)))
     elif encoding and encoding.fill is None and not gridded.attrs:  # a masked array of integers
         encoding = None

@@ -220,18 +220,23 @@ def _read_slices(
         dtype = series.dtype.newbyteorder(file.byteorder)
         yield from RawArray(path, shape, dtype, series.dataoffset).read_slices(time)
         return
-    page_size, pages = file.pages.first.size, series
-    if layout.is_appended:
-        pages = [n for n, page in enumerate(file.pages) if not page.aspage().is_reduced]
+    page_size = file.pages.first.size
+    appended = [
+        n
+        for n, p in enumerate(file.pages if layout.is_appended else ())
+        if not p.aspage().is_reduced
+    ]
     split = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) <= page_size)
     numbers = np.arange(math.prod(shape[:split])).reshape(shape[:split])  # of the pages
 
     @lru_cache(1)
     def read_page(number: int, index: int | None) -> NDArray[Any]:
-        page = pages[number] if number < len(pages) else None
+        page = None
+        if number < len(appended or series):
+            page = file.pages[appended[number]] if appended else series[number]
         if page is None:
             raise InputError(f"{path} is truncated or damaged: it lacks its image {number}")
-        array = _decode_page((file.pages[page] if layout.is_appended else page).aspage(), path)
+        array = _decode_page(page.aspage(), path)
         if array.size != page_size or array.dtype != series.dtype:
             raise InputError(f"frame {index} of {path} differs from the first in size or type")
         return array.reshape(shape[split:])

@@ -169,6 +169,7 @@ def _write_bands(request: WriteRequest, frames: Iterator[TimedFrame], tags: dict
         for timed in frames:
             file.write((plane := timed.frame.planes[0]).tobytes())
     count = spool.stat().st_size // plane.nbytes
+    tags = tags | {"planarconfig": "separate", "rowsperstrip": len(plane), "metadata": None}
     with spool.open("rb") as file:
         tifffile.imwrite(
             request.path,
@@ -176,7 +177,7 @@ def _write_bands(request: WriteRequest, frames: Iterator[TimedFrame], tags: dict
             shape=(count, *plane.shape),
             dtype=plane.dtype,
             bigtiff=count * plane.nbytes > _MAX_CLASSIC_TIFF_BYTES,
-            **tags | {"planarconfig": "separate", "rowsperstrip": len(plane), "metadata": None},
+            **tags,
         )
 
 

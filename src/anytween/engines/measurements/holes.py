@@ -20,7 +20,7 @@ def inpaint(plane: Plane) -> Plane:
     known = np.isfinite(plane)
     if known.all() or not known.any():
         return np.where(known, plane, 0).astype(plane.dtype)
-    pyramid = [np.dstack([np.where(known, plane, 0), known]).astype(np.float64)]
+    pyramid: list[Plane] = [np.dstack([np.where(known, plane, 0), known]).astype(np.float64)]
     while pyramid[-1][..., 1].min() == 0:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
     filled = pyramid[-1][..., 0] / pyramid[-1][..., 1]
@@ -41,7 +41,7 @@ def find_inflow(missing: Mask, flow: Sequence[Plane]) -> Mask:
     """Return the pixels that `flow` fetches from beyond the edge or from a wide hole."""
     wide, flows = keep_wide(missing), [flow]
     if wide.any():  # beside a hole the flow is too slow, so that of further in counts as well
-        distance = cv2.distanceTransform((~wide.any(0)).view(np.uint8), cv2.DIST_L2, 3)
+        distance = cv2.distanceTransform(np.asarray(~wide.any(0), np.uint8), cv2.DIST_L2, 3)
         is_sound = distance > SLOWED_PIXELS + np.hypot(*flow)
         flows.append([inpaint(np.where(is_sound, part, np.nan)) for part in flow])
     sources = map(locate_sources, flows)

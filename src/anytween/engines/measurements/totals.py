@@ -33,7 +33,7 @@ def conserve(made: Plane, first: Plane, second: Plane, missing: Mask, t: float) 
     start, target = values, one + (other - one) * np.float32(t)
     change = np.abs(values - one) + np.abs(values - other)
     sigma = _choose_sigma(one, other)
-    for scale in sigma, 4 * sigma, *[0] * GLOBAL_PASSES:
+    for scale in sigma, sigma, 2 * sigma, 4 * sigma, *[0] * GLOBAL_PASSES:
         weight, shortfall = np.minimum(values.clip(0), change), target - values
         if not (total := weight.sum(dtype=np.float64)):
             break

@@ -147,7 +147,8 @@ class MotionEngine:
         """Return None if the long gap's two sides join up well enough to interpolate."""
         anchors, across = context.frames[gap - 1 : gap + 1], self._measure_gap(context, gap)
         size = across.scale.working_size(anchors[0].size)
-        pictures = normalize_pair(*(Downscaled.from_frame(frame, size) for frame in anchors))
+        first, second = (Downscaled.from_frame(frame, size) for frame in anchors)
+        pictures = normalize_pair(first, second)
         runs = context[gap - 2 : gap], context[gap : gap + 2].reversed()
         sides = [
             WipeSide(
