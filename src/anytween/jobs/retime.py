@@ -16,9 +16,12 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import takewhile
 
+import numpy as np
+
 from anytween.analysis.faults import FrameFlags, RepeatsMode, describe_replaced, find_faults
 from anytween.engines.base import EngineSpec
 from anytween.errors import InputError, OptionError, format_option
+from anytween.frame import Frame
 from anytween.jobs.runner import HOLD, EngineRunner, Request, Target, hold_frame
 from anytween.jobs.stream import VideoStream, shift_frames, slow_edits
 from anytween.limits import MAX_FRAMES_PER_INPUT_FRAME, MAX_PAUSE_FRAMES
@@ -86,13 +89,25 @@ def retime(
         for timed, later in iter_with_lookahead(runner.run_plan(items, info.rate), 1):
             # At a lower rate, only the clip's end shows whether the last frame belongs.
             if later or info.dataset or timed.time * rate < count_frames(source_end * slow, rate):
-                yield timed
+                yield _erase_held(timed, runner.note) if info.dataset else timed
 
     count = count_frames(info.count / info.rate * slow, rate)
     retimed = replace(info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0))
     if info.calibration:
         retimed = replace(retimed, calibration=info.calibration.scale_interval(multiplier))
     return VideoStream(retimed, frames, slow_edits(stream.edits, slow))
+
+
+def _erase_held(timed: TimedFrame, note: Note) -> TimedFrame:
+    """Turn a held frame of a dataset into no data, since its date would make it a false record."""
+    if timed.made_by != HOLD:
+        return timed
+    fmt = timed.frame.format
+    if fmt.dtype.kind != "f":
+        note(f"A long gap holds the frame before it; {format_option('nodata')} would mark it.")
+        return timed
+    planes = tuple(np.full_like(plane, np.nan) for plane in timed.frame.planes)
+    return replace(timed, frame=Frame(planes, fmt))
 
 
 def count_frames(duration: Fraction, rate: Fraction) -> int:
@@ -113,13 +128,14 @@ def plan(
     tolerance = min(spacing, step) * SAME_TIME_STEPS
     index = 0  # of the next output frame
     opening: list[TimedFrame] = []  # the first frames of a clip that loops, which follow its last
-    for interval in _iter_intervals(_split_pauses(_drop_repeats(flagged, note), step), spec):
+    mark_waits = _break_at_outages if info.dataset else _split_pauses
+    for interval in _iter_intervals(mark_waits(_drop_repeats(flagged, note), step), spec):
         first = interval.before[-1]
         end = first.time + first.duration
         stop = count_frames(end, 1 / spacing)  # the first output frame after the interval
         if interval.after:
             stop = math.ceil((end - tolerance) / spacing)
-        elif info.dataset and not opening:  # a copy under a later date would be a false record
+        elif info.dataset and not opening:  # it ends with its last frame's date
             stop = math.floor((first.time + tolerance) / spacing) + 1
         elif opening:
             interval = replace(interval, after=list(shift_frames(opening, end)), continuous=True)
@@ -217,6 +233,14 @@ def _split_pauses(frames: Iterable[ContextFrame], step: Fraction) -> Iterator[Co
         wait = timed.duration - step
         yield replace(frame, timed=replace(timed, duration=wait))
         yield ContextFrame(TimedFrame(timed.frame, timed.time + wait, step, HOLD), continuous=False)
+
+
+def _break_at_outages(frames: Iterable[ContextFrame], step: Fraction) -> Iterator[ContextFrame]:
+    """Break the action after each very long frame. What a dataset measures does not wait."""
+    is_outage = False
+    for frame in frames:
+        yield replace(frame, continuous=frame.continuous and not is_outage)
+        is_outage = frame.timed.duration > MAX_GAP_STEPS * step
 
 
 def _iter_intervals(frames: Iterable[ContextFrame], spec: EngineSpec) -> Iterator[FrameInterval]:

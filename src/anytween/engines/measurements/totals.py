@@ -13,7 +13,7 @@ from anytween.engines.measurements.holes import Mask
 from anytween.frame import Plane
 
 MIN_SIGMA_PIXELS = 8  # of the Gaussian over which totals are kept
-MAX_SHIFT_SIGMAS = 0.5  # it widens until the picture moves no more than this across the gap
+MAX_SHIFT_SIGMAS = 1  # it widens until the picture moves no more than this across the gap
 MAX_LOCAL_GAIN = 0.5  # of a pixel's weight, in one pass
 GLOBAL_PASSES = 3  # since what is clipped at the ends of the range must go elsewhere
 
@@ -33,7 +33,7 @@ def conserve(made: Plane, first: Plane, second: Plane, missing: Mask, t: float) 
     start, target = values, one + (other - one) * np.float32(t)
     change = np.abs(values - one) + np.abs(values - other)
     sigma = _choose_sigma(one, other)
-    for scale in sigma, 4 * sigma, *[0] * GLOBAL_PASSES:
+    for scale in sigma, sigma, 2 * sigma, 4 * sigma, *[0] * GLOBAL_PASSES:
         weight, shortfall = np.minimum(values.clip(0), change), target - values
         if not (total := weight.sum(dtype=np.float64)):
             break
