@@ -11,6 +11,7 @@ import anytween
 from anytween.api.evaluate import PAGE_NAME, EvalSplit
 from anytween.cli import display
 from anytween.cli.options import ENGINE, INPUT, SAVE, add_parameters, build_parameters
+from anytween.cli.process import keep_freed_memory
 from anytween.data.datasets import DATASETS
 from anytween.evaluation.results import BOUNDED_METRICS, FOOTAGE_METRICS
 from anytween.options import Option, pair_with_defaults
@@ -57,6 +58,7 @@ def train(
     **keywords: Any,
 ) -> None:
     """Train a model on footage. Run it again to go on after a stop."""
+    keep_freed_memory()
     with display.progress_bar() as progress:
         trained = anytween.train(footage, output, progress=progress, **keywords)
     if not trained.verdict:  # only the main process of several has one

@@ -146,6 +146,8 @@ class MeasurementEngine:
         def finish(time: float, frame: Frame) -> Frame:
             sides, t = _find_sides(times, time)
             planes = np.array(frame.planes)
+            if self.spec.takes_nodata:  # which pixels are missing is decided here
+                planes = np.where(np.isnan(planes), frames[sides[0]].planes, planes)
             if len(sides) == 1:
                 missing = _get_missing(whole[sides[0]])
                 if flows:

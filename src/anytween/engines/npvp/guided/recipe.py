@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
@@ -28,6 +29,7 @@ BATCH_PIXELS = 5 * 160 * 160  # in a batch's anchors, at 8 pixels to a cell
 # hold back a sample that lies on the far side of the truth from the other one.
 SPREAD_WEIGHT = 0.9
 MEAN_SIGMAS = 2, 6  # in pixels. Local means are scored too, so that a near miss has a gradient.
+PEAK_WEIGHT, PEAK_PIXELS = 0.15, 16
 ROUGHNESS_WEIGHT, FAINT_GAIN = 0.5, 4
 ELBO_WEIGHT, BETA = 0.2, 0.01  # beta in Eq. 7
 STRAIN_WEIGHT, FREE_STRAIN = 0.5, 0.3  # pixels of stretch for each pixel that cost nothing
@@ -160,10 +162,12 @@ class GuidedRecipe:
     def _list_views(self, made: Tensor, truth: Tensor) -> list[tuple[float, Tensor, Tensor]]:
         """Return the views of the frames that are scored, with their weights.
 
-        Pixels alone would accept noise or blur for texture, so the local roughness is one.
+        Pixels alone would accept noise or blur for texture, so local peaks and roughness count.
         """
         views = [(1.0, made, truth)] if self.preset.pixel_loss else []
         views += [(0.5, *(blur(x, s, stride=s) for x in (made, truth))) for s in MEAN_SIGMAS]
+        peaks = [F.max_pool2d(x.flatten(1, 2), PEAK_PIXELS, ceil_mode=True) for x in (made, truth)]
+        views.append((PEAK_WEIGHT, *(x.unflatten(1, (-1, truth.shape[2])) for x in peaks)))
         # On the network's scale, faint haze costs more than it does in the footage's own units.
         pictures = (self.network.compress(FAINT_GAIN * x) * self.config.knee for x in (made, truth))
         rough = [
