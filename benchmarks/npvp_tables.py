@@ -46,7 +46,14 @@ def main():
     def scores(name, tasks):
         model = args.work / f"model-{NAMES.index(name)}"
         if not model.exists():
-            anytween.train(args.mnist, model, dataset="smmnist", budget=args.budget, **MODELS[name])
+            anytween.train(
+                args.mnist,
+                model,
+                dataset="smmnist",
+                preset="small",
+                budget=args.budget,
+                **MODELS[name],
+            )
         found = anytween.evaluate(
             args.mnist, model, dataset="smmnist", tasks=tasks, metrics=METRICS, windows=args.windows
         )

@@ -15,4 +15,7 @@ numbers in this package refer to that paper.
 `model` joins these steps, and covers frames of other sizes in tiles. `engine` reaches distant
 targets by block-wise autoregression. `config` has the architectures and presets, `recipe` the
 training (Eqs. 1, 2 and 7), and `convert_checkpoint` reads the authors' published weights.
+
+`guided` is the default kind of model, in which the motion engine's warp takes the autoencoder's
+place. `entry` loads either kind.
 """
