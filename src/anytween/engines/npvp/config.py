@@ -175,7 +175,7 @@ SMALL_PRESET = NpvpPreset(_SMALL, 3, 4, (2, 8), beta=2e-5, flips=False, batch_si
 
 
 def choose_preset(name: str | None, dataset: str | None, ablation: str | None) -> NpvpPreset:
-    """Return the named preset of the paper, or else the small one, with an ablation applied if one is given.
+    """Return the paper's preset of this name, or else the small one, with any ablation applied.
 
     On one of the paper's datasets, the small preset takes the paper's clip length and contexts.
     """
