@@ -25,7 +25,7 @@ INSTALLABLE = "all", "diffusion", "eval", "science", "studio", "torch", "train"
 BASE_MEGABYTES, TORCH_MEGABYTES = 170, 3000
 EXTRA_MEGABYTES = {"train": 30, "eval": 50, "diffusion": 30, "studio": 50, "science": 35}
 EXTRA_MEGABYTES |= {"all": 155, "dev": 245}
-WITHOUT_TORCH = {"", "studio"}
+WITHOUT_TORCH = {"", "science", "studio"}
 
 
 def describe_download(extra: str, covered: set[str]) -> str:

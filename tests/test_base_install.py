@@ -8,6 +8,7 @@ from tests.cli.faked import ENVIRONMENT
 SCRIPT = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "einops", "safetensors", "onnx", "lightning"]))
+sys.modules.update(dict.fromkeys(["xarray", "netCDF4", "zarr"]))
 
 import subprocess
 from pathlib import Path

@@ -61,6 +61,13 @@ def test_a_notebook_plays_measurements_and_shows_errors():
     assert "only one frame" in anytween.open(SPOTS[:1]).retime("2x")._repr_html_()
 
 
+def test_booleans_stay_booleans_and_are_saved_as_bytes(tmp_path):
+    clip = anytween.open(SPOTS[::2] > 0.5).retime("2x")
+    saved = np.load(clip.save(tmp_path / "out.npy").path)
+    assert clip.to_array().dtype == bool and saved.dtype == np.uint8
+    assert np.array_equal(saved, clip.to_array()) and (saved[1] == (SPOTS[1] > 0.5)).mean() > 0.97
+
+
 def test_dates_are_a_clock():
     dates = START + 5 * MINUTE * np.array([0, 1, 3, 4])
     made = anytween.open(SPOTS[[0, 1, 3, 4]], times=dates).repair().to_array()

@@ -9,6 +9,7 @@ from PIL import Image
 
 import anytween
 from anytween.data.synthetic import render_meadow
+from tests.measured import make_rain
 
 SIZE = 64, 48
 
@@ -43,5 +44,6 @@ def make_inputs(folder: Path) -> None:
     radar = scene[:20, ..., 1].astype(np.uint16) * 100
     tifffile.imwrite(folder / "radar.tif", radar)
     np.save(folder / "radar.npy", radar[[0, 1, 3, 4, 5, 6]])
+    make_rain(12).drop_isel(time=9).to_netcdf(folder / "rain.nc")
     times = (datetime(2024, 5, 1, 12) + timedelta(minutes=5 * n) for n in (0, 1, 3, 4, 5, 6))
     (folder / "times.txt").write_text("".join(f"{time.isoformat()}\n" for time in times))

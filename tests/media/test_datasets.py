@@ -78,6 +78,12 @@ def test_a_valid_range_means_the_same_once_xarray_has_unpacked_the_values():
         assert np.array_equal(anytween.open(given).to_array().isnull(), stored > 90)
 
 
+def test_a_time_coordinate_with_a_zone_comes_out_in_utc():
+    time = RAIN.indexes["time"].tz_localize("UTC").tz_convert("Europe/Paris")
+    made = anytween.open(RAIN.rain.assign_coords(time=time)).to_array()
+    assert np.array_equal(made.time, RAIN.time)
+
+
 def as_360_days(dataset):
     time = xr.date_range("2000-02-28", periods=6, calendar="360_day", use_cftime=True)
     return dataset.drop_vars("time_bnds").assign_coords(time=time)

@@ -106,10 +106,16 @@ def conform_to_images(request: WriteRequest) -> tuple[VideoInfo, Iterator[TimedF
     frames, encoding = conform_frames(request, target), target.encoding
     if fmt.holds_dataset or not encoding:
         return target, frames
-    if not fmt.holds_numbers or encoding.is_packed or not encoding.fills:
+    may_be_masked = target.measurement and target.measurement.declares_nodata
+    is_stored = encoding.fills or (encoding.dtype == bool and not may_be_masked)
+    if not fmt.holds_numbers or encoding.is_packed or not is_stored:
         return replace(target, encoding=None), frames
-    stored = replace(new, dtype=encoding.dtype, depth=8 * encoding.dtype.itemsize)
-    frames = (replace(t, frame=Frame(tuple(encoding.encode(t.frame)), stored)) for t in frames)
+    dtype = np.dtype(np.uint8) if encoding.dtype == bool else encoding.dtype
+    stored = replace(new, dtype=dtype, depth=8 * dtype.itemsize)
+    frames = (
+        replace(timed, frame=Frame(tuple(encoding.encode(timed.frame).view(dtype)), stored))
+        for timed in frames
+    )
     return replace(target, format=stored), frames
 
 

@@ -169,7 +169,7 @@ def _open_file(path: Path) -> Iterator[xr.Dataset]:
         raise
     except Exception as error:  # damage surfaces as whatever the library or a codec tripped over
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise InputError(f"{path} is truncated, damaged or not a dataset: {cause}") from error
+        raise InputError(f"{path} is truncated, damaged or not for xarray: {cause}") from error
 
 
 def _check_whole(path: Path, dataset: xr.Dataset) -> None:
@@ -306,8 +306,10 @@ def _find_time(dataset: xr.Dataset, variable: xr.Variable, names: str | None) ->
 def _decode_time(variable: xr.Variable, path: Path) -> xr.Variable:
     """Return a time coordinate as dates if it counts from one, and otherwise as it is."""
     units = str(variable.attrs.get("units"))
-    if units.startswith(("month", "year")):  # which have no one length, so stay numbers
-        return variable.to_base_variable().compute()
+    # Months and years have no one length, so they stay numbers.
+    if variable.dtype.kind == "M" or units.startswith(("month", "year")):
+        values = np.asarray(variable.to_index().values if variable.ndim == 1 else variable.values)
+        return xr.Variable(variable.dims, values, variable.attrs, variable.encoding)
     try:
         with warnings.catch_warnings(action="ignore"):
             alone = xr.Dataset({"": variable.to_base_variable()})
