@@ -96,7 +96,8 @@ def test_real_use_is_within_the_limits():
 def test_an_array_beyond_the_limits():
     for shape in (2, 20_000, 20_000), (2, 1, 40_000), (2, 1, 1, 5000), (10**9, 1, 1):
         with pytest.raises(InputError, match="the limit is"):
-            anytween.synthesize(np.broadcast_to(np.uint8(0), shape), [0, 1], [0.5])
+            frames = np.broadcast_to(np.uint8(0), shape)
+            anytween.synthesize(frames, [0, 1], [0.5], axes="TYXC"[: len(shape)])
 
 
 def test_a_leap_in_the_timestamps_is_not_filled_for_ever():

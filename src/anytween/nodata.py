@@ -104,7 +104,9 @@ def quantize(values: Plane, dtype: np.dtype[Any]) -> Plane:
     """
     if dtype.kind == "f":
         return values.astype(dtype, copy=False)
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return values > 0.5
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     top = float(most) if float(most) <= most else np.nextafter(float(most), 0)
     values = values.astype(np.float64).clip(least, top)
     whole = np.floor(values).ravel()

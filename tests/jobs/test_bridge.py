@@ -85,7 +85,7 @@ def test_the_second_clip_is_conformed_and_its_sound_stays_in_sync(tmp_path):
         (("u2", 1), ("f4", 1), "uint16 and float32 values"),
         (("f4", 1), ("u2", 1), "float32 and uint16 values"),
         (("i2", 1), ("i4", 1), "int16 and int32 values"),
-        (("f4", 5), ("f4", 2), "5 and 2 channels"),
+        (("f4", 4), ("f4", 2), "4 and 2 channels"),
         (("f4", 1), ("f4", 2), "1 and 2 channels"),
     ],
 )

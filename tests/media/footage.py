@@ -17,7 +17,7 @@ import pytest
 from anytween.conversion import convert
 from anytween.frame import Frame, PixelFormat
 from anytween.media import Source, open_source, write
-from anytween.options import SaveOptions
+from anytween.options import ReadOptions, SaveOptions
 from anytween.timeline import Edit, TimedFrame, VideoInfo
 
 RGB = PixelFormat("rgb", np.dtype(np.uint8), 8)
@@ -101,9 +101,9 @@ def copy(source: Path, target: Path, **options: object) -> list[str]:
     return notes
 
 
-def read(path: Path) -> tuple[Source, list[TimedFrame], list[str]]:
+def read(path: Path, axes: str | None = None) -> tuple[Source, list[TimedFrame], list[str]]:
     """Return a source, all of its frames and the notes."""
-    source, notes = open_source(path), []
+    source, notes = open_source(path, ReadOptions(axes)), []
     return source, list(source.frames(notes.append)), notes
 
 

@@ -67,7 +67,7 @@ def test_a_long_outage_has_no_data_and_a_dry_scan_is_no_cut():
         .to_array()
     )
     assert np.array_equal(made.isnull().all(["y", "x"]).values.nonzero()[0], range(7, 46))
-    assert made[1].sum() == pytest.approx(rain[0].sum() / 2, rel=0.01)
+    assert float(made[1].sum()) == pytest.approx(float(rain[0].sum()) / 2, rel=0.01)
 
 
 def test_a_valid_range_means_the_same_once_xarray_has_unpacked_the_values():

@@ -144,7 +144,8 @@ def test_measurements_are_untouched(tmp_path, suffix, dtype, bands):
     load = {".tif": tifffile.imread, ".npy": np.load}.get(suffix)
     stored = load(path) if load else np.stack([*map(tifffile.imread, sorted(path.iterdir()))])
     np.testing.assert_array_equal(stored, stack, strict=True)
-    again = np.stack([timed.frame.to_array() for timed in read(path)[1]])
+    axes = "TYXC" if (suffix, bands) == (".npy", (5,)) else None
+    again = np.stack([timed.frame.to_array() for timed in read(path, axes)[1]])
     np.testing.assert_array_equal(again.reshape(stack.shape), stack, strict=True)
 
 

@@ -56,7 +56,7 @@ def test_a_large_still_is_shrunk(tmp_path):
         lambda grey: grey.astype(np.uint16) + 1000,
         lambda grey: grey.astype(np.int32) - 500,
         lambda grey: np.concatenate([grey + 273.15, np.full_like(grey[:1], np.nan, float)]),
-        lambda grey: np.stack([grey] * 5, axis=-1),
+        lambda grey: np.stack([grey] * 2, axis=-1),
     ],
     ids=["dim", "signed", "missing", "bands"],
 )

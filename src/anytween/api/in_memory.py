@@ -1,6 +1,5 @@
 """A clip's frames in memory: as the kind of array that came in, and as a notebook's player."""
 
-import html
 import io
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
@@ -112,6 +111,8 @@ def _stack(arrays: Sequence[NDArray[Any]], axis: int) -> NDArray[Any]:
 
 def render_player(clip: "Clip") -> str:
     """Return HTML that plays the start of the clip's first sample, or says why it cannot."""
+    import html
+
     caption = html.escape(describe(clip))
     try:
         with guard_inputs(clip.opened), as_memory_error():

@@ -76,7 +76,7 @@ class RawArray:
         file.seek(self.offset + start * self.dtype.itemsize)
         values = np.fromfile(file, self.dtype, count)
         if values.size < count:
-            raise InputError(f"{self.path} is truncated: it ends before its last frame does")
+            raise InputError(f"{self.path} is truncated or damaged: it ends early")
         return values
 
 

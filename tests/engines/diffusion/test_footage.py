@@ -146,7 +146,7 @@ def test_frames_keep_their_pixel_format_and_an_odd_size(fmt):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (40, 2), (8, 8, 5)])
 @pytest.mark.parametrize("value", [np.uint8(7), np.float32(0), np.True_])
 def test_a_flat_clip_of_any_shape_stays_flat(shape, value):
-    assert (extend(np.full((12, *shape), value), 2) == value).all()
+    assert (extend(np.full((12, *shape), value), 2, axes="TYXC"[: 1 + len(shape)]) == value).all()
 
 
 def test_a_mask_of_nan_keeps_its_place():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import anytween
 from anytween import ModelError
+from anytween.engines.measurements.holes import inpaint
 from anytween.engines.npvp.autoencoder import Autoencoder
 from anytween.engines.npvp.engine import PredictionBlock, plan_blocks
 from tests.analysis.footage import shot
@@ -40,11 +41,12 @@ def test_measured_values_keep_their_units_and_their_mask(tmp_path):
     kelvin = 270 + GREY / 10.0
     kelvin[:, :3] = np.nan
     made = anytween.synthesize(kelvin, range(4), [4], model(tmp_path, low=270, span=25.5))
-    plain = anytween.synthesize(
-        np.nan_to_num(kelvin, nan=270) - 270, range(4), [4], model(tmp_path / "b", span=25.5)
-    )
+    painted = np.array([inpaint(frame[..., 0]) for frame in kelvin])[..., None]
+    plain = anytween.synthesize(painted - 270, range(4), [4], model(tmp_path / "b", span=25.5))
     assert made.dtype == np.float64 and np.isnan(made[:, :3]).all()
-    np.testing.assert_allclose(made[:, 3:] - 270, plain[:, 3:], atol=0.2)
+    known = np.isfinite(made)  # a forecast lacks what comes in from outside
+    assert known[:, 6:-3, 3:-3].all()
+    np.testing.assert_allclose(made[known] - 270, plain[known], atol=0.2)
 
 
 def test_masks_are_black_and_white(tmp_path):

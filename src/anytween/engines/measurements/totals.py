@@ -14,6 +14,7 @@ from anytween.frame import Plane
 
 MIN_SIGMA_PIXELS = 8  # of the Gaussian over which totals are kept
 MAX_SHIFT_SIGMAS = 1  # it widens until the picture moves no more than this across the gap
+MAX_SHORTFALL_SHARE = 0.25  # of the variance of the change that such a shift makes
 MAX_LOCAL_GAIN = 0.5  # of a pixel's weight, in one pass
 GLOBAL_PASSES = 3  # since what is clipped at the ends of the range must go elsewhere
 
@@ -32,7 +33,7 @@ def conserve(made: Plane, first: Plane, second: Plane, missing: Mask, t: float) 
     )
     start, target = values, one + (other - one) * np.float32(t)
     change = np.abs(values - one) + np.abs(values - other)
-    sigma = _choose_sigma(one, other)
+    sigma = _choose_sigma(one, other, target - values)
     for scale in sigma, sigma, 2 * sigma, 4 * sigma, *[0] * GLOBAL_PASSES:
         weight, shortfall = np.minimum(values.clip(0), change), target - values
         if not (total := weight.sum(dtype=np.float64)):
@@ -46,14 +47,18 @@ def conserve(made: Plane, first: Plane, second: Plane, missing: Mask, t: float) 
     return np.where(values == start, made, np.where(values == 0, low, corrected))
 
 
-def _choose_sigma(first: Plane, second: Plane) -> float:
-    """Return the narrowest blur beside which the motion between two planes is small."""
+def _choose_sigma(first: Plane, second: Plane, shortfall: Plane) -> float:
+    """Return the narrowest blur beside which the motion between two planes is small.
+
+    A pattern that moves by its own period looks still in both, and shows in the shortfall alone.
+    """
     sigma = float(MIN_SIGMA_PIXELS)
     while sigma < max(first.shape):
         one, other = _blur(first, sigma), _blur(second, sigma)
         slopes = (cv2.Sobel(one + other, -1, dx, 1 - dx, scale=1 / 16) for dx in (0, 1))
         # A shift changes each pixel by its slope times the distance, and sigma is two pixels here.
-        if np.var(other - one) <= 2 * MAX_SHIFT_SIGMAS**2 * sum(np.mean(s**2) for s in slopes):
+        limit = 2 * MAX_SHIFT_SIGMAS**2 * sum(np.mean(slope**2) for slope in slopes)
+        if max(np.var(other - one), np.var(_blur(shortfall, sigma)) / MAX_SHORTFALL_SHARE) <= limit:
             break
         sigma *= 2
     return sigma
