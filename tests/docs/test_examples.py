@@ -36,6 +36,7 @@ def inputs(tmp_path_factory):
 @pytest.fixture
 def hurried(monkeypatch, few_noise_levels):
     """Training is brief, evaluation is small, diffusion has few levels, and nothing downloads."""
+    build_app()  # whose commands read their defaults from the true functions
     train, evaluate = anytween.train, anytween.evaluate
 
     def train_briefly(*args, budget="20m", **options):

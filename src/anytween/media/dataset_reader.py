@@ -308,7 +308,7 @@ def _decode_time(variable: xr.Variable, path: Path) -> xr.Variable:
     units = str(variable.attrs.get("units"))
     # Months and years have no one length, so they stay numbers.
     if variable.dtype.kind == "M" or units.startswith(("month", "year")):
-        values = np.asarray(variable.to_index().values if variable.ndim == 1 else variable.values)
+        values = np.asarray(variable.data, getattr(variable.dtype, "base", None))  # in UTC
         return xr.Variable(variable.dims, values, variable.attrs, variable.encoding)
     try:
         with warnings.catch_warnings(action="ignore"):
