@@ -72,7 +72,7 @@ def test_guided_npvp_is_the_default_and_starts_level_with_the_default_model(clip
     record = json.loads((trained.path / "training.json").read_text())
     assert (record["footage"], record["steps"]) == (["in.npy"], 5)
     assert (record["held_out_psnr"], record["verdict"]) == (trained.scores, trained.verdict)
-    tuned = train(clip, "tuned", start=trained.path, budget="1h", steps=2)
+    tuned = train(clip, "tuned", start=trained.path, budget="1h", steps=2, task="2:1")
     assert config_of(tuned) | {"export": 0} == config_of(trained) | {"export": 0}
     assert tuned.steps == 2
 
@@ -128,8 +128,8 @@ def test_the_closing_trial_is_bounded_in_area(clip, quick, monkeypatch):
 
 
 def test_guided_npvp_on_one_task_as_the_first_ablation(clip):
-    config = config_of(train(clip, task="2+2:1", stride=2, ablation="1"))
-    assert (config["context"], config["reach"]) == (2, 2)
+    config = config_of(train(clip, task="7+2:1", stride=2, ablation="1"))
+    assert (config["context"], config["reach"]) == (7, 2)
     assert (
         config["dimensions"] | {"encoders": 0, "fourier": 0, "stochastic": False}
         == config["dimensions"]

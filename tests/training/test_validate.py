@@ -50,11 +50,19 @@ def test_the_engines_spec_is_checked():
 @pytest.mark.parametrize(
     ("new", "default", "words"),
     [
-        (Guesser(), Guesser(0.1), r"it beats the default model at 2:2 \([23]\.\d\d dB\)\.$"),
-        (Guesser(0.1), Guesser(), r"not beat the default model: it loses at 2:2 \([23]\.\d\d dB\)"),
+        (Guesser(), Guesser(0.1), r"it beats the default model at 2:2 \([23]\.\d\d dB better\)\.$"),
+        (
+            Guesser(0.1),
+            Guesser(),
+            r"not beat the default model: it loses at 2:2 \([23]\.\d\d dB worse\)",
+        ),
         (Guesser(0.005), Guesser(0.006), "not beat .* within the noise"),  # sure, but tiny
-        (Guesser(noise=0.1), Guesser(), r"it beats the default model at 2:2 \(1\d% less CRPS\)"),
-        (Guesser(noise=0.5), Guesser(), r"loses at 2:2 \(\d+% more CRPS\)"),
+        (
+            Guesser(noise=0.1),
+            Guesser(),
+            r"it beats the default model at 2:2 \(1\d% better in CRPS\)",
+        ),
+        (Guesser(noise=0.5), Guesser(), r"loses at 2:2 \(\d+% worse in CRPS\)"),
     ],
 )
 def test_the_verdict(new, default, words):
@@ -64,11 +72,12 @@ def test_the_verdict(new, default, words):
 def test_luck_is_seldom_called_a_win():
     trials = [compare(Guesser(0.1, salt=n), Guesser(0.1, salt=n + 99))["2:2"] for n in range(30)]
     assert sum(trial.gain > 0.01 for trial in trials) >= 3
-    assert sum(trial.outcome == 1 for trial in trials) <= 1
+    assert sum(trial.outcome == "won" for trial in trials) <= 1
 
 
 def test_one_small_window_proves_nothing():
-    assert "within the noise" in format_verdict(compare(Guesser(), Guesser(0.1), frames=4))
+    verdict = format_verdict(compare(Guesser(), Guesser(0.1), frames=4))
+    assert re.search(r"not beat .* too little to be sure at 2:2 \(\d\.\d\d dB better", verdict)
 
 
 @pytest.mark.parametrize(("seconds", "windows"), [(1, 1), (250, 3), (1e6, 10)])

@@ -22,6 +22,7 @@ from anytween.frame import Frame, PixelFormat, estimate_range, resize_plane
 
 FloatArray = NDArray[np.float32]
 MAX_GREY_TINT_FRACTION = 0.005  # colour is grey if its channels differ by no more, on average
+MAX_INTEGER_SPAN = 4  # integers become 0 to 1, which is next to black in a range wider than this
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -70,6 +71,11 @@ class ValueScale:
         """
         channels, advice = len(self.low), f"use {format_option('model', 'default')}"
         array = check_channels(frame, channels, advice)
+        if frame.format.dtype.kind != "f" and min(self.span) > MAX_INTEGER_SPAN:
+            raise ModelError(
+                "this model learned from floating-point measurements, and integers have no unit;"
+                f" give it floats in the same unit, or {advice}"
+            )
         if array.shape[2] != channels:
             array = frame_to_array(frame, channels)
         pixels = _select_finite_pixels(array)

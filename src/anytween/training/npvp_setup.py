@@ -97,8 +97,11 @@ def _set_up_guided(
     else:
         config = replace(config, reach=max(2, min(config.reach, available - 2)))
     if task:
-        side = min(max(task.before, task.after), config.history)
-        config = replace(config, context=side, history=side, reach=task.hidden + 1)
+        side = max(task.before, task.after)
+        counts = {"context": side, "history": side, "reach": task.hidden + 1}
+        if base_config:  # which can still do all that it could
+            counts = {name: max(count, getattr(config, name)) for name, count in counts.items()}
+        config = replace(config, **counts)  # type: ignore[arg-type]
         preset = replace(preset, task=task, max_stride=1)
     draw = _make_long_clip_sampler(splits, options, config, preset, frames)
     recipe = GuidedRecipe(draw, load_guide(), config, preset, fresh=not base)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, zip_longest
 from statistics import fmean
 from time import monotonic
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +22,20 @@ from anytween.evaluation.sequences import normalize, number_shots
 from anytween.evaluation.tasks import EvalWindow, parse_tasks, plan_windows
 from anytween.training.inputs import TrainingSetup
 
+Outcome = Literal["won", "lost", "level", "unsure"]
+
 MAX_WINDOWS = 16  # of each task
 BUDGET_FRACTION = 0.1  # of the training time, which the trial may take
 SAMPLES = 4  # of a stochastic model
 REGION_PIXELS, MAX_REGIONS = 64, 4  # a frame is cut into regions this large, this many to a side
 STANDARD_ERRORS = 2.5  # that a gain must exceed to count
 MIN_REGIONS, MIN_GAIN = 4, 0.01  # the regions, and the share of the error, that it must have too
+_CLAUSES: dict[Outcome, str] = {
+    "won": "it beats the default model at {}",
+    "lost": "it loses at {}",
+    "level": "the difference is within the noise at {}",
+    "unsure": "there is too little to be sure at {}",
+}
 
 
 @dataclass
@@ -70,14 +79,18 @@ class TaskTrial:
         return float((theirs - ours) / max(theirs, 1e-6 * ours, 1e-30))
 
     @property
-    def outcome(self) -> int:
-        """1 for a win beyond the noise, -1 for such a loss, and otherwise 0."""
-        if len(self.errors) < MIN_REGIONS or abs(self.gain) < MIN_GAIN:
-            return 0
+    def outcome(self) -> Outcome:
+        """Whether the new model won or lost beyond the noise, drew level, or had too few tries."""
+        if abs(self.gain) < MIN_GAIN:
+            return "level"
+        if len(self.errors) < MIN_REGIONS:
+            return "unsure"
         # Each region counts alike, or the noise would be that of the few with the most action.
         gains = np.array([(theirs - ours) / (theirs + ours) for ours, theirs in self.errors])
         noise = STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5
-        return int(np.sign(self.gain)) if gains.mean() * np.sign(self.gain) > noise else 0
+        if gains.mean() * np.sign(self.gain) <= noise:
+            return "level"
+        return "won" if self.gain > 0 else "lost"
 
     def _measure(self, misses: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return the error at each pixel, from each sample's misses: (samples, T, H, W, C)."""
@@ -122,36 +135,28 @@ def list_psnr(trials: dict[str, TaskTrial]) -> dict[str, dict[str, float]]:
 
 
 def format_verdict(trials: dict[str, TaskTrial]) -> str:
-    """Say in a sentence or two where the new model beats the default one, beyond the noise."""
+    """Say where the new model beats the default one, beyond the noise."""
     if not trials:
         return "There was too little footage to hold some out and try the model on it."
-
-    def list_tasks(outcome: int) -> str:
-        return " and ".join(
-            f"{task} ({_format_margin(trial)})"
-            for task, trial in trials.items()
-            if trial.outcome == outcome
-        )
-
-    won, lost = list_tasks(1), list_tasks(-1)
-    if won:
-        level = " and ".join(task for task, trial in trials.items() if not trial.outcome)
-        others = [
-            f" It loses at {lost}." * bool(lost),
-            f" At {level} the difference is within the noise." * bool(level),
-        ]
-        return f"On held-out footage it beats the default model at {won}.{''.join(others)}"
-    how = f"it loses at {lost}" if lost else "the difference is within the noise"
+    tasks: dict[Outcome, list[str]] = {outcome: [] for outcome in _CLAUSES}
+    for task, trial in trials.items():
+        tasks[trial.outcome].append(f"{task} ({_format_margin(trial)})")
+    found = "; ".join(
+        _CLAUSES[key].format(" and ".join(names)) for key, names in tasks.items() if names
+    )
+    if tasks["won"]:
+        return f"On held-out footage {found}."
     return (
-        f"On held-out footage it does not beat the default model: {how}. Use the default model, or"
-        f" train again with much more footage and a longer {format_option('budget')}."
+        f"On held-out footage it does not beat the default model: {found}. Use the default model,"
+        f" or train again with much more footage and a longer {format_option('budget')}."
     )
 
 
 def _format_margin(trial: TaskTrial) -> str:
+    side = "better" if trial.gain > 0 else "worse"
     if trial.is_stochastic:
-        return f"{abs(trial.gain):.0%} {'less' if trial.gain > 0 else 'more'} CRPS"
-    return f"{abs(10 * np.log10(max(1 - trial.gain, 1e-10))):.2f} dB"
+        return f"{abs(trial.gain):.0%} {side} in CRPS"
+    return f"{abs(10 * np.log10(max(1 - trial.gain, 1e-10))):.2f} dB {side}"
 
 
 def _shuffle(windows: Sequence[EvalWindow]) -> list[EvalWindow]:

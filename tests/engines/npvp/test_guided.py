@@ -98,9 +98,9 @@ def test_missing_values_stay_missing_and_spread_no_further_than_the_flow_takes_t
 
 
 @pytest.mark.parametrize("value", [0, 0.5])
-def test_a_blank_clip_gives_finite_frames(model, value):
+def test_nothing_grows_in_a_blank_clip(model, value):
     made = anytween.synthesize(np.full((3, 24, 24), value, np.float32), range(3), [9], model)
-    assert np.isfinite(made).all() and 0 <= made.min() <= made.max() <= 1
+    assert (made == value).all()
 
 
 @pytest.mark.parametrize("damage", [{"knee": 0}, {"reach": 0}, {"knee": "x"}, {"dimensions": 3}])

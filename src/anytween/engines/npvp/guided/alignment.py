@@ -21,6 +21,8 @@ from anytween.frame import Frame
 class AlignedContext:
     """K context frames, warped onto each of A anchors. Each anchor lists itself first.
 
+    The fields are in the order of the network's inputs.
+
     Attributes:
         frames: (A, K, C + 1, H, W). The last channel is 1 where a value was observed, and else 0.
         velocities: (A, K, 2, h, w): how fast what the anchor shows was moving at each frame.

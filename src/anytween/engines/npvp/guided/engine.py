@@ -5,6 +5,7 @@ from the seed, the first anchor and the block's place in the chain. None of that
 targets, so one seed is one outcome, at whichever times it is looked at.
 """
 
+import math
 import zlib
 from bisect import bisect
 from collections import defaultdict
@@ -91,10 +92,13 @@ class GuidedEngine:
         checksum = zlib.crc32(near[-1][1].planes[0].tobytes())
         waiting = sorted(targets, key=lambda index: sign * targets[index])
         for block in count():
-            start, steps = near[-1][0], config.reach
+            start, steps = near[-1][0], config.reach  # how far this block goes from its start
             if far and far[0][0] - start <= max(2, config.reach) + TOLERANCE_STEPS:
-                used, steps = [*near[-config.context :], *far[: config.context]], 2 * steps
-                anchors = [start, far[0][0]]
+                used, anchors = (
+                    [*near[-config.context :], *far[: config.context]],
+                    [start, far[0][0]],
+                )
+                steps = math.ceil(far[0][0] - start)
             else:
                 used, anchors = near[-config.history :], [start]
                 if far:  # leave the last block half its reach in which to join the far side
@@ -137,6 +141,8 @@ class GuidedEngine:
         noise = rng.standard_normal((NOISE_CHANNELS, *aligned.velocities.shape[-2:]), np.float32)
         texture = rng.standard_normal([side // 2 for side in aligned.frames.shape[-2:]], np.float32)
         floor = min(0, aligned.frames[:, 0, :-1].min())
+        # Where nothing at all was seen, such as on a dry day, nothing can grow.
+        is_blank = np.fmin.reduce(arrays, None) == np.fmax.reduce(arrays, None)
         height, width, channels = arrays[0].shape
         unseen = ~np.any([np.isfinite(arrays[n]).all(2) for n in tracked.anchors], 0)
 
@@ -151,11 +157,11 @@ class GuidedEngine:
         def finish(time: float, planes: FloatArray, share: float) -> FloatArray:
             values = np.moveaxis(planes[:, :height, :width], 0, 2).clip(floor, ceiling)
             values = config.scale.denormalize(values)
-            if share < 1:
+            if is_blank or share < 1:
                 guided = frame_to_array(
                     next(self.guide.synthesize(frames, times, [time], 0)), channels
                 )
-                mixed = guided + (values - guided) * max(0, float(share))
+                mixed = guided + (values - guided) * (0 if is_blank else max(0, float(share)))
                 values = np.where(np.isfinite(guided), mixed, values)
             values[unseen] = np.nan
             return values

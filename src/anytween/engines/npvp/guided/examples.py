@@ -25,7 +25,7 @@ MAX_BATCH_SCENES = 12
 POOL_SCENES = 192  # of each kind
 USES_OF_A_SCENE = 7  # running the guide costs more than learning from its result
 PAST_SHARE = 0.08  # of the forecasts, which look into the past
-MAX_BLANK_DRAWS = 8  # a clip in which nothing changes is drawn again, this many times
+KEPT_BLANK_SHARE = 0.25  # of the clips in which nothing changes; the others are drawn again
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,10 @@ class GuidedPool:
     def _draw_scene(self, rng: Generator, is_gap: bool) -> Example:
         config, stride = self.config, int(rng.integers(self.preset.max_stride)) + 1
         longest = (config.reach + max(config.history, 2 * config.context - 1) - 1) * stride + 1
-        for _ in range(MAX_BLANK_DRAWS):
+        while True:
             clip = self.draw(rng, longest)
-            if np.nan_to_num(abs(clip[0] - clip[-1])).mean() > 0.02 * config.knee:
+            is_blank = np.nan_to_num(abs(clip[0] - clip[-1])).mean() < 0.02 * config.knee
+            if not is_blank or rng.random() < KEPT_BLANK_SHARE:
                 break
         if self.preset.flips:
             clip = np.flip(clip, tuple(axis for axis in (1, 2) if rng.random() < 0.5))

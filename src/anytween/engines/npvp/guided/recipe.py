@@ -31,6 +31,9 @@ SPREAD_WEIGHT = 0.9
 MEAN_SIGMAS = 2, 6  # in pixels. Local means are scored too, so that a near miss has a gradient.
 PEAK_WEIGHT, PEAK_PIXELS = 0.15, 16
 ROUGHNESS_WEIGHT, FAINT_GAIN = 0.5, 4
+# The network's own frame is scored, so that it learns while its share is nil, and so is the mix.
+MIXED_WEIGHT = 0.5
+SHARE_WEIGHT, MAX_SHARE = 0.01, 1.5  # which keep the share near the range where it has an effect
 ELBO_WEIGHT, BETA = 0.2, 0.01  # beta in Eq. 7
 STRAIN_WEIGHT, FREE_STRAIN = 0.5, 0.3  # pixels of stretch for each pixel that cost nothing
 LOSS_SCALE = 0.15  # so that only an unusual batch has its gradient clipped
@@ -91,8 +94,10 @@ class GuidedRecipe:
         unit = self._measure_activity(batch["frames"])
         image = batch["frames"][:, :, 0, :-1].flatten(1)
         made = torch.maximum(made, image.amin(1).clamp(max=0)[:, None, None, None, None])
-        pairs = [0, BATCH_TARGETS, 2 * BATCH_TARGETS] if self.network.stochastic else [0, 0, 0]
-        first, second = (slice(start, start + BATCH_TARGETS) for start in pairs[:2])
+        first = second = slice(BATCH_TARGETS)  # NPVP-D's one sample is scored by its absolute error
+        posterior = 0
+        if self.network.stochastic:
+            second, posterior = slice(BATCH_TARGETS, 2 * BATCH_TARGETS), 2 * BATCH_TARGETS
 
         def score(one: Tensor, other: Tensor, true: Tensor) -> Tensor:
             misses = ((one - true).abs() + (other - true).abs()) / 2
@@ -104,7 +109,7 @@ class GuidedRecipe:
         crps = elbo = truth.new_zeros(())
         for weight, ours, true in self._list_views(made * known_made, truth * known):
             crps = crps + weight * score(ours[:, first], ours[:, second], true)
-            elbo = elbo + weight * score(ours[:, pairs[2]], ours[:, pairs[2]], true[:, 0])
+            elbo = elbo + weight * score(ours[:, posterior], ours[:, posterior], true[:, 0])
         share = shares + (shares.clamp(min=0) - shares).detach()  # below 0, it can still recover
         mixed = [
             known
@@ -116,8 +121,8 @@ class GuidedRecipe:
         mixed_crps = score(mixed[0], mixed[1], truth * known)
         strain = self._measure_strain(flows)
         elbo = elbo + BETA * divergence
-        loss = crps + 0.5 * mixed_crps + ELBO_WEIGHT * elbo + STRAIN_WEIGHT * strain
-        loss = loss + 0.01 * (shares - 0.75).abs().sub(0.75).relu().mean()
+        loss = crps + MIXED_WEIGHT * mixed_crps + ELBO_WEIGHT * elbo + STRAIN_WEIGHT * strain
+        loss = loss + SHARE_WEIGHT * (shares - shares.clamp(0, MAX_SHARE)).abs().mean()
         rows = (frames[:, 0].movedim(1, 3) for frames in (truth, guide, *mixed))
         return {
             "loss": LOSS_SCALE * loss,
