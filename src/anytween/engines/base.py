@@ -41,6 +41,7 @@ class EngineSpec:
             in a row on one side.
         max_missing_frames: The longest break in such a row, as where repeats were left out.
         takes_nodata: Whether it learned to work around missing values, so they need no filling in.
+            Given any, it leaves a forecast missing where its own flow comes in from outside.
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """
 

@@ -90,11 +90,13 @@ def test_the_export_agrees_with_torch_at_any_size_and_context(model, tmp_path, s
     np.testing.assert_allclose(exported, eager, atol=2e-3)
 
 
-def test_missing_values_stay_missing_and_spread_no_further_than_the_flow_takes_them(model):
-    frames = clouds(range(3))
+def test_missing_values_stay_missing_and_spread_as_far_as_the_flow_takes_them(tmp_path):
+    model = guided_model(tmp_path, trained=False, export=False)  # whose flow is the true one
+    frames = clouds(range(3), (96, 64), speed=(4, 0))
     frames[:, :, :20] = np.nan
-    made = anytween.synthesize(frames, range(3), [1.5, 4], model)
-    assert np.isnan(made[:, :, :20]).all() and np.isfinite(made[:, 8:, 30:]).all()
+    between, ahead = anytween.synthesize(frames, range(3), [1.5, 6], model)
+    assert np.isnan(between[:, :20]).all() and np.isfinite(between[:, 20:]).all()
+    assert np.isnan(ahead[:, :28]).all() and np.isfinite(ahead[8:-8, 42:]).all()
 
 
 @pytest.mark.parametrize("value", [0, 0.5])
@@ -115,7 +117,7 @@ def test_splatting_moves_pixels_puts_the_heavier_in_front_and_fills_holes():
     values, weight = torch.full((1, 1, 8, 16), 0.25), torch.ones(1, 1, 8, 16)
     flow = torch.zeros(1, 2, 8, 16)
     values[..., 2, 3], weight[..., 2, 3], flow[0, :, 2, 3] = 1, 99, torch.tensor([9.0, 4.0])
-    made = fill_holes(splat(values, weight, flow))[0, 0]
+    made = fill_holes(splat(values, weight, flow))[0][0, 0]
     assert made[6, 12] == pytest.approx(0.9925) and made[2, 3] == pytest.approx(0.25, abs=0.01)
     assert splat(values, weight, flow + 1e6).abs().sum() == 0
 

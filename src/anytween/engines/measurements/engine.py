@@ -141,12 +141,13 @@ class MeasurementEngine:
         made = self.engine.synthesize(shown, times, at, seed)
         beyond = [time for time in at if not times[0] < time < times[-1]]
         has_inflow = has_nodata or self.measurement.declares_nodata
+        has_inflow &= not (has_nodata and self.spec.takes_nodata)  # which the engine has marked
         flows = self._tracer.trace(frames, times, beyond) if has_inflow and beyond else None
 
         def finish(time: float, frame: Frame) -> Frame:
             sides, t = _find_sides(times, time)
             planes = np.array(frame.planes)
-            if self.spec.takes_nodata:  # which pixels are missing is decided here
+            if self.spec.takes_nodata and len(sides) == 2:  # totals need values everywhere
                 planes = np.where(np.isnan(planes), frames[sides[0]].planes, planes)
             if len(sides) == 1:
                 missing = _get_missing(whole[sides[0]])

@@ -15,6 +15,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Protocol
 
+import cv2
 import numpy as np
 
 from anytween.engines.base import EngineSpec, Guide, check_reach
@@ -25,6 +26,9 @@ from anytween.engines.npvp.guided.config import NOISE_CHANNELS, GuidedConfig
 from anytween.frame import Frame
 
 CARRIED_FRAMES = 4  # the last of a block, which become the next block's context
+MIN_COVERAGE = (
+    0.1  # below it, a forecast of frames that have no-data has none: it came from outside
+)
 TOLERANCE_STEPS = 1e-6  # for comparing times, which are floats
 
 
@@ -145,6 +149,7 @@ class GuidedEngine:
         is_blank = np.fmin.reduce(arrays, None) == np.fmax.reduce(arrays, None)
         height, width, channels = arrays[0].shape
         unseen = ~np.any([np.isfinite(arrays[n]).all(2) for n in tracked.anchors], 0)
+        has_inflow = len(anchors) == 1 and not np.isfinite(arrays).all()
 
         def predict(time: float) -> Sequence[Any]:
             target = tracked.follow(time)
@@ -154,7 +159,9 @@ class GuidedEngine:
             predicted = run_in_order(partial(predict, time) for time in at)
             return (finish(time, *outputs) for time, outputs in zip(at, predicted, strict=True))
 
-        def finish(time: float, planes: FloatArray, share: float) -> FloatArray:
+        def finish(
+            time: float, planes: FloatArray, share: float, coverage: FloatArray
+        ) -> FloatArray:
             values = np.moveaxis(planes[:, :height, :width], 0, 2).clip(floor, ceiling)
             values = config.scale.denormalize(values)
             if is_blank or share < 1:
@@ -164,6 +171,9 @@ class GuidedEngine:
                 mixed = guided + (values - guided) * (0 if is_blank else max(0, float(share)))
                 values = np.where(np.isfinite(guided), mixed, values)
             values[unseen] = np.nan
+            if has_inflow:
+                coverage = cv2.resize(coverage, planes.shape[:0:-1])[:height, :width]
+                values[coverage < MIN_COVERAGE] = np.nan
             return values
 
         return make

@@ -23,21 +23,21 @@ class EncodeGraph(nn.Module):
 
 
 class PredictGraph(EncodeGraph):
-    """Its work on a target: from noise, a `GuidedTarget` and the memory to a frame and a share."""
+    """Its work on a target: from noise, a `GuidedTarget` and the memory to a prediction."""
 
     def forward(  # type: ignore[override]
         self, noise: Tensor, texture: Tensor, flows: Tensor, timing: Tensor, *memory: Tensor
     ) -> tuple[Tensor, ...]:
         flows = flows[:, None]
         smooth = self.network.smooth_noise(noise[None, None]) + 0 * flows[:, :, :1]
-        frames, shares, _ = self.network.predict(
+        made = self.network.predict(
             AnchorMemory(*memory),
             smooth,
             self.network.make_texture(texture[None, None, None]),
             flows,
             timing[None, :, None],
         )
-        return frames[0, 0], shares[0, 0]
+        return made.frames[0, 0], made.shares[0, 0], made.coverage[0]
 
 
 def export_graphs(network: GuidedNetwork) -> dict[str, bytes]:

@@ -51,6 +51,15 @@ class AnchorMemory(NamedTuple):
     details: Tensor  # (BA, 2, C, H, W): its finest and its medium detail, compressed
 
 
+class GuidedPrediction(NamedTuple):
+    """What the network makes of N targets."""
+
+    frames: Tensor  # (B, N, C, H, W)
+    shares: Tensor  # (B, N): their weight beside the guide's frames
+    flows: Tensor  # (BA, N, 2, h, w): that the anchors' pixels took
+    coverage: Tensor  # (BN, H / 4, W / 4): near 0 where nothing that was observed has arrived
+
+
 class GuidedNetwork(nn.Module):
     """The neural process. `encode` reads a context once, and `predict` makes targets from that."""
 
@@ -142,11 +151,10 @@ class GuidedNetwork(nn.Module):
 
     def predict(
         self, context: AnchorMemory, noise: Tensor, texture: Tensor, flows: Tensor, timing: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> GuidedPrediction:
         """Make N targets, each from its smooth noise, its texture and its `GuidedTarget` (Eq. 5).
 
-        `flows` is (BA, N, 2, h, w), and `timing` is (B, A, N, 2). Returns the frames (B, N, C, H,
-        W), their shares (B, N) beside the guide's, and the flows that the pixels took.
+        `flows` is (BA, N, 2, h, w), and `timing` is (B, A, N, 2).
         """
         anchors, count = timing.shape[1:3]
         timing = timing.flatten(0, 1)
@@ -174,11 +182,12 @@ class GuidedNetwork(nn.Module):
                 context, torch.cat([flows, depth, growth], 2), texture, 1 - gap_part
             )
             splatted = splatted.reshape(-1, anchors, count, *splatted.shape[1:]).sum(1)
-            frames = fill_holes(splatted.flatten(0, 1))
+            frames, coverage = fill_holes(splatted.flatten(0, 1))
             shares = (share.mean((2, 3, 4), keepdim=True) * (1 - gap_part)).reshape(
                 -1, anchors, count
             )
-        return frames.reshape(-1, count, *frames.shape[1:]), shares.sum(1), flows
+        frames = frames.reshape(-1, count, *frames.shape[1:])
+        return GuidedPrediction(frames, shares.sum(1), flows, coverage[:, 0])
 
     def compress(self, values: Tensor) -> Tensor:
         """Map normalised values to the network's: linear up to the knee, then logarithmic."""

@@ -137,7 +137,7 @@ class GuidedRecipe:
         }
 
     def _sample(self, batch: TrainingBatch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return what `predict` does, and the posterior's KL divergence from the prior.
+        """Return the predicted frames, shares and flows, and the posterior's KL divergence.
 
         The frames are the first sample of every target, then the second, then the posterior's.
         """
@@ -162,7 +162,7 @@ class GuidedRecipe:
             predicted = network.predict(
                 context, noise[:, samples], texture[:, samples], flows, timing
             )
-        return *predicted, divergence.float().mean()
+        return predicted.frames, predicted.shares, predicted.flows, divergence.float().mean()
 
     def _list_views(self, made: Tensor, truth: Tensor) -> list[tuple[float, Tensor, Tensor]]:
         """Return the views of the frames that are scored, with their weights.

@@ -78,8 +78,11 @@ def splat(values: Tensor, weight: Tensor, flow: Tensor) -> Tensor:
     return total.view(count, -1, height + 4, row)[:, :, 2:-2, 2:-2]
 
 
-def fill_holes(splatted: Tensor) -> Tensor:
-    """Turn `splat`'s sums into values. Where little landed, they come from further off."""
+def fill_holes(splatted: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn `splat`'s sums into values. Where little landed, they come from further off.
+
+    Also returns how much of each place's surroundings was covered, on a coarser grid.
+    """
     total, weight = splatted[:, :-1], splatted[:, -1:]
     coverage = (weight / FULL_COVERAGE).clamp(max=1)
     covered = total / weight.clamp(min=FULL_COVERAGE)  # the values, times their coverage
@@ -89,4 +92,4 @@ def fill_holes(splatted: Tensor) -> Tensor:
     for sigma in FILL_SIGMAS[::-1]:
         near = blur(pooled, sigma)
         filling = (near[:, :-1] + 0.01 * filling) / (near[:, -1:] + 0.01)
-    return covered + (1 - coverage) * upsample(filling, FILL_POOLING)
+    return covered + (1 - coverage) * upsample(filling, FILL_POOLING), near[:, -1:]
