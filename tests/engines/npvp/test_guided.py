@@ -93,10 +93,12 @@ def test_the_export_agrees_with_torch_at_any_size_and_context(model, tmp_path, s
 def test_missing_values_stay_missing_and_spread_as_far_as_the_flow_takes_them(tmp_path):
     model = guided_model(tmp_path, trained=False, export=False)  # whose flow is the true one
     frames = clouds(range(3), (96, 64), speed=(4, 0))
-    frames[:, :, :20] = np.nan
+    assert np.isfinite(anytween.synthesize(frames, range(3), [6], model)).all()
+    frames[:, :, 88:] = np.nan
     between, ahead = anytween.synthesize(frames, range(3), [1.5, 6], model)
-    assert np.isnan(between[:, :20]).all() and np.isfinite(between[:, 20:]).all()
-    assert np.isnan(ahead[:, :28]).all() and np.isfinite(ahead[8:-8, 42:]).all()
+    assert np.isnan(between[:, 88:]).all() and np.isfinite(between[:, :88]).all()
+    assert np.isnan(ahead[:, 88:]).all() and np.isnan(ahead[:, :11]).all()  # 16 have come in
+    assert np.isfinite(ahead[4:-4, 18:80]).all()
 
 
 @pytest.mark.parametrize("value", [0, 0.5])
