@@ -50,6 +50,7 @@ stream = subprocess.check_output([*again, "repair a.mp4 --frames 5 -o -"])
 stream = subprocess.check_output([*again, "retime - --fps 2x"], input=stream)
 assert stream.count(b"FRAME\\n") == 32
 assert anytween.synthesize(frames[:2], [0, 1], [0.5, 2]).shape == frames[:2].shape
+assert anytween.synthesize(frames[:2, ..., 0] / 50, [0, 1], [3], "radar").max() > 1
 """
 
 

@@ -44,7 +44,10 @@ ENGINES = {  # by the name that a model's config.json gives as "engine"
         "anytween.engines.motion.engine", bundled=("default",), runs_exports=True
     ),
     "npvp": EngineEntry(
-        "anytween.engines.npvp.entry", bundled=("digits",), runs_exports=True, takes_guide=True
+        "anytween.engines.npvp.entry",
+        bundled=("radar", "digits"),
+        runs_exports=True,
+        takes_guide=True,
     ),
     "diffusion": EngineEntry("anytween.engines.diffusion.engine", bundled=("sparks",)),
 }

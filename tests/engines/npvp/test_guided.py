@@ -155,3 +155,9 @@ def test_a_split_has_all_its_targets_in_one_gap_or_beyond_one_end(
 def test_a_task_fixes_the_split():
     split = draw_split(np.random.default_rng(0), 7, make_config(), ContextLayout(2, 3, 2), True, 1)
     assert split.context == [0, 1, 5, 6] and {*split.targets} <= {2, 3, 4}
+
+
+def test_a_forecast_goes_on_after_all_that_was_seen_has_left_the_frame(model):
+    frames = clouds(range(3), (32, 32), speed=(5, 0))
+    frames[:, :4] = np.nan
+    assert np.isnan(anytween.synthesize(frames, range(3), [60], model)).mean() > 0.5

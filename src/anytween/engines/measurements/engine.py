@@ -141,7 +141,8 @@ class MeasurementEngine:
         made = self.engine.synthesize(shown, times, at, seed)
         beyond = [time for time in at if not times[0] < time < times[-1]]
         has_inflow = has_nodata or self.measurement.declares_nodata
-        has_inflow &= not (has_nodata and self.spec.takes_nodata)  # which the engine has marked
+        if self.spec.takes_nodata and any(_get_missing(layer).any() for layer in whole):
+            has_inflow = False  # the engine marks its own
         flows = self._tracer.trace(frames, times, beyond) if has_inflow and beyond else None
 
         def finish(time: float, frame: Frame) -> Frame:

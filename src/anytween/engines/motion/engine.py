@@ -239,7 +239,8 @@ def _serve(
     return [task() for task in _get_engine(network, preset).list_frame_tasks(context, times, at)]
 
 
-_get_engine = cache(MotionEngine)  # a worker keeps its flow from one request to the next
+# A worker keeps its engine, and so its flow, from one request to the next.
+_get_engine: Callable[[Network, QualityPreset], MotionEngine] = cache(MotionEngine)
 
 
 def _make_frame(segment: Lazy[Segment], prepare: Callable[[], Segment], time: float) -> Frame:

@@ -12,6 +12,6 @@ before it, the one after it, or both.
 4. `engine` mixes the result with the guide's own frame, by a share that the network gives. The
    share starts at zero, so an untrained model makes just what the guide makes.
 
-`config` has the architecture and presets, `examples` and `recipe` the training, and `export` and
-`runtime` write and run the ONNX graphs with which a model needs no torch.
+`config` has the architecture and presets, and `examples`, `losses` and `recipe` the training.
+`export` writes the ONNX graphs with which a model needs no torch.
 """

@@ -113,7 +113,11 @@ class TrackedContext:
         for others in range(anchor - 1, -1, -1), range(anchor + 1, len(self.times)):
             total, previous = still, anchor
             for index in others:
-                step = _warp(self._track(previous, self.times[index]), total / self.cell, True)
+                step = _warp(
+                    self._track(previous, self.times[index]),
+                    np.divide(total, self.cell, dtype="f4"),
+                    True,
+                )
                 total = total + step
                 frames.append(_warp(self.images[index], _resize(total, frames[0].shape[1:]), False))
                 velocities.append(step / (self.times[index] - self.times[previous]))

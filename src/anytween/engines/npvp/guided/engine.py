@@ -9,7 +9,7 @@ import math
 import zlib
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -26,9 +26,8 @@ from anytween.engines.npvp.guided.config import NOISE_CHANNELS, GuidedConfig
 from anytween.frame import Frame
 
 CARRIED_FRAMES = 4  # the last of a block, which become the next block's context
-MIN_COVERAGE = (
-    0.1  # below it, a forecast of frames that have no-data has none: it came from outside
-)
+# Below this, a forecast of frames that have no-data has none, since it came from outside.
+MIN_COVERAGE = 0.2
 TOLERANCE_STEPS = 1e-6  # for comparing times, which are floats
 
 
@@ -94,21 +93,21 @@ class GuidedEngine:
         near = near[-(config.context if far else config.history) :]
         # With the seed alone, the same sample of every forecast would err in the same direction.
         checksum = zlib.crc32(near[-1][1].planes[0].tobytes())
+        ends = np.array([_normalize(frame, config) for _, frame in (near[-1], *far[:1])])
+        ceiling = float(ends.max(initial=1, where=np.isfinite(ends)))  # 1 is the training data's
         waiting = sorted(targets, key=lambda index: sign * targets[index])
         for block in count():
             start, steps = near[-1][0], config.reach  # how far this block goes from its start
             if far and far[0][0] - start <= max(2, config.reach) + TOLERANCE_STEPS:
-                used, anchors = (
-                    [*near[-config.context :], *far[: config.context]],
-                    [start, far[0][0]],
-                )
+                used = [*near[-config.context :], *far[: config.context]]
+                anchors = [start, far[0][0]]
                 steps = math.ceil(far[0][0] - start)
             else:
                 used, anchors = near[-config.history :], [start]
                 if far:  # leave the last block half its reach in which to join the far side
                     steps = min(steps, max(1, round(far[0][0] - start) - max(1, config.reach // 2)))
             rng = np.random.default_rng([seed, checksum, block])
-            make = self._prepare_block(used, anchors, rng, self._find_ceiling(known, following))
+            make = EncodedContext(self, used, anchors, rng, ceiling).make
             reached = [n for n in waiting if abs(targets[n] - start) <= steps + TOLERANCE_STEPS]
             yield from zip(reached, make([targets[n] for n in reached]), strict=True)
             if not (waiting := waiting[len(reached) :]):
@@ -118,65 +117,73 @@ class GuidedEngine:
             made = list(zip(carried, frames, strict=True))
             near = made if steps > CARRIED_FRAMES else [*near[-config.history :], *made]
 
-    def _find_ceiling(self, known: Sequence[tuple[float, Frame]], following: int) -> float:
-        """Return the largest normalised value to make: the training footage's, or an anchor's."""
-        anchors = [
-            self._normalize(frame) for _, frame in known[max(0, following - 1) : following + 1]
-        ]
-        return float(np.max(anchors, initial=1, where=np.isfinite(anchors)))
 
-    def _prepare_block(
+class EncodedContext:
+    """One block's context, aligned and encoded, with the event variable that its targets share.
+
+    `known` has the frames with their times, in any order, and `anchors` the times of the one or two
+    that targets are made from. No normalised value that it makes is above `ceiling`.
+    """
+
+    def __init__(
         self,
-        used: Sequence[tuple[float, Frame]],
+        engine: GuidedEngine,
+        known: Sequence[tuple[float, Frame]],
         anchors: Sequence[float],
         rng: np.random.Generator,
         ceiling: float,
-    ) -> Callable[[Sequence[float]], Iterator[FloatArray]]:
-        """Encode a block's context, and return the function that makes (H, W, C) at some times."""
-        config = self.config
-        used = [pair for pair in used if min(abs(pair[0] - t) for t in anchors) <= 2 * config.reach]
-        times, frames = zip(*sorted(used, key=lambda pair: pair[0]), strict=True)
-        arrays = [self._normalize(frame) for frame in frames]
-        tracked = TrackedContext.from_arrays(
-            self.guide, config, arrays, times, [*map(times.index, anchors)]
+    ):
+        self.engine, config = engine, engine.config
+        known = [
+            pair for pair in known if min(abs(pair[0] - t) for t in anchors) <= 2 * config.reach
+        ]
+        self.times, self.frames = zip(*sorted(known, key=lambda pair: pair[0]), strict=True)
+        arrays = np.array([_normalize(frame, config) for frame in self.frames])
+        indices = [*map(self.times.index, anchors)]
+        self.tracked = TrackedContext.from_arrays(
+            engine.guide, config, [*arrays], self.times, indices
         )
-        aligned = tracked.align()
-        memory = self.graphs.run("encode", *vars(aligned).values())
-        noise = rng.standard_normal((NOISE_CHANNELS, *aligned.velocities.shape[-2:]), np.float32)
-        texture = rng.standard_normal([side // 2 for side in aligned.frames.shape[-2:]], np.float32)
-        floor = min(0, aligned.frames[:, 0, :-1].min())
+        aligned = self.tracked.align()
+        self.memory = engine.graphs.run("encode", *vars(aligned).values())
+        grid, padded_shape = aligned.velocities.shape[-2:], aligned.frames.shape[-2:]
+        self.noise = rng.standard_normal((NOISE_CHANNELS, *grid), np.float32)
+        self.texture = rng.standard_normal([side // 2 for side in padded_shape], np.float32)
+        self.bounds = min(0, aligned.frames[:, 0, :-1].min()), ceiling
+        observed = np.isfinite(arrays).all(3)
+        self.unseen = ~observed[indices].any(0)
+        self.has_inflow = len(anchors) == 1 and not observed.all()
         # Where nothing at all was seen, such as on a dry day, nothing can grow.
-        is_blank = np.fmin.reduce(arrays, None) == np.fmax.reduce(arrays, None)
-        height, width, channels = arrays[0].shape
-        unseen = ~np.any([np.isfinite(arrays[n]).all(2) for n in tracked.anchors], 0)
-        has_inflow = len(anchors) == 1 and not np.isfinite(arrays).all()
+        least, most = (extreme.reduce(arrays, (0, 1, 2)) for extreme in (np.fmin, np.fmax))
+        self.is_blank = not (least < most).any()
 
-        def predict(time: float) -> Sequence[Any]:
-            target = tracked.follow(time)
-            return self.graphs.run("predict", noise, texture, target.flows, target.timing, *memory)
+    def make(self, at: Sequence[float]) -> Iterator[FloatArray]:
+        """Yield the (H, W, C) values at each time. The network runs on a thread for each core."""
+        predicted = run_in_order(partial(self._predict, time) for time in at)
+        return (self._finish(time, *outputs) for time, outputs in zip(at, predicted, strict=True))
 
-        def make(at: Sequence[float]) -> Iterator[FloatArray]:
-            predicted = run_in_order(partial(predict, time) for time in at)
-            return (finish(time, *outputs) for time, outputs in zip(at, predicted, strict=True))
+    def _predict(self, time: float) -> Sequence[Any]:
+        target = self.tracked.follow(time)
+        inputs = self.noise, self.texture, target.flows, target.timing, *self.memory
+        return self.engine.graphs.run("predict", *inputs)
 
-        def finish(
-            time: float, planes: FloatArray, share: float, coverage: FloatArray
-        ) -> FloatArray:
-            values = np.moveaxis(planes[:, :height, :width], 0, 2).clip(floor, ceiling)
-            values = config.scale.denormalize(values)
-            if is_blank or share < 1:
-                guided = frame_to_array(
-                    next(self.guide.synthesize(frames, times, [time], 0)), channels
-                )
-                mixed = guided + (values - guided) * (0 if is_blank else max(0, float(share)))
-                values = np.where(np.isfinite(guided), mixed, values)
-            values[unseen] = np.nan
-            if has_inflow:
-                coverage = cv2.resize(coverage, planes.shape[:0:-1])[:height, :width]
-                values[coverage < MIN_COVERAGE] = np.nan
-            return values
+    def _finish(
+        self, time: float, planes: FloatArray, share: float, coverage: FloatArray
+    ) -> FloatArray:
+        """Bring the network's frame to the footage's units, mix it, and mark what is missing."""
+        height, width = self.unseen.shape
+        values = np.moveaxis(planes[:, :height, :width], 0, 2).clip(*self.bounds)
+        values = self.engine.config.scale.denormalize(values)
+        share = 0 if self.is_blank else max(0, float(share))
+        if share < 1:
+            (frame,) = self.engine.guide.synthesize(self.frames, self.times, [time], 0)
+            guided = frame_to_array(frame, len(planes))
+            values = np.where(np.isfinite(guided), guided + (values - guided) * share, values)
+        values[self.unseen] = np.nan
+        if self.has_inflow:
+            coverage = np.asarray(cv2.resize(coverage, planes.shape[:0:-1]), np.float32)
+            values[coverage[:height, :width] < MIN_COVERAGE] = np.nan
+        return values
 
-        return make
 
-    def _normalize(self, frame: Frame) -> FloatArray:
-        return self.config.scale.normalize(self.config.scale.check_frame(frame))
+def _normalize(frame: Frame, config: GuidedConfig) -> FloatArray:
+    return config.scale.normalize(config.scale.check_frame(frame))
