@@ -52,6 +52,24 @@ class Encoding:
         ends = (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max) if self.dtype != bool else ()
         return next((end for end in ends if not self.valid[0] <= end <= self.valid[1]), None)
 
+    def can_hold(self, frame: Frame, may_round: bool) -> bool:
+        """Return whether these values can be stored as they are, or else by rounding alone."""
+        values = np.array(frame.planes)
+        known = values[np.isfinite(values)]
+        if known.size < values.size and self.fill is None:
+            return False
+        numbers = (known.astype(np.float64) - self.offset) / self.scale
+        if self.dtype.kind == "f":
+            stored = numbers.astype(self.dtype)
+        else:
+            stored = np.rint(numbers).clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        # The values may have been unpacked in single precision.
+        tolerance = 4 * np.finfo(np.float32).eps * (abs(numbers) + abs(self.offset / self.scale))
+        tolerance += may_round / 2
+        return bool(
+            (abs(stored - numbers) <= tolerance).all() and not np.isin(stored, self.fills).any()
+        )
+
     def decode_format(self, stored: PixelFormat) -> PixelFormat:
         """Return the floating-point format that tells all stored numbers apart."""
         is_narrow = np.can_cast(self.dtype, np.float32) and not self.is_packed

@@ -241,3 +241,22 @@ def test_a_data_array_comes_back_as_one():
     asked = anytween.synthesize(given[::-1], given.time[::-1], RAIN.time[[3, 0]])
     xr.testing.assert_allclose(asked, made[[3, 0]], atol=1e-4)
     assert [frame.time.values for frame in anytween.open(given)] == list(given.time.values)
+
+
+@pytest.mark.parametrize("factor", [100, 0.001, -1])
+def test_values_that_have_left_their_packing_are_saved_as_they_are(factor):
+    RAIN.to_netcdf("in.nc")
+    rain = xr.load_dataset("in.nc").rain
+    rain.values *= factor
+    anytween.open(rain).save("out.nc")
+    np.testing.assert_array_equal(xr.load_dataarray("out.nc"), rain)
+
+
+def test_a_valid_range_does_not_outlive_a_change_of_units():
+    RAIN.assign(rain=RAIN.rain.assign_attrs(valid_max=np.int16(3000))).to_netcdf("in.nc")
+    rain = xr.load_dataset("in.nc").rain
+    scaled = (1000 * rain).assign_attrs(rain.attrs)
+    anytween.open(scaled).save("out.nc")
+    with netCDF4.Dataset("out.nc") as file:
+        np.testing.assert_array_equal(file["rain"][:].filled(np.nan), scaled)
+    assert scaled.attrs["valid_max"] == 3000

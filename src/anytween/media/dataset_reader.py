@@ -29,7 +29,8 @@ from anytween.options import ReadOptions
 from anytween.timeline import Measurement
 
 PACKING_ATTRIBUTES = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
-_STORAGE_ATTRIBUTES = *PACKING_ATTRIBUTES, "valid_range", "valid_min", "valid_max"
+RANGE_ATTRIBUTES = "valid_range", "valid_min", "valid_max"
+_STORAGE_ATTRIBUTES = *PACKING_ATTRIBUTES, *RANGE_ATTRIBUTES
 _BLOCK_BYTES = 2**26  # the most that is read at once, where a chunk spans many frames
 _DIMENSION_NAMES = {  # and CF's standard names
     "T": ("t", "time", "times", "frame", "frames", "step", "valid_time"),
@@ -56,6 +57,7 @@ class Gridded:
         bounds: The name and the decoded values of its cell bounds, if it has them.
         size: The width and height that `others` describe.
         dropped: The variables that change with time, and so cannot be kept.
+        read: Yields the input's frames, as the variable has them.
     """
 
     others: xr.Dataset
@@ -68,6 +70,7 @@ class Gridded:
     bounds: tuple[Hashable, xr.Variable] | None
     size: tuple[int, int]
     dropped: tuple[Hashable, ...]
+    read: Callable[[], Iterator[Frame]] = lambda: iter(())
 
     def list_uneven_steps(self) -> set[int]:
         """Return the frames after which the time to the next is not the usual one."""
@@ -122,9 +125,12 @@ def open_xarray(
     """Open a DataArray or a Dataset, which stays lazy if it is, as a source named `path`."""
     if isinstance(given, xr.DataArray):
         options = replace(options, variable=None)
-        dataset = given.to_dataset(name=given.name or "values")
+        dataset = given.to_dataset(name=given.name or "values").copy()
     else:
-        dataset = given
+        dataset = given.copy()
+    for variable in (dataset.variables[name] for name in _list_pictures(dataset)):
+        if "dtype" not in variable.encoding:  # a computed result inherits its operand's attributes
+            variable.attrs = {k: v for k, v in variable.attrs.items() if k not in RANGE_ATTRIBUTES}
     return _join_parts(
         path, "xarray", [_read_part(path, lambda: nullcontext(dataset), options)], in_time_order
     )
@@ -389,6 +395,7 @@ def _join_parts(
     )
     is_plain = not is_uniform or first.encoding == Encoding(first.encoding.dtype)
     encoding = None if is_plain else first.encoding
+    gridded = replace(gridded, read=read)
     info = replace(source.info, dataset=gridded, encoding=encoding, measurement=measurement)
     return replace(source, info=info, facts={**source.facts, "variable": str(gridded.name)})
 

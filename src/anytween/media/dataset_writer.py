@@ -23,7 +23,12 @@ from anytween.errors import OutputError, format_option
 from anytween.files import DATASET_HISTORY
 from anytween.frame import Frame
 from anytween.media.conform import WriteRequest, conform_to_images, extend_line, find_axes
-from anytween.media.dataset_reader import PACKING_ATTRIBUTES, Gridded, read_encoding
+from anytween.media.dataset_reader import (
+    PACKING_ATTRIBUTES,
+    RANGE_ATTRIBUTES,
+    Gridded,
+    read_encoding,
+)
 from anytween.nodata import Encoding
 from anytween.progress import Note
 from anytween.timeline import VideoInfo
@@ -139,10 +144,16 @@ def _choose_storage(
 ) -> tuple[Encoding | None, dict[Hashable, Any], np.dtype[Any]]:
     """Return the variable's encoding, its attributes, and its type in the file."""
     attrs, encoding, storage = dict(gridded.attrs), info.encoding, gridded.storage
-    packing = {key: storage[key] for key in PACKING_ATTRIBUTES if storage.get(key) is not None}
+    packing: dict[Hashable, Any] = {
+        key: storage[key] for key in PACKING_ATTRIBUTES if storage.get(key) is not None
+    }
     if packing:  # xarray had decoded it, and remembers how
-        attrs.update(packing.items())
-        encoding = read_encoding(attrs, np.dtype(storage.get("dtype", info.format.dtype)))
+        former = read_encoding(attrs | packing, np.dtype(storage.get("dtype", info.format.dtype)))
+        is_chosen = not storage.keys() & {"source", "preferred_chunks"}  # and not read from a file
+        if all(former.can_hold(frame, is_chosen) for frame in gridded.read()):
+            attrs, encoding = attrs | packing, former
+        else:  # the values have been changed since
+            attrs, encoding = {k: v for k, v in attrs.items() if k not in RANGE_ATTRIBUTES}, None
     elif encoding and encoding.fill is None and not gridded.attrs:  # a masked array of integers
         encoding = None
     dtype = encoding.dtype if encoding else info.format.dtype
