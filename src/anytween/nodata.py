@@ -14,7 +14,12 @@ from numpy.typing import NDArray
 
 from anytween.frame import Frame, PixelFormat, Plane
 
-CUSTOMARY_FILLS = (-999, -999.9, -9999, -9999.9, -32767, -32768, -99999, -999999, -(2**31))
+CUSTOMARY_FILLS = (
+    *(-999, -999.9, -9999, -9999.9, -99999, -999999),
+    *(-(2**15), 1 - 2**15, -(2**31), 1 - 2**31),
+)
+NETCDF_UNSIGNED_FILLS = {"uint16": 2**16 - 1, "uint32": 2**32 - 1}  # in what was never written
+MAX_GUESSED_FILLS = 3  # at each end of the values
 MIN_FILL_DISTANCE = 2  # from a customary fill value to the other values, in widths of their range
 MIN_FILL_RATIO = 1e6  # of any other fill value, such as NetCDF's 9.97e36, to the largest value
 MIN_HUGE_FILL = 1e19  # 1e20 is the smallest that is in use
@@ -134,28 +139,52 @@ def quantize(values: Plane, dtype: np.dtype[Any]) -> Plane:
     return np.asarray(whole.reshape(values.shape), dtype)
 
 
-def recognise_fill(planes: Sequence[Plane]) -> float | None:
-    """Return the number that evidently stands for no data in these planes, if there is one.
-
-    That is a customary one such as -9999, or a huge one, that lies far from all other values:
-    by the width of their range, or in that they are hardly negative.
-    """
-    if planes[0].dtype.kind not in "if":
-        return None
-    with np.errstate(over="ignore"):
-        customary = np.array(CUSTOMARY_FILLS, np.promote_types(planes[0].dtype, np.float32))
+def keep_extremes(planes: Sequence[Plane]) -> Plane:
+    """Return the few lowest and highest finite values, which `recognise_fills` goes by."""
     values = np.concatenate([plane[np.isfinite(plane)] for plane in planes])
-    for extreme in (values.min(), values.max()) if values.size else ():
-        is_customary, size = extreme in customary, abs(float(extreme))
-        if not is_customary and size < MIN_HUGE_FILL:
-            continue
-        rest = values[values != extreme]
-        low, high = (float(rest.min()), float(rest.max())) if rest.size else (0, 0)
-        is_apart = low > float(extreme) / 10 or low - float(extreme) > MIN_FILL_DISTANCE * (
-            high - low
-        )
-        if is_customary and is_apart:
-            return float(extreme)
-        if size > MIN_FILL_RATIO * max(abs(low), abs(high)):
-            return float(extreme)
-    return None
+    extremes = [values[:0]]
+    while values.size and len(extremes) <= MAX_GUESSED_FILLS + 1:
+        extremes.append(ends := np.array([values.min(), values.max()]))
+        if not any(map(_is_suspect, ends)):
+            break
+        values = values[(values > ends[0]) & (values < ends[1])]
+    return np.unique(np.concatenate(extremes))
+
+
+def recognise_fills(planes: Sequence[Plane], default: float | None = None) -> list[float]:
+    """Return the numbers that evidently stand for no data in these planes.
+
+    Those are customary ones such as -9999, or huge ones, that lie far from all other values: by the
+    width of their range, or in that they are hardly negative. `default` is the file format's own.
+    """
+    values = keep_extremes(planes)
+    fills: list[float] = []
+    while values.size:
+        ends = (values[0], values[1:]), (values[-1], values[:-1])
+        found = next(((end, rest) for end, rest in ends if _is_fill(end, rest, default)), None)
+        if found is None:
+            break
+        fill, values = found
+        fills.append(float(fill))
+    return fills
+
+
+def _is_customary(value: np.generic) -> bool:
+    with np.errstate(over="ignore"):
+        return value in np.array(CUSTOMARY_FILLS, np.promote_types(value.dtype, np.float32))
+
+
+def _is_suspect(value: Any) -> bool:
+    is_default = float(value) in NETCDF_UNSIGNED_FILLS.values()
+    return is_default or _is_customary(value) or abs(float(value)) >= MIN_HUGE_FILL
+
+
+def _is_fill(extreme: Any, rest: Plane, default: float | None) -> bool:
+    """Return whether the lowest or the highest value is a fill value, given the others in order."""
+    number = float(extreme)
+    low, high = (float(rest[0]), float(rest[-1])) if rest.size else (0, 0)
+    distance = max(low - number, number - high)
+    is_apart = distance > max(MIN_FILL_DISTANCE * (high - low), abs(number) / 10)
+    if _is_customary(extreme) or number == default:
+        return is_apart or number / 10 < min(low, 0)
+    return abs(number) >= max(MIN_HUGE_FILL, MIN_FILL_RATIO * max(abs(low), abs(high)))

@@ -186,3 +186,19 @@ def test_an_object_has_one_label_though_each_frame_numbers_it_anew(monkeypatch):
     monkeypatch.setattr(loading, "load_engine", lambda *_: Blender())
     with pytest.raises(ModelError, match="would mix labels"):
         rebuild(frames, labels=True)
+
+
+@pytest.mark.parametrize("searched", [1, 2**24])
+@pytest.mark.parametrize("number", [0, 5])
+@pytest.mark.parametrize(("dtype", "low", "span"), [("i2", -32768, 1e3), ("f8", 1e20, 1e20)])
+def test_a_flat_frame_is_no_fill_value(dtype, low, span, number, searched, monkeypatch):
+    monkeypatch.setattr("anytween.media.values._SEARCHED_VALUES", max(searched, SPOTS[0].size))
+    frames = (low + span * SPOTS.astype(float)).astype(dtype)
+    frames[number] = low
+    assert np.array_equal(anytween.open(frames).repair().to_array(), frames)
+
+
+def test_two_fill_values_are_both_recognised():
+    frames = SPOTS.copy()
+    frames[1, :10], frames[5, :10] = -999, -9999
+    assert rmse(anytween.open(frames).repair().to_array(), SPOTS) < 0.01

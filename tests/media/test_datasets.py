@@ -260,3 +260,13 @@ def test_a_valid_range_does_not_outlive_a_change_of_units():
     with netCDF4.Dataset("out.nc") as file:
         np.testing.assert_array_equal(file["rain"][:].filled(np.nan), scaled)
     assert scaled.attrs["valid_max"] == 3000
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2", "u2", "i4", "u4"])
+def test_a_scan_that_was_never_written_is_missing(dtype):
+    truth = np.rint(200 * draw_spots(5))
+    with netCDF4.Dataset("in.nc", "w") as file:
+        for name, length in zip("tyx", truth.shape, strict=True):
+            file.createDimension(name, length)
+        file.createVariable("v", dtype, tuple("tyx"))[[0, 1, 3, 4]] = truth[[0, 1, 3, 4]]
+    assert rmse(mend("in.nc").v, truth) < 2

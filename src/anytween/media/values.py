@@ -7,18 +7,19 @@ what the user says, and decodes the frames if they are packed or can have no-dat
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
 from anytween.errors import InputError, OptionError, format_option
+from anytween.frame import Frame, Plane
 from anytween.media.source import Source
-from anytween.nodata import Encoding, recognise_fill
+from anytween.nodata import NETCDF_UNSIGNED_FILLS, Encoding, keep_extremes, recognise_fills
 from anytween.options import NO_FILL, ReadOptions
 from anytween.progress import Note
 from anytween.timeline import Measurement, TimedFrame
 
 _SEARCHED_VALUES = 2**24  # at the start of a stack, for a fill value that it does not declare
+_FLAT_SEARCH_FACTOR = 16  # times as many, as long as they are all the same
 
 
 def interpret(source: Source, options: ReadOptions) -> Source:
@@ -28,7 +29,10 @@ def interpret(source: Source, options: ReadOptions) -> Source:
         refuse_options(source, options, "nodata", "labels")
         return source
     stated = info.measurement or Measurement()
-    encoding = _choose_encoding(source, options)
+    is_watched = options.nodata is None and not (info.encoding and info.encoding.fills)
+    is_watched &= fmt.dtype.kind in "if" or _get_default_fill(source) is not None
+    extremes = _search_extremes(source) if is_watched else np.empty(0)
+    encoding = _choose_encoding(source, options, extremes)
     is_declared = stated.declares_nodata or options.nodata is not None
     is_declared = is_declared and options.nodata != NO_FILL
     measurement = replace(
@@ -41,23 +45,23 @@ def interpret(source: Source, options: ReadOptions) -> Source:
     is_picture |= info.axes is None and info.count == 1
     if is_picture and not (encoding or measurement.labels or measurement.declares_nodata):
         return source
-    is_watched = options.nodata is None and not (encoding and encoding.fills)
+    fills = encoding.fills if encoding else ()
 
     def read_frames(note: Note) -> Iterator[TimedFrame]:
         if encoding and encoding.guessed:
             note(
-                f"The value {encoding.fills[0]:g} is taken for no data;"
+                f"The value {' or '.join(f'{fill:g}' for fill in fills)} is taken for no data;"
                 f" {format_option('nodata', NO_FILL)} keeps it as a value."
             )
         for number, timed in enumerate(source.frames(note)):
-            frame = encoding.decode(timed.frame) if encoding else timed.frame
-            if is_watched and (fill := recognise_fill(frame.planes)) is not None:
+            seen = [extremes, _find_extremes(source, timed.frame)] if is_watched else [extremes]
+            for fill in {*recognise_fills(seen, _get_default_fill(source))} - {*fills}:
                 raise InputError(
                     f"frame {number} of {source.path} holds {fill:g}, which looks like a fill"
                     f" value; give {format_option('nodata', fill)}, or"
                     f" {format_option('nodata', NO_FILL)}"
                 )
-            yield replace(timed, frame=frame)
+            yield replace(timed, frame=encoding.decode(timed.frame)) if encoding else timed
 
     fmt = encoding.decode_format(fmt) if encoding else fmt
     facts = {**source.facts, "units": measurement.units or None}
@@ -98,16 +102,16 @@ def cast_fill(fill: float, dtype: np.dtype[np.generic]) -> float | None:
     return int(fill) if least <= fill <= most and fill == int(fill) else None
 
 
-def _choose_encoding(source: Source, options: ReadOptions) -> Encoding | None:
-    """Add the user's fill value to those that the file declares, or else look for one."""
+def _choose_encoding(source: Source, options: ReadOptions, extremes: Plane) -> Encoding | None:
+    """Add the user's fill value to those that the file declares, or else any among `extremes`."""
     declared, nodata = source.info.encoding, options.nodata
     encoding = declared or Encoding(source.info.format.dtype)
     if isinstance(nodata, str):
         return declared and Encoding(declared.dtype, (), declared.scale, declared.offset)
     if nodata is None:
-        fill = None if encoding.fills else _search_for_fill(source, encoding)
-        fill = None if fill is None else cast_fill(fill, encoding.dtype)
-        return declared if fill is None else replace(encoding, fills=(fill,), guessed=True)
+        found = recognise_fills([extremes], _get_default_fill(source))
+        fills = tuple(n for each in found if (n := cast_fill(each, encoding.dtype)) is not None)
+        return replace(encoding, fills=fills, guessed=True) if fills else declared
     if not math.isfinite(nodata) and encoding.dtype.kind == "f":
         return declared
     if (fill := cast_fill(nodata, encoding.dtype)) is None:
@@ -118,13 +122,29 @@ def _choose_encoding(source: Source, options: ReadOptions) -> Encoding | None:
     return replace(encoding, fills=tuple(dict.fromkeys((*encoding.fills, fill))))
 
 
-def _search_for_fill(source: Source, encoding: Encoding) -> float | None:
-    """Return the first fill value that shows among the stored numbers of the first frames."""
-    info = source.info
-    if info.format.dtype.kind not in "if":
-        return None
-    values = math.prod(info.size) * (math.prod(info.axes.lengths) if info.axes else 1)
-    frames = islice(source.frames(lambda _: None), max(1, _SEARCHED_VALUES // values))
-    unpacked = replace(encoding, scale=1, offset=0)
-    fills = (recognise_fill(unpacked.decode(timed.frame).planes) for timed in frames)
-    return next((fill for fill in fills if fill is not None), None)
+def _get_default_fill(source: Source) -> float | None:
+    """Return what NetCDF leaves in unsigned integers that were never written."""
+    is_netcdf = source.facts.get("container") == "netcdf"
+    return NETCDF_UNSIGNED_FILLS.get(source.info.format.dtype.name) if is_netcdf else None
+
+
+def _search_extremes(source: Source) -> Plane:
+    """Return the extreme stored numbers of the first frames, and of more if those are flat.
+
+    A frame is never judged alone, since a dry scan may hold nothing but its type's lowest number.
+    """
+    found: list[Plane] = []
+    searched = 0
+    for timed in source.frames(lambda _: None):
+        found = [keep_extremes([*found, _find_extremes(source, timed.frame)])]
+        searched += sum(plane.size for plane in timed.frame.planes)
+        if searched >= _SEARCHED_VALUES * (1 if found[0].size > 1 else _FLAT_SEARCH_FACTOR):
+            break
+    return found[0]
+
+
+def _find_extremes(source: Source, frame: Frame) -> Plane:
+    """Return the extremes of a frame's stored numbers, less those that are masked or not valid."""
+    if encoding := source.info.encoding:
+        frame = replace(encoding, scale=1, offset=0).decode(frame)
+    return keep_extremes(frame.planes)

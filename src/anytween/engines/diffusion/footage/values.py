@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from anytween.frame import Frame
-from anytween.nodata import recognise_fill
+from anytween.nodata import keep_extremes, recognise_fills
 
 MAX_EXPONENT = 20  # values within this power of two of 1 are left as they are
 
@@ -24,7 +24,7 @@ class WorkingRange:
         fmt = frames[0].format
         for number in range(len(frames[0].planes) - fmt.alpha if fmt.dtype.kind == "f" else 0):
             planes = [frame.planes[number] for frame in frames]
-            fill = next((f for f in (recognise_fill([p]) for p in planes) if f is not None), None)
+            fill = next(iter(recognise_fills([keep_extremes([p]) for p in planes])), None)
             top = max(
                 float(np.max(abs(p), where=np.isfinite(p) & (p != fill), initial=0)) for p in planes
             )
