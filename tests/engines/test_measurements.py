@@ -202,3 +202,19 @@ def test_two_fill_values_are_both_recognised():
     frames = SPOTS.copy()
     frames[1, :10], frames[5, :10] = -999, -9999
     assert rmse(anytween.open(frames).repair().to_array(), SPOTS) < 0.01
+
+
+@pytest.mark.parametrize("empty", [np.nan, -np.inf])
+def test_no_echo_is_no_hole_and_moves_with_the_rain(empty):
+    frames = np.where(SPOTS > 0.1, 10 * np.log10(SPOTS.clip(0.1)), np.float32(empty))
+    assert np.array_equal(anytween.open(frames).repair().to_array(), frames, equal_nan=True)
+    made = synthesize(frames[[0, 2, 4]], [0, 2, 4], [3, 8])[:, 6:, 10:]
+    for seen, true in zip(np.isfinite(made), np.isfinite(frames[[3, 8], 6:, 10:]), strict=True):
+        assert (seen & true).sum() > 0.85 * (seen | true).sum()
+
+
+def test_outages_in_every_frame_of_a_slope_are_still_holes():
+    truth = SPOTS / 10 + np.add.outer(np.arange(48), np.arange(64)).astype("f4")
+    frames = truth.copy()
+    frames[::2, :20, :10], frames[1::2, :10, :20] = np.nan, np.nan
+    assert np.isfinite(anytween.open(frames).repair().to_array()[:, 10:]).all()

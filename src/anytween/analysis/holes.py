@@ -1,17 +1,21 @@
 """Detection of holes: pixels that a frame of measurements lacks, and the frames around it have.
 
-What is missing for longer, such as the area beyond a radar's range, is a mask and no fault.
+What is missing for longer, such as the area beyond a radar's range, is a mask and no fault. Nor is
+what lies below a detection limit.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
+from anytween.detection import find_detection_limit
 from anytween.timeline import TimedFrame
+
+_Side = list[tuple[TimedFrame, NDArray[np.bool_]]]  # frames, each with the pixels that it has
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ def find_holes(
         if is_partial and (is_at_start or any((seen & ~known).any() for _, seen in past)):
             future.extend(islice(source, max_frames + 1 - len(future)))
             sides = list(reversed(past)), list(future)
+            known = known | _find_limited(timed, sides)[:, None, None]
             holes = _find_in_frame(known, sides, max_frames, max_edge_frames)
         yield timed, holes
         past.append(current)
@@ -53,9 +58,16 @@ def find_holes(
         number += 1
 
 
+def _find_limited(timed: TimedFrame, sides: Sequence[_Side]) -> NDArray[np.bool_]:
+    """Return which of a frame's planes have a detection limit, by the nearest frames with data."""
+    before, after = ([other for other, seen in side if seen.any()][:2] for side in sides)
+    channels = zip(*(each.frame.planes for each in (*before[::-1], timed, *after)), strict=True)
+    return np.array([find_detection_limit(planes) is not None for planes in channels])
+
+
 def _find_in_frame(
     known: NDArray[np.bool_],
-    sides: tuple[list[tuple[TimedFrame, NDArray[np.bool_]]], ...],
+    sides: Sequence[_Side],
     max_frames: int,
     max_edge_frames: int,
 ) -> Holes | None:

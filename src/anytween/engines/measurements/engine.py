@@ -5,7 +5,7 @@ gets each slice and channel by itself. What comes back is given its no-data and 
 """
 
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, cast, runtime_checkable
@@ -13,13 +13,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from anytween.detection import DetectionLimit, find_detection_limit
 from anytween.engines.base import Engine, select_context
 from anytween.engines.loading import load_engine
 from anytween.engines.measurements import holes, labels
 from anytween.engines.measurements.holes import Mask
 from anytween.engines.measurements.totals import conserve
 from anytween.errors import ModelError, format_option
-from anytween.frame import Frame, PixelFormat
+from anytween.frame import Frame, PixelFormat, Plane
 from anytween.nodata import quantize
 from anytween.options import EngineOptions
 from anytween.progress import Reporter
@@ -81,6 +82,9 @@ class MeasurementEngine:
             by_time = dict(zip(times, context, strict=True))
             times = select_context(self.spec, times, at)
             context = [by_time[time] for time in times]
+        fmt, limits = context[0].format, self._find_limits(context)
+        if any(limits):
+            context = [_map_limits(DetectionLimit.fill, limits, frame) for frame in context]
         for frame in context:
             if frame not in self._layers:
                 self._layers[frame] = [*map(self._prepare, self._split(frame))]
@@ -89,9 +93,16 @@ class MeasurementEngine:
             parts = zip(stacks, zip(*map(self._split, context), strict=True), strict=True)
             streams = [self._move_labels(*part, times, at) for part in parts]
         else:
-            streams = [self._make_values(layers, times, at, seed) for layers in stacks]
-        fmt = context[0].format
-        return (_join(parts, fmt) for parts in zip(*streams, strict=True))
+            streams = [self._make_values(layers, times, at, seed, any(limits)) for layers in stacks]
+        made = (_join(parts, fmt) for parts in zip(*streams, strict=True))
+        return (_map_limits(DetectionLimit.apply, limits, frame) for frame in made)
+
+    def _find_limits(self, context: Sequence[Frame]) -> list[DetectionLimit | None]:
+        """Return each plane's detection limit, if its no-data is what lies below one."""
+        if self.measurement.labels or context[0].format.dtype.kind != "f":
+            return [None] * len(context[0].planes)
+        channels = zip(*(frame.planes for frame in context), strict=True)
+        return [*map(find_detection_limit, channels)]
 
     def _split(self, frame: Frame) -> list[Frame]:
         """Divide a frame into the pictures that each get their own motion."""
@@ -131,7 +142,12 @@ class MeasurementEngine:
             yield Frame(tuple(planes), frames[0].format, flow.confidence)
 
     def _make_values(
-        self, layers: Sequence[_Layer], times: Sequence[float], at: Sequence[float], seed: int
+        self,
+        layers: Sequence[_Layer],
+        times: Sequence[float],
+        at: Sequence[float],
+        seed: int,
+        had_nodata: bool,
     ) -> Iterator[Frame]:
         """Start the engine on one picture of each frame, and return its finished frames."""
         has_nodata = any(layer.missing is not None for layer in layers)
@@ -140,7 +156,7 @@ class MeasurementEngine:
         shown = [*map(_restore_holes, whole)] if self.spec.takes_nodata else frames
         made = self.engine.synthesize(shown, times, at, seed)
         beyond = [time for time in at if not times[0] < time < times[-1]]
-        has_inflow = has_nodata or self.measurement.declares_nodata
+        has_inflow = had_nodata or has_nodata or self.measurement.declares_nodata
         flows = self._tracer.trace(frames, times, beyond) if has_inflow and beyond else None
 
         def finish(time: float, frame: Frame) -> Frame:
@@ -181,6 +197,17 @@ class MeasurementEngine:
                 left &= ~found
             completed.append(_Layer(frame, left))
         return completed
+
+
+def _map_limits(
+    change: Callable[[DetectionLimit, Plane], Plane],
+    limits: Sequence[DetectionLimit | None],
+    frame: Frame,
+) -> Frame:
+    """Change those of a frame's planes that have a limit."""
+    pairs = zip(limits, frame.planes, strict=True)
+    planes = tuple(change(limit, plane) if limit else plane for limit, plane in pairs)
+    return Frame(planes, frame.format, frame.confidence)
 
 
 def _restore_holes(layer: _Layer) -> Frame:
