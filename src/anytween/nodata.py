@@ -120,6 +120,15 @@ class DecodedFrame(Frame):
     encoding: Encoding | None = None
 
 
+def patch_frame(real: Frame, made: Frame, pixels: NDArray[np.bool_]) -> Frame:
+    """Return a real frame with these pixels of a made one. All others keep their stored numbers."""
+    planes = tuple(np.where(pixels, made.planes, real.planes))
+    if not (isinstance(real, DecodedFrame) and real.encoding):
+        return Frame(planes, real.format)
+    stored = np.where(pixels, real.encoding.encode(Frame(planes, real.format)), real.stored)
+    return replace(real, planes=planes, stored=stored)
+
+
 def quantize(values: Plane, dtype: np.dtype[Any]) -> Plane:
     """Cast finite values to `dtype`. Integers are rounded in the way that keeps their total.
 

@@ -270,3 +270,13 @@ def test_a_scan_that_was_never_written_is_missing(dtype):
             file.createDimension(name, length)
         file.createVariable("v", dtype, tuple("tyx"))[[0, 1, 3, 4]] = truth[[0, 1, 3, 4]]
     assert rmse(mend("in.nc").v, truth) < 2
+
+
+def test_filling_a_hole_keeps_the_flags_elsewhere_in_that_scan():
+    stored = np.rint(100 * draw_spots(5)).astype("i2")
+    stored[:, :4], stored[:, -4:], stored[2, 20:30] = -2, -3, -1
+    attrs = {"_FillValue": np.int16(-1), "valid_min": np.int16(0)}
+    xr.DataArray(stored, dims=("time", "y", "x"), name="v", attrs=attrs).to_netcdf("in.nc")
+    mend("in.nc")
+    made = xr.load_dataarray("out.nc", decode_cf=False).values
+    assert np.array_equal(made != stored, stored == -1)

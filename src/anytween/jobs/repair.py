@@ -27,10 +27,10 @@ from anytween.analysis.faults import (
 from anytween.analysis.holes import find_holes
 from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError, format_option
-from anytween.frame import Frame
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
 from anytween.jobs.trial import REPLAY_CAVEAT, choose_model, offer_footage, take_context
+from anytween.nodata import patch_frame
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo, format_frames
 
@@ -202,8 +202,7 @@ def _fill_holes(stream: VideoStream, runner: EngineRunner, log: RepairLog) -> It
             request = Request(holes.context, [Target(timed.time, timed.time, timed.duration)])
             (made,) = runner.submit(request, stream.info.rate, number)
             if (found := holes.pixels & np.isfinite(made.frame.planes)).any():
-                planes = np.where(found, made.frame.planes, timed.frame.planes)
-                timed = replace(made, frame=Frame(tuple(planes), timed.frame.format))
+                timed = replace(made, frame=patch_frame(timed.frame, made.frame, found))
                 log.holed.append(number)
         yield timed
 
