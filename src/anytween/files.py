@@ -37,7 +37,7 @@ IMAGE_SUFFIXES = frozenset(
     | {".tga", ".tif", ".tiff", ".webp"}
 )
 NETCDF_SUFFIXES = frozenset({".nc", ".nc4", ".cdf"})
-DATASET_HISTORY = "Frames made by anytween"  # the line that marks a dataset as an earlier output
+_ZARR_CONTENTS = ".anytween"  # lists an output's arrays, from inside one, where Zarr ignores it
 _ZARR_MARKERS = "zarr.json", ".zgroup", ".zarray"
 
 
@@ -270,10 +270,18 @@ def _check_replaceable(path: Path, overwrite: bool, ours: Sequence[str]) -> None
 
 def _is_own_zarr(folder: Path, entries: Sequence[Path]) -> bool:
     """Return whether a folder is a Zarr store that anytween wrote, and holds only its arrays."""
-    root = folder / _ZARR_MARKERS[0]
-    if root not in entries or not all(entry == root or is_zarr(entry) for entry in entries):
-        return False
-    return DATASET_HISTORY.encode() in root.read_bytes()
+    names = {os.fsencode(entry.name) for entry in entries}
+    lists = (entry / _ZARR_CONTENTS for entry in entries if is_zarr(entry))
+    return is_zarr(folder) and any(
+        names <= {*file.read_bytes().split(b"/")} for file in lists if file.is_file()
+    )
+
+
+def mark_own_zarr(store: Path) -> None:
+    """Record what a new Zarr store holds, so that it may be replaced until something is added."""
+    entries = sorted(store.iterdir())
+    contents = b"/".join(os.fsencode(entry.name) for entry in entries)
+    (next(filter(is_zarr, entries)) / _ZARR_CONTENTS).write_bytes(contents)
 
 
 def _find_foreign(folder: Path, entries: Sequence[Path], ours: Sequence[str]) -> Path | None:

@@ -201,6 +201,12 @@ def test_only_our_own_store_is_replaced():
     for name, words in ("theirs.zarr", "not part of an earlier"), ("in.zarr/a.nc", "inside"):
         with pytest.raises(OutputError, match=words):
             clip.save(name, overwrite=True)
+    ours = xr.load_dataset("in-copy.zarr")
+    ours.to_zarr("derived.zarr")
+    ours.rename(rain="snow")[["snow"]].to_zarr("in-copy.zarr", mode="a")
+    for name in "derived.zarr", "in-copy.zarr":
+        with pytest.raises(OutputError, match="not part of an earlier"):
+            clip.save(name, overwrite=True)
 
 
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])

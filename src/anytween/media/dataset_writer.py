@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from anytween.axes import Axes
 from anytween.errors import OutputError, format_option
-from anytween.files import DATASET_HISTORY
+from anytween.files import mark_own_zarr
 from anytween.frame import Frame
 from anytween.media.conform import WriteRequest, conform_to_images, extend_line, find_axes
 from anytween.media.dataset_reader import (
@@ -63,7 +63,7 @@ def write_dataset(request: WriteRequest) -> None:
 
     head = xr.Variable(gridded.dims, store(first.frame), attrs)
     dataset = _add_variable(gridded, head)
-    history = [str(dataset.attrs.get("history", "")), DATASET_HISTORY]
+    history = [str(dataset.attrs.get("history", "")), "Frames made by anytween"]
     dataset.attrs["history"] = "\n".join(filter(None, history))
     times = []
     with warnings.catch_warnings(action="ignore"):  # of what Zarr's specification lacks
@@ -75,6 +75,7 @@ def write_dataset(request: WriteRequest) -> None:
         tail = xr.Dataset(_encode_times(coordinates, gridded), attrs=dataset.attrs)
         if is_zarr:
             tail.to_zarr(path, mode="a", consolidated=True)
+            mark_own_zarr(path)
         else:
             with _as_os_error():
                 tail.to_netcdf(path, mode="a", engine="netcdf4")
