@@ -286,3 +286,29 @@ def test_filling_a_hole_keeps_the_flags_elsewhere_in_that_scan():
     mend("in.nc")
     made = xr.load_dataarray("out.nc", decode_cf=False).values
     assert np.array_equal(made != stored, stored == -1)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize(("period", "share"), [("MS", 0), ("MS", 0.5), ("MS", 1), ("YS", 0)])
+def test_months_and_years_step_by_the_calendar(period, share, calendar):
+    edges = xr.date_range("2020-01-01", periods=7, freq=period, calendar=calendar).values
+    time = edges[:-1] + np.diff(edges) * share
+    whole = RAIN.assign_coords(time=("time", time, RAIN.time.attrs))
+    whole["time_bnds"] = ("time", "nv"), np.stack([edges[:-1], edges[1:]], 1)
+    whole.time.encoding = {"units": "days since 1950-01-01", "dtype": "f8"}
+    whole.isel(time=[0, 1, 3, 4]).to_netcdf("in.nc")
+    anytween.open("in.nc").repair().extend("1f").save("out.nc")
+    xr.testing.assert_equal(xr.load_dataset("out.nc").time_bnds, whole.time_bnds)
+
+
+def test_thirty_days_are_no_month():
+    time = START + np.timedelta64(30, "D") * np.arange(6)
+    made = anytween.open(RAIN.rain.assign_coords(time=time)[:4]).extend("2f").to_array()
+    assert np.array_equal(made.time, time)
+
+
+def test_whole_hours_become_minutes_rather_than_inexact():
+    hourly = RAIN.rain[:2].assign_coords(time=START + 60 * MINUTE * np.arange(2))
+    hourly.to_netcdf("in.nc", encoding={"time": {"units": "hours since 1900-01-01", "dtype": "i4"}})
+    anytween.open("in.nc").retime("3x").save("out.nc")
+    assert np.array_equal(xr.load_dataset("out.nc").time, START + 20 * MINUTE * np.arange(4))

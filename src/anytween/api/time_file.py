@@ -22,6 +22,7 @@ from anytween.api.time_values import DAY_SECONDS, HOUR_SECONDS, TimeColumn, Time
 from anytween.errors import InputError
 from anytween.jobs.stream import VideoStream
 from anytween.limits import MAX_STEP_RATIO, MAX_TIME_FILE_BYTES
+from anytween.months import MONTH_SECONDS, Months, fit_months
 from anytween.timeline import Clock, Edit, TimedFrame, make_locator
 
 FLOAT_NOISE_STEPS = Fraction(1, 1000)  # how far floating point may move a time
@@ -50,10 +51,23 @@ class TimeFile:
     unit_s: Fraction | None = None  # of the times as written; None if the file does not say
 
     @cached_property
+    def _months(self) -> tuple[Months, list[int]] | None:
+        """For dates that step by calendar months, the count of those, and each frame's."""
+        if isinstance(self.origin, Fraction):
+            return None
+        dates = [self.origin + round(time * 1_000_000) * _MICROSECOND for time in self.seconds]
+        months = fit_months(dates)
+        return (months, [round(months.to_count(date)) for date in dates]) if months else None
+
+    @cached_property
     def _grid(self) -> tuple[Fraction, list[Fraction]]:
         """The usual step and each frame's start, in seconds, with the file's rounding undone."""
         if len(self.seconds) == 1:  # a lone scan
             return Fraction(1), self.seconds
+        if self._months:  # to the jobs, all months are equally long
+            counts = self._months[1]
+            starts = [Fraction((n - counts[0]) * MONTH_SECONDS) for n in counts]
+            return median_low(later - earlier for earlier, later in pairwise(starts)), starts
         if self.unit_s is None or self.unit_s == 1:
             return snap_to_grid(self.seconds)
         usual, starts = snap_to_grid([time / self.unit_s for time in self.seconds])
@@ -86,8 +100,17 @@ class TimeFile:
         """Return the clock of an output with this edit list. Real frames keep their own times."""
         (usual, starts), locate = self._grid, make_locator(edits, self.path)
         as_written = dict(zip(starts, self.seconds, strict=True))
+
+        def find_seconds(time: Fraction) -> Fraction:
+            start = locate(time)
+            if start in as_written or not self._months:
+                return as_written.get(start, start)
+            months, counts = self._months
+            date = months.to_date(counts[0] + start / MONTH_SECONDS)
+            return Fraction((date - self.origin) // _MICROSECOND, 1_000_000)
+
         return Clock(
-            lambda time: as_written.get(locate(time), locate(time)),
+            find_seconds,
             usual,
             self.origin,
             self.unit_s,

@@ -5,7 +5,7 @@ appended through the format's own library, and the time coordinate comes last, o
 """
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -29,6 +29,7 @@ from anytween.media.dataset_reader import (
     Gridded,
     read_encoding,
 )
+from anytween.months import Months, fit_months
 from anytween.nodata import Encoding
 from anytween.progress import Note
 from anytween.timeline import VideoInfo
@@ -200,19 +201,39 @@ def _build_times(
     coordinates = {gridded.time_name: xr.Variable(dim, values, attrs)}
     kinds = {each.dtype.kind.replace("i", "f") for each in (values, old) if each is not None}
     if gridded.bounds and old is not None and len(kinds) == 1:
-        name, bounds = gridded.bounds  # each frame stands for as long a period as the last real one
-        latest = (np.searchsorted(old.values, values, "right") - 1).clip(0)
-        reach = (bounds.values - old.values[:, None])[latest]
-        coordinates[name] = xr.Variable(bounds.dims, values[:, None] + reach)
+        name, bounds = gridded.bounds
+        coordinates[name] = xr.Variable(
+            bounds.dims, _move_bounds(bounds.values, old.values, values)
+        )
     return coordinates
+
+
+def _move_bounds(bounds: NDArray[Any], old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+    """Return the bounds of new times, which each stand for as long a period as the last old one."""
+    latest = (np.searchsorted(old, new, "right") - 1).clip(0)
+    moved = np.asarray(new[:, None] + (bounds - old[:, None])[latest])
+    if old.dtype.kind in "MO" and (months := fit_months(_list_dates(old))):
+        whole = Months(months.like)
+        for row, dates in enumerate(zip(_list_dates(old[latest]), _list_dates(new), strict=True)):
+            before, after = map(months.to_count, dates)
+            ends = _list_dates(bounds[latest[row]])
+            shift = 0 if after == before else after - round(before)
+            moved[row] = [whole.to_date(whole.to_count(end) + shift) for end in ends]
+    return moved
+
+
+def _list_dates(values: NDArray[Any]) -> list[Any]:
+    return list(values if values.dtype.kind == "O" else values.astype("M8[us]").tolist())
 
 
 def _encode_times(
     coordinates: dict[Hashable, xr.Variable], gridded: Gridded
 ) -> dict[Hashable, xr.Variable]:
-    """Store dates in the input's units and calendar, and in its type if that is exact."""
+    """Store dates in the input's calendar, and in its units and its type if those are exact."""
     old = {} if gridded.time is None else gridded.time.encoding
     kept = {key: old[key] for key in ("units", "calendar") if key in old}
+    if np.dtype(old.get("dtype", float)).kind in "iu" and "units" in kept:
+        kept["units"] = _refine_units(coordinates.values(), kept)
     encoded = {}
     for name, variable in coordinates.items():
         if variable.dtype.kind in "MO":
@@ -227,6 +248,19 @@ def _encode_times(
     for name in list(encoded)[1:]:
         encoded[gridded.time_name].attrs["bounds"] = name
     return encoded
+
+
+def _refine_units(variables: Iterable[xr.Variable], encoding: dict[str, Any]) -> str:
+    """Return the units of whole numbers, or else finer ones in which all the dates are whole."""
+    own, since, epoch = str(encoding["units"]).partition(" since ")
+    dates = [variable.values.ravel() for variable in variables if variable.dtype.kind in "MO"]
+    for unit in (own, "hours", "minutes", "seconds", "milliseconds") if dates else ():
+        units = unit + since + epoch
+        wanted = encoding | {"units": units, "dtype": np.dtype(np.float64)}
+        variable = xr.Variable("time", np.concatenate(dates), encoding=wanted)
+        if not (xr.coders.CFDatetimeCoder().encode(variable).values % 1).any():
+            return units
+    return own + since + epoch
 
 
 def _clear_storage(dataset: xr.Dataset) -> None:
