@@ -212,7 +212,9 @@ def test_only_our_own_store_is_replaced():
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
 def test_bad_files_get_one_line(kind, monkeypatch):
     RAIN.isel(time=[0, 1, 1]).to_netcdf("twice.nc", format=kind)
-    with pytest.raises(InputError, match="frame 2 is not later"):
+    with pytest.raises(
+        InputError, match=r"two frames of twice\.nc have the time 2024-05-01T12:05:00;"
+    ):
         anytween.open("twice.nc")
     RAIN.to_netcdf("in.nc", format=kind)
     os.truncate("in.nc", Path("in.nc").stat().st_size * 3 // 4)
@@ -312,3 +314,14 @@ def test_whole_hours_become_minutes_rather_than_inexact():
     hourly.to_netcdf("in.nc", encoding={"time": {"units": "hours since 1900-01-01", "dtype": "i4"}})
     anytween.open("in.nc").retime("3x").save("out.nc")
     assert np.array_equal(xr.load_dataset("out.nc").time, START + 20 * MINUTE * np.arange(4))
+
+
+def test_a_forecast_keeps_its_lead_time_beside_its_valid_time():
+    rain = RAIN.rain.rename(time="step").assign_coords(step=RAIN.time.values - START)
+    rain = rain.assign_coords(valid_time=START + rain.step)
+    rain[[0, 1, 3, 4]].to_netcdf("in.nc")
+    anytween.open("in.nc").repair().extend("5min").save("out.nc")
+    unnamed = anytween.open(rain[[0, 1, 3, 4]].rename(None)).repair().extend("5min").to_array()
+    assert unnamed.name is None
+    for made in xr.load_dataset("out.nc", decode_timedelta=True), unnamed:
+        xr.testing.assert_equal(made.step, rain.step)

@@ -97,7 +97,10 @@ def to_kind(values: NDArray[Any], info: VideoInfo, original: Any, times: Sequenc
     if info.dataset:
         from anytween.media.dataset_writer import build_data_array
 
-        return build_data_array(info, values, times)
+        array = build_data_array(info, values, times)
+        return (
+            array.rename(original.name) if is_instance(original, "xarray", "DataArray") else array
+        )
     if is_instance(original, "torch", "Tensor"):
         return original.new_tensor(np.ascontiguousarray(values))
     if np.ma.isMaskedArray(original):

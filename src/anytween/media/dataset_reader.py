@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from anytween.axes import Axes, name_axes
 from anytween.errors import AnytweenError, InputError, format_option
@@ -57,6 +58,8 @@ class Gridded:
         bounds: The name and the decoded values of its cell bounds, if it has them.
         size: The width and height that `others` describe.
         dropped: The variables that change with time, and so cannot be kept.
+        lead: The time dimension's own coordinate, if that is another which keeps pace with the
+            clock, as a forecast's lead time does.
         read: Yields the input's frames, as the variable has them.
     """
 
@@ -70,6 +73,7 @@ class Gridded:
     bounds: tuple[Hashable, xr.Variable] | None
     size: tuple[int, int]
     dropped: tuple[Hashable, ...]
+    lead: xr.Variable | None = None
     read: Callable[[], Iterator[Frame]] = lambda: iter(())
 
     def list_uneven_steps(self) -> set[int]:
@@ -204,7 +208,9 @@ def _read_part(
         axes = Axes.from_shape(names, shape, path)
         check_stack_shape(axes, shape, path)
         bounds = None if time is None else _read_bounds(dataset, time, path)
-        own = {name, time_name, bounds[0] if bounds else None} & {*dataset.variables}
+        lead = None if time_name in dims else _read_lead(dataset, time)
+        own = {name, time_name, bounds[0] if bounds else None, *(() if lead is None else lead.dims)}
+        own &= {*dataset.variables}
         timed = [
             n for n, v in dataset.variables.items() if dims[axes.time] in v.dims and n not in own
         ]
@@ -223,6 +229,7 @@ def _read_part(
             bounds,
             size,
             dropped,
+            lead,
         )
         encoding = _find_encoding(variable, path)
     return _Part(path, load, gridded, axes, shape[axes.time], encoding)
@@ -254,6 +261,17 @@ def _read_bounds(
     return name, _decode_time(bounds, path)
 
 
+def _read_lead(dataset: xr.Dataset, time: xr.Variable | None) -> xr.Variable | None:
+    """Return the coordinate of the time's dimension, if it rises evenly with the time."""
+    if time is None or time.size < 2 or (lead := dataset.variables.get(time.dims[0])) is None:
+        return None
+    if lead.dtype.kind not in "iufm" or not (np.diff(time.values) > 0 * np.diff(time.values)).all():
+        return None
+    shares = [(v - v[0]) / (v[-1] - v[0]) for v in (time.values, lead.values) if v[-1] != v[0]]
+    is_even = len(shares) == 2 and np.allclose(*(share.astype(float) for share in shares))
+    return lead.to_base_variable().compute() if is_even else None
+
+
 def _list_pictures(dataset: xr.Dataset) -> list[Hashable]:
     """List the variables that hold pictures, and are not another's coordinates or bounds."""
     cited = {
@@ -269,7 +287,7 @@ def _list_pictures(dataset: xr.Dataset) -> list[Hashable]:
 def _choose_variable(dataset: xr.Dataset, wanted: str | None, path: Path) -> Hashable:
     """Return the variable that the user names, or else the only one that can be frames."""
     found = _list_pictures(dataset)
-    if wanted in dataset.data_vars:
+    if wanted in dataset.data_vars and dataset[wanted].ndim >= 2:
         return wanted
     found = [name for name in found if _find_role(dataset, name) not in ("Y", "X")]
     found = [name for name in found if dataset[name].ndim > 2] or found
@@ -277,7 +295,7 @@ def _choose_variable(dataset: xr.Dataset, wanted: str | None, path: Path) -> Has
         raise InputError(f"{path} has no variable of frames at its top level")
     if wanted is None and len(found) == 1:
         return found[0]
-    problem = "has several variables" if wanted is None else f"has no variable {wanted!r}"
+    problem = "has several variables" if wanted is None else f"has no frames in {wanted!r}"
     choices = ", ".join(map(str, found[:20]))
     raise InputError(f"{path} {problem}; give {format_option('variable')} one of: {choices}")
 
@@ -365,6 +383,7 @@ def _join_parts(
         time = _concatenate([part.gridded.time for part in parts], path)
         rising = np.argsort(time.values, kind="stable")
         order, gridded = [order[n] for n in rising], replace(gridded, time=time[rising])
+        _check_distinct(time.values[rising], [parts[n].path for n, _ in order])
         bounds = [part.gridded.bounds[1] for part in parts if part.gridded.bounds]
         if gridded.bounds and len(bounds) == len(parts):
             gridded = replace(
@@ -398,6 +417,14 @@ def _join_parts(
     gridded = replace(gridded, read=read)
     info = replace(source.info, dataset=gridded, encoding=encoding, measurement=measurement)
     return replace(source, info=info, facts={**source.facts, "variable": str(gridded.name)})
+
+
+def _check_distinct(times: NDArray[Any], paths: Sequence[Path]) -> None:
+    """Raise InputError if two of the sorted times are equal. `paths` has each one's file."""
+    for number in np.flatnonzero(times[1:] == times[:-1]):
+        files = " and ".join(map(str, dict.fromkeys(paths[number : number + 2])))
+        time = str(times[number]).removesuffix(".000000000")
+        raise InputError(f"two frames of {files} have the time {time}; remove one of them")
 
 
 def _concatenate(variables: Sequence[Any], path: Path) -> xr.Variable:
@@ -436,4 +463,5 @@ def _keep_shared(first: _Part, other: _Part) -> Gridded:
     own = [n for n, v in one.others.variables.items() if n not in theirs or not v.equals(theirs[n])]
     others, attrs = one.others.drop_vars(own), one.others.attrs.items()
     others.attrs = {k: v for k, v in attrs if repr(v) == repr(two.others.attrs.get(k))}
-    return replace(one, others=others, dropped=(*one.dropped, *own))
+    leads = () if one.lead is None else one.lead.dims
+    return replace(one, others=others, dropped=(*one.dropped, *leads, *own), lead=None)

@@ -96,7 +96,7 @@ def build_data_array(info: VideoInfo, values: NDArray[Any], times: Sequence[Frac
     coordinates = _build_times(info, gridded, info.axes, times)
     array = dataset[gridded.name]
     if coordinates:
-        array = array.assign_coords({gridded.time_name: coordinates[gridded.time_name]})
+        array = array.assign_coords({n: v for n, v in coordinates.items() if v.ndim == 1})
     array.encoding = {k: v for k, v in storage.items() if k in ("dtype", *PACKING_ATTRIBUTES)}
     return array
 
@@ -200,12 +200,23 @@ def _build_times(
     attrs.pop("bounds", None)
     coordinates = {gridded.time_name: xr.Variable(dim, values, attrs)}
     kinds = {each.dtype.kind.replace("i", "f") for each in (values, old) if each is not None}
+    if gridded.lead is not None and old is not None and len(kinds) == 1:
+        coordinates[dim] = _extend_lead(gridded.lead, old.values, values)
     if gridded.bounds and old is not None and len(kinds) == 1:
         name, bounds = gridded.bounds
         coordinates[name] = xr.Variable(
             bounds.dims, _move_bounds(bounds.values, old.values, values)
         )
     return coordinates
+
+
+def _extend_lead(lead: xr.Variable, old: NDArray[Any], new: NDArray[Any]) -> xr.Variable:
+    """Return the lead times at new times, given those at the old ones."""
+    first, last = lead.values[[0, -1]].astype(np.float64)
+    values = first + (last - first) * ((new - old[0]) / (old[-1] - old[0])).astype(np.float64)
+    if lead.dtype.kind == "m" or np.allclose(values, np.rint(values), 0, 1e-9):
+        values = np.rint(values).astype(np.int64).astype(lead.dtype)
+    return xr.Variable(lead.dims, values, _drop_stale(lead.attrs))
 
 
 def _move_bounds(bounds: NDArray[Any], old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
@@ -244,9 +255,10 @@ def _encode_times(
             exact = variable.values.astype(old.get("dtype", np.float64))
             variable = variable.copy(data=exact) if (exact == variable.values).all() else variable
         variable.encoding = {"_FillValue": None}
+        variable.attrs.pop("_FillValue", None)
         encoded[name] = variable
-    for name in list(encoded)[1:]:
-        encoded[gridded.time_name].attrs["bounds"] = name
+    if gridded.bounds and gridded.bounds[0] in encoded:
+        encoded[gridded.time_name].attrs["bounds"] = gridded.bounds[0]
     return encoded
 
 
