@@ -12,6 +12,7 @@ import anytween
 from anytween import InputError, ModelError, OptionError, synthesize
 from anytween.engines import loading
 from anytween.engines.diffusion.footage.values import WorkingRange
+from anytween.engines.measurements.holes import find_inflow
 from anytween.frame import Frame
 from anytween.nodata import quantize
 from tests.jobs.fakes import Blender, quick
@@ -218,3 +219,10 @@ def test_outages_in_every_frame_of_a_slope_are_still_holes():
     frames = truth.copy()
     frames[::2, :20, :10], frames[1::2, :10, :20] = np.nan, np.nan
     assert np.isfinite(anytween.open(frames).repair().to_array()[:, 10:]).all()
+
+
+def test_the_inflow_reaches_as_far_as_the_flow_that_a_mask_does_not_slow():
+    missing = np.zeros((1, 8, 100), bool)
+    missing[..., :20] = True
+    flow = -np.interp(np.indices((8, 100))[1], [45, 55], [2, 30]), np.zeros((8, 100))
+    assert np.array_equal(find_inflow(missing, flow)[0, 0], np.arange(100) < 50)

@@ -421,7 +421,7 @@ def _join_parts(
 
 def _check_distinct(times: NDArray[Any], paths: Sequence[Path]) -> None:
     """Raise InputError if two of the sorted times are equal. `paths` has each one's file."""
-    for number in np.flatnonzero(times[1:] == times[:-1]):
+    for number in np.flatnonzero(times[1:] == times[:-1]).tolist():
         files = " and ".join(map(str, dict.fromkeys(paths[number : number + 2])))
         time = str(times[number]).removesuffix(".000000000")
         raise InputError(f"two frames of {files} have the time {time}; remove one of them")

@@ -40,9 +40,12 @@ def keep_wide(missing: Mask) -> Mask:
 def find_inflow(missing: Mask, flow: Sequence[Plane]) -> Mask:
     """Return the pixels that `flow` fetches from beyond the edge or from a wide hole."""
     wide, flows = keep_wide(missing), [flow]
-    if wide.any():  # beside a hole the flow is too slow, so that of further in counts as well
-        distance = cv2.distanceTransform(np.asarray(~wide.any(0), np.uint8), cv2.DIST_L2, 3)
-        is_sound = distance > SLOWED_PIXELS + np.hypot(*flow)
+    is_seen, reach = ~wide.any(0), np.hypot(*flow)
+    if wide.any() and is_seen.any():
+        # Beside a hole the flow is too slow, so that of further in counts as well. How far in is
+        # judged by the usual speed, since the slowed flow would vouch for itself.
+        distance = cv2.distanceTransform(is_seen.astype(np.uint8), cv2.DIST_L2, 3)
+        is_sound = distance > SLOWED_PIXELS + reach.clip(np.median(reach[is_seen]))
         flows.append([inpaint(np.where(is_sound, part, np.nan)) for part in flow])
     sources = map(locate_sources, flows)
     return np.asarray(np.any([out | wide[:, rows, columns] for rows, columns, out in sources], 0))
