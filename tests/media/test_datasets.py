@@ -325,3 +325,10 @@ def test_a_forecast_keeps_its_lead_time_beside_its_valid_time():
     assert unnamed.name is None
     for made in xr.load_dataset("out.nc", decode_timedelta=True), unnamed:
         xr.testing.assert_equal(made.step, rain.step)
+
+
+def test_a_projection_that_xarray_has_decoded_is_kept():
+    RAIN.to_netcdf("in.nc")
+    clip = anytween.open(xr.load_dataset("in.nc", decode_coords="all").rain)
+    assert clip.to_array().encoding["grid_mapping"] == "crs"
+    assert xr.load_dataset(clip.save("out.nc").path).rain.attrs["grid_mapping"] == "crs"

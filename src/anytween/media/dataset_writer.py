@@ -34,6 +34,7 @@ from anytween.progress import Note
 from anytween.timeline import VideoInfo
 
 _DIMENSIONS = {"T": "time", "Z": "z", "C": "channel", "S": "rgb", "Y": "y", "X": "x"}
+_KEPT_STORAGE = "dtype", "grid_mapping", *PACKING_ATTRIBUTES  # of xarray's `encoding`
 _STORABLE_DTYPES = {"bool": "uint8", "float16": "float32", "float128": "float64"}
 _Append = Callable[[int, NDArray[Any]], None]  # takes a frame's index and its slice
 
@@ -92,7 +93,7 @@ def build_data_array(info: VideoInfo, values: NDArray[Any], times: Sequence[Frac
     array = dataset[gridded.name]
     if coordinates:
         array = array.assign_coords({n: v for n, v in coordinates.items() if v.ndim == 1})
-    array.encoding = {k: v for k, v in storage.items() if k in ("dtype", *PACKING_ATTRIBUTES)}
+    array.encoding = {key: value for key, value in storage.items() if key in _KEPT_STORAGE}
     return array
 
 
@@ -128,6 +129,8 @@ def _add_variable(gridded: Gridded, variable: xr.Variable) -> xr.Dataset:
         present = {*dataset.variables, gridded.time_name}
         if names := [name for name in variable.attrs.pop(key).split() if name in present]:
             variable.attrs[key] = " ".join(names)
+    if mapping := gridded.storage.get("grid_mapping"):  # where rioxarray keeps it
+        variable.attrs.setdefault("grid_mapping", mapping)
     dataset[gridded.name] = variable
     return dataset
 
@@ -165,7 +168,7 @@ def _clear_storage(dataset: xr.Dataset) -> None:
     """Forget how the input was chunked and compressed, and let xarray add no fill value."""
     dataset.encoding = {}
     for variable in dataset.variables.values():
-        kept = ("units", "calendar", "dtype", "grid_mapping", *PACKING_ATTRIBUTES)
+        kept = ("units", "calendar", *_KEPT_STORAGE)
         variable.encoding = {
             key: variable.encoding[key] for key in kept if key in variable.encoding
         }

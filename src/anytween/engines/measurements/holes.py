@@ -44,7 +44,7 @@ def find_inflow(missing: Mask, flow: Sequence[Plane]) -> Mask:
     if wide.any() and is_seen.any():
         # Beside a hole the flow is too slow, so that of further in counts as well. How far in is
         # judged by the usual speed, since the slowed flow would vouch for itself.
-        distance = cv2.distanceTransform(is_seen.astype(np.uint8), cv2.DIST_L2, 3)
+        distance = cv2.distanceTransform(np.asarray(is_seen, np.uint8), cv2.DIST_L2, 3)
         is_sound = distance > SLOWED_PIXELS + reach.clip(np.median(reach[is_seen]))
         flows.append([inpaint(np.where(is_sound, part, np.nan)) for part in flow])
     sources = map(locate_sources, flows)
