@@ -12,6 +12,7 @@ import anytween
 from anytween import InputError, ModelError, OptionError, synthesize
 from anytween.engines import loading
 from anytween.engines.diffusion.footage.values import WorkingRange
+from anytween.engines.measurements.holes import find_inflow
 from anytween.frame import Frame
 from anytween.nodata import quantize
 from tests.jobs.fakes import Blender, quick
@@ -186,3 +187,42 @@ def test_an_object_has_one_label_though_each_frame_numbers_it_anew(monkeypatch):
     monkeypatch.setattr(loading, "load_engine", lambda *_: Blender())
     with pytest.raises(ModelError, match="would mix labels"):
         rebuild(frames, labels=True)
+
+
+@pytest.mark.parametrize("searched", [1, 2**24])
+@pytest.mark.parametrize("number", [0, 5])
+@pytest.mark.parametrize(("dtype", "low", "span"), [("i2", -32768, 1e3), ("f8", 1e20, 1e20)])
+def test_a_flat_frame_is_no_fill_value(dtype, low, span, number, searched, monkeypatch):
+    monkeypatch.setattr("anytween.media.values._SEARCHED_VALUES", max(searched, SPOTS[0].size))
+    frames = (low + span * SPOTS.astype(float)).astype(dtype)
+    frames[number] = low
+    assert np.array_equal(anytween.open(frames).repair().to_array(), frames)
+
+
+def test_two_fill_values_are_both_recognised():
+    frames = SPOTS.copy()
+    frames[1, :10], frames[5, :10] = -999, -9999
+    assert rmse(anytween.open(frames).repair().to_array(), SPOTS) < 0.01
+
+
+@pytest.mark.parametrize("empty", [np.nan, -np.inf])
+def test_no_echo_is_no_hole_and_moves_with_the_rain(empty):
+    frames = np.where(SPOTS > 0.1, 10 * np.log10(SPOTS.clip(0.1)), np.float32(empty))
+    assert np.array_equal(anytween.open(frames).repair().to_array(), frames, equal_nan=True)
+    made = synthesize(frames[[0, 2, 4]], [0, 2, 4], [3, 8])[:, 6:, 10:]
+    for seen, true in zip(np.isfinite(made), np.isfinite(frames[[3, 8], 6:, 10:]), strict=True):
+        assert (seen & true).sum() > 0.85 * (seen | true).sum()
+
+
+def test_outages_in_every_frame_of_a_slope_are_still_holes():
+    truth = SPOTS / 10 + np.add.outer(np.arange(48), np.arange(64)).astype("f4")
+    frames = truth.copy()
+    frames[::2, :20, :10], frames[1::2, :10, :20] = np.nan, np.nan
+    assert np.isfinite(anytween.open(frames).repair().to_array()[:, 10:]).all()
+
+
+def test_the_inflow_reaches_as_far_as_the_flow_that_a_mask_does_not_slow():
+    missing = np.zeros((1, 8, 100), bool)
+    missing[..., :20] = True
+    flow = -np.interp(np.indices((8, 100))[1], [45, 55], [2, 30]), np.zeros((8, 100))
+    assert np.array_equal(find_inflow(missing, flow)[0, 0], np.arange(100) < 50)

@@ -201,12 +201,20 @@ def test_only_our_own_store_is_replaced():
     for name, words in ("theirs.zarr", "not part of an earlier"), ("in.zarr/a.nc", "inside"):
         with pytest.raises(OutputError, match=words):
             clip.save(name, overwrite=True)
+    ours = xr.load_dataset("in-copy.zarr")
+    ours.to_zarr("derived.zarr")
+    ours.rename(rain="snow")[["snow"]].to_zarr("in-copy.zarr", mode="a")
+    for name in "derived.zarr", "in-copy.zarr":
+        with pytest.raises(OutputError, match="not part of an earlier"):
+            clip.save(name, overwrite=True)
 
 
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
 def test_bad_files_get_one_line(kind, monkeypatch):
     RAIN.isel(time=[0, 1, 1]).to_netcdf("twice.nc", format=kind)
-    with pytest.raises(InputError, match="frame 2 is not later"):
+    with pytest.raises(
+        InputError, match=r"two frames of twice\.nc have the time 2024-05-01T12:05:00;"
+    ):
         anytween.open("twice.nc")
     RAIN.to_netcdf("in.nc", format=kind)
     os.truncate("in.nc", Path("in.nc").stat().st_size * 3 // 4)
@@ -241,3 +249,86 @@ def test_a_data_array_comes_back_as_one():
     asked = anytween.synthesize(given[::-1], given.time[::-1], RAIN.time[[3, 0]])
     xr.testing.assert_allclose(asked, made[[3, 0]], atol=1e-4)
     assert [frame.time.values for frame in anytween.open(given)] == list(given.time.values)
+
+
+@pytest.mark.parametrize("factor", [100, 0.001, -1])
+def test_values_that_have_left_their_packing_are_saved_as_they_are(factor):
+    RAIN.to_netcdf("in.nc")
+    rain = xr.load_dataset("in.nc").rain
+    rain.values *= factor
+    anytween.open(rain).save("out.nc")
+    np.testing.assert_array_equal(xr.load_dataarray("out.nc"), rain)
+
+
+def test_a_valid_range_does_not_outlive_a_change_of_units():
+    RAIN.assign(rain=RAIN.rain.assign_attrs(valid_max=np.int16(3000))).to_netcdf("in.nc")
+    rain = xr.load_dataset("in.nc").rain
+    scaled = (1000 * rain).assign_attrs(rain.attrs)
+    anytween.open(scaled).save("out.nc")
+    with netCDF4.Dataset("out.nc") as file:
+        np.testing.assert_array_equal(file["rain"][:].filled(np.nan), scaled)
+    assert scaled.attrs["valid_max"] == 3000
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2", "u2", "i4", "u4"])
+def test_a_scan_that_was_never_written_is_missing(dtype):
+    truth = np.rint(200 * draw_spots(5))
+    with netCDF4.Dataset("in.nc", "w") as file:
+        for name, length in zip("tyx", truth.shape, strict=True):
+            file.createDimension(name, length)
+        file.createVariable("v", dtype, tuple("tyx"))[[0, 1, 3, 4]] = truth[[0, 1, 3, 4]]
+    assert rmse(mend("in.nc").v, truth) < 2
+
+
+def test_filling_a_hole_keeps_the_flags_elsewhere_in_that_scan():
+    stored = np.rint(100 * draw_spots(5)).astype("i2")
+    stored[:, :4], stored[:, -4:], stored[2, 20:30] = -2, -3, -1
+    attrs = {"_FillValue": np.int16(-1), "valid_min": np.int16(0)}
+    xr.DataArray(stored, dims=("time", "y", "x"), name="v", attrs=attrs).to_netcdf("in.nc")
+    mend("in.nc")
+    made = xr.load_dataarray("out.nc", decode_cf=False).values
+    assert np.array_equal(made != stored, stored == -1)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize(("period", "share"), [("MS", 0), ("MS", 0.5), ("MS", 1), ("YS", 0)])
+def test_months_and_years_step_by_the_calendar(period, share, calendar):
+    edges = xr.date_range("2020-01-01", periods=7, freq=period, calendar=calendar).values
+    time = edges[:-1] + np.diff(edges) * share
+    whole = RAIN.assign_coords(time=("time", time, RAIN.time.attrs))
+    whole["time_bnds"] = ("time", "nv"), np.stack([edges[:-1], edges[1:]], 1)
+    whole.time.encoding = {"units": "days since 1950-01-01", "dtype": "f8"}
+    whole.isel(time=[0, 1, 3, 4]).to_netcdf("in.nc")
+    anytween.open("in.nc").repair().extend("1f").save("out.nc")
+    xr.testing.assert_equal(xr.load_dataset("out.nc").time_bnds, whole.time_bnds)
+
+
+def test_thirty_days_are_no_month():
+    time = START + np.timedelta64(30, "D") * np.arange(6)
+    made = anytween.open(RAIN.rain.assign_coords(time=time)[:4]).extend("2f").to_array()
+    assert np.array_equal(made.time, time)
+
+
+def test_whole_hours_become_minutes_rather_than_inexact():
+    hourly = RAIN.rain[:2].assign_coords(time=START + 60 * MINUTE * np.arange(2))
+    hourly.to_netcdf("in.nc", encoding={"time": {"units": "hours since 1900-01-01", "dtype": "i4"}})
+    anytween.open("in.nc").retime("3x").save("out.nc")
+    assert np.array_equal(xr.load_dataset("out.nc").time, START + 20 * MINUTE * np.arange(4))
+
+
+def test_a_forecast_keeps_its_lead_time_beside_its_valid_time():
+    rain = RAIN.rain.rename(time="step").assign_coords(step=RAIN.time.values - START)
+    rain = rain.assign_coords(valid_time=START + rain.step)
+    rain[[0, 1, 3, 4]].to_netcdf("in.nc")
+    anytween.open("in.nc").repair().extend("5min").save("out.nc")
+    unnamed = anytween.open(rain[[0, 1, 3, 4]].rename(None)).repair().extend("5min").to_array()
+    assert unnamed.name is None
+    for made in xr.load_dataset("out.nc", decode_timedelta=True), unnamed:
+        xr.testing.assert_equal(made.step, rain.step)
+
+
+def test_a_projection_that_xarray_has_decoded_is_kept():
+    RAIN.to_netcdf("in.nc")
+    clip = anytween.open(xr.load_dataset("in.nc", decode_coords="all").rain)
+    assert clip.to_array().encoding["grid_mapping"] == "crs"
+    assert xr.load_dataset(clip.save("out.nc").path).rain.attrs["grid_mapping"] == "crs"

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -20,19 +19,22 @@ from numpy.typing import NDArray
 
 from anytween.axes import Axes
 from anytween.errors import OutputError, format_option
-from anytween.files import DATASET_HISTORY
+from anytween.files import mark_own_zarr
 from anytween.frame import Frame
 from anytween.media.conform import WriteRequest, conform_to_images, extend_line, find_axes
-from anytween.media.dataset_reader import PACKING_ATTRIBUTES, Gridded, read_encoding
+from anytween.media.dataset_reader import (
+    PACKING_ATTRIBUTES,
+    RANGE_ATTRIBUTES,
+    Gridded,
+    read_encoding,
+)
+from anytween.media.dataset_times import build_times, drop_stale, encode_times
 from anytween.nodata import Encoding
 from anytween.progress import Note
 from anytween.timeline import VideoInfo
 
 _DIMENSIONS = {"T": "time", "Z": "z", "C": "channel", "S": "rgb", "Y": "y", "X": "x"}
-_STALE_ATTRIBUTES = (  # which sum up the input's values or times
-    *("actual_range", "time_coverage_start", "time_coverage_end", "time_coverage_duration"),
-    *("time_coverage_resolution", "_ChunkSizes"),
-)
+_KEPT_STORAGE = "dtype", "grid_mapping", *PACKING_ATTRIBUTES  # of xarray's `encoding`
 _STORABLE_DTYPES = {"bool": "uint8", "float16": "float32", "float128": "float64"}
 _Append = Callable[[int, NDArray[Any]], None]  # takes a frame's index and its slice
 
@@ -58,7 +60,7 @@ def write_dataset(request: WriteRequest) -> None:
 
     head = xr.Variable(gridded.dims, store(first.frame), attrs)
     dataset = _add_variable(gridded, head)
-    history = [str(dataset.attrs.get("history", "")), DATASET_HISTORY]
+    history = [str(dataset.attrs.get("history", "")), "Frames made by anytween"]
     dataset.attrs["history"] = "\n".join(filter(None, history))
     times = []
     with warnings.catch_warnings(action="ignore"):  # of what Zarr's specification lacks
@@ -66,10 +68,11 @@ def write_dataset(request: WriteRequest) -> None:
             for index, timed in enumerate(chain([first], frames)):
                 append(index, store(timed.frame))
                 times.append(timed.time)
-        coordinates = _build_times(info, gridded, axes, times)
-        tail = xr.Dataset(_encode_times(coordinates, gridded), attrs=dataset.attrs)
+        coordinates = build_times(info, gridded, axes, times)
+        tail = xr.Dataset(encode_times(coordinates, gridded), attrs=dataset.attrs)
         if is_zarr:
             tail.to_zarr(path, mode="a", consolidated=True)
+            mark_own_zarr(path)
         else:
             with _as_os_error():
                 tail.to_netcdf(path, mode="a", engine="netcdf4")
@@ -86,11 +89,11 @@ def build_data_array(info: VideoInfo, values: NDArray[Any], times: Sequence[Frac
     others = xr.decode_cf(gridded.others, decode_coords=False, decode_timedelta=False)
     dataset = others.set_coords(cited & {*others.variables})
     dataset[gridded.name] = gridded.dims, values, attrs
-    coordinates = _build_times(info, gridded, info.axes, times)
+    coordinates = build_times(info, gridded, info.axes, times)
     array = dataset[gridded.name]
     if coordinates:
-        array = array.assign_coords({gridded.time_name: coordinates[gridded.time_name]})
-    array.encoding = {k: v for k, v in storage.items() if k in ("dtype", *PACKING_ATTRIBUTES)}
+        array = array.assign_coords({n: v for n, v in coordinates.items() if v.ndim == 1})
+    array.encoding = {key: value for key, value in storage.items() if key in _KEPT_STORAGE}
     return array
 
 
@@ -115,12 +118,8 @@ def _fit_gridded(info: VideoInfo, axes: Axes, note: Note) -> Gridded:
             others.coords[dim] = dim, extend_line(centres, coordinate.values), attrs
         for variable in others.variables.values():  # GDAL would trust it over the coordinates
             variable.attrs.pop("GeoTransform", None)
-    others.attrs = _drop_stale(others.attrs)
-    return replace(gridded, others=others, attrs=_drop_stale(gridded.attrs))
-
-
-def _drop_stale(attrs: Any) -> dict[Hashable, Any]:
-    return {key: value for key, value in attrs.items() if key not in _STALE_ATTRIBUTES}
+    others.attrs = drop_stale(others.attrs)
+    return replace(gridded, others=others, attrs=drop_stale(gridded.attrs))
 
 
 def _add_variable(gridded: Gridded, variable: xr.Variable) -> xr.Dataset:
@@ -130,6 +129,8 @@ def _add_variable(gridded: Gridded, variable: xr.Variable) -> xr.Dataset:
         present = {*dataset.variables, gridded.time_name}
         if names := [name for name in variable.attrs.pop(key).split() if name in present]:
             variable.attrs[key] = " ".join(names)
+    if mapping := gridded.storage.get("grid_mapping"):  # where rioxarray keeps it
+        variable.attrs.setdefault("grid_mapping", mapping)
     dataset[gridded.name] = variable
     return dataset
 
@@ -139,10 +140,16 @@ def _choose_storage(
 ) -> tuple[Encoding | None, dict[Hashable, Any], np.dtype[Any]]:
     """Return the variable's encoding, its attributes, and its type in the file."""
     attrs, encoding, storage = dict(gridded.attrs), info.encoding, gridded.storage
-    packing = {key: storage[key] for key in PACKING_ATTRIBUTES if storage.get(key) is not None}
+    packing: dict[Hashable, Any] = {
+        key: storage[key] for key in PACKING_ATTRIBUTES if storage.get(key) is not None
+    }
     if packing:  # xarray had decoded it, and remembers how
-        attrs.update(packing.items())
-        encoding = read_encoding(attrs, np.dtype(storage.get("dtype", info.format.dtype)))
+        former = read_encoding(attrs | packing, np.dtype(storage.get("dtype", info.format.dtype)))
+        is_chosen = not storage.keys() & {"source", "preferred_chunks"}  # and not read from a file
+        if all(former.can_hold(frame, is_chosen) for frame in gridded.read()):
+            attrs, encoding = attrs | packing, former
+        else:  # the values have been changed since
+            attrs, encoding = {k: v for k, v in attrs.items() if k not in RANGE_ATTRIBUTES}, None
     elif encoding and encoding.fill is None and not gridded.attrs:  # a masked array of integers
         encoding = None
     dtype = encoding.dtype if encoding else info.format.dtype
@@ -157,71 +164,11 @@ def _choose_storage(
     return encoding, attrs, dtype
 
 
-def _build_times(
-    info: VideoInfo, gridded: Gridded, axes: Axes, times: Sequence[Fraction]
-) -> dict[Hashable, xr.Variable]:
-    """Return the time coordinate and any bounds, decoded, for frames at these output seconds."""
-    clock, old, dim = info.clock, gridded.time, gridded.dims[axes.time]
-    if clock is None or (clock.origin is None and not info.has_timestamps):
-        return {}
-    origin, attrs = clock.origin or Fraction(0), {} if old is None else _drop_stale(old.attrs)
-    seconds = [clock.locate(time) for time in times]
-    values: NDArray[Any]
-    if isinstance(origin, Fraction):
-        values = np.array([float((origin + s) / (clock.unit_s or 1)) for s in seconds])
-        if old is not None and old.dtype.kind == "m":
-            values = np.rint(values * 1e9).astype("m8[ns]")
-        elif old is None or old.dtype.kind not in "iuf":
-            attrs = {"units": "s"} if clock.unit_s == 1 or clock.origin is None else {}
-        elif np.array_equal(values, values.astype(old.dtype)):
-            values = values.astype(old.dtype)
-    else:
-        if isinstance(origin, datetime) and origin.tzinfo:
-            origin = origin.astimezone(UTC).replace(tzinfo=None)
-        dates = [origin + timedelta(microseconds=round(s * 10**6)) for s in seconds]
-        values = np.array(dates, "M8[us]" if isinstance(origin, datetime) else object)
-        if old is not None and old.dtype.kind == values.dtype.kind == "M":
-            alike = values.astype(old.dtype)
-            values = alike if (alike.astype(values.dtype) == values).all() else values
-        attrs.pop("units", None)
-    attrs.pop("bounds", None)
-    coordinates = {gridded.time_name: xr.Variable(dim, values, attrs)}
-    kinds = {each.dtype.kind.replace("i", "f") for each in (values, old) if each is not None}
-    if gridded.bounds and old is not None and len(kinds) == 1:
-        name, bounds = gridded.bounds  # each frame stands for as long a period as the last real one
-        latest = (np.searchsorted(old.values, values, "right") - 1).clip(0)
-        reach = (bounds.values - old.values[:, None])[latest]
-        coordinates[name] = xr.Variable(bounds.dims, values[:, None] + reach)
-    return coordinates
-
-
-def _encode_times(
-    coordinates: dict[Hashable, xr.Variable], gridded: Gridded
-) -> dict[Hashable, xr.Variable]:
-    """Store dates in the input's units and calendar, and in its type if that is exact."""
-    old = {} if gridded.time is None else gridded.time.encoding
-    kept = {key: old[key] for key in ("units", "calendar") if key in old}
-    encoded = {}
-    for name, variable in coordinates.items():
-        if variable.dtype.kind in "MO":
-            variable.encoding = {**kept, "dtype": np.dtype(np.float64)}
-            variable = xr.coders.CFDatetimeCoder().encode(variable)
-            kept = kept or {key: variable.attrs[key] for key in ("units", "calendar")}
-            variable.attrs |= kept  # as the input spells them
-            exact = variable.values.astype(old.get("dtype", np.float64))
-            variable = variable.copy(data=exact) if (exact == variable.values).all() else variable
-        variable.encoding = {"_FillValue": None}
-        encoded[name] = variable
-    for name in list(encoded)[1:]:
-        encoded[gridded.time_name].attrs["bounds"] = name
-    return encoded
-
-
 def _clear_storage(dataset: xr.Dataset) -> None:
     """Forget how the input was chunked and compressed, and let xarray add no fill value."""
     dataset.encoding = {}
     for variable in dataset.variables.values():
-        kept = ("units", "calendar", "dtype", "grid_mapping", *PACKING_ATTRIBUTES)
+        kept = ("units", "calendar", *_KEPT_STORAGE)
         variable.encoding = {
             key: variable.encoding[key] for key in kept if key in variable.encoding
         }
