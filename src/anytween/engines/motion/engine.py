@@ -170,11 +170,7 @@ class MotionEngine:
         elif is_long:
             scales = self.preset.long
         else:
-            scales = (
-                self.preset.usual
-                if anchors[0].format.colour in ("rgb", "yuv")
-                else self.preset.grey
-            )
+            scales = self.preset.choose_usual(anchors[0])
         return interpolate(self.network, self.cache, context, gap, scales, self.preset)
 
     def _prepare_future(self, context: Context) -> Segment:
@@ -240,7 +236,7 @@ def _serve(
 
 
 # A worker keeps its engine, and so its flow, from one request to the next.
-_get_engine: Callable[[Network, QualityPreset], MotionEngine] = cache(MotionEngine)
+_get_engine: Callable[..., MotionEngine] = cache(MotionEngine)
 
 
 def _make_frame(segment: Lazy[Segment], prepare: Callable[[], Segment], time: float) -> Frame:

@@ -7,8 +7,10 @@ import numpy as np
 
 from anytween.engines.motion.flow import MIN_WORKING_SIDE, PatchStrides
 from anytween.engines.motion.ops import CELL
+from anytween.frame import Frame
 from anytween.options import Quality
 
+MAX_SMALL_PIXELS = 960 * 540
 MAX_WORKING_SIDE = 4096  # so that a stack of candidates stays within OpenCV's limit of 32,767 rows
 
 
@@ -50,6 +52,8 @@ class QualityPreset:
 
     Attributes:
         usual: For a gap between evenly spaced frames.
+        small: In place of `usual` for frames of up to `MAX_SMALL_PIXELS`, whose working pixels are
+            about their own, so that a flaw in the coarse answer shows more.
         long: For a gap much longer than the steps beside it. An extrapolation takes the first.
         lone: For a pair of frames with no others to guide it.
         grey: In place of `usual` for grey frames and bands, which are mostly measurements. Their
@@ -59,11 +63,18 @@ class QualityPreset:
     """
 
     usual: tuple[Scale, ...]
+    small: tuple[Scale, ...]
     long: tuple[Scale, ...]
     lone: tuple[Scale, ...]
     grey: tuple[Scale, ...]
     cubic: bool = True
     min_motion: float = 0
+
+    def choose_usual(self, frame: Frame) -> tuple[Scale, ...]:
+        """Return the passes for a gap between evenly spaced frames like this one."""
+        if frame.format.colour not in ("rgb", "yuv"):
+            return self.grey
+        return self.small if math.prod(frame.size) <= MAX_SMALL_PIXELS else self.usual
 
 
 _FAST = Scale(
@@ -80,6 +91,7 @@ _BALANCED = Scale(
     tile_budget=0.3,
     tile_threshold=0.008,
 )
+_SMALL = replace(_BALANCED, tile_budget=0.4)
 # A wipe is chosen by whether the two flows agree, so this one measures each on its own.
 _WHOLE = Scale(((180, 360), (720, 360), (1080, 540)), PatchStrides((2, 3, 4), (2, 3, 4)), 24, 1)
 _LARGER = Scale(((180, 540), (720, 540), (1080, 720)), PatchStrides((2, 4, 5), (0, 0, 5)), 24, 1)
@@ -90,7 +102,9 @@ _GREY = replace(
 _ALL = _WHOLE, replace(_LARGER, rotate180=True), replace(_SMALLER, rotate180=True)
 
 PRESETS: dict[Quality, QualityPreset] = {
-    "fast": QualityPreset((_FAST,), (_WHOLE,), (_BALANCED,), (_FAST,), cubic=False, min_motion=1),
-    "balanced": QualityPreset((_BALANCED,), (_WHOLE,), _ALL, (_GREY,), min_motion=0.3),
-    "best": QualityPreset(_ALL, _ALL, _ALL, _ALL),
+    "fast": QualityPreset(
+        (_FAST,), (_FAST,), (_WHOLE,), (_BALANCED,), (_FAST,), cubic=False, min_motion=1
+    ),
+    "balanced": QualityPreset((_BALANCED,), (_SMALL,), (_WHOLE,), _ALL, (_GREY,), min_motion=0.3),
+    "best": QualityPreset(_ALL, _ALL, _ALL, _ALL, _ALL),
 }
