@@ -59,3 +59,12 @@ def test_every_job_runs_without_torch(tmp_path):
     command = [sys.executable, script]
     done = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_onnxruntime_keeps_no_telemetry(tmp_path):
+    """Its uploader would put a device ID in the home folder, and a session in the temporary one."""
+    code = "import anytween, numpy; anytween.synthesize(numpy.ones((2, 8, 8)), [0, 2], [1])"
+    env = {k: v for k, v in ENVIRONMENT.items() if not k.startswith(("ORT_", "XDG_"))}
+    env |= dict.fromkeys(["HOME", "TMPDIR"], str(tmp_path))
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+    assert not [*tmp_path.iterdir()]

@@ -39,8 +39,8 @@ def hurried(monkeypatch, few_noise_levels):
     build_app()  # whose commands read their defaults from the true functions
     train, evaluate = anytween.train, anytween.evaluate
 
-    def train_briefly(*args, budget="20m", **options):
-        parse_budget(budget)
+    def train_briefly(*args, budget=None, **options):
+        parse_budget(budget or "20m")
         return train(*args, budget="100ms", **options)
 
     def evaluate_once(*args, **options):

@@ -44,7 +44,7 @@ def test_models_and_checkpoints_of_format_version_1_still_open(engine):
     made = anytween.synthesize(frames, [0, 2], [1], engine, device="cpu", step=1)
     assert made.shape == (1, 16, 16) and made.any()
     trained = train(engine)
-    assert trained.steps > 2 and "goes on from" in trained.notes[0]
+    assert trained.steps > 2 and "goes on from" in trained.notes[-1]
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGKILL", -9)])

@@ -1,5 +1,11 @@
 """Opening a model's exported graphs in onnxruntime, which is all that the base install has."""
 
+import os
+
+# Its official builds otherwise store a device ID and send usage events to Microsoft, from the
+# moment of import. A program that imports it before anytween does has made its own choice.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import onnxruntime
 
 
