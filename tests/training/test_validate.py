@@ -60,7 +60,7 @@ def test_the_engines_spec_is_checked():
         (
             Guesser(noise=0.1),
             Guesser(),
-            r"it beats the default model at 2:2 \(1\d% better in CRPS\)",
+            r"it beats the default model at 2:2 \(1\d% better in CRPS\). That is for several",
         ),
         (Guesser(noise=0.5), Guesser(), r"loses at 2:2 \(\d+% worse in CRPS\)"),
     ],

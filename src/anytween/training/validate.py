@@ -30,6 +30,7 @@ SAMPLES = 4  # of a stochastic model
 REGION_PIXELS, MAX_REGIONS = 64, 4  # a frame is cut into regions this large, this many to a side
 STANDARD_ERRORS = 2.5  # that a gain must exceed to count
 MIN_REGIONS, MIN_GAIN = 4, 0.01  # the regions, and the share of the error, that it must have too
+_ONLY_ENSEMBLES = " That is for several samples together; one alone is further from the truth."
 _CLAUSES: dict[Outcome, str] = {
     "won": "it beats the default model at {}",
     "lost": "it loses at {}",
@@ -145,7 +146,9 @@ def format_verdict(trials: dict[str, TaskTrial]) -> str:
         _CLAUSES[key].format(" and ".join(names)) for key, names in tasks.items() if names
     )
     if tasks["won"]:
-        return f"On held-out footage {found}."
+        is_lower = all(psnr[MODEL] < psnr["default"] for psnr in list_psnr(trials).values())
+        only_ensembles = is_lower and any(trial.is_stochastic for trial in trials.values())
+        return f"On held-out footage {found}." + _ONLY_ENSEMBLES * only_ensembles
     return (
         f"On held-out footage it does not beat the default model: {found}. Use the default model,"
         f" or train again with much more footage and a longer {format_option('budget')}."
