@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from anytween.engines.executor import Lazy, count_tasks_ahead, run_in_order
-from anytween.engines.motion import executor
+from anytween.engines import executor
 
 
 def test_results_come_back_in_order():
