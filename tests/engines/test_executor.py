@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from anytween.engines.executor import Lazy, count_tasks_ahead, run_in_order
 from anytween.engines import executor
+from anytween.engines.executor import Lazy, count_tasks_ahead, run_in_order
 
 
 def test_results_come_back_in_order():
