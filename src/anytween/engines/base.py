@@ -98,6 +98,17 @@ class Guide(Engine, Protocol):
         ...
 
 
+def derive_seed(entropy: int | Sequence[int], sample: int, index: int = 0) -> int:
+    """Return the engine's seed for request `index` of one of several samples.
+
+    Samples 0 and 1, 2 and 3 and so on get seeds that differ only in their lowest bit. An engine
+    may treat such seeds as a pair, and draw opposite noise for them.
+    """
+    second = sample % 2
+    seeds = np.random.SeedSequence(entropy, spawn_key=(sample - second, index))
+    return int(seeds.generate_state(1)[0]) ^ second
+
+
 def run_engine(
     engine: Engine, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
 ) -> Iterator[Frame]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anytween.conversion import SizeSpec, convert
-from anytween.engines.base import Engine, run_engine, select_context
+from anytween.engines.base import Engine, derive_seed, run_engine, select_context
 from anytween.engines.measurements.engine import adapt_engine
 from anytween.evaluation.sequences import EvalSequence, FrameArray, Video
 from anytween.evaluation.tasks import EvalWindow
@@ -69,7 +69,7 @@ class WindowPredictor:
             made = run_engine(engine, [frames[n] for n in shown], times, at, seed)
             return [frame.to_array() for frame in made]
 
-        seeds = np.random.SeedSequence(entropy).generate_state(self.samples).tolist()
+        seeds = [derive_seed(entropy, sample) for sample in range(self.samples)]
         by_method = {MODEL: [run(self.engine, seed) for seed in seeds]}
         if self.default:
             by_method[DEFAULT] = [run(self.default, 0)]

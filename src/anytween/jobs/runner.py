@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import count, pairwise
 
-import numpy as np
-
-from anytween.engines.base import Engine, run_engine
+from anytween.engines.base import Engine, derive_seed, run_engine
 from anytween.frame import Frame
 from anytween.progress import Note, Progress
 from anytween.timeline import TimedFrame
@@ -90,8 +88,8 @@ class EngineRunner:
         at = [float((target.source_time - origin) * rate) for target in request.targets]
         if request.is_gap and self.engine.spec.footage_frames:
             times, at = _snap_to_steps(times, at)
-        seeds = np.random.SeedSequence(self.seed, spawn_key=(self.sample, index))
-        frames = run_engine(self.engine, context, times, at, int(seeds.generate_state(1)[0]))
+        seed = derive_seed(self.seed, self.sample, index)
+        frames = run_engine(self.engine, context, times, at, seed)
         made = zip(frames, request.targets, strict=True)
         return (
             TimedFrame(frame, t.time, t.duration, self.model, confidence=frame.confidence)

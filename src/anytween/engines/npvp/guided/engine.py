@@ -9,7 +9,7 @@ import math
 import zlib
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -29,6 +29,8 @@ CARRIED_FRAMES = 4  # the last of a block, which become the next block's context
 # Below this, a forecast of frames that have no-data has none, since it came from outside.
 MIN_COVERAGE = 0.2
 TOLERANCE_STEPS = 1e-6  # for comparing times, which are floats
+
+DrawNoise = Callable[[Sequence[int]], FloatArray]  # standard normal noise of a given shape
 
 
 class Graphs(Protocol):
@@ -106,8 +108,8 @@ class GuidedEngine:
                 used, anchors = near[-config.history :], [start]
                 if far:  # leave the last block half its reach in which to join the far side
                     steps = min(steps, max(1, round(far[0][0] - start) - max(1, config.reach // 2)))
-            rng = np.random.default_rng([seed, checksum, block])
-            make = EncodedContext(self, used, anchors, rng, ceiling).make
+            draw_noise = make_noise_source(seed, checksum, block)
+            make = EncodedContext(self, used, anchors, draw_noise, ceiling).make
             reached = [n for n in waiting if abs(targets[n] - start) <= steps + TOLERANCE_STEPS]
             yield from zip(reached, make([targets[n] for n in reached]), strict=True)
             if not (waiting := waiting[len(reached) :]):
@@ -130,7 +132,7 @@ class EncodedContext:
         engine: GuidedEngine,
         known: Sequence[tuple[float, Frame]],
         anchors: Sequence[float],
-        rng: np.random.Generator,
+        draw_noise: DrawNoise,
         ceiling: float,
     ):
         self.engine, config = engine, engine.config
@@ -146,8 +148,8 @@ class EncodedContext:
         aligned = self.tracked.align()
         self.memory = engine.graphs.run("encode", *vars(aligned).values())
         grid, padded_shape = aligned.velocities.shape[-2:], aligned.frames.shape[-2:]
-        self.noise = rng.standard_normal((NOISE_CHANNELS, *grid), np.float32)
-        self.texture = rng.standard_normal([side // 2 for side in padded_shape], np.float32)
+        self.noise = draw_noise((NOISE_CHANNELS, *grid))
+        self.texture = draw_noise([side // 2 for side in padded_shape])
         self.bounds = min(0, aligned.frames[:, 0, :-1].min()), ceiling
         observed = np.isfinite(arrays).all(3)
         self.unseen = ~observed[indices].any(0)
@@ -183,6 +185,16 @@ class EncodedContext:
             coverage = np.asarray(cv2.resize(coverage, planes.shape[:0:-1]), np.float32)
             values[coverage[:height, :width] < MIN_COVERAGE] = np.nan
         return values
+
+
+def make_noise_source(seed: int, *keys: int) -> DrawNoise:
+    """Return the noise of one seed, for the place that `keys` name.
+
+    An odd seed has the negated noise of the even one before it (antithetic sampling). Each is still
+    a fair draw, and their errors of sampling partly cancel, so a few members do the work of more.
+    """
+    rng, sign = np.random.default_rng([seed // 2, *keys]), np.float32(-1 if seed % 2 else 1)
+    return lambda shape: sign * rng.standard_normal(shape, np.float32)
 
 
 def _normalize(frame: Frame, config: GuidedConfig) -> FloatArray:

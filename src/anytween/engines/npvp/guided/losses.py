@@ -9,9 +9,9 @@ from anytween.engines.npvp.guided.splatting import blur
 
 # Of the two samples' distance: (M - 1) / M gives the CRPS of an ensemble of M. At 1, nothing would
 # hold back a sample that lies on the far side of the truth from the other one.
-SPREAD_WEIGHT = 0.95
+SPREAD_WEIGHT = 0.92
 MEAN_SIGMAS = 2, 6  # in pixels. Local means are scored too, so that a near miss has a gradient.
-PEAK_WEIGHT, PEAK_PIXELS = 0.3, 16
+PEAK_WEIGHT, PEAK_PIXELS = 0.15, 16
 ROUGHNESS_WEIGHT, FAINT_GAIN = 0.5, 4
 MEAN_WEIGHT = 0.5
 FREE_STRAIN = 0.3  # pixels of stretch for each pixel that cost nothing
