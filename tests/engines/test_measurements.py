@@ -13,6 +13,7 @@ from anytween import InputError, ModelError, OptionError, synthesize
 from anytween.engines import loading
 from anytween.engines.diffusion.footage.values import WorkingRange
 from anytween.engines.measurements.holes import find_inflow
+from anytween.engines.measurements.totals import conserve
 from anytween.frame import Frame
 from anytween.nodata import quantize
 from tests.jobs.fakes import Blender, quick
@@ -117,15 +118,23 @@ def test_a_forecast_has_no_data_where_the_flow_comes_in_only_if_the_input_can(en
     assert future[:, :26].all() and not future[:, 32:].any()
 
 
-@pytest.mark.parametrize("sigma", [0.5, 3])
-def test_totals_lie_on_the_line_overall_and_in_each_place(sigma):
-    frames = draw_spots(7, 60, sigma, (0, 0), spread=1, size=(160, 128))
+@pytest.mark.parametrize(("sigma", "seed"), [(0.5, 0), (0.5, 1), (0.5, 2), (0.5, 3), (3, 0)])
+def test_totals_lie_on_the_line_overall_and_in_each_place(sigma, seed):
+    frames = draw_spots(7, 60, sigma, (0, 0), spread=1, size=(160, 128), seed=seed)
     made = synthesize(frames[SHOWN], SHOWN, [2.5, 3]).astype(float)
     for frame, t in zip(made, (0.25, 0.5), strict=True):
         line = (1 - t) * frames[2].astype(float) + t * frames[4]
         assert frame.sum() == pytest.approx(line.sum(), rel=1e-4) and frame.min() >= 0
         near, wanted = (cv2.GaussianBlur(plane, (0, 0), 16) for plane in (frame, line))
         assert np.abs(near - wanted).sum() < 0.025 * wanted.sum()
+
+
+@pytest.mark.parametrize("period", [32, 64])
+@pytest.mark.parametrize("t", [0.125, 0.5])
+def test_totals_leave_alone_a_wave_that_moves_by_its_own_period(period, t):
+    x = np.tile(np.arange(256, dtype=np.float32), (64, 1))
+    first, made = (1 + np.sin(2 * np.pi * (x / period - shift)) for shift in (0, t))
+    assert rmse(conserve(made, first, first, np.zeros(x.shape, bool), t), made) < 0.05
 
 
 def test_single_counts_are_not_rounded_away():

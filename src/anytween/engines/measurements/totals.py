@@ -14,7 +14,9 @@ from anytween.frame import Plane
 
 MIN_SIGMA_PIXELS = 8  # of the Gaussian over which totals are kept
 MAX_SHIFT_SIGMAS = 1  # it widens until the picture moves no more than this across the gap
-MAX_SHORTFALL_SHARE = 0.25  # of the variance of the change that such a shift makes
+# The shortfall's variance midway, over that of the change that such a shift makes. Spots that the
+# flow loses stay below this, and a pattern that moves by its own period is above it.
+MAX_SHORTFALL_RATIO = 2
 MAX_LOCAL_GAIN = 0.5  # of a pixel's weight, in one pass
 GLOBAL_PASSES = 3  # since what is clipped at the ends of the range must go elsewhere
 
@@ -33,8 +35,9 @@ def conserve(made: Plane, first: Plane, second: Plane, missing: Mask, t: float) 
     )
     start, target = values, one + (other - one) * np.float32(t)
     change = np.abs(values - one) + np.abs(values - other)
-    sigma = _choose_sigma(one, other, target - values)
-    for scale in sigma, sigma, 2 * sigma, 4 * sigma, *[0] * GLOBAL_PASSES:
+    midway_shortfall = (target - values) / max(4 * t * (1 - t), 1e-3)  # it grows as a parabola
+    sigma = _choose_sigma(one, other, midway_shortfall)
+    for scale in sigma, sigma, sigma, 2 * sigma, 4 * sigma, *[0] * GLOBAL_PASSES:
         weight, shortfall = np.minimum(values.clip(0), change), target - values
         if not (total := weight.sum(dtype=np.float64)):
             break
@@ -58,7 +61,7 @@ def _choose_sigma(first: Plane, second: Plane, shortfall: Plane) -> float:
         slopes = (cv2.Sobel(one + other, -1, dx, 1 - dx, scale=1 / 16) for dx in (0, 1))
         # A shift changes each pixel by its slope times the distance, and sigma is two pixels here.
         limit = 2 * MAX_SHIFT_SIGMAS**2 * sum(np.mean(slope**2) for slope in slopes)
-        if max(np.var(other - one), np.var(_blur(shortfall, sigma)) / MAX_SHORTFALL_SHARE) <= limit:
+        if max(np.var(other - one), np.var(_blur(shortfall, sigma)) / MAX_SHORTFALL_RATIO) <= limit:
             break
         sigma *= 2
     return sigma
