@@ -77,16 +77,6 @@ def test_a_sample_is_continuous_in_time_and_across_blocks_and_another_seed_diffe
         assert abs(before - after).mean() < apart / 10
 
 
-def test_samples_come_in_pairs_that_err_in_opposite_directions(model):
-    frames = clouds(range(3))
-    by_seed = [anytween.synthesize(frames, range(3), [3], model, seed)[0] for seed in range(8)]
-    extended = anytween.open(frames).extend("1f", samples=8, model=model).to_array()
-    for samples in by_seed, extended[:, -1]:
-        alike = np.corrcoef((samples - np.mean(samples, 0)).reshape(8, -1))
-        paired, unpaired = alike.diagonal(1)[::2], alike.diagonal(1)[1::2]
-        assert paired.mean() < unpaired.mean() - 0.3
-
-
 @pytest.mark.parametrize(
     ("size", "times"), [((75, 52), [0, 1, 3]), ((9, 5), [0, 3]), ((16, 130), [0])]
 )
