@@ -3,8 +3,7 @@
 The autoencoder is trained first (Eq. 1) and then frozen. The predictor is trained as NPVP-D
 (Eq. 2), and then, if it is stochastic, as NPVP-S (Eq. 7). The paper's presets follow the paper.
 The "quick" variant adds what lets it learn in minutes on a CPU: Muon, two more losses, noise on
-the autoencoder's features, clips that start short, and contexts shaped like real requests. Its
-NPVP-S also has a score of two samples from the prior, without which they are all alike.
+the autoencoder's features, clips that start short, and contexts shaped like real requests.
 """
 
 import math
@@ -20,17 +19,13 @@ from torch.optim import AdamW, Muon, Optimizer
 
 from anytween.engines.devices import mixed_precision
 from anytween.engines.npvp.config import ContextLayout, NpvpConfig, NpvpPreset
-from anytween.engines.npvp.losses import mask_invalid, measure_distance, score_two_samples
 from anytween.engines.npvp.model import NpvpModel
-from anytween.engines.npvp.predictor import ContextMemory, EventDistribution
 from anytween.engines.recipe import DrawClip, TrainingBatch, TrainingStage, tile_frames
 
 AUTOENCODER, DETERMINISTIC, STOCHASTIC = "autoencoder", "deterministic", "stochastic"
 FEATURE_LOSS_WEIGHT = 0.01  # gamma in Eq. 2
 FEATURE_NOISE_RATIO = 0.5  # of the features' deviation; it makes the decoder tolerate errors
 QUICK_AUTOENCODER_SECONDS = 200  # all that the small autoencoder needs
-ELBO_WEIGHT = 0.3  # beside the quick variant's score of two samples
-ELBO_CLIPS = 2  # of each of its batches, for which the posterior is sampled
 CURRICULUM_FRACTION = 0.4  # of the deterministic stage, over which the quick variant's clips grow
 
 
@@ -56,8 +51,6 @@ class NpvpRecipe:
         if self.quick and budget < math.inf:  # a run that counts only steps has no budget
             first = min(first, QUICK_AUTOENCODER_SECONDS / budget)
         last = 0.2 if config.dimensions.stochastic else 0
-        if self.quick and last:  # when fine-tuning, it needs hardly any deterministic stage
-            last = 0.4 if fresh else 0.99 - first
         stages = [
             TrainingStage(AUTOENCODER, first, 1 if fresh else 0.1),
             TrainingStage(DETERMINISTIC, 1 - first - last, 1 if fresh else 0.5),
@@ -128,20 +121,15 @@ class NpvpRecipe:
                 output, terms = self._autoencode(truth)
             else:
                 output, terms = self._predict(batch, stage)
-        is_clipped, all_truth = self.network.arch.output == "linear", truth
-        output, truth = mask_invalid(output, truth[: len(output)], is_clipped)
-        terms["pixels"] = (output - truth).abs().mean()  # Eq. 1
-        loss = measure_distance(output, truth) if self.quick else terms["pixels"]
+        output, truth = mask_invalid(output, truth, self.network.arch.output == "linear")
+        terms["pixels"] = loss = (output - truth).abs().mean()  # Eq. 1
+        if self.quick:
+            loss = loss + mse_with_mean_loss(output, truth) + 0.25 * ssim_loss(output, truth)
         if not is_autoencoder:
             loss = loss * self.preset.pixel_loss + FEATURE_LOSS_WEIGHT * terms["features"]  # Eq. 2
             loss = loss + self.preset.beta * terms.get("kl", 0)  # Eq. 7
         elif self.quick:  # holds the features' standard deviation near 1
             loss = loss + FEATURE_LOSS_WEIGHT * (terms["spread"] - 1).square()
-        if (samples := terms.pop("samples", None)) is not None:
-            (one, known), (other, _) = (mask_invalid(x, all_truth, is_clipped) for x in samples)
-            terms["energy"] = score_two_samples(one, other, known)
-            terms["apart"] = (one - other).abs().mean()
-            loss = ELBO_WEIGHT * loss + self.preset.pixel_loss * terms["energy"]
         rows = (frames.flatten(0, 1)[:12] for frames in (truth, output))
         return terms | {"loss": loss, "picture": tile_frames(*rows)}
 
@@ -165,34 +153,19 @@ class NpvpRecipe:
         return self.network.autoencoder.decode(features), {"spread": std}
 
     def _predict(self, batch: TrainingBatch, stage: str) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the predicted frames, with the feature loss and, for NPVP-S, the KL term.
-
-        The quick variant's NPVP-S does that for only the first `ELBO_CLIPS` clips. It also gives
-        two "samples" of every clip from the prior, as (2, B, T, H, W, C).
-        """
+        """Return the predicted frames, with the feature loss and, for NPVP-S, the KL term."""
         predictor, times, at = self.network.predictor, batch["times"], batch["at"]
-        has_samples = self.quick and stage == STOCHASTIC
-        context = self._encode(batch["context"])
-        targets = self._encode(batch["frames"][: ELBO_CLIPS if has_samples else None])
+        context, targets = self._encode(batch["context"]), self._encode(batch["frames"])
         memory = predictor.encode_context(context, times)
-        prior, count = predictor.prior(memory.values), len(targets)
-        events, terms = [prior.mean], {}
+        prior = predictor.prior(memory.values)
+        event, terms = prior.mean, {}
         if stage == STOCHASTIC:
-            scored = EventDistribution(prior.mean[:count], prior.log_variance[:count])
-            posterior = predictor.encode_posterior(targets, at, scored)
-            drawn = [posterior, prior, prior] if has_samples else [posterior]
-            events = [one.sample(torch.randn_like(one.log_variance)) for one in drawn]
-            terms["kl"] = posterior.kl_divergence(scored)
-        if has_samples:
-            clips = [n for event in events for n in range(len(event))]
-            context = context[clips]
-            memory = ContextMemory(memory.keys[clips], memory.values[clips])
-        predicted = predictor.predict(context, times, memory, torch.cat(events), at)
-        terms["features"] = (predicted[:count] - targets).float().abs().mean()
-        frames = self.network.autoencoder.decode(predicted)
-        if has_samples:
-            terms["samples"] = torch.unflatten(frames[count:], 0, (2, -1))
-        return frames[:count], terms
+            posterior = predictor.encode_posterior(targets, at, prior)
+            event = posterior.sample(torch.randn_like(prior.log_variance))
+            terms["kl"] = posterior.kl_divergence(prior)
+        predicted = predictor.predict(context, times, memory, event, at)
+        terms["features"] = (predicted - targets).float().abs().mean()
+        return self.network.autoencoder.decode(predicted), terms
 
 
 @dataclass(frozen=True)
@@ -245,3 +218,39 @@ def draw_mixed_split(rng: Generator, length: int, counts: tuple[int, int]) -> Co
 def _draw_count(rng: Generator, length: int, counts: tuple[int, int]) -> int:
     """Draw a number of context frames that leaves at least one target."""
     return min(int(rng.integers(counts[0], counts[1] + 1)), length - 1)
+
+
+def mask_invalid(output: Tensor, truth: Tensor, clipped: bool) -> tuple[Tensor, Tensor]:
+    """Return both tensors, made equal wherever an error should cost nothing.
+
+    That is where the truth is missing and, if the output will be `clipped`, where it overshoots a
+    true 0 or 1.
+    """
+    ignored = ~truth.isfinite()
+    if clipped:
+        ignored |= ((truth == 0) & (output < 0)) | ((truth == 1) & (output > 1))
+    truth = truth.nan_to_num(0, 0, 0)
+    return torch.where(ignored, truth, output), truth
+
+
+def mse_with_mean_loss(output: Tensor, truth: Tensor) -> Tensor:
+    """Return the MSE of (B, T, H, W, C) frames, plus the L1 error of each frame's mean.
+
+    Under an L1 loss alone, objects whose position is uncertain fade out.
+    """
+    error = output - truth
+    return error.square().mean() + 0.8 * error.mean((2, 3)).abs().mean()
+
+
+def ssim_loss(output: Tensor, truth: Tensor) -> Tensor:
+    """Return 1 - SSIM of square (B, T, H, W, C) frames, with a Gaussian window of 1.5 pixels.
+
+    Without it, objects whose position is uncertain spread into a haze over the background.
+    """
+    pixels = torch.arange(output.shape[2], device=output.device)
+    blur = (-((pixels[:, None] - pixels) ** 2) / 4.5).softmax(1)
+    x, y = output.movedim(4, 2), truth.movedim(4, 2)
+    mean_x, mean_y, squares, product = (blur @ m @ blur.T for m in (x, y, x * x + y * y, x * y))
+    mean_product, mean_squares = 2 * mean_x * mean_y, mean_x.square() + mean_y.square()
+    structure = (2 * product - mean_product + 9e-4) / (squares - mean_squares + 9e-4)
+    return 1 - ((mean_product + 1e-4) / (mean_squares + 1e-4) * structure).mean()
