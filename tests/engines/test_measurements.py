@@ -1,7 +1,5 @@
 """No-data, totals, separate channels and labels, with the bundled model."""
 
-from pathlib import Path
-
 import cv2
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ from hypothesis import strategies as st
 
 import anytween
 from anytween import InputError, ModelError, OptionError, synthesize
+from anytween.data.rain import generate_rain
 from anytween.engines import loading
 from anytween.engines.diffusion.footage.values import WorkingRange
 from anytween.engines.measurements.holes import find_inflow
@@ -21,7 +20,6 @@ from tests.measured import draw_spots, rmse
 
 SPOTS = draw_spots(9)
 SHOWN = [0, 2, 4, 6]
-RADAR = Path("/work/shared/data/radar/train")
 
 
 def rebuild(frames, **options):
@@ -149,12 +147,14 @@ def test_rounding_keeps_the_total(values):
     assert abs(int(rounded.sum()) - sum(values)) < 0.501 and np.abs(rounded - values).max() < 1
 
 
-@pytest.mark.skipif(not RADAR.is_dir(), reason="needs real radar")
-def test_real_radar_keeps_its_totals_once_it_is_packed(tmp_path):
+def test_light_rain_keeps_its_totals_once_it_is_packed(tmp_path):
     import xarray as xr
 
-    rain = xr.load_dataarray(RADAR / "finland_showers.nc")[12:19:2]
-    anytween.open(rain).retime("2x").save(tmp_path / "out.nc")
+    scans = generate_rain(np.random.default_rng(0), 7, 128)[::2]
+    rain = xr.DataArray(0.02 * scans / scans.mean(), dims=["time", "y", "x"], name="rain")
+    rain.encoding = {"dtype": "int16", "scale_factor": 0.05, "_FillValue": -1}
+    rain.to_netcdf(tmp_path / "in.nc")
+    anytween.open(tmp_path / "in.nc").retime("2x").save(tmp_path / "out.nc")
     made = xr.load_dataarray(tmp_path / "out.nc").values
     totals = made[:, np.isfinite(made).all(0)].sum(1)
     assert totals[1::2] == pytest.approx((totals[:-1:2] + totals[2::2]) / 2, rel=0.002)
