@@ -53,6 +53,7 @@ OptionStyle = Callable[[str, object], str]
 
 def keyword_style(keyword: str, value: object) -> str:
     """Write an option as a Python caller types it: `fps`, or `model="default"`."""
+    keyword = "fps" if keyword == "input_fps" else keyword  # of `open`, which has no other rate
     if value is None:
         return f"`{keyword}`"
     return f'`{keyword}="{value}"`' if isinstance(value, str) else f"`{keyword}={value}`"
@@ -60,7 +61,7 @@ def keyword_style(keyword: str, value: object) -> str:
 
 def flag_style(keyword: str, value: object) -> str:
     """Write an option as it is typed on the command line: --fps, or --model default."""
-    flag = "--from" if keyword == "start" else f"--{keyword.replace('_', '-')}"
+    flag = {"start": "--from", "end": "--to"}.get(keyword, f"--{keyword.replace('_', '-')}")
     return flag if value is None or value is True else f"{flag} {value}"
 
 

@@ -25,6 +25,7 @@ MAX_REACH_STEPS = 200_000  # steps that an engine which makes every frame on the
 MAX_LIST_ITEMS = 1_000_000  # frames or times named one by one
 MAX_TIME_VALUE = 1e30  # in any unit
 MAX_SPAN_STEPS = 1e18  # from the first frame to the last, counted in the shortest step between two
+MAX_RAMP_KEYS = 200  # speeds in one ramp
 MAX_SAMPLES = 1000
 MAX_EVAL_WINDOWS = 1_000_000  # for each task of an evaluation
 MAX_SEED = 2**63 - 1

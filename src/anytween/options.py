@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Device: TypeAlias = "str | torch.device"
 Quality = Literal["fast", "balanced", "best"]
+SeamMode = Literal["auto", "morph", "wipe", "dissolve"]
 SAMPLER_NAMES = (
     *("clean", "fast", "cpag", "fifo", "fifo-reversed", "trf", "vibid"),
     *("cpag-unmixed", "naive"),  # the paper's ablations
@@ -140,6 +141,7 @@ class EngineOptions(OptionGroup):
     ] = None
     size: tuple[int, int] | None = None  # of frames made with no context; `generate` sets it
     source: VideoInfo | None = None  # of the frames that a job gives it; set as the job starts
+    seam: SeamMode = "auto"  # the jobs that take `seam` set it
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | PathLike):
@@ -253,7 +255,14 @@ INPUT_OPTIONS = {
         hint="such as 640x360",
     ),
     "times": Option("Each input frame's time: numbers or dates, one a line.", "FILE", Path),
+    "input_fps": Option("The input's true frame rate, in place of its own.", "RATE"),
     **{keyword: option for keyword, (option, _) in ReadOptions.list_options().items()},
+}
+
+# The arguments of `Clip.trim`, which the command line has on every job of one input.
+PART_OPTIONS = {
+    "start": Option("Take only the part from here: 1.5s, 90f or 1:02:03.5.", "TIME"),
+    "end": Option("And up to here, which is not included.", "TIME"),
 }
 
 SAMPLES_OPTION = Option(

@@ -10,13 +10,16 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from anytween.axes import Axes
 from anytween.frame import Frame, PixelFormat
 from anytween.nodata import Encoding
+from anytween.timemap import TimeMap
 
 T = TypeVar("T")
+# At a new speed, sound keeps its pitch, changes it as a tape would, or is left out.
+SoundMode = Literal["stretch", "tape", "mute"]
 MAX_LISTED_RANGES = 20  # of frame numbers, in one message
 
 
@@ -137,6 +140,10 @@ class VideoInfo:
     measurement: Measurement | None = None
     dataset: Any = field(default=None, compare=False)  # a `media.dataset_reader.Gridded`
     clock: Clock | None = field(default=None, compare=False)  # set as a clip is saved
+    nominal_rate: Fraction | None = None  # the file's, where `rate` is that of its fields or film
+    first_number: int = 0  # of a part: the input's number for its first frame
+    first_time: Fraction = Fraction(0)  # and the input's time for that frame
+    cuts: tuple[Fraction, ...] | None = None  # when shots start, if the user named the cuts
 
 
 @dataclass(frozen=True)
@@ -151,13 +158,32 @@ class Edit:
     end: Fraction | None = None  # None, in the last edit only, is the end of the file
     slow: Fraction = Fraction(1)  # it lasts this many times as long as in the source
     ambient: bool = False  # in place of silence, any ambient sound before or beside it goes on
+    ramp: TimeMap | None = None  # a varying speed, which applies before `slow`
+    sound: SoundMode = "stretch"
+
+    @property
+    def is_retimed(self) -> bool:
+        """Whether it plays at another speed than in the source."""
+        return self.slow != 1 or self.ramp is not None
+
+    def to_output(self, source_time: Fraction) -> Fraction:
+        """Return how long after the edit's start a moment of its file is played."""
+        if self.ramp is None:
+            return (source_time - self.start) * self.slow
+        return (self.ramp.to_output(source_time) - self.ramp.to_output(self.start)) * self.slow
+
+    def to_source(self, output_time: Fraction) -> Fraction:
+        """Return the moment of its file that is played that long after the edit's start."""
+        if self.ramp is None:
+            return self.start + output_time / self.slow
+        return self.ramp.to_source(self.ramp.to_output(self.start) + output_time / self.slow)
 
 
 def iter_output_ranges(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Fraction, Fraction | None]]:
     """Yield each edit with its start and end in the output, in seconds. An open end is None."""
     start = Fraction(0)
     for edit in edits:
-        end = None if edit.end is None else start + (edit.end - edit.start) * edit.slow
+        end = None if edit.end is None else start + edit.to_output(edit.end)
         yield edit, start, end
         if end is None:
             return
@@ -168,7 +194,7 @@ def make_locator(edits: Sequence[Edit], source: Path | None) -> Callable[[Fracti
     """Return the function from seconds in the output to seconds in `source`, by an edit list."""
     ranges = iter_output_ranges([*edits, Edit(None)])
     edit, start = next((e, at) for e, at, end in ranges if e.source == source or end is None)
-    return lambda time: edit.start + (time - start) / edit.slow
+    return lambda time: edit.to_source(time - start)
 
 
 def iter_with_lookahead(

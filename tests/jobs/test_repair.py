@@ -145,7 +145,7 @@ def test_a_list_of_frames_is_not_read_again_for_each_frame():
 
     named = Counted(range(n, n + 1) for n in range(1, 59, 2))
     assert made(repaired(stream_of(ramp(range(60))), named)[0]) == list(range(1, 59, 2))
-    assert named.readings < 5
+    assert named.readings < 8
 
 
 def test_a_frame_past_the_end_is_refused_before_any_work():

@@ -8,6 +8,7 @@ A *step* is the usual time from one frame to the next: 1 / rate.
 """
 
 import math
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -117,6 +118,8 @@ def find_faults(
     flagged, note = scan(frames), note or (lambda _: None)
     if info.dataset:  # one grid on one clock has no shots, and a dry scan is no flash
         flagged = map(_clear_apparent, flagged)
+    if info.cuts is not None:
+        flagged = _replace_cuts(flagged, info.cuts)
     if info.measured:
         flagged = _keep_measurements(flagged, repeats, note)
     else:
@@ -190,6 +193,16 @@ def _clear_apparent(flags: FrameFlags) -> FrameFlags:
     """Clear the cut, and any damage that is judged from the picture."""
     damage = None if flags.damage in APPARENT_DAMAGE else flags.damage
     return replace(flags, cut=False, damage=damage)
+
+
+def _replace_cuts(flagged: Iterable[FrameFlags], cuts: Sequence[Fraction]) -> Iterator[FrameFlags]:
+    """Flag a cut at each of these times, on the first undamaged frame from there, and no other."""
+    last_shot = None
+    for flags in flagged:
+        shot = bisect_left(cuts, flags.timed.time + flags.timed.duration / 2)
+        is_cut = not flags.damage and last_shot not in (None, shot)
+        last_shot = last_shot if flags.damage else shot
+        yield replace(flags, cut=is_cut, repeat=flags.repeat and not is_cut)
 
 
 def _keep_measurements(

@@ -18,7 +18,7 @@ from anytween.api.batch_records import RecordFile, casefold_name, make_digest, m
 from anytween.api.clip import Clip
 from anytween.api.create import open
 from anytween.api.input_guard import ResolvedPath, restore_names
-from anytween.api.parse import SizeLike, as_paths, parse_size
+from anytween.api.parse import NumberLike, SizeLike, as_paths, parse_rate, parse_size
 from anytween.api.run_context import RunContext
 from anytween.api.save import Output, Result, get_parent_folder, make_output_name, save_sample
 from anytween.api.time_file import read_times
@@ -65,6 +65,7 @@ def batch(
     size: SizeLike | None = None,
     times: str | Path | None = None,
     axes: str | None = None,
+    fps: NumberLike | None = None,
     nodata: float | str | None = None,
     variable: str | None = None,
     labels: bool = False,
@@ -88,6 +89,7 @@ def batch(
         size: Resizes each input first, as in `open`.
         times: A file with each frame's time, as in `open`. It applies to every input.
         axes: The axes of every input, as in `open`.
+        fps: Their true frame rate, as in `open`.
         nodata: Their fill value, as in `open`.
         variable: Their variable, as in `open`.
         labels: Their values are labels, as in `open`.
@@ -117,6 +119,8 @@ def batch(
         if media.PIPE in (*paths, folder):
             raise OptionError("a batch takes files and writes files; - is for a single clip")
         reading = ReadOptions(axes, nodata, variable, labels).list_given()
+        if fps is not None:
+            reading["fps"] = parse_rate(fps, "input_fps").value
         run = _BatchRun(paths, job, folder, format, size, times, reading, options)
         plan = list(enumerate(group.all_gather(run.plan() if group.is_main else [])))
         tasks = [(index, item) for index, item in plan if isinstance(item, _BatchTask)]

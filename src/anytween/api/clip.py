@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from anytween import media
 from anytween.analysis.faults import RepeatsMode
-from anytween.api import in_memory, parse
+from anytween.api import in_memory, job_options, parse
 from anytween.api.input_guard import (
     OpenedInput,
     check_unchanged,
     guard_inputs,
 )
+from anytween.api.job_options import list_changed
 from anytween.api.parse import NumberLike
 from anytween.api.registry import register_job
 from anytween.api.run_context import RunContext, count_frames, parse_engine_options, require_samples
@@ -28,34 +29,28 @@ from anytween.api.save import (
     save_sample,
 )
 from anytween.errors import OptionError, as_memory_error, format_option
+from anytween.jobs.cadence import describe_cadence
 from anytween.jobs.cinemagraph import make_cinemagraph, read_mask_image
 from anytween.jobs.extend import extend
 from anytween.jobs.loop import loop
+from anytween.jobs.part import read_with_context, set_cuts, trim
 from anytween.jobs.repair import inspect, repair
-from anytween.jobs.retime import retime
+from anytween.jobs.retime import make_timing, retime
 from anytween.jobs.runner import EngineRunner
-from anytween.jobs.stream import VideoStream
+from anytween.jobs.stream import VideoStream, renumber
 from anytween.options import (
     AUTO_MODEL,
-    SAMPLES_OPTION,
     EngineKeywords,
     EngineOptions,
-    Option,
     SaveKeywords,
     SaveOptions,
+    SeamMode,
 )
 from anytween.progress import Progress, Reporter, pass_progress_errors
+from anytween.timeline import SoundMode
 
 if TYPE_CHECKING:
     from anytween.api.time_file import TimeFile
-
-_REPEATS = Option(
-    "Repeated frames to replace: auto (where they interrupt motion in video), smooth (all) or keep"
-    " (none).",
-    "WHICH",
-    RepeatsMode,
-    label="Repeated frames",
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,35 +102,74 @@ class Clip:
         containers = {source.facts.get("container") for source in self.sources}
         return not self.times and bool(containers & {"gif", "apng", "webp"})
 
+    def trim(self, start: str | None = None, end: str | None = None) -> Self:
+        """Take a part of the clip, with its sound and subtitles.
+
+        The input is read from there by seeking. `retime`, `repair` and `inspect` use the real
+        frames on both sides as context. A part keeps the input's frame numbers and times, for
+        `frames`, `cuts`, a ramp or another `trim`.
+
+        Args:
+            start: Its first frame: a number from 0 such as "90f", or a time such as "1.5s" or
+                "1:02:03.5", which means the frame that starts nearest to it. By default, the first.
+            end: The first frame that is left out. By default, none is.
+
+        Returns:
+            A new clip. No frame is read until it is saved.
+
+        Raises:
+            OptionError: A position is malformed.
+
+        Example:
+            >>> anytween.open("in.mp4").trim("0.2s", "20f").retime(speed="25%").save("part.mp4")
+        """
+        if start is None and end is None:
+            return self
+        first = None if start is None else parse.parse_position(start, "start")
+        stop = None if end is None else parse.parse_position(end, "end")
+        names = (f"{word}{place}" for word, place in (("from", first), ("to", stop)) if place)
+        return replace(
+            self,
+            build=lambda run: trim(self.build(run), first, stop),
+            job_names=(*self.job_names, *names),
+            settings=(*self.settings, (first, stop)),
+        )
+
     @register_job(
         "in.mp4 --fps 60",
         "in.mp4 --slow 4 -o slow.mp4",
-        fps=Option(
-            "The new rate: 60, 59.94, 60000/1001 or 2x.",
-            "RATE",
-            label="Frame rate",
-            hint="60, 59.94 or 2x",
-            prefill="2x",
-        ),
-        slow=Option(
-            "Last this many times as long.", "FACTOR", label="Slow down by", hint="such as 4"
-        ),
-        repeats=_REPEATS,
+        "in.mp4 --from 2s --to 4s --speed 2s=1,3s=1/8,4s=1 --shutter 180 -o ramp.mp4",
+        **job_options.RETIME,
     )
     def retime(
         self,
         fps: NumberLike | None = None,
         slow: NumberLike | None = None,
         repeats: RepeatsMode = "auto",
+        *,
+        speed: parse.SpeedLike | None = None,
+        shutter: NumberLike | None = None,
+        sound: SoundMode = "stretch",
+        looping: bool = False,
+        cuts: str | Iterable[int] | None = None,
         **engine: Unpack[EngineKeywords],
     ) -> Self:
-        """Change the frame rate, or make slow motion.
+        """Change the frame rate or the speed.
 
         Args:
             fps: The new rate: 60, 59.94, "60000/1001", or a multiple such as "2x".
-            slow: How many times as long the clip is to last. Sound keeps its pitch.
+            slow: How many times as long the clip is to last.
             repeats: Which repeated frames are replaced by new ones: "auto" those that interrupt
                 motion in video, "smooth" all that are found, and "keep" none.
+            speed: The inverse of `slow`: 0.25, "25%" or "1/4". Or a ramp, as "0s=1,0.7s=1/8" or
+                {"0s": 1, "0.7s": "1/8"}: speeds at the input's times, eased between, held beyond.
+            shutter: The angle of motion blur to add, in degrees. At 180, each frame is exposed for
+                half of its time.
+            sound: At a new speed, "stretch" keeps its pitch, "tape" changes it, and "mute" leaves
+                the sound out.
+            looping: The clip's last frame leads to its first, so new frames go between them too.
+            cuts: The first frame of each shot, as numbers or as text such as "120,455", in place of
+                the cuts that are found; or "none".
             **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
                 `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
@@ -143,47 +177,60 @@ class Clip:
             A new clip. No frame is made until it is saved.
 
         Raises:
-            OptionError: Neither `fps` nor `slow` is given, or a keyword or its value is wrong.
+            OptionError: Nothing is to change, or a keyword or its value is wrong.
 
         Example:
             >>> anytween.open("in.mp4").retime(slow=4, quality="best").save("slow.mp4")
         """
-        parse.check_repeats(repeats)
-        if fps is None and slow is None:
-            raise OptionError(
-                f"say what to change: {format_option('fps')}, {format_option('slow')} or both"
-            )
+        parse.check_choice(repeats, "repeats", RepeatsMode)
+        parse.check_choice(sound, "sound", SoundMode)
+        if fps is None and slow is None and speed is None and shutter is None:
+            others = ", ".join(map(format_option, ("fps", "slow", "speed")))
+            raise OptionError(f"say what to change: {others} or {format_option('shutter')}")
+        if slow is not None and speed is not None:
+            raise OptionError(f"give {format_option('slow')} or {format_option('speed')}, not both")
         rate = parse.parse_rate("1x" if fps is None else fps)
         factor = parse.parse_slow(1 if slow is None else slow)
+        speeds = None if speed is None else parse.parse_speed(speed)
+        exposure = None if shutter is None else parse.parse_shutter(shutter)
+        shots = None if cuts is None else parse.parse_cuts(cuts)
         name_parts = []
         if fps is not None:
             name_parts.append(f"{float(rate.value):.5g}{'x' if rate.relative else 'fps'}")
         if slow is not None:
             name_parts.append(f"slow{float(factor):.5g}")
-        return self._add_job(
-            "-".join(name_parts),
-            lambda stream, runner: retime(
-                stream, runner, rate.resolve(stream.info.rate), factor, repeats
-            ),
-            engine,
-            _add_repeats_setting((rate, factor), repeats),
+        if speeds:
+            name_parts.append("ramp" if speeds[1:] else f"speed{float(speeds[0][1]):.5g}")
+        if exposure is not None:
+            name_parts.append(f"shutter{float(exposure * 360):.5g}")
+
+        def job(stream: VideoStream, runner: EngineRunner) -> VideoStream:
+            info, timing = stream.info, make_timing(stream, speeds) if speeds else factor
+            edits = stream.edits
+            if sound != "stretch":
+                edits = [replace(edit, sound=sound) for edit in edits]
+            stream = replace(stream, info=replace(info, loops=info.loops or looping), edits=edits)
+            new_rate = rate.resolve(info.nominal_rate or info.rate)
+            return retime(set_cuts(stream, shots), runner, new_rate, timing, repeats, exposure)
+
+        changed = list_changed(
+            Clip.retime, speed=speeds, shutter=exposure, sound=sound, looping=looping, cuts=shots
         )
+        settings = _add_settings((rate, factor), repeats, changed)
+        return self._add_job("-".join(name_parts), job, engine, settings, moments=repeats)
 
     @register_job(
         "in.mp4",
         "in.mp4 --frames 60-65,90 -o mended.mp4",
-        frames=Option(
-            "Rebuild only these, from 0: 60-65,90.",
-            "LIST",
-            label="Frames to rebuild",
-            hint="the faulty ones, or 60-65,90",
-        ),
-        repeats=_REPEATS,
+        **job_options.REPAIR,
     )
     def repair(
         self,
         frames: str | Iterable[int] | None = None,
         repeats: RepeatsMode = "auto",
+        *,
+        seam: SeamMode = "auto",
+        cuts: str | Iterable[int] | None = None,
         **engine: Unpack[EngineKeywords],
     ) -> Self:
         """Rebuild stalled, dropped and damaged frames.
@@ -194,6 +241,8 @@ class Clip:
             frames: The frames to rebuild, counted from 0, as numbers or as text such as "60-65,90".
                 By default, those that `inspect` finds faulty.
             repeats: Which repeated frames are replaced, as for `retime`.
+            seam: How the two sides of a gap are joined, as for `loop`.
+            cuts: The first frame of each shot, as for `retime`.
             **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
                 `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
@@ -207,22 +256,21 @@ class Clip:
             >>> anytween.open("in.mp4").repair("60-65,90").save("mended.mp4").notes
             ['Rebuilt frames 60-65,90.']
         """
-        parse.check_repeats(repeats)
+        parse.check_choice(repeats, "repeats", RepeatsMode)
         named = None if frames is None else parse.parse_frames(frames)
-        return self._add_job(
-            "repaired",
-            lambda stream, runner: repair(stream, runner, named, repeats, self._is_animation),
-            engine,
-            _add_repeats_setting(named, repeats),
-            chooses=named is not None,
-        )
+        shots = None if cuts is None else parse.parse_cuts(cuts)
+
+        def job(stream: VideoStream, runner: EngineRunner) -> VideoStream:
+            mended = repair(set_cuts(stream, shots), runner, named, repeats, self._is_animation)
+            return replace(mended, info=replace(mended.info, cuts=None))
+
+        settings = _add_settings(named, repeats, list_changed(Clip.repair, seam=seam, cuts=shots))
+        return self._add_job("repaired", job, engine, settings, named is not None, seam)
 
     @register_job(
         "in.mp4 --after 8f",
         "in.mp4 --after 0.5s --before 4f -o longer.mp4",
-        before=Option("To add at the start: 1s, 12f.", "LENGTH", label="Before", hint="1s or 12f"),
-        after=Option("To add at the end.", "LENGTH", label="After", hint="1s or 12f", prefill="8f"),
-        samples=SAMPLES_OPTION,
+        **job_options.EXTEND,
     )
     def extend(
         self,
@@ -263,7 +311,9 @@ class Clip:
 
         def job(stream: VideoStream, runner: EngineRunner) -> VideoStream:
             runner = require_samples(runner, samples)
-            return extend(stream, runner, *(count_frames(n, stream) if n else 0 for n in lengths))
+            counts = [count_frames(n, stream) if n else 0 for n in lengths]
+            extended = extend(stream, runner, *counts)
+            return renumber(extended) if before else extended
 
         extended = self._add_job("extended", job, engine, lengths, chooses=True)
         return replace(extended, samples=max(samples, self.samples))
@@ -271,15 +321,7 @@ class Clip:
     @register_job(
         "in.mp4",
         "in.mp4 --size 320 -o small.gif",
-        duration=Option(
-            "Length of the new frames; chosen automatically by default.",
-            "LENGTH",
-            label="Length of the seam",
-            hint="what it takes, or 8f",
-        ),
-        keep_all=Option("Do not trim the clip to its best loop points.", label="Keep every frame"),
-        mask=Option("For a cinemagraph: only its white part moves.", "IMAGE", Path),
-        samples=SAMPLES_OPTION,
+        **job_options.LOOP,
     )
     def loop(
         self,
@@ -287,6 +329,8 @@ class Clip:
         duration: str | None = None,
         mask: str | Path | None = None,
         samples: int = 1,
+        *,
+        seam: SeamMode = "auto",
         **engine: Unpack[EngineKeywords],
     ) -> Self:
         """Make a clip's end lead back to its start.
@@ -300,6 +344,8 @@ class Clip:
                 seam takes.
             mask: An image of the clip's shape. Where it is black, the first frame is held.
             samples: How many different loops to make, as for `extend`.
+            seam: How two ends that do not lead to each other are joined. "morph" warps one into the
+                other, "wipe" sweeps a soft edge across, "dissolve" fades, and "auto" chooses.
             **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
                 `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
@@ -325,9 +371,10 @@ class Clip:
                 require_samples(runner, samples),
             )
             close = partial(loop, runner=runner, keep_all=keep_all, count=count)
-            return make_cinemagraph(stream, images[0], close) if images else close(stream)
+            return renumber(make_cinemagraph(stream, images[0], close) if images else close(stream))
 
-        looped = self._add_job("loop", job, engine, (keep_all, length), chooses=True)
+        settings = keep_all, length, *list_changed(Clip.loop, seam=seam)
+        looped = self._add_job("loop", job, engine, settings, chooses=True, seam=seam)
         return replace(
             looped, rereads=True, samples=max(samples, self.samples), masks=self.masks + masks
         )
@@ -356,12 +403,14 @@ class Clip:
         run = RunContext(Reporter(progress), rereads=self.rereads)
         with guard_inputs(self.opened):
             stream = self.build(run)
-            frames = stream.iter_with_progress("Inspecting", run.reporter.progress)
-            faults = inspect(frames, stream.info, run.reporter.note, self._is_animation)
+            padded = VideoStream(stream.info, partial(read_with_context, stream), [])
+            frames = padded.iter_with_progress("Inspecting", run.reporter.progress)
+            faults = inspect(frames, stream.info, run.reporter.note, self._is_animation, stream.end)
+            cadence = describe_cadence(self.sources[0]) if self.sources else {}
         check_unchanged(self.opened)
         facts = {}
         if self.sources:
-            facts = self.sources[0].describe()
+            facts = self.sources[0].describe() | cadence
             if self.sources[0].original is None:
                 facts["path"] = str(self.opened[0].display_path)
         if self.times:
@@ -469,17 +518,21 @@ class Clip:
         engine: EngineKeywords,
         settings: object,
         chooses: bool = False,
+        seam: SeamMode = "auto",
+        moments: RepeatsMode | None = None,
     ) -> Self:
         """Return the clip with one more job. `name` goes into the default output's name.
 
-        `chooses` is whether the job may choose a model, if none is named.
+        `chooses` is whether the job may choose a model, if none is named. `moments` is as in
+        `RunContext`.
         """
-        options = parse_engine_options(engine)
+        parse.check_choice(seam, "seam", SeamMode)
+        options = replace(parse_engine_options(engine), seam=seam)
         if chooses and options.model == AUTO_MODEL:  # a batch must tell that from the default model
             settings = settings, AUTO_MODEL
 
         def build(run: RunContext) -> VideoStream:
-            stream = self.build(run)
+            stream = self.build(replace(run, moments=moments))
             return job(stream, run.create_runner(options, stream.info, self.sources))
 
         return replace(
@@ -491,6 +544,7 @@ class Clip:
         )
 
 
-def _add_repeats_setting(settings: object, repeats: RepeatsMode) -> object:
-    """Add `repeats` to a job's settings unless it is the default, which batch digests leave out."""
-    return settings if repeats == "auto" else (settings, repeats)
+def _add_settings(settings: object, repeats: RepeatsMode, changed: Iterable[object]) -> object:
+    """Add `repeats` and the `changed` options to a job's settings. Digests leave out defaults."""
+    added = [*([] if repeats == "auto" else [repeats]), *changed]
+    return (settings, *added) if added else settings

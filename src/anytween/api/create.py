@@ -10,16 +10,18 @@ from anytween import media
 from anytween.api import parse
 from anytween.api.clip import Clip
 from anytween.api.input_guard import OpenedInput, guard_inputs
+from anytween.api.job_options import SEAM, list_changed
 from anytween.api.registry import Job, register_job
 from anytween.api.run_context import RunContext, count_frames, parse_engine_options
 from anytween.conversion import require_both_sides
 from anytween.errors import OptionError, format_option
 from anytween.jobs.bridge import bridge as bridge_streams
 from anytween.jobs.bridge import conform_streams
+from anytween.jobs.cadence import read_moments
 from anytween.jobs.extend import generate as generate_stream
-from anytween.jobs.stream import VideoStream, resize_stream, slow_edits
+from anytween.jobs.stream import VideoStream, renumber, resize_stream, slow_edits
 from anytween.media.array_reader import open_array
-from anytween.options import EngineKeywords, EngineOptions, Option, ReadOptions
+from anytween.options import EngineKeywords, EngineOptions, Option, ReadOptions, SeamMode
 from anytween.progress import Note
 from anytween.timeline import Edit
 
@@ -70,7 +72,8 @@ def open(
         >>> anytween.open("radar.npy", times="times.txt").retime("5x").save("every-minute.tif")
     """
     shape = None if size is None else parse.parse_size(size)
-    options, rate = ReadOptions(axes, nodata, variable, labels), _parse_input_rate(fps)
+    options = ReadOptions(axes, nodata, variable, labels)
+    rate = None if fps is None else parse.parse_rate(fps, "input_fps").value
     opened = tuple(OpenedInput(given) for given in (path, times) if parse.is_path(given))
     with guard_inputs(opened):
         if parse.is_path(path):
@@ -79,16 +82,20 @@ def open(
             source = open_array(path, options)
         time_file = _read_clock(source, opened[-1].path if parse.is_path(times) else times)
     if rate and time_file:
-        raise OptionError(f"{format_option('fps')} is for frames whose times are not given")
+        raise OptionError(f"{format_option('input_fps')} is for frames whose times are not given")
     if rate:
         source = _set_rate(source, rate)
 
     def build(run: RunContext) -> VideoStream:
         footage = source.spool() if source.spool and (run.rereads or time_file) else source
         edit = Edit(None if source.path == media.PIPE else source.path)
-        stream = VideoStream(footage.info, lambda: footage.frames(run.reporter.note), [edit])
+        if run.moments and not time_file:
+            stream = read_moments(footage, run.moments, run.reporter.note)
+        else:
+            stream = VideoStream.from_source(footage, run.reporter.note)
+        stream = replace(stream, edits=[edit])
         if rate and not source.info.measured:  # sound keeps pace with the picture
-            edits = slow_edits(stream.edits, stream.info.rate / rate)
+            edits = slow_edits(stream.edits, footage.info.rate / rate)
             stream = replace(stream.with_rate(rate), edits=edits)
         if time_file:
             if source.describe()["tracks"]:
@@ -100,27 +107,24 @@ def open(
     return Clip((source,), time_file, build, settings=(shape,), opened=opened)
 
 
-def _parse_input_rate(fps: parse.NumberLike | None) -> Fraction | None:
-    rate = None if fps is None else parse.parse_rate(fps)
-    if rate and rate.relative:
-        raise OptionError(
-            f"the input's {format_option('fps')} is a rate such as 24, not a multiple"
-        )
-    return rate.value if rate else None
-
-
 def _set_rate(source: media.Source, rate: Fraction) -> media.Source:
     """Give a stack or images a real rate in place of the nominal one. Video is left as it is."""
     if not source.info.measured:
         return source
 
     def play(note: Note) -> VideoStream:
-        return VideoStream(source.info, lambda: source.frames(note), []).with_rate(rate)
+        return VideoStream.from_source(source, note).with_rate(rate)
 
     info = play(print).info
     if info.calibration:
         info = replace(info, calibration=info.calibration.with_interval(1 / rate))
-    return replace(source, info=info, frames=lambda note: play(note).frames())
+    return replace(
+        source,
+        info=info,
+        frames=lambda note: play(note).frames(),
+        seek=lambda note, time: play(note).read_from(time),
+        get_time=play(print).get_time,
+    )
 
 
 def _read_clock(source: media.Source, times: Any) -> "TimeFile | None":
@@ -143,11 +147,16 @@ def _read_clock(source: media.Source, times: Any) -> "TimeFile | None":
     duration=Option(
         "Of the new frames: 8f, 1s.", "LENGTH", label="Length of the bridge", hint="0.5s or 8f"
     ),
+    hold=Option("Show each input that is a still for this long: 1s, 12f.", "LENGTH"),
+    seam=SEAM,
 )
 def bridge(
     first: Clip | str | Path,
     second: Clip | str | Path,
     duration: str = "0.5s",
+    *,
+    hold: str = "1f",
+    seam: SeamMode = "auto",
     **engine: Unpack[EngineKeywords],
 ) -> Clip:
     """Join two clips or stills with new frames.
@@ -156,6 +165,8 @@ def bridge(
         first: A clip, or the path of one. It sets the size, the rate and the pixel format.
         second: The clip that follows, which is converted to match.
         duration: The length of the new frames between them: "8f" or "0.5s".
+        hold: How long each input that is a still is shown.
+        seam: How the two are joined, as for `Clip.loop`.
         **engine: The model and its settings: `model`, `quality`, `device`, `seed`, `prompt`,
             `negative_prompt` and `sampler`. See `anytween.options.EngineOptions`.
 
@@ -169,8 +180,9 @@ def bridge(
     Example:
         >>> anytween.bridge("a.png", "b.png", duration="1s").save("morph.gif")
     """
-    length = parse.parse_length(duration, "duration")
-    options = parse_engine_options(engine)
+    length, held = parse.parse_length(duration, "duration"), parse.parse_length(hold, "hold")
+    parse.check_choice(seam, "seam", SeamMode)
+    options = replace(parse_engine_options(engine), seam=seam)
     one, other = (clip if isinstance(clip, Clip) else open(clip) for clip in (first, second))
     if one.times or other.times:
         is_dataset = any(source.info.dataset for source in one.sources + other.sources)
@@ -178,12 +190,14 @@ def bridge(
         raise OptionError(f"{times} cannot be used with bridge, since each clip has its own clock")
 
     def build(run: RunContext) -> VideoStream:
+        run = replace(run, moments=None)
         before = one.build(run)
         runner = run.create_runner(options, before.info, one.sources)
         before, after = conform_streams(
             before, other.build(run), runner, lambda: run.create_runner(EngineOptions("default"))
         )
-        return bridge_streams(before, after, runner, count_frames(length, before))
+        counts = count_frames(length, before), count_frames(held, before)
+        return renumber(bridge_streams(before, after, runner, *counts))
 
     return Clip(
         sources=one.sources + other.sources,
@@ -191,7 +205,12 @@ def bridge(
         build=build,
         job_names=(*one.job_names, "bridged"),
         samples=max(one.samples, other.samples),
-        settings=(one.settings, other.settings, length),
+        settings=(
+            one.settings,
+            other.settings,
+            length,
+            *list_changed(bridge, hold=hold, seam=seam),
+        ),
         engines=(*one.engines, *other.engines, options),
         rereads=True,
         opened=one.opened + other.opened,
@@ -243,12 +262,17 @@ def start_job(
     keywords: Mapping[str, Any],
     size: str | None = None,
     times: Path | None = None,
+    input_fps: str | None = None,
+    start: str | None = None,
+    end: str | None = None,
     **reading: Any,
 ) -> Clip:
     """Open a front end's inputs and put a job on them. With no input, `size` is the output's."""
     if not job.inputs:
-        for keyword in ["times"] if times else ReadOptions(**reading).list_given():
+        clock = {"times": times, "input_fps": input_fps}
+        for keyword in [*filter(clock.get, clock), *ReadOptions(**reading).list_given()]:
             raise OptionError(f"{format_option(keyword)} cannot be used with no input")
         keywords = {**keywords, "size": size}
-    clip: Clip = job.function(*(open(path, size, times, **reading) for path in paths), **keywords)
+    inputs = (open(path, size, times, fps=input_fps, **reading).trim(start, end) for path in paths)
+    clip: Clip = job.function(*inputs, **keywords)
     return clip

@@ -1,12 +1,12 @@
 """Parsing the values of options as users type them: rates, lengths, sizes and frame lists.
 
 Each parser takes text or a number, and raises an OptionError that names the option. Batch digests
-hash the `repr` of `Rate` and `Length`, so the names of those classes and their fields must stay.
+hash the `repr` of `Rate`, `Length` and `Position`, so their names and their fields' must stay.
 """
 
 import re
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
@@ -14,14 +14,15 @@ from os import PathLike
 from pathlib import Path
 from typing import get_args
 
-from anytween.analysis.faults import RepeatsMode
 from anytween.conversion import Side, SideName, check_output_size
 from anytween.errors import OptionError, format_option
+from anytween.jobs.part import Position
 from anytween.limits import (
     MAX_BUDGET_DAYS,
     MAX_FPS,
     MAX_LIST_ITEMS,
     MAX_NEW_FRAMES,
+    MAX_RAMP_KEYS,
     MAX_SAMPLES,
     MAX_SLOW_FACTOR,
     check_integer,
@@ -29,9 +30,11 @@ from anytween.limits import (
 
 NumberLike = str | int | float | Fraction
 SizeLike = str | int | tuple[int, int]
+SpeedLike = NumberLike | Mapping[str, NumberLike]
 
 _DECIMAL = r"[0-9]{1,12}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}"
 _NUMBER = rf"({_DECIMAL})(?: ?/ ?([1-9][0-9]{{0,11}}))?"  # with any denominator
+_CLOCK_TIME = r"(?:([0-9]{1,6}):(?=[0-5]?[0-9]:))?([0-9]{1,6}):([0-5][0-9](?:\.[0-9]{0,20})?)"
 _UNIT_SECONDS: dict[str, Fraction | int]
 _UNIT_SECONDS = {"ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _UNIT_ALIASES = {"fr": "f", "frame": "f", "msec": "ms", "millisecond": "ms", "sec": "s"}
@@ -81,14 +84,16 @@ class Length:
         return count
 
 
-def parse_rate(value: NumberLike) -> Rate:
+def parse_rate(value: NumberLike, option: str = "fps") -> Rate:
     """Parse a frame rate: 60, 59.94 (which means 60000/1001), 60000/1001 or 2x."""
-    number, unit = _parse_quantity(value, "fps", ("", "x", "fps"), "a rate such as 60, 59.94 or 2x")
+    expected = "a rate such as 60, 59.94 or 2x" if option == "fps" else "a rate such as 24"
+    units = ("", "x", "fps") if option == "fps" else ("", "fps")  # an input's is no multiple
+    number, unit = _parse_quantity(value, option, units, expected)
     if unit != "x" and "/" not in _normalise(value):
         near = (rate for rate in _NTSC_RATES if abs(rate - number) < Fraction(1, 200))
         number = next(near, number)
     if number > (MAX_SLOW_FACTOR if unit == "x" else MAX_FPS):
-        raise _option_error("fps", f"can be at most {MAX_FPS:,}, or {MAX_SLOW_FACTOR}x")
+        raise _option_error(option, f"can be at most {MAX_FPS:,}, or {MAX_SLOW_FACTOR}x")
     return Rate(number, unit == "x")
 
 
@@ -100,9 +105,59 @@ def parse_slow(value: NumberLike) -> Fraction:
     return number
 
 
-def parse_length(value: NumberLike, option: str) -> Length:
+def parse_speed(value: SpeedLike) -> list[tuple[Position, Fraction]]:
+    """Parse a speed (0.25, 25%, 1/4) or a ramp (0s=1,0.7s=1/8) into speeds at rising positions."""
+    pairs: list[Sequence[NumberLike]]
+    if isinstance(value, Mapping):
+        pairs = [*islice(value.items(), MAX_RAMP_KEYS + 1)]
+    elif "=" in (text := _normalise(value)):
+        pairs = [
+            key.split("=") for key in re.split("[,;]", text.rstrip(",;"), maxsplit=MAX_RAMP_KEYS)
+        ]
+    else:
+        pairs = [(0, value)]
+    if len(pairs) > MAX_RAMP_KEYS:
+        raise _option_error("speed", f"takes at most {MAX_RAMP_KEYS} speeds")
+    if not pairs or any(len(pair) != 2 for pair in pairs):
+        expected = "a ramp such as 0s=1,0.7s=1/8,1.2s=1"
+        raise _option_error("speed", f"takes {expected}, not {_quote(value)}")
+    return [(parse_position(place, "speed"), _parse_one_speed(speed)) for place, speed in pairs]
+
+
+def _parse_one_speed(value: NumberLike) -> Fraction:
+    expected = "a speed such as 0.25, 25% or 1/4, or a ramp such as 0s=1,0.7s=1/8"
+    number, unit = _parse_quantity(value, "speed", ("", "x", "%"), expected)
+    speed = number / 100 if unit == "%" else number
+    if not Fraction(1, MAX_SLOW_FACTOR) <= speed <= MAX_SLOW_FACTOR:
+        raise _option_error("speed", f"must be from 1/{MAX_SLOW_FACTOR} to {MAX_SLOW_FACTOR}")
+    return speed
+
+
+def parse_shutter(value: NumberLike) -> Fraction:
+    """Parse a shutter angle in degrees into the part of a frame's time for which it is open."""
+    text = re.sub(r" ?(\N{DEGREE SIGN}|deg(rees?)?)$", "", _normalise(value))
+    if not re.fullmatch(_DECIMAL, text) or not (Fraction(text) == 0 or 1 <= Fraction(text) <= 360):
+        expected = "an angle from 1 to 360 degrees, such as 180, or 0 for none"
+        raise _option_error("shutter", f"takes {expected}, not {_quote(value)}")
+    return Fraction(text) / 360
+
+
+def parse_position(value: NumberLike, option: str) -> Position:
+    """Parse a place in a clip for the keyword `option`: 90f, 1.5s, 2:03 or 1:02:03.5."""
+    text = _normalise(value)
+    if match := re.fullmatch(_CLOCK_TIME, text):
+        hours, minutes, seconds = (Fraction(part or 0) for part in match.groups())
+        return Position(3600 * hours + 60 * minutes + seconds, in_frames=False)
+    if re.fullmatch(rf"0+(\.0*)? ?(f|{'|'.join([*_UNIT_SECONDS, *_UNIT_ALIASES])})?", text):
+        return Position(Fraction(0), in_frames=False)
+    length = parse_length(value, option, "a time or a frame, such as 1.5s, 1:02:03.5 or 90f")
+    return Position(length.value, length.in_frames)
+
+
+def parse_length(
+    value: NumberLike, option: str, expected: str = "a length with a unit, such as 1.5s or 12f"
+) -> Length:
     """Parse a number of frames such as 12f, or a time such as 1.5s, for the keyword `option`."""
-    expected = "a length with a unit, such as 1.5s or 12f"
     number, unit = _parse_quantity(value, option, ("f", *_UNIT_SECONDS), expected)
     if unit != "f":
         unit_seconds = _UNIT_SECONDS[unit]
@@ -138,12 +193,12 @@ def parse_size(value: SizeLike) -> tuple[int, int] | Side:
     raise _option_error("size", f"takes {expected}, not {_quote(value)}")
 
 
-def parse_frames(frames: str | Iterable[int]) -> list[range]:
+def parse_frames(frames: str | Iterable[int], option: str = "frames") -> list[range]:
     """Parse frame numbers, or text such as 60-65,90 whose ranges include both ends."""
     if isinstance(frames, Iterable) and not isinstance(frames, str):
         words = [_normalise(number) for number in islice(frames, MAX_LIST_ITEMS + 1)]
         if len(words) > MAX_LIST_ITEMS:
-            raise _option_error("frames", f"takes at most {MAX_LIST_ITEMS:,} numbers; give ranges")
+            raise _option_error(option, f"takes at most {MAX_LIST_ITEMS:,} numbers; give ranges")
         frames = ",".join(words)
     ranges = []
     joined = re.sub(r" ?[-\N{EN DASH}] ?", "-", " ".join(_normalise(frames).split()))
@@ -151,9 +206,22 @@ def parse_frames(frames: str | Iterable[int]) -> list[range]:
         match = re.fullmatch(r"([0-9]{1,12})(?:-([0-9]{1,12}))?", part)
         if not match or int(match[2] or match[1]) < int(match[1]):
             expected = "numbers and rising ranges, as in 60-65,90"
-            raise _option_error("frames", f"takes {expected}, not {_quote(part)}")
+            expected = "frame numbers, as in 120,455, or none" if option == "cuts" else expected
+            raise _option_error(option, f"takes {expected}, not {_quote(part)}")
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
     return ranges
+
+
+def parse_cuts(cuts: str | Iterable[int]) -> list[int]:
+    """Parse the frames that start a shot, or "none", into rising numbers."""
+    if isinstance(cuts, Iterable) and not isinstance(cuts, str):
+        cuts = [*islice(cuts, MAX_LIST_ITEMS + 1)] or "none"
+    if isinstance(cuts, str) and _normalise(cuts) == "none":
+        return []
+    ranges = parse_frames(cuts, "cuts")
+    if any(len(numbers) > 1 for numbers in ranges):
+        raise _option_error("cuts", "takes the first frame of each shot, and no ranges")
+    return sorted({numbers.start for numbers in ranges})
 
 
 def is_path(value: object) -> bool:
@@ -166,10 +234,11 @@ def as_paths(given: str | Path | Sequence[str | Path]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | Path) else [*map(Path, given)]
 
 
-def check_repeats(repeats: RepeatsMode) -> None:
-    """Raise OptionError unless `repeats` is one of its choices."""
-    if not isinstance(repeats, str) or repeats not in get_args(RepeatsMode):
-        raise _option_error("repeats", f"takes auto, smooth or keep, not {_quote(repeats)}")
+def check_choice(value: object, option: str, choices: object) -> None:
+    """Raise OptionError unless a keyword's value is one of those of the Literal `choices`."""
+    *others, last = get_args(choices)
+    if not isinstance(value, str) or value not in (*others, last):
+        raise _option_error(option, f"takes {', '.join(others)} or {last}, not {_quote(value)}")
 
 
 def check_samples(samples: int) -> None:
@@ -181,7 +250,7 @@ def _parse_quantity(
     value: NumberLike, option: str, units: tuple[str, ...], expected: str
 ) -> tuple[Fraction, str]:
     """Parse a positive number and one of `units`. `expected` describes that for the error."""
-    match = re.fullmatch(rf"{_NUMBER} ?([a-z]*)", _normalise(value))
+    match = re.fullmatch(rf"{_NUMBER} ?([a-z]*|%)", _normalise(value))
     unit = _UNIT_ALIASES.get(match[3], match[3]) if match else ""
     if not match or unit not in units:
         raise _option_error(option, f"takes {expected}, not {_quote(value)}")

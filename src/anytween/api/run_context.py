@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from anytween.analysis.faults import RepeatsMode
 from anytween.api.parse import Length
 from anytween.conversion import is_array_only
 from anytween.engines import loading
@@ -24,6 +25,8 @@ class RunContext:
     reporter: Reporter
     sample: int = 0
     rereads: bool = False  # the input is read more than once, so a pipe must be copied first
+    # Set if the next job is `retime`, to its `repeats`: the input then gives each real moment.
+    moments: RepeatsMode | None = None
 
     def create_runner(
         self, options: EngineOptions, source: VideoInfo | None = None, inputs: Sequence[Source] = ()
@@ -56,6 +59,7 @@ class RunContext:
             reporter.progress,
             self.sample,
             warn=reporter.warn,
+            seam=options.seam,
         )
         if (
             options.model != AUTO_MODEL

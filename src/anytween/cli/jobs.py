@@ -48,14 +48,14 @@ def build_command(job: Job) -> Callable[..., None]:
     command = commands[job.inputs]
     command.__doc__ = job.summary
     own = options.build_parameters(job.options).values()
-    batch = options.BATCH if job.inputs == 1 else {}
-    shared = batch | options.SAVE | options.INPUT | options.ENGINE
+    batch, part = (options.BATCH, options.PART) if job.inputs == 1 else ({}, {})
+    shared = batch | options.SAVE | part | options.INPUT | options.ENGINE
     return options.add_parameters(*shared.values(), own=own)(command)
 
 
 def _select(given: Mapping[str, Any], *groups: Mapping[str, object]) -> dict[str, Any]:
     """Pick the values of some groups of options out of all that a command was given."""
-    return {name: given[name] for group in groups for name in group}
+    return {name: given[name] for group in groups for name in group if name in given}
 
 
 def _run_once(
@@ -64,9 +64,8 @@ def _run_once(
     """Run a job for a single output, and print its notes and its closing line."""
     if display.is_idle_rank():
         return
-    clip = start_job(
-        job, paths, _select(given, job.options, options.ENGINE), **_select(given, options.INPUT)
-    )
+    reading = _select(given, options.INPUT, options.PART)
+    clip = start_job(job, paths, _select(given, job.options, options.ENGINE), **reading)
     try:
         with display.progress_bar() as progress:
             results = clip.save_all(output, progress=progress, **_select(given, options.SAVE))
@@ -82,17 +81,19 @@ def _run_batch(
 ) -> None:
     """Run a job on each input. The exit status is 1 if any of them failed."""
     keywords = _select(given, job.options, options.ENGINE)
+    shared = _select(given, options.INPUT, options.SAVE)
     with display.rank_zero_only() as is_main:
         try:
             with display.progress_bar() as progress:
                 outcomes = anytween.batch(
                     paths,
-                    lambda clip: job.function(clip, **keywords),
+                    lambda clip: job.function(clip.trim(given["start"], given["end"]), **keywords),
                     output,
                     format=given["format"],
                     progress=progress,
                     finished=display.print_outcome,
-                    **_select(given, options.INPUT, options.SAVE),
+                    fps=shared.pop("input_fps"),
+                    **shared,
                 )
         except KeyboardInterrupt:
             if is_main:
@@ -126,7 +127,12 @@ def demo(
     display.print_line(f"Wrote {page}. Open it in a browser: {page.absolute().as_uri()}")
 
 
-@options.add_parameters(options.INPUT["times"], *options.READ.values())
+@options.add_parameters(
+    *options.PART.values(),
+    options.INPUT["times"],
+    options.INPUT["input_fps"],
+    *options.READ.values(),
+)
 def inspect(
     sources: options.Inputs,
     as_json: Annotated[bool, Option("--json", help="Answer in JSON.")] = False,
@@ -136,10 +142,11 @@ def inspect(
     if display.is_idle_rank():
         return
     found, several = [], len(sources) > 1
+    part, keywords["fps"] = (keywords.pop("start"), keywords.pop("end")), keywords.pop("input_fps")
     for source in sources:
         try:
             with display.progress_bar() as progress:
-                found.append(anytween.open(source, **keywords).inspect(progress))
+                found.append(anytween.open(source, **keywords).trim(*part).inspect(progress))
         except AnytweenError as error:
             if not several:
                 raise

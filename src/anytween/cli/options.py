@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 from anytween.errors import flag_style
 from anytween.options import (
     INPUT_OPTIONS,
+    PART_OPTIONS,
     DeclaredOptions,
     EngineOptions,
     Option,
@@ -64,6 +65,7 @@ BATCH = build_parameters({"batch": (_BATCH, False), "format": (_FORMAT, None)}, 
 SAVE = build_parameters(SaveOptions.list_options(), "Output")
 READ = build_parameters(ReadOptions.list_options(), "Input")
 INPUT = build_parameters({n: (option, None) for n, option in INPUT_OPTIONS.items()}, "Input") | READ
+PART = build_parameters({n: (option, None) for n, option in PART_OPTIONS.items()}, "Input")
 ENGINE = build_parameters(EngineOptions.list_options(), "Model")
 
 

@@ -21,7 +21,7 @@ from anytween.timeline import TimedFrame, VideoInfo
 
 
 def bridge(
-    first: VideoStream, second: VideoStream, runner: EngineRunner, count: int
+    first: VideoStream, second: VideoStream, runner: EngineRunner, count: int, hold: int = 1
 ) -> VideoStream:
     """Return `first`, `count` new frames, and `second`. The two must have been conformed."""
     rate = first.info.rate

@@ -52,7 +52,7 @@ def make_cinemagraph(
                 frame = replace(frame, planes=tuple(planes))
             yield replace(timed, frame=_composite(frame, still, mask))
 
-    looped = loop(replace(stream, frames=masked_frames))
+    looped = loop(VideoStream(stream.info, masked_frames, stream.edits))
     moving = np.ceil(mask)  # the model's frames hold the blend already
     return looped.map_frames(looped.info, lambda frame: _composite(frame, still, moving))
 

@@ -27,9 +27,11 @@ from anytween.analysis.faults import (
 from anytween.analysis.holes import find_holes
 from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError, format_option
+from anytween.jobs.part import find_first_number, is_inside, read_with_context
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
 from anytween.jobs.trial import REPLAY_CAVEAT, choose_model, offer_footage, take_context
+from anytween.limits import MAX_INPUT_FRAMES
 from anytween.nodata import patch_frame
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo, format_frames
@@ -91,20 +93,22 @@ class RepairLog:
     """Collects which of the input's frames were rebuilt, and which were left and why.
 
     Attributes:
+        numbers: The frames that it reports on, which leaves out a part's context.
         frames: Sets of frame numbers. The key holds the reason for leaving them, or None if they
             were rebuilt, and whether the fault is that frames were dropped after them.
         repeats: How many of the rebuilt frames were repeats.
         holed: The frames whose missing pixels were filled in.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, numbers: range = range(MAX_INPUT_FRAMES)) -> None:
+        self.numbers = numbers
         self.frames: defaultdict[tuple[str | None, bool], set[int]] = defaultdict(set)
         self.repeats = 0
         self.holed: list[int] = []
 
     def add(self, numbers: Iterable[int], reason: str | None, dropped: bool = False) -> None:
         """Record that these frames were left for `reason`, or rebuilt if that is None."""
-        for number in numbers:
+        for number in filter(self.numbers.__contains__, numbers):
             self.frames[reason, dropped].add(number)
 
     def report(self, note: Note) -> None:
@@ -121,19 +125,29 @@ class RepairLog:
 
 
 def inspect(
-    frames: Iterable[TimedFrame], info: VideoInfo, note: Note | None = None, animated: bool = False
+    frames: Iterable[TimedFrame],
+    info: VideoInfo,
+    note: Note | None = None,
+    animated: bool = False,
+    end: Fraction | None = None,
 ) -> Faults:
-    """Return a clip's cuts, and the faults that `repair` would rebuild or report."""
+    """Return a clip's cuts, and the faults that `repair` would rebuild or report.
+
+    The frames may include a part's context, which lies before 0 and from `end` on.
+    """
     faults = Faults()
+    first, frames = find_first_number(frames, info)
 
     def list_holes() -> Iterator[TimedFrame]:
-        for number, (timed, holes) in enumerate(find_holes(frames, *_HOLE_LIMITS)):
-            if holes:
+        for number, (timed, holes) in enumerate(find_holes(frames, *_HOLE_LIMITS), first):
+            if holes and is_inside(timed, end):
                 faults.damaged.append({"frame": number, "kind": "partial"})
             yield timed
 
     flagged = find_faults(list_holes() if _may_have_holes(info) else frames, info, note=note)
-    for number, (flags, dropped) in enumerate(count_drops(flagged, info.rate, animated)):
+    for number, (flags, dropped) in enumerate(count_drops(flagged, info.rate, animated), first):
+        if not is_inside(flags.timed, end):
+            continue
         if dropped:
             faults.dropped.append({"after": number, "count": dropped})
         blanks = range(number - flags.blank_frames, number)
@@ -145,7 +159,7 @@ def inspect(
             faults.cuts.append(number)
         if flags.damage:
             faults.damaged.append({"frame": number, "kind": flags.damage})
-        faults.frames = number + 1
+        faults.frames += 1
         faults.duration = float(flags.timed.time + flags.timed.duration)
     faults.damaged.sort(key=lambda entry: entry["frame"])
     return faults
@@ -163,62 +177,70 @@ def repair(
     `animated` marks an image such as a GIF, whose long delays are not dropped frames.
     """
     info = stream.info
-    if named and info.count_known and any(numbers.stop > info.count for numbers in named):
+    stop = info.first_number + info.count
+    if named and info.count_known and any(numbers.stop > stop for numbers in named):
         # The count is only an estimate, so the frames are counted before a number is refused.
         count = sum(1 for _ in stream.iter_with_progress("Counting frames", runner.progress))
-        _check_frames_exist(named, count)
+        _check_frames_exist(named, range(info.first_number, info.first_number + count))
 
     def frames() -> Iterator[TimedFrame]:
-        log = RepairLog()
+        log = RepairLog(range(info.first_number, stop if stream.end else MAX_INPUT_FRAMES))
+        first, source = find_first_number(read_with_context(stream), info)
         if named:
-            layout = _lay_out_named(stream, named, repeats)
+            layout = _lay_out_named(source, first, info, named, repeats)
         else:
-            source = _fill_holes(stream, runner, log) if _may_have_holes(info) else stream.frames()
+            if _may_have_holes(info):
+                source = _fill_holes(source, first, info.rate, runner, log)
             flagged = find_faults(source, info, repeats, runner.note)
-            layout = _lay_out_detected(count_drops(flagged, info.rate, animated), log)
+            layout = _lay_out_detected(count_drops(flagged, info.rate, animated), first, log)
         longest = sum(map(len, named or ()))  # ranges may adjoin
         # Unless the user points at a gap, nothing is invented: the clip may be a record.
         planner = runner if named else replace(runner, load_footage=None)
-        yield from planner.run_plan(plan(layout, planner, log, longest), info.rate)
+        made = planner.run_plan(plan(layout, planner, log, longest), info.rate)
+        yield from (timed for timed in made if is_inside(timed, stream.end))
         log.report(runner.note)
         if not named and runner.load_footage and (GAP_TOO_LONG, False) in log.frames:
             footage = format_option("model", "footage")
             runner.note(f"{footage} can fill a long gap, but it {REPLAY_CAVEAT}.")
 
-    return replace(stream, frames=frames)
+    return VideoStream(info, frames, stream.edits)
 
 
 def _may_have_holes(info: VideoInfo) -> bool:
     return info.measurement is not None and info.format.dtype.kind == "f"
 
 
-def _fill_holes(stream: VideoStream, runner: EngineRunner, log: RepairLog) -> Iterator[TimedFrame]:
+def _fill_holes(
+    frames: Iterable[TimedFrame], first: int, rate: Fraction, runner: EngineRunner, log: RepairLog
+) -> Iterator[TimedFrame]:
     """Yield the frames with their holes rebuilt, and every pixel that they have left as it is."""
-    for number, (timed, holes) in enumerate(find_holes(stream.frames(), *_HOLE_LIMITS)):
+    for number, (timed, holes) in enumerate(find_holes(frames, *_HOLE_LIMITS), first):
         if holes and runner.engine.spec.generative:
             default = format_option("model", "default")
             log.add([number], f"only part of a frame is missing, which {default} can fill")
-        elif holes:
+        elif holes and number in log.numbers:
             request = Request(holes.context, [Target(timed.time, timed.time, timed.duration)])
-            (made,) = runner.submit(request, stream.info.rate, number)
+            (made,) = runner.submit(request, rate, number)
             if (found := holes.pixels & np.isfinite(made.frame.planes)).any():
                 timed = replace(made, frame=patch_frame(timed.frame, made.frame, found))
                 log.holed.append(number)
         yield timed
 
 
-def _check_frames_exist(named: Sequence[range], count: int) -> None:
-    """Raise OptionError if a named frame lies beyond a clip of `count` frames."""
-    last = max(numbers[-1] for numbers in named)
-    if last >= count:
-        raise OptionError(f"there is no frame {last}: the clip has frames 0 to {count - 1}")
+def _check_frames_exist(named: Sequence[range], present: range) -> None:
+    """Raise OptionError if a named frame is not among those `present`."""
+    for number in max(each[-1] for each in named), min(each[0] for each in named):
+        if number not in present:
+            raise OptionError(
+                f"there is no frame {number}: the clip has frames {present[0]} to {present[-1]}"
+            )
 
 
 def _lay_out_detected(
-    flagged: Iterable[tuple[FrameFlags, int]], log: RepairLog
+    flagged: Iterable[tuple[FrameFlags, int]], first: int, log: RepairLog
 ) -> Iterator[OutputFrame]:
     """Yield an output frame for each input frame, and for each that was dropped after it."""
-    for number, (flags, dropped) in enumerate(flagged):
+    for number, (flags, dropped) in enumerate(flagged, first):
         log.add(range(number - flags.frozen_frames, number), "the freeze is too long")
         log.add(range(number - flags.blank_frames, number), "the solid stretch is too long")
         if dropped > MAX_GAP_FRAMES:
@@ -235,7 +257,11 @@ def _lay_out_detected(
 
 
 def _lay_out_named(
-    stream: VideoStream, named: Sequence[range], repeats: RepeatsMode
+    frames: Iterable[TimedFrame],
+    first: int,
+    info: VideoInfo,
+    named: Sequence[range],
+    repeats: RepeatsMode,
 ) -> Iterator[OutputFrame]:
     """Yield an output frame for each input frame, with only the named ones faulty.
 
@@ -249,16 +275,16 @@ def _lay_out_named(
 
     def hide_named() -> Iterator[TimedFrame]:
         """Mark the named frames as broken, so that they neither pass for a cut nor hide one."""
-        for number, timed in enumerate(stream.frames()):
+        for number, timed in enumerate(frames, first):
             is_named = number < stops[bisect_right(starts, number)]
             pending.append((timed, is_named))
             yield replace(timed, broken=timed.broken or is_named)
 
     number = -1
-    for number, flags in enumerate(find_faults(hide_named(), stream.info, repeats)):
+    for number, flags in enumerate(find_faults(hide_named(), info, repeats), first):
         timed, is_named = pending.popleft()
         yield OutputFrame(timed, number, faulty=is_named, usable=flags.is_usable, cut=flags.cut)
-    _check_frames_exist(named, number + 1)
+    _check_frames_exist(named, range(info.first_number, number + 1))
 
 
 def plan(
@@ -331,7 +357,7 @@ def _replace_gaps(
             if reason:
                 yield frame
             else:
-                log.repeats += frame.repeat
+                log.repeats += frame.repeat and frame.number in log.numbers
                 targets.append(Target(frame.timed.time, frame.timed.time, frame.timed.duration))
         if reason:
             past.clear()

@@ -11,7 +11,7 @@ moment it passes through untouched, and elsewhere the engine interpolates. The s
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import takewhile
@@ -22,6 +22,7 @@ from anytween.analysis.faults import FrameFlags, RepeatsMode, describe_replaced,
 from anytween.engines.base import EngineSpec
 from anytween.errors import InputError, OptionError, format_option
 from anytween.frame import Frame
+from anytween.jobs.part import Position
 from anytween.jobs.runner import HOLD, EngineRunner, Request, Target, hold_frame
 from anytween.jobs.stream import VideoStream, shift_frames, slow_edits
 from anytween.limits import MAX_FRAMES_PER_INPUT_FRAME, MAX_PAUSE_FRAMES
@@ -51,12 +52,18 @@ class FrameInterval:
     continuous: bool  # the action runs on across it
 
 
+def make_timing(stream: VideoStream, speeds: Sequence[tuple[Position, Fraction]]) -> Fraction:
+    """Return the timing for these speeds."""
+    return 1 / speeds[0][1]
+
+
 def retime(
     stream: VideoStream,
     runner: EngineRunner,
     rate: Fraction,
     slow: Fraction,
     repeats: RepeatsMode = "auto",
+    exposure: Fraction | None = None,
 ) -> VideoStream:
     """Return the same action at `rate` frames a second, lasting `slow` times as long."""
     info = stream.info
@@ -92,7 +99,9 @@ def retime(
                 yield _erase_held(timed, runner.note) if info.dataset else timed
 
     count = count_frames(info.count / info.rate * slow, rate)
-    retimed = replace(info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0))
+    retimed = replace(
+        info, rate=rate, count=count, constant_rate=True, jitter=Fraction(0), nominal_rate=None
+    )
     if info.calibration:
         retimed = replace(retimed, calibration=info.calibration.scale_interval(multiplier))
     return VideoStream(retimed, frames, slow_edits(stream.edits, slow))

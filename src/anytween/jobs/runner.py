@@ -13,6 +13,7 @@ from itertools import count, pairwise
 
 from anytween.engines.base import Engine, derive_seed, run_engine
 from anytween.frame import Frame
+from anytween.options import SeamMode
 from anytween.progress import Note, Progress
 from anytween.timeline import TimedFrame
 
@@ -58,6 +59,7 @@ class EngineRunner:
         sample: Which of several results of the same job this is.
         varied: Whether several are wanted, so that the model must be stochastic.
         warn: Takes a sentence that the user should see before a long wait.
+        seam: How the user wants two ends joined that do not lead to each other.
         load_footage: If the user named no model, gives a runner of `footage`, which a job may
             choose for a long gap in place of this one.
     """
@@ -71,6 +73,7 @@ class EngineRunner:
     varied: bool = False
     load_footage: "Callable[[], EngineRunner] | None" = None
     warn: Note = lambda sentence: None
+    seam: SeamMode = "auto"
 
     def submit(self, request: Request, rate: Fraction, index: int = 0) -> Iterator[TimedFrame]:
         """Start a request, and return an iterator that waits for its frames.

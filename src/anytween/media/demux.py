@@ -8,6 +8,7 @@ one before, as `discontinuities` works out.
 import math
 from array import array
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -42,8 +43,10 @@ _ALLOWED_DEMUXERS = (
 )
 _DEMUXERS_WITHOUT_PTS = ("avi", "asf")  # their timestamps are in decoding order
 _JOINABLE_DEMUXERS = ("mpegts", "mpeg")  # whose recordings are joined by appending their bytes
+_INDEXED_DEMUXERS = ("mov", "matroska", "mxf", "flv")  # which list their keyframes
 _PLAYLIST_SIGNATURES = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"<MPD")
 _VIDEO_SIGNATURES = (b"ftyp", b"moov", b"mdat", b"\x1aE\xdf\xa3", b"AVI ", b"GIF8", b"\x89PNG")
+_MAX_WAITING_PACKETS = 2000  # kept while a later keyframe is sought; more are just decoded
 _SUBFILE = "subfile:"  # FFmpeg's protocol for a byte range of a file
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop the alpha plane
 
@@ -185,15 +188,21 @@ def read_video_packets(path: Path) -> Packets:
         yield from stream_packets
 
 
-def _read_video_streams(path: Path) -> Iterator[tuple[av.VideoStream, Iterator[Packet]]]:
+def _read_video_streams(
+    path: Path, start_pts: int | None = None
+) -> Iterator[tuple[av.VideoStream, Iterator[Packet]]]:
     """Yield the video stream and its packets, with any discontinuities closed.
 
-    Joined recordings may have several such streams, one after another.
+    Joined recordings may have several such streams, one after another. With `start_pts`, a file
+    that has an index is read from about there.
     """
     joins = scan_recordings(path)
     if joins is None:
         with open_container(path) as container:
             stream = find_video_stream(container, path)
+            if start_pts is not None and container.format.name.startswith(_INDEXED_DEMUXERS):
+                with suppress(av.FFmpegError):  # a damaged index; it is then read from the start
+                    container.seek(start_pts, stream=stream)
             yield stream, read_packets(container, stream)
         return
     numbers = count()
@@ -212,19 +221,42 @@ def _read_video_streams(path: Path) -> Iterator[tuple[av.VideoStream, Iterator[P
             yield stream, map(shift, read_packets(container, stream))
 
 
-def decode_video(path: Path) -> Generator[av.VideoFrame | None, None, None]:
-    """Yield the video's frames in presentation order, with None wherever the decoder failed."""
-    for done, av_frame in enumerate(_decode_with_threads(path, threads=0)):
+def decode_video(
+    path: Path, start_pts: int | None = None
+) -> Generator[av.VideoFrame | None, None, None]:
+    """Yield the video's frames in presentation order, with None wherever the decoder failed.
+
+    With `start_pts`, decoding starts at the last keyframe that is not later. An index may mislead,
+    so the caller must check which frame comes first.
+    """
+    for done, av_frame in enumerate(_decode_with_threads(path, 0, start_pts)):
         if av_frame is None:
             # With threads, a failure is reported late and takes good frames with it.
-            yield from islice(_decode_with_threads(path, threads=1), done, None)
+            yield from islice(_decode_with_threads(path, 1, start_pts), done, None)
             return
         yield av_frame
 
 
-def _decode_with_threads(path: Path, threads: int) -> Iterator[av.VideoFrame | None]:
-    """Decode from the start, yielding None for each failure. 0 lets FFmpeg choose the threads."""
-    for stream, stream_packets in _read_video_streams(path):
+def _skip_to_keyframe(packets: Iterator[Packet], pts: int) -> Iterator[Packet]:
+    """Yield the packets from the last keyframe whose timestamp is `pts` or less."""
+    group: list[Packet] = []
+    for packet in packets:
+        is_late = packet.pts is not None and packet.pts > pts
+        if packet.is_keyframe and not is_late:
+            group.clear()
+        group.append(packet)
+        if is_late or len(group) == _MAX_WAITING_PACKETS:
+            return chain(group, packets)
+    return iter(group)
+
+
+def _decode_with_threads(
+    path: Path, threads: int, start_pts: int | None = None
+) -> Iterator[av.VideoFrame | None]:
+    """Decode, yielding None for each failure. With 0 `threads`, FFmpeg chooses their number."""
+    for stream, stream_packets in _read_video_streams(path, start_pts):
+        if start_pts is not None:
+            stream_packets = _skip_to_keyframe(stream_packets, start_pts)
         decoder = _choose_decoder(stream, path)
         decoder.options = dict(DECODER_OPTIONS)
         decoder.thread_type, decoder.thread_count = "AUTO", threads

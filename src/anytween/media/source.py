@@ -38,6 +38,9 @@ class Source:
         facts: The entries of `describe` that only the reader knows, such as codec and tracks.
         spool: Only for a pipe. Stores what it delivers, and returns a source that can be reread.
         original: Only for frames in memory: the array, tensor or DataArray that holds them.
+        seek: Does as `frames` does, from a time in seconds or somewhat earlier, without decoding
+            all that comes before. None if the reader cannot.
+        get_time: When a frame starts, by its number, if the reader knows that without decoding.
     """
 
     path: Path
@@ -46,6 +49,8 @@ class Source:
     facts: Mapping[str, object]
     spool: Callable[[], "Source"] | None = None
     original: Any = field(default=None, compare=False, repr=False)
+    seek: Callable[[Note, Fraction], Iterator[TimedFrame]] | None = None
+    get_time: Callable[[int], Fraction] | None = None
 
     def describe(self) -> dict[str, object]:
         """Return the input's properties, ready for JSON. Colour tags have FFmpeg's names."""

@@ -4,13 +4,14 @@ Frames come deinterlaced, cropped and upright, all in the size and pixel format 
 frame that cannot be decoded keeps its place in time, as a repeat that is marked `broken`.
 """
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import av
@@ -29,6 +30,8 @@ from anytween.media.source import Source, check_header_size
 from anytween.media.timestamps import NumberedFrames, PacketIndex, index_packets
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
+
+_SEEK_MARGINS_FRAMES = 0, 32, 1024
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,10 @@ def open_video(path: Path) -> Source:
     )
     facts |= {"duration": float(index.times.duration), "truncated": index.truncated}
     read = partial(_read_frames, path, info, index, transform, alpha_stream)
-    return Source(path, info, read, facts)
+    # An animation's frames build on all before them, whatever its packets say.
+    can_seek = index.pts is not None and alpha_stream is None and not is_animation
+    seek = read if can_seek else None
+    return Source(path, info, read, facts, seek=seek, get_time=index.times.get_time)
 
 
 def _has_transparency(av_frame: av.VideoFrame) -> bool:
@@ -126,13 +132,17 @@ def _read_frames(
     transform: _DisplayTransform,
     alpha_stream: int | None,
     note: Note,
+    start: Fraction = Fraction(0),
 ) -> Iterator[TimedFrame]:
-    """Decode the whole video, and note any damage, truncation or change of size."""
-    times, count, broken_count, has_resized = index.times, 0, 0, False
+    """Decode from `start` seconds on, and note any damage, truncation or change of size."""
+    times, broken_count, has_resized = index.times, 0, False
+    count = max(0, bisect_right(range(times.count), start, key=times.get_time) - 1)
     frame = None
     alphas = _decode_alpha(path, alpha_stream)
-    with closing(demux.decode_video(path)) as decoded, closing(alphas):
-        for number, av_frame in _deinterlace(index.number_frames(decoded), note):
+    with closing(_decode_from(path, index, count - 1)) as numbered, closing(alphas):
+        for number, av_frame in _deinterlace(numbered, note):
+            if number < count:
+                continue
             stored, lost_count = from_av(av_frame), number - count
             if alpha_stream is not None:
                 stored = _attach_alpha(stored, next(islice(alphas, lost_count, None), None), path)
@@ -151,6 +161,27 @@ def _read_frames(
         note(f"{path.name} is damaged: {broken_count} of its frames could not be decoded properly.")
     if index.truncated or (index.pts is not None and count < times.count):
         note(f"{path.name} is truncated or damaged at its end; only {count} frames could be read.")
+
+
+def _decode_from(
+    path: Path, index: PacketIndex, first: int
+) -> Generator[tuple[int, av.VideoFrame], None, None]:
+    """Yield the numbered frames from `first` on, by seeking if that is not the start.
+
+    Some keyframes take a while to give a whole picture. So if a seek does not lead to a frame in
+    time, the next try starts further back.
+    """
+    for margin in _SEEK_MARGINS_FRAMES:
+        if index.pts is None or first - margin <= 0:
+            break
+        with closing(demux.decode_video(path, int(index.pts[first - margin]))) as decoded:
+            head = next(filter(None, decoded), None)
+            if head and head.pts in index.pts[: first + 1] and not head.is_corrupt:
+                numbered = index.number_frames(chain([head], decoded))
+                yield from dropwhile(lambda pair: pair[0] < first, numbered)
+                return
+    with closing(demux.decode_video(path)) as decoded:
+        yield from dropwhile(lambda pair: pair[0] < first, index.number_frames(decoded))
 
 
 def _deinterlace(numbered: NumberedFrames, note: Note) -> NumberedFrames:

@@ -1,0 +1,184 @@
+"""Taking a part of a clip, as `--from` and `--to` do.
+
+A part keeps its input's frame numbers, for what the user types and is told. The real frames on both
+sides of it stay within reach, so that a job can use them as context.
+"""
+
+import math
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import chain, dropwhile, takewhile
+
+from anytween.errors import OptionError, format_option
+from anytween.jobs.stream import VideoStream, shift_frames, trim_edits
+from anytween.limits import MAX_INPUT_FRAMES
+from anytween.timeline import TimedFrame, VideoInfo
+
+CONTEXT_STEPS = 16  # read on each side of a part: enough for the detectors, and to span any gap
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place in a clip that the user named: a frame's number, or seconds from the first frame."""
+
+    value: Fraction
+    in_frames: bool  # otherwise in seconds
+
+    def __str__(self) -> str:
+        return f"{self.value}f" if self.in_frames else f"{float(self.value):.10g}s"
+
+
+@dataclass(frozen=True)
+class FrameClock:
+    """Converts between a stream's times and the input's frame numbers.
+
+    Attributes:
+        get_time: When the stream's nth frame starts. Those past its end follow at the usual step.
+        first_number: The input's number for the stream's first frame.
+        first_time: The input's time for it.
+        count: The stream's frames, or None for a pipe, whose length is not known.
+    """
+
+    get_time: Callable[[int], Fraction]
+    first_number: int
+    first_time: Fraction
+    count: int | None
+
+    @classmethod
+    def from_stream(cls, stream: VideoStream) -> "FrameClock":
+        """Return a stream's clock. If only its frames know their uneven times, all are read."""
+        info, get_time = stream.info, stream.get_time
+        rate = info.nominal_rate or info.rate
+        count = round(info.count * rate / info.rate)
+        if get_time is None:
+            edges = [Fraction(0)]
+            if not info.constant_rate:
+                edges += (timed.time + timed.duration for timed in stream.frames())
+                count = len(edges) - 1
+
+            def get_time(index: int) -> Fraction:
+                known = min(index, len(edges) - 1)
+                return edges[known] + (index - known) / rate
+
+        known_count = count if info.count_known else None
+        return cls(get_time, info.first_number, info.first_time, known_count)
+
+    def find_index(self, position: Position) -> int:
+        """Return the index in the stream of the frame that starts nearest to a position, from 0."""
+        if position.in_frames:
+            return max(0, int(position.value) - self.first_number)
+        return bisect_left(
+            range(MAX_INPUT_FRAMES),
+            True,
+            key=lambda n: (
+                self.get_time(n) + self.get_time(n + 1) > 2 * (position.value - self.first_time)
+            ),
+        )
+
+    def find_time(self, position: Position) -> Fraction:
+        """Return a position's exact time in the stream, which is negative before a part."""
+        if not position.in_frames:
+            return position.value - self.first_time
+        if position.value < self.first_number:
+            return (position.value / self.first_number - 1) * self.first_time
+        return self.get_time(self.find_index(position))
+
+
+def trim(stream: VideoStream, start: Position | None, end: Position | None) -> VideoStream:
+    """Return the frames from `start` up to, and not including, `end`. None is that end of the clip.
+
+    Raises OptionError if the part has no frames.
+    """
+    info, clock = stream.info, FrameClock.from_stream(stream)
+    first = 0 if start is None else clock.find_index(start)
+    stop = None if end is None else clock.find_index(end)
+    if stop is not None and stop <= first:
+        after = format_option("start", str(start)) if start else "the start"
+        raise OptionError(
+            f"{format_option('end', str(end))} must lie a frame or more after {after}"
+        )
+    beyond = f"{format_option('start', str(start))} lies beyond the end of the clip"
+    if clock.count is not None and first >= clock.count:
+        seconds = float(clock.first_time + clock.get_time(clock.count))
+        length = f"{clock.first_number + clock.count:,} frames ({seconds:.6g} s)"
+        raise OptionError(f"{beyond}, which has {length}")
+    if stop is not None and clock.count is not None and stop >= clock.count:
+        stop = None
+    offset = clock.get_time(first)
+    end_time = stream.end if stop is None else clock.get_time(stop)
+    duration = None if end_time is None else end_time - offset
+
+    def seek(time: Fraction) -> Iterator[TimedFrame]:
+        is_empty = True
+        for timed in shift_frames(stream.read_from(time + offset), -offset):
+            is_empty &= timed.time + timed.duration <= 0
+            yield timed
+        if is_empty:
+            raise OptionError(beyond)
+
+    def frames() -> Iterator[TimedFrame]:
+        onward = dropwhile(lambda timed: timed.time < 0, seek(Fraction(0)))
+        return takewhile(lambda timed: is_inside(timed, duration), onward)
+
+    count = max(1, (stop or clock.count or info.count) - first)
+    part = replace(
+        info,
+        count=math.ceil(count * info.rate / (info.nominal_rate or info.rate)),
+        loops=info.loops and not first and stop is None,
+        first_number=info.first_number + first,
+        first_time=info.first_time + offset,
+    )
+    return VideoStream(
+        part,
+        frames,
+        trim_edits(stream.edits, offset, end_time),
+        seek,
+        lambda index: clock.get_time(first + index) - offset,
+        duration,
+    )
+
+
+def read_with_context(stream: VideoStream, start: Fraction = Fraction(0)) -> Iterator[TimedFrame]:
+    """Yield a stream's frames from `start` seconds on, with any that lie shortly before and after.
+
+    Those before a part have negative times, and those after it start at `stream.end` or later.
+    """
+    margin, after = CONTEXT_STEPS / stream.info.rate, 0
+    for timed in stream.read_from(start - margin):
+        yield timed
+        after += stream.end is not None and timed.time >= stream.end
+        if after == CONTEXT_STEPS:
+            return
+
+
+def is_inside(timed: TimedFrame, end: Fraction | None) -> bool:
+    """Return whether a frame belongs to a part that lasts `end` seconds, and is not its context."""
+    return timed.time >= 0 and (end is None or timed.time < end)
+
+
+def find_first_number(
+    frames: Iterable[TimedFrame], info: VideoInfo
+) -> tuple[int, Iterator[TimedFrame]]:
+    """Return the input's number for the first of `read_with_context`'s frames, and all of them."""
+    source, head = iter(frames), deque[TimedFrame]()
+    for timed in source:
+        head.append(timed)
+        if timed.time >= 0:
+            break
+    first = info.first_number - sum(timed.time < 0 for timed in head)
+    return first, chain((head.popleft() for _ in range(len(head))), source)
+
+
+def set_cuts(stream: VideoStream, cuts: Sequence[int] | None) -> VideoStream:
+    """Name the input's frames that start a shot, in place of those found. None changes nothing."""
+    if cuts is None:
+        return stream
+    clock = FrameClock.from_stream(stream)
+    is_whole = clock.count is not None and stream.end is None
+    if cuts and is_whole and cuts[-1] >= (count := clock.first_number + (clock.count or 0)):
+        raise OptionError(f"there is no frame {cuts[-1]}: the clip has frames 0 to {count - 1}")
+    times = tuple(clock.find_time(Position(Fraction(cut), in_frames=True)) for cut in cuts)
+    return replace(stream, info=replace(stream.info, cuts=times))
