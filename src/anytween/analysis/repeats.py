@@ -65,7 +65,7 @@ def detect_repeats(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
         before, onward = collect_shot_diffs(past[::-1]), collect_shot_diffs(candidates)
         if entry.cut:
             motion = []
-        elif entry.diff and motion and _is_hold([entry.diff], motion, NOISY_HOLD_SHARE):
+        elif entry.diff and motion and is_hold([entry.diff], motion, NOISY_HOLD_SHARE):
             frozen_frames += 1
         elif entry.diff and motion:  # the freeze ends; without a jump it was a real pause
             if is_jump(entry.diff, motion[:1] + onward[1:2]):
@@ -75,7 +75,7 @@ def detect_repeats(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
             for repeat in candidates[: _count_repeats(before, onward)]:
                 repeat.repeat = True
             recent, hold = _nearest_motion(before), onward[: MAX_HOLD_FRAMES + 1]
-            if len(hold) > MAX_HOLD_FRAMES and _is_hold(hold, recent):
+            if len(hold) > MAX_HOLD_FRAMES and is_hold(hold, recent):
                 frozen_frames, motion = 1, recent
                 entry.starts_freeze = True
         yield entry
@@ -85,13 +85,13 @@ def _may_start_hold(diff: FrameDiff | None, before: list[FrameDiff]) -> bool:
     """Return whether a frame could start a run of repeats or a freeze, given only its past."""
     if not diff or not before:
         return bool(diff)
-    may_repeat = _is_hold([diff], before[:1], NOISY_HOLD_SHARE)
-    return may_repeat or _is_hold([diff], _nearest_motion(before))
+    may_repeat = is_hold([diff], before[:1], NOISY_HOLD_SHARE)
+    return may_repeat or is_hold([diff], _nearest_motion(before))
 
 
 def _count_repeats(before: list[FrameDiff], onward: list[FrameDiff]) -> int:
     """Return the length of the longest run of repeats that `onward` starts with, or 0."""
-    still = takewhile(lambda d: not before or _is_hold([d], before[:1], NOISY_HOLD_SHARE), onward)
+    still = takewhile(lambda d: not before or is_hold([d], before[:1], NOISY_HOLD_SHARE), onward)
     for count in range(min(len(list(still)), MAX_HOLD_FRAMES), 0, -1):
         if _are_repeats(before, onward[:count], onward[count:]):
             return count
@@ -103,18 +103,18 @@ def _are_repeats(before: list[FrameDiff], hold: list[FrameDiff], after: list[Fra
     usual = before[:1] + _nearest_motion(after, before[:1])[1:]  # after[0] may be the jump
     if before and after:
         sides = [before[0], after[0]]
-        if not _is_hold(hold, sides, NOISY_HOLD_SHARE):
+        if not is_hold(hold, sides, NOISY_HOLD_SHARE):
             return False
         net_change = FrameDiff(before[0].start, after[0].end, 0).block_max
         advance = net_change / min(side.block_max for side in sides)
-        if not _is_hold(hold, sides):
+        if not is_hold(hold, sides):
             is_likely = advance > NOISY_ADVANCE_RATIO and _is_hold_in_moving_blocks(hold, sides)
             return is_likely and is_jump(after[0], usual)
         if advance < REVERSAL_RATIO:
             return False
     else:
         sides = _nearest_motion(before or after)
-        if not (_is_hold(hold, sides[:1], factor=ONE_SIDED_FACTOR) and _is_hold(hold, sides[1:])):
+        if not (is_hold(hold, sides[:1], factor=ONE_SIDED_FACTOR) and is_hold(hold, sides[1:])):
             return False
     # Nothing real stops for just one frame, or after every frame, so those need no jump.
     cadence = max(_count_held(before), _count_held(after))
@@ -123,7 +123,7 @@ def _are_repeats(before: list[FrameDiff], hold: list[FrameDiff], after: list[Fra
     return bool(after) and is_jump(after[0], usual)
 
 
-def _is_hold(
+def is_hold(
     hold: list[FrameDiff],
     motion: list[FrameDiff],
     share: float = CLEAR_HOLD_SHARE,
@@ -164,7 +164,7 @@ def _count_held(diffs: list[FrameDiff], motion: list[FrameDiff] | None = None) -
     """
     rest = diffs[1:]
     motion = motion or sorted(rest, key=lambda diff: diff.block_max)[-1:]
-    count = len(list(takewhile(lambda diff: _is_hold([diff], motion), rest)))
+    count = len(list(takewhile(lambda diff: is_hold([diff], motion), rest)))
     return count if count < len(rest) else 0
 
 
@@ -177,7 +177,7 @@ def _nearest_motion(
 
 def is_still(diff: FrameDiff, motion: list[FrameDiff]) -> bool:
     """Return whether `diff` is only codec noise, in itself or beside any real `motion`."""
-    return diff.pixel_max <= PIXEL_NOISE_LEVELS * diff.end.level or _is_hold([diff], motion)
+    return diff.pixel_max <= PIXEL_NOISE_LEVELS * diff.end.level or is_hold([diff], motion)
 
 
 def is_jump(diff: FrameDiff, usual: list[FrameDiff]) -> bool:

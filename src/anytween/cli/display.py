@@ -158,6 +158,7 @@ def print_inspection(facts: Mapping[str, Any], headed: bool) -> None:
         "Picture": ", ".join(filter(None, picture)),
         **_describe_values(facts),
         "Length": f"{facts['frames']:,} frames, {timing}",
+        **({"Cadence": facts["cadence"]} if facts.get("cadence") else {}),
         "Tracks": ", ".join(
             track["kind"] + (f" ({track['codec']})" if track["codec"] else "")
             for track in facts["tracks"]

@@ -6,13 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anytween.errors import InputError
 from anytween.limits import FRAME_LIMIT_TEXT, check_frame_size
 from anytween.media.pixels import CHROMA_NAMES
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
+
+if TYPE_CHECKING:
+    from anytween.analysis.fields import StoredFrame
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 NOMINAL_RATE = Fraction(25)  # frames a second, for images and stacks, which have no timestamps
@@ -41,6 +44,8 @@ class Source:
         seek: Does as `frames` does, from a time in seconds or somewhat earlier, without decoding
             all that comes before. None if the reader cannot.
         get_time: When a frame starts, by its number, if the reader knows that without decoding.
+        stored: Only for video. Does as `seek` does, but leaves interlaced frames as they are, and
+            pairs each with its flagged field order. Without `seek`, the time must be 0.
     """
 
     path: Path
@@ -51,6 +56,7 @@ class Source:
     original: Any = field(default=None, compare=False, repr=False)
     seek: Callable[[Note, Fraction], Iterator[TimedFrame]] | None = None
     get_time: Callable[[int], Fraction] | None = None
+    stored: Callable[[Note, Fraction], Iterator["StoredFrame"]] | None = None
 
     def describe(self) -> dict[str, object]:
         """Return the input's properties, ready for JSON. Colour tags have FFmpeg's names."""
@@ -81,6 +87,7 @@ class Source:
             "rotation": 0,
             "mirrored": False,
             "interlaced": False,
+            "field_order": None,
             "tracks": [],
             "chapters": [],
             **self.facts,

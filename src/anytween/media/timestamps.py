@@ -3,6 +3,7 @@
 `index_packets` reads every timestamp without decoding. `FrameTimes.fit` finds which of these holds:
 
 - On a grid: only rounding keeps them off the multiples of 1 / rate, so they are snapped to those.
+- Soft pulldown: frames last two or three of NTSC's fields. They are kept, and the rate is NTSC's.
 - Jittered: they scatter around one grid. They are kept, and the rate is the grid's.
 - Mostly regular: a few odd steps shift the grid. They are kept, and the rate is the usual step's.
 - Variable: they are kept, and the rate is nominal.
@@ -23,6 +24,7 @@ from av.container import InputContainer
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from anytween.analysis.cadence import PULLDOWN_FIELD_RATE
 from anytween.media import demux
 from anytween.media.discontinuities import NO_TIMESTAMP
 from anytween.media.source import NOMINAL_RATE
@@ -70,6 +72,8 @@ class FrameTimes:
                 jitter = _JITTER_STEPS if _is_near_standard(rate) else Fraction(0)
                 return cls(rate, 1 / rate, edges, jitter)
         edges = np.append(ticks, ticks[-1] + (last_duration or usual_step))
+        if _has_soft_pulldown(steps, time_base):
+            return cls(PULLDOWN_FIELD_RATE / 2, time_base, edges)
         if fit := _fit_off_grid(ticks * float(time_base), time_base, measured, declared):
             rate, jitter = fit
             return cls(rate, time_base, edges, jitter)
@@ -144,6 +148,8 @@ def index_packets(
         rate = declared[0] if declared else NOMINAL_RATE
         if container.format.name == "mpeg" and not first.interlaced_frame:
             rate = _correct_guessed_rate(rate, dts, time_base)
+        if _has_soft_pulldown(durations, time_base):  # which frame has which is not known
+            rate = _snap_to_standard(1 / (int(durations.sum()) * time_base) * len(durations))
         edges = np.arange(max(1, len(ticks)) + 1)
         return PacketIndex(FrameTimes(rate, 1 / rate, edges), None, ends_corrupt)
     # MP4 gives durations in decoding order, whichever frames they go with.
@@ -157,6 +163,13 @@ def index_packets(
     end = int(ticks[0]) * time_base + times.duration
     truncated = ends_corrupt or _is_truncated(container, stream, end, times.rate)
     return PacketIndex(times, ticks if has_pts else None, truncated)
+
+
+def _has_soft_pulldown(steps: Ticks, time_base: Fraction) -> bool:
+    """Tell whether many frames last three of NTSC's fields, and nearly all of the others two."""
+    fields = steps * float(time_base * PULLDOWN_FIELD_RATE)
+    twos, threes = (int(np.sum(np.abs(fields - count) < 0.1)) for count in (2, 3))
+    return min(twos, threes) > max(2, len(steps) / 50) and twos + threes > 0.9 * len(steps)
 
 
 def _is_hidden(packet: demux.Packet) -> bool:

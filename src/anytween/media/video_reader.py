@@ -6,7 +6,7 @@ frame that cannot be decoded keeps its place in time, as a repeat that is marked
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -18,6 +18,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
+from anytween.analysis.fields import FieldOrder, StoredFrame
 from anytween.conversion import assume_matrix, convert, crop
 from anytween.errors import InputError
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
@@ -32,6 +33,7 @@ from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
 _SEEK_MARGINS_FRAMES = 0, 32, 1024
+_BOTTOM_FIRST_CODES = 3, 5  # FFmpeg's AV_FIELD_BB and AV_FIELD_BT
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,14 @@ def open_video(path: Path) -> Source:
         if fmt.alpha and (is_animation or first.format.has_palette):
             fmt = replace(fmt, alpha=any(map(_has_transparency, chain(first_frames, decoded))))
         pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+        is_bottom_first = stream.codec_context.field_order in _BOTTOM_FIRST_CODES
+        order: FieldOrder = "bff" if is_bottom_first else "tff"
         facts = _describe_container(container, stream) | {
             "pixel_format": first.format.name,
             "rotation": orientation.rotation_degrees,
             "mirrored": orientation.is_mirrored,
             "interlaced": bool(first.interlaced_frame),
+            "field_order": order if first.interlaced_frame else None,
         }
         if stored.format.matrix == UNSPECIFIED:
             facts["matrix"] = None  # and not the one that was assumed
@@ -113,11 +118,17 @@ def open_video(path: Path) -> Source:
         display=replace(display, stereo=orientation.apply_to_stereo(display.stereo)),
     )
     facts |= {"duration": float(index.times.duration), "truncated": index.truncated}
-    read = partial(_read_frames, path, info, index, transform, alpha_stream)
+    read_stored = partial(_read_frames, path, info, index, transform, alpha_stream)
+
+    def read(note: Note, start: Fraction = Fraction(0)) -> Iterator[TimedFrame]:
+        return (timed for timed, _ in read_stored(None, note, start))
+
     # An animation's frames build on all before them, whatever its packets say.
     can_seek = index.pts is not None and alpha_stream is None and not is_animation
     seek = read if can_seek else None
-    return Source(path, info, read, facts, seek=seek, get_time=index.times.get_time)
+    source = Source(path, info, read, facts, seek=seek, get_time=index.times.get_time)
+    # Once a frame is turned, its fields are no longer its rows.
+    return source if orientation.transpose else replace(source, stored=partial(read_stored, order))
 
 
 def _has_transparency(av_frame: av.VideoFrame) -> bool:
@@ -131,16 +142,25 @@ def _read_frames(
     index: PacketIndex,
     transform: _DisplayTransform,
     alpha_stream: int | None,
+    order: FieldOrder | None,
     note: Note,
-    start: Fraction = Fraction(0),
-) -> Iterator[TimedFrame]:
-    """Decode from `start` seconds on, and note any damage, truncation or change of size."""
+    start: Fraction,
+) -> Iterator[StoredFrame]:
+    """Decode from `start` seconds on, and note any damage, truncation or change of size.
+
+    Given the file's field `order`, interlaced frames are left woven and paired with it, unless they
+    must be scaled, which would mix their fields.
+    """
+
+    def must_deinterlace(av_frame: av.VideoFrame) -> bool:
+        return not order or (av_frame.width, av_frame.height) != transform.stored_size
+
     times, broken_count, has_resized = index.times, 0, False
     count = max(0, bisect_right(range(times.count), start, key=times.get_time) - 1)
     frame = None
     alphas = _decode_alpha(path, alpha_stream)
     with closing(_decode_from(path, index, count - 1)) as numbered, closing(alphas):
-        for number, av_frame in _deinterlace(numbered, note):
+        for number, av_frame in _deinterlace(numbered, must_deinterlace, note):
             if number < count:
                 continue
             stored, lost_count = from_av(av_frame), number - count
@@ -153,8 +173,9 @@ def _read_frames(
                 note(f"The size changes to {new} at frame {number}; every frame is made {old}.")
             frame = convert(frame, info.format, info.size)
             for lost in range(count, number):
-                yield TimedFrame(previous or frame, *times.get_timing(lost), broken=True)
-            yield TimedFrame(frame, *times.get_timing(number), broken=av_frame.is_corrupt)
+                yield TimedFrame(previous or frame, *times.get_timing(lost), broken=True), None
+            timed = TimedFrame(frame, *times.get_timing(number), broken=av_frame.is_corrupt)
+            yield timed, order if av_frame.interlaced_frame else None
             broken_count += lost_count + av_frame.is_corrupt
             count = number + 1
     if broken_count:
@@ -184,11 +205,13 @@ def _decode_from(
         yield from dropwhile(lambda pair: pair[0] < first, index.number_frames(decoded))
 
 
-def _deinterlace(numbered: NumberedFrames, note: Note) -> NumberedFrames:
-    """Deinterlace with bwdif from the first interlaced frame on, keeping the frame rate."""
+def _deinterlace(
+    numbered: NumberedFrames, is_wanted: Callable[[av.VideoFrame], bool], note: Note
+) -> NumberedFrames:
+    """Deinterlace with bwdif at the same rate, from the first interlaced frame that `is_wanted`."""
     for first_number, first in numbered:
-        shorter_side = min(first.width, first.height)
-        if first.interlaced_frame and shorter_side >= MIN_DEINTERLACED_SIDE_PIXELS:
+        is_large = min(first.width, first.height) >= MIN_DEINTERLACED_SIDE_PIXELS
+        if first.interlaced_frame and is_large and is_wanted(first):
             break
         yield first_number, first
     else:

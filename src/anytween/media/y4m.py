@@ -23,6 +23,7 @@ from typing import Self
 
 import numpy as np
 
+from anytween.analysis.fields import FieldOrder, StoredFrame
 from anytween.conversion import assume_matrix, get_default_matrix, is_default_matrix
 from anytween.errors import InputError, OutputError
 from anytween.files import as_output_error
@@ -50,6 +51,7 @@ _MAX_HEADER_NUMBER = 2**31 - 1
 _MAX_LINE_BYTES = 1024
 _PREFETCH_FRAMES = 4  # enough to tell the clips that jobs find too short
 _STDIN = "standard input"
+_FIELD_ORDERS: dict[str, FieldOrder] = {"t": "tff", "b": "bff"}
 
 RawFrames = Iterator[Plane]  # each is a flat array of one frame's planes, end to end
 
@@ -224,15 +226,20 @@ def _make_source(
     header: Y4mHeader, read_raw: Callable[[], RawFrames], frame_count: int, count_known: bool
 ) -> Source:
     """Return a source that times the frames of `read_raw`, and deinterlaces them if need be."""
-    rate, is_interlaced = header.rate or NOMINAL_RATE, header.field_order != "p"
+    rate, order = header.rate or NOMINAL_RATE, _FIELD_ORDERS.get(header.field_order)
+
+    def time_frames(frames: Iterator[Frame]) -> Iterator[TimedFrame]:
+        return (TimedFrame(frame, index / rate, 1 / rate) for index, frame in enumerate(frames))
+
+    def read_stored(note: Note, start: Fraction) -> Iterator[StoredFrame]:
+        return ((timed, order) for timed in time_frames(map(header.split_planes, read_raw())))
 
     def read(note: Note) -> Iterator[TimedFrame]:
         frames: Iterator[Frame] = map(header.split_planes, read_raw())
-        if is_interlaced and min(header.size) >= pixels.MIN_DEINTERLACED_SIDE_PIXELS:
+        if order and min(header.size) >= pixels.MIN_DEINTERLACED_SIDE_PIXELS:
             note("The video is interlaced, so it is deinterlaced first.")
             frames = _deinterlace(frames, header)
-        for index, frame in enumerate(frames):
-            yield TimedFrame(frame, index / rate, 1 / rate)
+        yield from time_frames(frames)
 
     info = VideoInfo(
         header.size,
@@ -243,8 +250,9 @@ def _make_source(
         pixel_aspect=header.pixel_aspect,
         count_known=count_known,
     )
-    facts = {"container": "yuv4mpegpipe", "codec": "rawvideo", "interlaced": is_interlaced}
-    return Source(PIPE, info, read, {**facts, "matrix": None})
+    facts = {"container": "yuv4mpegpipe", "codec": "rawvideo", "matrix": None}
+    interlacing = {"interlaced": bool(order), "field_order": order}
+    return Source(PIPE, info, read, {**facts, **interlacing}, stored=read_stored)
 
 
 def _deinterlace(frames: Iterator[Frame], header: Y4mHeader) -> Iterator[Frame]:

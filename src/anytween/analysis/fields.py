@@ -1,0 +1,190 @@
+"""Telling what the two fields of each stored frame are: one picture, two moments, or pulldown.
+
+A file's flags only say how it was encoded. Film and progressive video (PsF) are often flagged as
+interlaced, combed video often is not, and the field order may be wrong. So the fields themselves
+are compared, where the picture moves. Two fields of one picture agree once their finest rows are
+filtered out, and fields of different moments do not: they *comb*. Of the two ways to pair a field
+with one of the frame before, the one that is nearer in time combs less, which gives the order.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal, Self
+
+import cv2
+import numpy as np
+
+from anytween.analysis.frame_comparison import FloatArray
+from anytween.analysis.neighbours import Neighbours
+from anytween.frame import Frame
+from anytween.timeline import TimedFrame
+
+FieldOrder = Literal["tff", "bff"]  # top or bottom field first
+# A frame as it is stored, and its field order if it is flagged as interlaced.
+StoredFrame = tuple[TimedFrame, FieldOrder | None]
+
+LOOK_BEHIND_FRAMES = 6
+LOOK_AHEAD_FRAMES = 8  # read only where a frame combs without being flagged
+SAMPLED_COLUMNS = 384  # enough to cross a small ball in HD
+BANDS = 6  # judged apart, so that a ticker of video over film is noticed
+NOISE_LEVELS = 1.5  # of 255: the change in a filtered field that is not yet motion
+ALIASING_LEVELS = 0.8  # by which fine detail makes the fields of one picture differ
+MIN_MOTION = 60.0  # squared levels, summed over a band: a few pixels that clearly change
+VOTE_FRAMES = 2  # on each side
+# Combing is near 0 within one picture, near 0.4 in video, and near 0.9 between two film frames.
+MAX_CLEAN_COMBING = 0.16
+MIN_ORPHAN_COMBING = 0.35
+MATCH_MARGIN = 0.1  # so that a frame which is whole stays as it is stored
+MIN_LEAD = 0.2  # progressive frames seldom pass it, and then either way
+MIN_COMBED_FRAMES = 3  # nearby, all with the same order, to overrule the flags
+
+
+@dataclass(frozen=True)
+class FieldPlan:
+    """How to get a stored frame's pictures.
+
+    Attributes:
+        action: "keep" it whole; "match" its first field with the second of the frame before;
+            "split" it into two moments; or take its "first" field alone, which has no partner.
+        order: Which field is the first.
+    """
+
+    action: Literal["keep", "match", "split", "first"]
+    order: FieldOrder = "tff"
+
+
+@dataclass(frozen=True)
+class Combing:
+    """How much pairs of fields differ where two frames do, as shares of the frames' difference.
+
+    Attributes:
+        earlier: The earlier frame's own two fields.
+        later: The later frame's.
+        across: For each order, the later frame's first field and the earlier frame's second.
+        lead: From -1 to 1, how much better those fit for "tff" than for "bff".
+    """
+
+    earlier: float
+    later: float
+    across: dict[FieldOrder, float]
+    lead: float
+
+    @property
+    def least(self) -> float:
+        """The later frame's combing, with its fields paired in the best way."""
+        return min(self.later, *self.across.values())
+
+    @classmethod
+    def measure(cls, earlier: FloatArray, later: FloatArray) -> Self | None:
+        """Compare two frames' filtered fields, or return None if nothing moves."""
+        change = later - earlier
+        motion = change - change.clip(-NOISE_LEVELS, NOISE_LEVELS)
+        starts = np.linspace(0, change.shape[1], BANDS, endpoint=False, dtype=int)
+
+        def project(difference: FloatArray) -> FloatArray:
+            """Correlate with each field's motion, which still detail does not, in each band."""
+            rows = np.einsum("fyx,fyx->fy", motion, np.broadcast_to(difference, motion.shape))
+            return np.asarray(np.abs(np.add.reduceat(rows, starts, axis=1)).max(axis=0))
+
+        total = project(change)
+        if total.max() < MIN_MOTION:
+            return None
+        pairs = earlier, later, (later[0], earlier[1]), (earlier[0], later[1])
+        sums = np.array([project(top - bottom) for top, bottom in pairs])
+        clear = sums - ALIASING_LEVELS * project(np.sign(motion))
+        first, second, tff, bff = (clear / (total + total.mean() / 4)).max(axis=1).tolist()
+        near, far = sums[2:].sum(axis=1).tolist()
+        return cls(first, second, {"tff": tff, "bff": bff}, (far - near) / (max(near, far) or 1))
+
+
+@dataclass(frozen=True, eq=False)
+class FieldMeasure:
+    """A stored frame's filtered fields, and how they compare with those of the frame before."""
+
+    fields: FloatArray | None  # (2, H, W), top first; None if the frame could not be decoded
+    combing: Combing | None  # None if nothing moves, or if it `is_first`
+    is_first: bool  # there is no frame before it to compare with
+
+    @classmethod
+    def from_frame(cls, stored: StoredFrame, previous: Self | None) -> Self:
+        """Measure a frame, given the measure of the one before."""
+        fields = None if stored[0].broken else _filter_fields(stored[0].frame)
+        if fields is None or previous is None or previous.fields is None:
+            return cls(fields, None, is_first=True)
+        return cls(fields, Combing.measure(previous.fields, fields), is_first=False)
+
+
+FieldWindow = Neighbours[StoredFrame, FieldMeasure]
+
+
+def plan_fields(
+    frames: Iterable[StoredFrame], trust_progressive: bool = False
+) -> Iterator[tuple[TimedFrame, FieldPlan]]:
+    """Yield each frame with its plan. `trust_progressive` keeps all that are not flagged."""
+    window = Neighbours(frames, FieldMeasure.from_frame, LOOK_BEHIND_FRAMES)
+    for (timed, flag), measure in window:
+        is_kept = measure.fields is None or (trust_progressive and not flag)
+        yield timed, FieldPlan("keep") if is_kept else _plan_frame(window, flag)
+
+
+def _filter_fields(frame: Frame) -> FloatArray:
+    """Return both fields, blurred and sited alike, at a quarter of the height, in 8-bit levels."""
+    (width, height), fmt = frame.size, frame.format
+    plane = frame.planes[fmt.colour == "rgb"]  # green stands for luma
+    size = min(width, SAMPLED_COLUMNS), height
+    rows = cv2.resize(plane, size, interpolation=cv2.INTER_NEAREST).astype(np.float32)
+    mean = cv2.pyrDown(cv2.pyrDown(rows))
+    rows[1::2] *= -1
+    half_difference = cv2.pyrDown(cv2.pyrDown(rows))
+    fields = np.array([mean + half_difference, mean - half_difference])
+    return fields * np.float32(255 / fmt.peak)
+
+
+def _plan_frame(window: FieldWindow, flag: FieldOrder | None) -> FieldPlan:
+    """Decide on the current frame, which is flagged as interlaced unless `flag` is None."""
+    combing = _get_combing(window, 0)
+    if not flag and not (combing and _is_combed_unflagged(window, combing)):
+        return FieldPlan("keep")
+    lead = sum(_list_leads(window, 1))
+    order = flag if flag and abs(lead) < 2 * MIN_LEAD else "tff" if lead > 0 else "bff"
+    # One frame can mislead, as at a cut, so those around it vote. A still follows the last motion.
+    voters = range(-VOTE_FRAMES, VOTE_FRAMES + 1) if combing else range(1 - LOOK_BEHIND_FRAMES, 0)
+    votes = [other.least for n in voters if (other := _get_combing(window, n))]
+    if votes and median(votes) > MAX_CLEAN_COMBING:
+        return FieldPlan("split", order)
+    if not combing:
+        return FieldPlan("keep", order)
+    if combing.least > MIN_ORPHAN_COMBING:  # film that was cut after its pulldown
+        return FieldPlan("first", order)
+    best = min(combing.across, key=combing.across.__getitem__)
+    if combing.later > combing.across[best] + MATCH_MARGIN:
+        return FieldPlan("match", best)
+    return FieldPlan("keep", order)
+
+
+def _get_combing(window: FieldWindow, offset: int) -> Combing | None:
+    """Return a frame's combing. The first frame is judged by the motion that follows it."""
+    measure = window.get(offset)
+    if not measure or not measure.is_first:
+        return measure.combing if measure else None
+    following = window.get(offset + 1)
+    if not following or not (combing := following.combing):
+        return None
+    return Combing(np.inf, combing.earlier, {"tff": np.inf, "bff": np.inf}, combing.lead)
+
+
+def _list_leads(window: FieldWindow, ahead: int) -> list[float]:
+    """Return the clear leads of the frames that comb, from the past to `ahead` frames on."""
+    combings = (_get_combing(window, offset) for offset in range(1 - LOOK_BEHIND_FRAMES, ahead + 1))
+    return [
+        c.lead for c in combings if c and c.later > MAX_CLEAN_COMBING and abs(c.lead) > MIN_LEAD
+    ]
+
+
+def _is_combed_unflagged(window: FieldWindow, combing: Combing) -> bool:
+    """Return whether a frame combs as interlacing does. Noise and fine stripes show no order."""
+    if combing.later <= MAX_CLEAN_COMBING or not _list_leads(window, 0):
+        return False
+    signs = np.sign(_list_leads(window, LOOK_AHEAD_FRAMES))
+    return len(signs) >= MIN_COMBED_FRAMES and bool((signs == signs[0]).all())
