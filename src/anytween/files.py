@@ -2,7 +2,8 @@
 
 `atomic_write` has an output built in a scratch folder, and renames it into place when it is
 complete. It replaces a folder only if that holds nothing but an earlier output, and it makes no
-output readable by more people than its inputs are.
+output readable by more people than its inputs are. A pattern's output is all the files that have
+its names, and the rest of their folder is left alone.
 """
 
 import os
@@ -11,10 +12,11 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from anytween.errors import OutputError, format_option
+from anytween.patterns import IMAGE_SUFFIXES, Pattern, find_pattern
 from anytween.scratch import (
     BACKUP_FOLDER,
     NEW_NAMES_FILE,
@@ -32,10 +34,6 @@ _SIGNATURES = {
 }
 _SIGNATURE_BYTES = 4096
 BROWSER_FILES = (".DS_Store", "Thumbs.db")  # left by file browsers
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".dpx", ".exr", ".jp2", ".jpeg", ".jpg", ".pam", ".pfm", ".pgm", ".png", ".ppm"}
-    | {".tga", ".tif", ".tiff", ".webp"}
-)
 NETCDF_SUFFIXES = frozenset({".nc", ".nc4", ".cdf"})
 _ZARR_CONTENTS = ".anytween"  # lists an output's arrays, from inside one, where Zarr ignores it
 _ZARR_MARKERS = "zarr.json", ".zgroup", ".zarray"
@@ -50,9 +48,19 @@ def atomic_write(
     An existing folder is replaced only if it is an earlier output, whose names match the glob
     patterns in `ours`. The output keeps the permissions of what it replaces, except that nobody
     may read it who may not read the `inputs`. Any OSError is raised as OutputError.
+
+    If `path` is a pattern, the temporary path is the same pattern in an empty folder.
     """
     with _scratch_beside(path) as scratch:
         _check_replaceable(path, overwrite, ours)
+        if pattern := find_pattern(path):
+            pattern = replace(pattern, folder=Path(os.path.realpath(pattern.folder)))
+            (frames := scratch / "new").mkdir()
+            yield frames / path.name
+            old_files = _list_replaceable(path, pattern, overwrite)
+            _set_file_permissions(frames, pattern.folder, old_files, find_read_access(inputs))
+            _refill_folder(frames, pattern.folder, old_files, _name_marker(path))
+            return
         destination = Path(os.path.realpath(path))
         new = scratch / f"new{path.suffix}"
         yield new
@@ -76,9 +84,20 @@ def check_not_input(target: Path, inputs: Iterable[Path]) -> None:
     be read as one of the input's frames.
     """
     destination = Path(os.path.realpath(target))
-    is_taken = os.path.lexists(destination)
+    is_taken, pattern = os.path.lexists(destination), find_pattern(target)
+    taken = _identify(_list_parts(target)) if pattern else set()
+    names = [target.name, *([pattern.get_path(10**9).name] if pattern else [])]
     for source in inputs:
         real = Path(os.path.realpath(source))
+        if taken and taken & _identify(_list_parts(source)):
+            raise OutputError(f"{target} would replace the input {source}; choose another output")
+        theirs = find_pattern(source)
+        if (
+            theirs
+            and _is_same_file(theirs.folder, destination.parent, target.parent)
+            and any(theirs.find_number(name) is not None for name in (*names, destination.name))
+        ):
+            raise OutputError(f"{target} would become a frame of the input; put it elsewhere")
         if _is_same_file(destination, real):
             raise OutputError(f"{target} is an input; choose another output")
         if _is_same_file(destination, *real.parents):
@@ -128,14 +147,18 @@ def is_zarr(path: Path) -> bool:
 
 
 def list_frame_files(folder: Path) -> list[Path]:
-    """List the files that hold the frames of a folder: its images, scans or Zarr chunks."""
+    """List the files that hold the frames of a folder or a pattern: images, scans or chunks."""
+    if pattern := find_pattern(folder):
+        return pattern.list_files()
     if is_zarr(folder):
         return sorted(file for file in folder.rglob("*") if file.is_file())
     return list_scans(folder) or sorted(list_images(folder))
 
 
 def get_suffix(path: Path) -> str:
-    """Return a path's suffix, of which .ome.tif is one."""
+    """Return a path's suffix, of which .ome.tif and a pattern's .%04d.exr are each one."""
+    if pattern := find_pattern(path):
+        return pattern.ending
     double = re.search(r"(?i)(?<=.)\.ome\.tiff?$", path.name)
     return double[0] if double else path.suffix
 
@@ -147,7 +170,7 @@ def list_real_paths(source: Path) -> Iterator[Path]:
 
 
 def _list_parts(source: Path) -> Iterator[Path]:
-    """Yield an input's path and, if it is a folder that can be listed, those of its frames."""
+    """Yield an input's path and, if it is a folder or a pattern, those of its frames."""
     yield source
     with suppress(OSError):
         yield from list_frame_files(source)
@@ -185,22 +208,28 @@ def restrict_access(path: Path, readers: ReadAccess) -> None:
 def _set_permissions(new: Path, replaced: Path, readers: ReadAccess) -> None:
     """Give a new file or folder the mode and group of the one it replaces, if there is one.
 
-    Whoever is not in `readers` then loses access. Each file of a folder follows the old file of
-    the same name, or else the most private of the old files.
+    Whoever is not in `readers` then loses access.
     """
     if new.is_dir():
         old_files = replaced.iterdir() if replaced.is_dir() else ()
-        visible = (file for file in old_files if not file.name.startswith("."))
-        most_private = min(visible, key=lambda file: file.stat().st_mode, default=None)
-        for file in new.iterdir():
-            namesake = replaced / file.name
-            old = namesake if namesake.exists() else most_private
-            if old:
-                _copy_permissions(old, file)
-            restrict_access(file, readers)
+        _set_file_permissions(new, replaced, old_files, readers)
     if replaced.exists():
         _copy_permissions(replaced, new)
     restrict_access(new, readers)
+
+
+def _set_file_permissions(
+    new: Path, replaced: Path, old_files: Iterable[Path], readers: ReadAccess
+) -> None:
+    """Let each file of a new folder follow its old namesake, or else the most private old file."""
+    visible = (file for file in old_files if not file.name.startswith("."))
+    most_private = min(visible, key=lambda file: file.stat().st_mode, default=None)
+    for file in new.iterdir():
+        namesake = replaced / file.name
+        old = namesake if namesake.exists() else most_private
+        if old:
+            _copy_permissions(old, file)
+        restrict_access(file, readers)
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
@@ -245,8 +274,35 @@ def _is_same_file(path: Path, *candidates: Path) -> bool:
     return False
 
 
+def _identify(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    """Return the device and inode of each path that exists, with links followed."""
+    statuses = (path.stat() for path in paths if os.path.exists(path))  # noqa: PTH110 (never raises)
+    return {(status.st_dev, status.st_ino) for status in statuses}
+
+
+def _name_marker(path: Path) -> str:
+    """Return the name of the file that marks a pattern's frames while they are exchanged."""
+    return f"{path.name}.{UNFINISHED_MARKER}"
+
+
+def _list_replaceable(path: Path, pattern: Pattern, overwrite: bool) -> list[Path]:
+    """List the files that a pattern's output replaces. Raise OutputError if it may not."""
+    remove_stale(pattern.folder, _name_marker(path))
+    files = pattern.list_files()
+    for file in files:
+        if file.is_symlink() or not file.is_file():
+            raise OutputError(f"{file} is not an ordinary file; choose another output than {path}")
+    if files and not overwrite:
+        span = " to ".join(dict.fromkeys((files[0].name, files[-1].name)))
+        option = format_option("overwrite", True)
+        raise OutputError(f"{path} already exists, as {span}; use {option} to replace all of it")
+    return files
+
+
 def _check_replaceable(path: Path, overwrite: bool, ours: Sequence[str]) -> None:
     """Raise OutputError unless `path` is free, an empty folder, or may be overwritten."""
+    if pattern := find_pattern(path):
+        _list_replaceable(path, pattern, overwrite)
     if path.is_dir():
         remove_stale(path, UNFINISHED_MARKER)
         entries = sorted(entry for entry in path.iterdir() if entry.name not in BROWSER_FILES)
@@ -324,7 +380,7 @@ def _move(new: Path, destination: Path) -> None:
     if not destination.is_dir():
         new.replace(destination)
     elif not _swap_folder(new, destination):
-        _refill_folder(new, destination)
+        _refill_folder(new, destination, list(destination.iterdir()), UNFINISHED_MARKER)
 
 
 def _swap_folder(new: Path, destination: Path) -> bool:
@@ -342,20 +398,23 @@ def _swap_folder(new: Path, destination: Path) -> bool:
     return True
 
 
-def _refill_folder(new: Path, destination: Path) -> None:
-    """Replace a folder's files one by one. Until that is done, it is marked and can be undone."""
-    old_entries, names = list(destination.iterdir()), [entry.name for entry in new.iterdir()]
-    with scratch_dir(destination, UNFINISHED_MARKER) as scratch:
+def _refill_folder(new: Path, destination: Path, old_entries: Sequence[Path], marker: str) -> None:
+    """Exchange a folder's old entries for those of `new`, under a marker and undoably."""
+    names = [entry.name for entry in new.iterdir()]
+    with scratch_dir(destination, marker) as scratch:
         staging, backup = scratch / "new", scratch / BACKUP_FOLDER
         staging.mkdir()
         for name in names:
             shutil.move(new / name, staging / name)  # perhaps to another disk
         backup.mkdir()
-        for folder in scratch, destination:
-            (folder / UNFINISHED_MARKER).touch()
+        (scratch / UNFINISHED_MARKER).write_bytes(os.fsencode(marker))
+        (destination / marker).touch()
         for entry in old_entries:
             entry.rename(backup / entry.name)
-        (scratch / NEW_NAMES_FILE).write_text("\n".join(names), "utf-8")
+        for name in names:
+            if os.path.lexists(destination / name):  # in another case, on a disk that ignores case
+                raise OutputError(f"{destination / name} is in the way; choose another output")
+        (scratch / NEW_NAMES_FILE).write_bytes(os.fsencode("\n".join(names)))
         for name in names:
             (staging / name).rename(destination / name)
         backup.rename(scratch / "replaced")  # commits: there is no backup to restore any more

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, Type
 
 from anytween.axes import parse_axes
 from anytween.errors import OptionError, format_option
-from anytween.limits import MAX_SEED, check_integer
+from anytween.limits import MAX_INPUT_FRAMES, MAX_SEED, check_integer
 from anytween.timeline import VideoInfo
 
 if TYPE_CHECKING:
@@ -178,11 +178,24 @@ class SaveOptions(OptionGroup):
 
     lossless: Annotated[bool, Option("Store every value exactly.", label="Lossless")] = False
     codec: Annotated[
-        str | None, Option("Such as h264, hevc, av1, vp9, prores or ffv1.", "NAME")
+        str | None,
+        Option(
+            "Such as h264, hevc, av1, vp9, ffv1, prores-hq, dnxhr-sq, hevc_nvenc, exr-half or"
+            " dpx-12.",
+            "NAME",
+        ),
     ] = None
     crf: Annotated[float | None, Option("Lower is better and larger; 18 for h264.", "N", float)] = (
         None
     )
+    first_frame: Annotated[
+        int | None,
+        Option(
+            "The first image's number, such as 1001. By default, in shot.%04d.exr, the input's.",
+            "N",
+            int,
+        ),
+    ] = None
     overwrite: Annotated[bool, Option("Replace an existing output.")] = False
     report: Annotated[
         str | Path | None,
@@ -197,6 +210,8 @@ class SaveOptions(OptionGroup):
             raise OptionError(f"{lossless} and {crf} contradict each other; give one of them")
         if not isinstance(self.codec, str | None):
             raise OptionError(f"{format_option('codec')} takes a name, such as h264")
+        if self.first_frame is not None:
+            check_integer(self.first_frame, "first_frame", 0, MAX_INPUT_FRAMES)
         if not isinstance(self.report, str | PathLike | None):
             raise OptionError(f"{format_option('report')} takes the path of a file")
 
@@ -207,6 +222,7 @@ class SaveKeywords(TypedDict, total=False):
     lossless: bool
     codec: str | None
     crf: float | None
+    first_frame: int | None
     overwrite: bool
     report: str | Path | None
 

@@ -18,7 +18,7 @@ from filelock import FileLock
 # What `files.py` keeps in a scratch folder while it replaces an output, so that it can be undone.
 BACKUP_FOLDER = "old"  # holds what has been moved out of the way
 NEW_NAMES_FILE = "arriving"  # lists the new files that are being moved into the parent folder
-UNFINISHED_MARKER = "UNFINISHED"  # also put in the parent, to tell the user that it is incomplete
+UNFINISHED_MARKER = "UNFINISHED"  # names a file in the parent, which says that it is incomplete
 _ANY_TAG = "[0-9a-f]" * 8
 # On Windows, what is made in a private folder would stay private after it has been moved out.
 _PRIVATE_MODE = 0o700 if os.name == "posix" else 0o777
@@ -93,7 +93,7 @@ def _roll_back(scratch: Path) -> None:
     folder, backup, new_names = scratch.parent, scratch / BACKUP_FOLDER, scratch / NEW_NAMES_FILE
     if backup.is_dir():
         if new_names.exists():
-            names = {*new_names.read_text("utf-8").splitlines()}
+            names = {*os.fsdecode(new_names.read_bytes()).splitlines()}
             for entry in [entry for entry in folder.iterdir() if entry.name in names]:
                 entry.unlink()
             new_names.unlink()
@@ -101,7 +101,8 @@ def _roll_back(scratch: Path) -> None:
             if not (folder / entry.name).exists():
                 entry.rename(folder / entry.name)
     if (scratch / UNFINISHED_MARKER).exists():
-        (folder / UNFINISHED_MARKER).unlink(missing_ok=True)
+        marker = Path(os.fsdecode((scratch / UNFINISHED_MARKER).read_bytes())).name
+        (folder / (marker or UNFINISHED_MARKER)).unlink(missing_ok=True)
 
 
 def _lock_name(machine: str, purpose: str, run: str) -> str:

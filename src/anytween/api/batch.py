@@ -28,6 +28,7 @@ from anytween.engines import loading
 from anytween.errors import AnytweenError, OptionError, OutputError, format_option
 from anytween.files import as_output_error, get_suffix, list_real_paths
 from anytween.options import EngineOptions, ReadOptions, SaveKeywords, SaveOptions
+from anytween.patterns import find_pattern
 from anytween.progress import TOTAL_WARNING, Progress, Reporter, pass_progress_errors
 
 # The values of `Outcome.skipped`.
@@ -80,12 +81,13 @@ def batch(
     must call this; each does a share, and all return every outcome.
 
     Args:
-        inputs: The files and folders of images.
+        inputs: The files, folders of images, and patterns such as "shot.%04d.exr".
         job: Takes a clip and returns it with jobs chained on. It must not save or inspect it.
         output: The folder for the results, which is made if need be. By default each goes beside
             its input.
-        format: A suffix for every output, such as "gif", or "folder" for images. By default each
-            keeps its input's format.
+        format: A suffix for every output, such as "gif"; "folder" for images; or for a
+            sequence "exr", "dpx" or a pattern such as "%04d.png". By default each keeps its
+            input's format.
         size: Resizes each input first, as in `open`.
         times: A file with each frame's time, as in `open`. It applies to every input.
         axes: The axes of every input, as in `open`.
@@ -96,8 +98,8 @@ def batch(
         progress: Called with a stage's name, its frames done and its total, as in `Clip.save`.
             The name starts with that of the input.
         finished: Called with each `Outcome` as soon as it is known.
-        **options: `lossless`, `codec`, `crf` and `overwrite`, as in `Clip.save`. With `overwrite`,
-            finished inputs are done again.
+        **options: `lossless`, `codec`, `crf`, `first_frame` and `overwrite`, as in `Clip.save`.
+            With `overwrite`, finished inputs are done again.
 
     Returns:
         An `Outcome` for each input, in order. An input's own failure is there, and is not raised.
@@ -182,6 +184,8 @@ class _BatchRun:
         settings += [options.codec, crf, *map(_describe_engine, template.engines)]
         settings += [(os.path.realpath(p), make_stamp(p, strict=True)) for p in template.inputs]
         settings += reading.items()
+        if options.first_frame is not None:
+            settings.append(("first_frame", int(options.first_frame)))
         self._settings_digest = make_digest(settings)
 
     def plan(self) -> list[_BatchTask | Outcome]:
@@ -300,6 +304,8 @@ class _BatchRun:
         """Return the batch's inputs that are stored at or in `output`, or link there."""
         key = _path_key(output)
         found = self._inputs_by_path.get(key, {})
+        if find_pattern(output):  # its frames lie among the other files of its folder
+            found = self._inputs_by_path.get(_path_key(output.parent), {})
         # A glob may match our own earlier output, which is no input. A link to it is one.
         return [
             path for path in found if not is_ours or path.is_symlink() or _path_key(path) != key
@@ -335,7 +341,8 @@ class _BatchRun:
 def _make_folder(folder: Path) -> None:
     """Create the output folder, unless its name is that of a file."""
     if not folder.is_dir():
-        if folder.exists() or media.get_output_suffix(folder) in media.SUFFIXES:
+        is_output = find_pattern(folder) or media.get_output_suffix(folder) in media.SUFFIXES
+        if is_output or folder.exists():
             raise OutputError(f"{folder} is a file's name, and a batch writes into a folder")
         with as_output_error(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -344,9 +351,13 @@ def _make_folder(folder: Path) -> None:
 def _parse_format(format: str) -> str:
     """Return the suffix for a format's name: ".gif" for "gif", and "" for "folder"."""
     suffixes = {suffix[1:]: suffix for suffix in media.SUFFIXES} | {"folder": ""}
+    suffixes |= {kind: f".%04d.{kind}" for kind in ("exr", "dpx")}
     name = format.lower().removeprefix(".")
+    pattern = find_pattern(Path(name))
+    if pattern and name == pattern.field + pattern.tail and pattern.tail in media.SEQUENCE_FORMATS:
+        return pattern.ending
     if name not in suffixes:
-        raise OptionError(f"unknown format {format!r}; use {', '.join(suffixes)}")
+        raise OptionError(f"unknown format {format!r}; use {', '.join(suffixes)}, %04d.png")
     return suffixes[name]
 
 

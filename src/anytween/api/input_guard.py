@@ -14,6 +14,7 @@ from pathlib import Path
 from anytween.errors import AnytweenError, InputError
 from anytween.files import list_frame_files
 from anytween.media import PIPE
+from anytween.patterns import find_pattern
 
 _FINGERPRINT_BYTES = 2**16  # at each end of a file
 
@@ -32,7 +33,7 @@ class ResolvedPath:
 
 
 class OpenedInput(ResolvedPath):
-    """A file or a folder of images, and the state that it was in when it was opened."""
+    """A file, a folder or a pattern, and the state that it was in when it was opened."""
 
     def __init__(self, given: str | Path):
         super().__init__(given)
@@ -66,7 +67,7 @@ def guard_inputs(inputs: Sequence[OpenedInput], *others: ResolvedPath) -> Iterat
 def restore_names(message: str, locations: Iterable[ResolvedPath]) -> str:
     """Replace the absolute paths in a message, and any below them, by the caller's spelling."""
     names: dict[str, str] = {}
-    for location in locations:
+    for location in _add_pattern_folders(locations):
         if str(location.path) not in message:
             continue
         names[str(location.path)] = str(location.display_path)
@@ -80,6 +81,14 @@ def restore_names(message: str, locations: Iterable[ResolvedPath]) -> str:
         for path in sorted(names, key=len, reverse=True)
     )
     return re.sub(rf"(?<!\S)(?:{'|'.join(patterns)})", lambda found: names[found[0]], message)
+
+
+def _add_pattern_folders(locations: Iterable[ResolvedPath]) -> Iterator[ResolvedPath]:
+    """Yield the locations, and the folder of each pattern, since messages name its files."""
+    for location in locations:
+        yield location
+        if find_pattern(location.path):
+            yield ResolvedPath(location.given.parent, location.path.parent)
 
 
 def _make_absolute(path: Path) -> Path:
@@ -97,9 +106,10 @@ def _take_fingerprint(path: Path) -> str:
     """
     digest = sha256()
     with suppress(OSError):
-        if path == PIPE or not (path.is_dir() or path.is_file()):
+        has_many = path.is_dir() or find_pattern(path)
+        if path == PIPE or not (has_many or path.is_file()):
             return ""
-        for file in list_frame_files(path) if path.is_dir() else [path]:
+        for file in list_frame_files(path) if has_many else [path]:
             status = file.stat()
             digest.update(ascii((file.name, status.st_size, status.st_mtime_ns)).encode())
         if path.is_file():

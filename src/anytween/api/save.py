@@ -32,7 +32,9 @@ from anytween.files import atomic_write, check_not_input, check_writable, get_su
 from anytween.frame import Frame, PixelFormat
 from anytween.jobs.stream import VideoStream, slow_edits
 from anytween.media import WrittenFrame
+from anytween.media.plates import get_plate_codec
 from anytween.options import SaveOptions
+from anytween.patterns import NUMBER_FIELD, find_pattern
 from anytween.progress import Note, Progress, Reporter
 from anytween.timeline import Clock, VideoInfo, format_frames, make_locator
 
@@ -51,7 +53,7 @@ class Result:
     """What `Clip.save` wrote.
 
     Attributes:
-        path: The output file or folder, or "-" for standard output.
+        path: The output file, folder or pattern, or "-" for standard output.
         size: Its width and height in pixels.
         rate: Its frames a second. If a GIF or WebP drops frames or rounds their delays, this is
             the average.
@@ -167,6 +169,8 @@ def save(
     """
     path, options, note = output.path, output.options, reporter.note
     fmt = media.find_output_format(path, stream.info)
+    if options.first_frame is None and find_pattern(path):
+        options = replace(options, first_frame=_choose_first_frame(stream.info, sources))
     label_time = None
     if times:
         if fmt.has_rate and not MIN_PLAYABLE_FPS <= stream.info.rate <= MAX_PLAYABLE_FPS:
@@ -205,6 +209,14 @@ def save(
     return result
 
 
+def _choose_first_frame(info: VideoInfo, sources: Sequence[media.Source]) -> int:
+    """Return the number that the first frame has among the input's numbered images, or else 0."""
+    first = sources[0].facts.get("first_frame") if sources else None
+    if not isinstance(first, int) or sources[0].get_time is None:
+        return 0
+    return first + round(sources[0].get_time(info.first_number) * sources[0].info.rate)  # with gaps
+
+
 def set_clock(
     stream: VideoStream, sources: Sequence[media.Source], times: "TimeFile | None"
 ) -> VideoStream:
@@ -218,7 +230,8 @@ def set_clock(
     else:
         clock = None
     # These edits served to find the times, and have no audio to copy.
-    silent = {s.path for s in sources if s.original is not None} | {times.path if times else None}
+    silent: set[Path | None] = {times.path if times else None}
+    silent |= {s.path for s in sources if s.original is not None or find_pattern(s.path)}
     edits = [replace(e, source=None) if e.source in silent else e for e in stream.edits]
     return VideoStream(replace(stream.info, clock=clock), stream.frames, edits)
 
@@ -231,6 +244,8 @@ def is_physical(info: VideoInfo) -> bool:
 def _is_high_depth_stack(info: VideoInfo, sources: Sequence[media.Source]) -> bool:
     """Whether frames come from stacks or images, and not video, in levels of over 8 bits."""
     if info.format.depth <= 8 or is_array_only(info.format) or info.format.colour == "yuv":
+        return False
+    if get_plate_codec(info):  # a dark plate is meant to be dark
         return False
     has_video = any(not source.info.measured for source in sources)
     return bool(sources) and not has_video and info.format.transfer not in HDR_TRANSFERS
@@ -315,11 +330,17 @@ def make_output_name(stem: str, label: str, suffix: str) -> str:
 
 
 def get_stem(path: Path) -> str:
-    """Return a file's stem, or a folder's whole name with "_" for what would pass for a suffix."""
+    """Return the stem of a file or a pattern, or a folder's whole name.
+
+    What would pass for a suffix or a pattern's number in an output's name gets "_" instead.
+    """
+    if pattern := find_pattern(path):
+        return pattern.stem
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's raises where it may not look)
     if is_folder and path.suffix.lower() != ".zarr":
         return _resolve_dots(path).name.replace(".", "_")
-    return path.name.removesuffix(get_suffix(path))
+    stem = path.name.removesuffix(get_suffix(path))
+    return NUMBER_FIELD.sub(lambda field: field[0].replace("%", "_"), stem)
 
 
 def get_parent_folder(path: Path) -> Path:

@@ -7,6 +7,7 @@ imported only for the formats that need them, since they would slow the start of
 
 from anytween.media.open_input import open_source
 from anytween.media.output_formats import (
+    SEQUENCE_FORMATS,
     SUFFIXES,
     WrittenFrame,
     choose_default_suffix,
@@ -22,6 +23,7 @@ from anytween.media.y4m import PIPE, check_stdout
 
 __all__ = [
     "PIPE",
+    "SEQUENCE_FORMATS",
     "SUFFIXES",
     "Source",
     "WrittenFrame",

@@ -46,8 +46,8 @@ def open_array(
     check_stack_shape(axes, array.shape, name)
     native, is_masked = array.dtype.newbyteorder("="), np.ma.isMaskedArray(array)
 
-    def read() -> Iterator[Frame]:
-        slices = np.moveaxis(array, axes.time, 0)
+    def read(skip: int) -> Iterator[Frame]:
+        slices = np.moveaxis(array, axes.time, 0)[skip:]
         return (axes.to_frame(part.astype(native, copy=False)) for part in slices)
 
     source = make_source(name, "array", axes, array.shape[axes.time], read)

@@ -25,7 +25,9 @@ from anytween.media.icc import (
     get_colour_space,
     get_effective_profile,
 )
+from anytween.media.linear_light import apply_srgb_curve, is_linear_light
 from anytween.media.pixels import CHROMA_NAMES, dtype_for_depth, get_planar_name, parse_pixel_format
+from anytween.media.plates import find_primaries, get_plate_codec
 from anytween.media.side_data import AMBIENT_VIEWING
 from anytween.options import SaveOptions
 from anytween.progress import Note
@@ -41,6 +43,7 @@ class OutputFormat:
     # Whether the default output keeps this suffix from its input. An animation that was made from
     # a still should not look like another still.
     inherited: Literal["always", "unless still", "never"] = "always"
+    has_codecs: bool = False  # it is no video container, and yet takes the `codec` option
 
     # Video containers, which alone have other tracks. Encoders are in order of preference.
     muxer: str = ""  # FFmpeg's name
@@ -60,6 +63,7 @@ class OutputFormat:
     # Pixels and metadata
     is_rgb24: bool = False  # holds only 8-bit RGB, with or without alpha
     holds_numbers: bool = False  # signed and wide integers, floats and bands
+    is_linear: bool = False  # holds linear light, in which HDR is kept
     holds_dataset: bool = False  # coordinates, attributes and packing
     holds_aspect: bool = False  # non-square pixels, whatever the codec
     holds_calibration: bool = False  # a TIFF's resolution and ImageJ's units
@@ -139,8 +143,13 @@ def conform_display(request: WriteRequest, keep_values: bool) -> WriteRequest:
     """Return the request with only the display metadata that its format records.
 
     Where an ICC profile cannot be embedded the frames are converted to sRGB, unless `keep_values`.
+    So is linear light, where the format holds no floats.
     """
-    fmt, info, note = request.fmt, request.info, request.note
+    fmt, note = request.fmt, request.note
+    holds_floats = fmt.holds_numbers or fmt.is_linear
+    if is_linear_light(request.info.format) and not (holds_floats or keep_values):
+        request = _encode_linear_light(request)
+    info = request.info
     display = info.display
     if display.dropped:
         note(f"Left out of the output: {'; '.join(sorted(display.dropped, key=str.lower))}.")
@@ -177,6 +186,17 @@ def conform_display(request: WriteRequest, keep_values: bool) -> WriteRequest:
         for timed in request.frames
     )
     return replace(request, info=replace(info, format=srgb), frames=frames)
+
+
+def _encode_linear_light(request: WriteRequest) -> WriteRequest:
+    """Give an EXR's linear light the curve that a display expects, or it would look dark."""
+    info, name, plate = request.info, request.fmt.name, get_plate_codec(request.info)
+    request.note(f"Linear light gets the sRGB curve in {name}, and no tone mapping; .exr keeps it.")
+    if plate and plate.chromaticities and find_primaries(plate.chromaticities) is None:
+        request.note(f"The EXR's primaries are not converted, so colours look different in {name}.")
+    frames = (replace(timed, frame=apply_srgb_curve(timed.frame)) for timed in request.frames)
+    info = replace(info, format=replace(info.format, transfer=UNSPECIFIED))
+    return replace(request, info=info, frames=frames)
 
 
 def conform_frames(request: WriteRequest, target: VideoInfo) -> Iterator[TimedFrame]:

@@ -271,8 +271,8 @@ def _join_parts(
         attrs = {k: v for k, v in gridded.attrs.items() if k not in _STORAGE_ATTRIBUTES}
         gridded = replace(gridded, attrs=attrs, storage={"zlib": True})
 
-    def read() -> Iterator[Frame]:
-        for number, run in groupby(order, itemgetter(0)):
+    def read(skip: int = 0) -> Iterator[Frame]:
+        for number, run in groupby(order[skip:], itemgetter(0)):
             for frame in parts[number].read([index for _, index in run]):
                 if not is_uniform:
                     values = parts[number].encoding.decode(frame).to_array()

@@ -14,7 +14,7 @@ import av
 from anytween.distributed import count_threads
 from anytween.errors import OptionError, OutputError, format_option
 from anytween.frame import UNSPECIFIED, PixelFormat
-from anytween.media import input_codec
+from anytween.media import codec_names, hardware_encoders, input_codec
 from anytween.media.conform import OutputFormat, choose_pix_fmt, is_exact, make_lossless_error
 from anytween.media.pixels import (
     CHROMA_NAMES,
@@ -42,6 +42,7 @@ class EncoderConfig:
     needs_whole_chroma: bool = False  # the size must be a multiple of the subsampling
     min_side_pixels: int = 1
     holds_aspect: bool = False  # in its own bitstream, so that the container need not
+    pix_fmts: tuple[str, ...] = ()  # the only ones to use, if it lists others that seldom work
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class EncoderChoice:
     @property
     def holds_aspect(self) -> bool:
         """Whether the pixel aspect is kept even in a container that does not hold it."""
-        return self.preserves_input or _ENCODERS.get(self.encoder, EncoderConfig()).holds_aspect
+        return self.preserves_input or _get_config(self.encoder).holds_aspect
 
 
 _X264 = EncoderConfig(
@@ -80,9 +81,6 @@ _ENCODERS = {
     "mjpeg": EncoderConfig(_QSCALE_2),
     "mpeg4": EncoderConfig(_QSCALE_2, holds_aspect=True),
 }
-_ALIASES = {"h264": "libx264", "x264": "libx264", "avc": "libx264", "av1": "libsvtav1"}
-_ALIASES |= {"h265": "libx265", "x265": "libx265", "hevc": "libx265", "prores": "prores_ks"}
-_ALIASES |= {"vp8": "libvpx", "vp9": "libvpx-vp9", "dnxhr": "dnxhd"}
 
 
 def choose_encoder(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> EncoderChoice:
@@ -98,7 +96,9 @@ def choose_encoder(info: VideoInfo, fmt: OutputFormat, options: SaveOptions) -> 
             return choice
         if not options.lossless:
             return _choose_substitute(info, info.codec, fmt)
-    return _choose_by_options(info, fmt, options)
+    choice = _choose_by_options(info, fmt, options)
+    profile = codec_names.find_profile(options.codec)
+    return _apply_profile(choice, profile, info, fmt.muxer) if profile else choice
 
 
 def choose_input_encoder(info: VideoInfo, muxer: str) -> EncoderChoice | None:
@@ -126,20 +126,38 @@ def note_compromises(
     """Note an unexpected codec, and what playing everywhere costs or why it cannot be had."""
     if choice.note:
         note(choice.note)
+    old, new = info.format.subsampling, choice.format.subsampling
+    loses_chroma = info.format.colour == "yuv" and old in _STUDIO_SUBSAMPLING and new == (2, 2)
+    if loses_chroma and hardware_encoders.find_crf_range(choice.encoder):
+        note(
+            f"Colour detail falls from {':'.join(CHROMA_NAMES[old])} to 4:2:0 in {choice.encoder}."
+        )
     if options.codec or options.lossless or choice.preserves_input:
         return
-    old, new = info.format.subsampling, choice.format.subsampling
     if _ENCODERS[choice.encoder].needs_whole_chroma and any(side % 2 for side in info.size):
         width, height = (max(2, side // 2 * 2) for side in info.size)
         note(
             "An odd size needs a kind of video that many players cannot show;"
             f" {format_option('size', f'{width}x{height}')} plays everywhere."
         )
-    elif info.format.colour == "yuv" and old in _STUDIO_SUBSAMPLING and new == (2, 2):
+    elif loses_chroma:
         note(
             f"Colour detail falls from {':'.join(CHROMA_NAMES[old])} to 4:2:0, which plays"
             f" everywhere; naming a {format_option('codec')}, such as hevc or prores, keeps it."
         )
+
+
+def _apply_profile(
+    choice: EncoderChoice, profile: InputCodec, info: VideoInfo, muxer: str
+) -> EncoderChoice:
+    """Return a choice of ProRes or DNxHR in the profile that the user named, with its chroma."""
+    match = input_codec.match_named_profile(info, profile)
+    named = _configure(choice.encoder, info, muxer, SaveOptions(), match.pix_fmts)
+    if named is None:
+        raise OutputError(
+            f"this FFmpeg's {choice.encoder} encoder has no {profile.profile} profile"
+        )
+    return replace(named, settings=named.settings | match.settings)
 
 
 def _choose_substitute(info: VideoInfo, codec: InputCodec, fmt: OutputFormat) -> EncoderChoice:
@@ -212,15 +230,22 @@ def _choose_by_options(info: VideoInfo, fmt: OutputFormat, options: SaveOptions)
 
 def _resolve_encoder_name(name: str) -> str:
     """Return FFmpeg's name for the codec that the user named. Raise if it is not installed."""
-    encoder = _ALIASES.get(name.lower(), name)
+    encoder = codec_names.get_encoder_name(name)
     if _is_installed(encoder):
         codec = av.Codec(encoder, "w")
         if codec.type == "video" and codec.video_formats:
             return codec.name
-    elif encoder in _ENCODERS:
+    elif encoder in _ENCODERS or hardware_encoders.find_crf_range(encoder):
         option = format_option("codec")
         raise OutputError(f"this FFmpeg has no {encoder} encoder; choose another {option}, or none")
-    raise OptionError(f"{name} is not a video codec; try h264, hevc, vp9, av1, prores or ffv1")
+    raise codec_names.make_unknown_error(name)
+
+
+def _get_config(encoder: str) -> EncoderConfig:
+    if crf := hardware_encoders.find_crf_range(encoder):
+        pix_fmts = hardware_encoders.list_pix_fmts(encoder)
+        return EncoderConfig(crf=crf, needs_whole_chroma=True, pix_fmts=pix_fmts)
+    return _ENCODERS.get(encoder, EncoderConfig())
 
 
 def _is_installed(encoder: str) -> bool:
@@ -258,16 +283,16 @@ def _configure(
 
     Return None if it is not installed, cannot take the size, or is not as exact as it must be.
     """
-    config = _ENCODERS.get(name, EncoderConfig())
+    config = _get_config(name)
     if not _is_installed(name) or min(info.size) < config.min_side_pixels:
         return None
     if options.lossless and config.lossless_settings is None:
         return None
     offered = av.Codec(name, "w").video_formats or [av.VideoFormat(each) for each in pix_fmts]
     usable = [each.name for each in offered if _is_usable(each, name, muxer)]
-    if pix_fmts:
-        usable = [pix_fmt for pix_fmt in usable if pix_fmt in pix_fmts]
-    elif config.needs_whole_chroma:
+    if allowed := pix_fmts or config.pix_fmts:
+        usable = [pix_fmt for pix_fmt in usable if pix_fmt in allowed]
+    if not pix_fmts and config.needs_whole_chroma:
         usable = [pix_fmt for pix_fmt in usable if _has_whole_chroma(pix_fmt, info.size)]
     if not usable:
         return None
@@ -278,7 +303,7 @@ def _configure(
     pixel_format = _add_colour_tags(parse_pixel_format(pix_fmt), info.format, name)
     if options.lossless and not is_exact(info.format, pixel_format):
         return None
-    settings = config.settings | _build_quality_settings(name, config, options)
+    settings = config.settings | _build_quality_settings(name, config, info, options)
     settings |= _build_video_settings(name, info, pixel_format, options.lossless)
     return EncoderChoice(name, pix_fmt, pixel_format, settings)
 
@@ -325,11 +350,13 @@ def _add_colour_tags(new: PixelFormat, old: PixelFormat, encoder: str) -> PixelF
         )
     if encoder in ("mjpeg", "libvpx"):  # JPEG and VP8 each know only one kind of YUV
         new = replace(new, matrix=_BT470BG, full_range=encoder == "mjpeg")
+    if codec_names.is_editing_codec(encoder) and new.colour == "yuv":  # they cannot tag the range
+        new = replace(new, full_range=False)
     return new
 
 
 def _build_quality_settings(
-    name: str, config: EncoderConfig, options: SaveOptions
+    name: str, config: EncoderConfig, info: VideoInfo, options: SaveOptions
 ) -> EncoderSettings:
     """Return the CRF or the lossless settings. Raise OptionError for a CRF that does not suit."""
     option = format_option("crf")
@@ -343,6 +370,8 @@ def _build_quality_settings(
     crf = default if options.crf is None else options.crf
     if not 0 <= crf <= largest:
         raise OptionError(f"{option} must be from 0 to {largest} for {name}, not {crf:g}")
+    if hardware_encoders.find_crf_range(name):
+        return hardware_encoders.build_settings(name, crf, info)
     return {"crf": f"{crf:g}"}
 
 

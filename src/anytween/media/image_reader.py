@@ -1,4 +1,4 @@
-"""Reading still images, folders of images and animated WebP.
+"""Reading still images, sequences of them in a folder or a pattern, and animated WebP.
 
 Stills are decoded by FFmpeg, which keeps 16 bits, floats and JPEG's own YUV, and TIFFs by
 `tiff_reader`. Pillow reads the headers, and decodes animated WebP, which FFmpeg cannot.
@@ -23,23 +23,25 @@ from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 from anytween.conversion import convert
 from anytween.errors import InputError
 from anytween.files import is_image_name
-from anytween.frame import Frame, PixelFormat
+from anytween.frame import UNSPECIFIED, Frame, PixelFormat
 from anytween.limits import DECODER_OPTIONS, check_frame_size
-from anytween.media import icc, tiff_reader
+from anytween.media import icc, plates, tiff_reader
 from anytween.media.display_metadata import drop_unusable_profile
-from anytween.media.file_numbering import find_frame_steps, sort_frames
+from anytween.media.file_numbering import find_first_number, find_frame_steps, sort_frames
 from anytween.media.image_metadata import read_image_display
+from anytween.media.linear_light import LINEAR
 from anytween.media.pixels import from_av
 from anytween.media.side_data import Orientation
 from anytween.media.source import NOMINAL_RATE, TIFF_SIGNATURES, Source, check_header_size
 from anytween.media.timestamps import FrameTimes
+from anytween.patterns import Pattern
 from anytween.progress import Note
 from anytween.timeline import DisplayMetadata, TimedFrame, VideoInfo
 
 _CODEC_BY_SIGNATURE = {
     b"\x89PNG": "png",
     b"\xff\xd8\xff": "mjpeg",
-    b"v/1\x01": "exr",
+    plates.EXR_SIGNATURE: "exr",
     b"RIFF": "webp",
 }
 # Any other suffix is taken for the name of FFmpeg's decoder.
@@ -61,10 +63,19 @@ def open_folder(path: Path) -> Source:
     files = sort_frames([f for f in path.iterdir() if is_image_name(f) and f.is_file()])
     if not files:
         raise InputError(f"{path} holds no images")
-    return open_images(path, files)
+    return open_images(path, files, find_first_number(files))
 
 
-def open_images(path: Path, files: Sequence[Path]) -> Source:
+def open_pattern(path: Path, pattern: Pattern) -> Source:
+    """Open the images that a pattern names as frames, from the lowest number to the highest."""
+    files = [file for file in pattern.list_files() if not file.is_dir()]
+    if not files:
+        example = pattern.get_path(1).name
+        raise InputError(f"{path} was not found: no file has a name such as {example}")
+    return open_images(path, files, pattern.find_number(files[0].name))
+
+
+def open_images(path: Path, files: Sequence[Path], first_number: int | None = None) -> Source:
     """Open images, in this order, as the frames of a source that is named `path`.
 
     Every header is checked first, so that a damaged image or one of another size is refused before
@@ -93,10 +104,29 @@ def open_images(path: Path, files: Sequence[Path]) -> Source:
         measured=True,
         display=display,
     )
-    container = "folder" if path.is_dir() else "image"
-    facts = {"container": container, "codec": fullest.suffix.lower()[1:]}
-    source = Source(path, info, partial(_read_frames, files, profiles, info, times), facts)
+    info = _add_plate_header(info, files)
+    container = "folder" if path.is_dir() else "image" if path.exists() else "sequence"
+    facts: dict[str, object] = {"container": container, "codec": fullest.suffix.lower()[1:]}
+    if first_number is not None:
+        facts["first_frame"] = first_number
+    read = partial(_read_frames, files, profiles, info, times)
+    source = Source(path, info, read, facts, seek=read, get_time=times.get_time)
     return tiff_reader.apply_nodata_tag(source, fullest) if is_tiff else source
+
+
+def _add_plate_header(info: VideoInfo, files: Sequence[Path]) -> VideoInfo:
+    """Add what the headers of EXR or DPX files say. One EXR of full floats counts for all."""
+    if not (first := plates.read_plate_codec(files[0])):
+        return info
+    others = map(plates.read_plate_codec, files) if first.profile == "half" else ()
+    codec = next((each for each in others if each and each.profile == "float"), first)
+    fmt = info.format
+    if codec.chromaticities:
+        fmt = replace(fmt, primaries=plates.find_primaries(codec.chromaticities) or UNSPECIFIED)
+    if fmt.transfer == LINEAR and fmt.dtype.kind != "f":  # a DPX's way of saying "not log"
+        fmt = replace(fmt, transfer=UNSPECIFIED)
+    display = replace(info.display, dropped=info.display.dropped | codec.dropped)
+    return replace(info, format=fmt, codec=codec, pixel_aspect=codec.pixel_aspect, display=display)
 
 
 def damaged_image_error(path: Path) -> InputError:
@@ -162,19 +192,19 @@ def _read_frames(
     info: VideoInfo,
     times: FrameTimes,
     note: Note,
+    start: Fraction = Fraction(0),
 ) -> Iterator[TimedFrame]:
-    """Yield the images as frames, decoding a few ahead on other threads."""
+    """Yield the frames from the one that shows at `start`, decoding a few ahead on threads."""
+    shown = np.searchsorted(times.edges[1:-1], start // times.time_base, "right")
+    numbers = range(int(shown), len(files))
     if not times.constant_rate:
         after = files[int(np.argmax(np.diff(times.edges) > 1))].name
         missing = times.edges[-1] - times.count
         note(f"The numbering has gaps, the first after {after}; frames missing: {missing}.")
     with ThreadPoolExecutor(2) as pool:
-        futures = (
-            pool.submit(_read_frame, file, profile, info, note)
-            for file, profile in zip(files, profiles, strict=True)
-        )
+        futures = (pool.submit(_read_frame, files[n], profiles[n], info, note) for n in numbers)
         pending = deque(islice(futures, _PREFETCH_IMAGES))
-        for number in range(len(files)):
+        for number in numbers:
             pending.extend(islice(futures, 1))
             yield TimedFrame(pending.popleft().result(), *times.get_timing(number))
 

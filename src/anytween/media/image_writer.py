@@ -1,13 +1,15 @@
-"""Writing folders of images and NumPy arrays, which have no frame rate, and encoding PNG."""
+"""Writing image sequences and NumPy arrays, which have no frame rate, and encoding PNG."""
 
+import io
 import math
 import os
 import struct
 import zlib
 from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,7 @@ from anytween.frame import UNSPECIFIED, Frame
 from anytween.media.conform import OutputFormat, WriteRequest, conform_to_images, find_axes
 from anytween.media.pixels import encode_av_png, to_av
 from anytween.media.stack_reader import RawArray
+from anytween.patterns import Pattern, find_pattern
 from anytween.progress import Note
 from anytween.timeline import VideoInfo
 
@@ -37,32 +40,58 @@ _PNG_PIX_FMTS = {
 
 def write_folder(request: WriteRequest) -> None:
     """Write numbered PNGs, or TIFFs if they are asked for or PNG cannot hold the values."""
-    import tifffile
-
-    from anytween.media.tiff_writer import build_tags, conform_to_tiff, is_georeferenced
+    from anytween.media.tiff_writer import is_georeferenced
 
     codecs = ("tiff",) if is_array_only(request.info.format) else ("png", "tiff")
     codecs = codecs[::-1] if is_georeferenced(request.info) else codecs
     codec = (request.options.codec or codecs[0]).lower()
     if codec not in codecs:
         option = format_option("codec")
-        raise OptionError(f"{option} must be {' or '.join(codecs)} for these images")
-    target, frames = (conform_to_tiff if codec == "tiff" else conform_to_images)(request)
-    profile = target.display.icc_profile
+        raise OptionError(
+            f"{option} must be {' or '.join(codecs)} for these images; a name such as"
+            " shot.%04d.exr gives EXR or DPX"
+        )
     request.path.mkdir()
+    suffix, writer = (".png", write_pngs) if codec == "png" else (".tif", write_tiffs)
+    writer(replace(request, path=request.path / f"{FRAME_PREFIX}%06d{suffix}"))
 
-    def save_image(index: int, frame: Frame) -> None:
-        stem = request.path / f"{FRAME_PREFIX}{index:06}"
-        if codec == "png":
-            stem.with_suffix(".png").write_bytes(encode_png(frame, profile))
-        else:
-            array = frame.to_array() if frame.planes[1:] else frame.planes[0]
-            tifffile.imwrite(stem.with_suffix(".tif"), array, **build_tags(target, frame))
+
+def write_pngs(request: WriteRequest) -> None:
+    """Write a PNG for each frame."""
+    target, frames = conform_to_images(request)
+    profile = target.display.icc_profile
+    write_images(request, (t.frame for t in frames), lambda frame: encode_png(frame, profile))
+
+
+def write_tiffs(request: WriteRequest) -> None:
+    """Write a TIFF for each frame."""
+    import tifffile
+
+    from anytween.media.tiff_writer import build_tags, conform_to_tiff
+
+    target, frames = conform_to_tiff(request)
+
+    def encode(frame: Frame) -> bytes:
+        array, file = frame.to_array() if frame.planes[1:] else frame.planes[0], io.BytesIO()
+        tifffile.imwrite(file, array, **build_tags(target, frame))
+        return file.getvalue()
+
+    write_images(request, (timed.frame for timed in frames), encode)
+
+
+def write_images(
+    request: WriteRequest, frames: Iterable[Frame], encode: Callable[[Frame], bytes]
+) -> None:
+    """Encode frames on other threads, as the files of the pattern that is the request's path."""
+    pattern = cast(Pattern, find_pattern(request.path))
+
+    def save_image(number: int, frame: Frame) -> None:
+        pattern.get_path(number).write_bytes(encode(frame))
 
     with ThreadPoolExecutor(2) as pool:
         pending: deque[Future[None]] = deque()
-        for index, timed in enumerate(frames):
-            pending.append(pool.submit(save_image, index, timed.frame))
+        for number, frame in enumerate(frames, request.options.first_frame or 0):
+            pending.append(pool.submit(save_image, number, frame))
             if len(pending) > _MAX_PENDING_FRAMES:
                 pending.popleft().result()
         for future in pending:

@@ -7,7 +7,7 @@ H.264, HEVC, VP9 or JPEG 2000 is in its lossless mode, so that is read from the 
 import re
 import struct
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import av
 
 from anytween.limits import DECODER_OPTIONS
 from anytween.media.demux import Packet, Packets, read_video_packets
+from anytween.media.plates import get_plate_codec
 from anytween.media.side_data import read_side_data
 from anytween.options import SaveOptions
 from anytween.timeline import InputCodec, VideoInfo
@@ -102,7 +103,7 @@ def identify_codec(stream: av.VideoStream, path: Path) -> InputCodec | None:
 def should_keep_codec(info: VideoInfo, options: SaveOptions) -> bool:
     """Whether the input is lossless, RGB or in an editing codec, and no codec or CRF is given."""
     codec = info.codec
-    if codec is None or options.codec or options.crf is not None:
+    if codec is None or get_plate_codec(info) or options.codec or options.crf is not None:
         return False
     return codec.lossless or info.format.colour == "rgb" or codec.name in EDITING_CODECS
 
@@ -133,6 +134,14 @@ def match_encoder(info: VideoInfo, muxer: str) -> EncoderMatch | None:
             pix_fmts = tuple(pix_fmt for pix_fmt in pix_fmts if pix_fmt != "uyvy422")
         return EncoderMatch(name, pix_fmts=pix_fmts)
     return EncoderMatch(name) if name in (*LOSSLESS_ENCODERS, "cfhd") else None
+
+
+def match_named_profile(info: VideoInfo, codec: InputCodec) -> EncoderMatch:
+    """Return the encoder for a profile of ProRes or DNxHR, with only the profile's own chroma."""
+    if codec.name == "dnxhd":
+        return _match_dnx(info, codec.profile or "")
+    match, is_444 = _match_prores(info, codec.profile or ""), codec.profile in ("4444", "XQ")
+    return replace(match, pix_fmts=tuple(p for p in match.pix_fmts if ("444" in p) == is_444))
 
 
 def _match_prores(info: VideoInfo, profile: str) -> EncoderMatch:

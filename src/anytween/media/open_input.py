@@ -15,13 +15,14 @@ from anytween.media.values import interpret, refuse_options
 from anytween.media.video_reader import open_video
 from anytween.media.y4m import PIPE, open_stdin
 from anytween.options import ReadOptions
+from anytween.patterns import find_pattern
 
 _WEBP_ANIMATION_FLAG = 2  # in the first byte of the VP8X chunk
 _NETCDF_SIGNATURES = b"\x89HDF", b"CDF\1", b"CDF\2", b"CDF\5"
 
 
 def open_source(path: Path, options: ReadOptions | None = None) -> Source:
-    """Open a video, an animation, a folder, a stack, a dataset, a still or standard input.
+    """Open a video, an animation, a folder, a pattern, a stack, a dataset, a still or a pipe.
 
     Raises InputError if it is missing, unreadable or none of these, and OptionError if it has no
     use for one of the options.
@@ -30,6 +31,10 @@ def open_source(path: Path, options: ReadOptions | None = None) -> Source:
     try:
         if path == PIPE:
             source = open_stdin()
+        elif pattern := find_pattern(path):
+            from anytween.media.image_reader import open_pattern
+
+            source = open_pattern(path, pattern)
         else:
             source = _open_folder(path, options) if path.is_dir() else _open_file(path, options)
         if not source.info.dataset:

@@ -1,7 +1,8 @@
 """The registry of output formats, and `write`, which streams frames into any of them.
 
 To add a format, write a function that takes a `WriteRequest`, and give it an entry in
-`OUTPUT_FORMATS`. Batches and the studio take their lists of suffixes from there.
+`OUTPUT_FORMATS`, or for patterns in `SEQUENCE_FORMATS`. Batches and the studio take their lists of
+suffixes from there.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,14 @@ from anytween.conversion import HDR_TRANSFERS, is_array_only, is_measured
 from anytween.errors import OptionError, OutputError, format_option
 from anytween.files import atomic_write, get_suffix
 from anytween.hub import SCIENCE_MODULES, require_extra
-from anytween.media import animation_writer, image_writer, matroska_elements, mp4_boxes
+from anytween.media import (
+    animation_writer,
+    image_writer,
+    matroska_elements,
+    mp4_boxes,
+    plate_writer,
+)
+from anytween.media.codec_names import is_editing_codec
 from anytween.media.conform import OutputFormat, WriteRequest, is_exact, make_pixels_square
 from anytween.media.encoders import choose_encoder, choose_input_encoder
 from anytween.media.input_codec import EDITING_CODECS, should_keep_codec
@@ -26,6 +34,7 @@ from anytween.media.source import Source
 from anytween.media.video_writer import write_video
 from anytween.media.y4m import PIPE, write_y4m
 from anytween.options import SaveOptions
+from anytween.patterns import Pattern, find_pattern
 from anytween.progress import Note
 from anytween.timeline import Edit, TimedFrame, VideoInfo
 
@@ -75,8 +84,13 @@ _FOLDER = OutputFormat(
     has_timestamps=False,
     holds_numbers=True,
     icc="embed",
+    has_codecs=True,
 )
-_STACK = replace(_FOLDER, inherited="always")
+_STACK = replace(_FOLDER, inherited="always", has_codecs=False)
+_PLATES = replace(
+    _FOLDER, holds_numbers=False, holds_aspect=True, holds_colour_tags=True, icc="apply"
+)
+_TIFFS = replace(_STACK, name="a TIFF sequence", writer=image_writer.write_tiffs)
 _TIFF = replace(_STACK, name=".tif", writer=_write_tiff, holds_calibration=True)
 _NETCDF = replace(_STACK, name=".nc", writer=_write_dataset, holds_dataset=True, icc="drop")
 
@@ -141,6 +155,15 @@ OUTPUT_FORMATS = {
     "": _FOLDER,
 }
 SUFFIXES = tuple(suffix for suffix in OUTPUT_FORMATS if suffix)
+SEQUENCE_FORMATS = {  # by a pattern's suffix
+    ".exr": replace(_PLATES, name=".exr", writer=plate_writer.write_exr, is_linear=True),
+    ".dpx": replace(_PLATES, name=".dpx", writer=plate_writer.write_dpx),
+    ".png": replace(
+        _STACK, name="a PNG sequence", writer=image_writer.write_pngs, holds_numbers=False
+    ),
+    ".tif": _TIFFS,
+    ".tiff": _TIFFS,
+}
 
 
 class WrittenFrame(NamedTuple):
@@ -167,7 +190,7 @@ def write(
     Whatever can be refused without seeing a frame is refused before the first is asked for.
 
     Args:
-        path: The output, whose suffix chooses the format, or `PIPE`.
+        path: The output or its pattern, whose suffix chooses the format, or `PIPE`.
         info: Describes `frames`.
         frames: At least one frame.
         edits: Where the audio, subtitles and chapters come from.
@@ -200,19 +223,35 @@ def write(
             raise OutputError(f"cannot write {path}: {error.strerror}") from error
         except UnknownCodecError as error:
             raise OutputError(f"cannot write {path}: this FFmpeg has no {error} codec") from error
+        if (old := find_pattern(path)) and (new := find_pattern(temporary)):
+            _note_removed_frames(old, new, note)
         before_rename(temporary)
+
+
+def _note_removed_frames(old: Pattern, new: Pattern, note: Note) -> None:
+    """Note the frames of an earlier sequence that go without a new one in their place."""
+    names = {file.name for file in new.list_files()}
+    if stale := [file.name for file in old.list_files() if file.name not in names]:
+        note(
+            f"Earlier frames beyond the new ones were removed: {len(stale):,}, from {stale[0]} on."
+        )
 
 
 def _run_writer(request: WriteRequest) -> None:
     """Make the checks and notes that writers share, and then call the format's writer."""
     fmt, options, note = request.fmt, request.options, request.note
     image_writer.note_lost_calibration(request.info, fmt, note)
+    if options.first_frame is not None and not (fmt is _FOLDER or find_pattern(request.path)):
+        option = format_option("first_frame")
+        raise OptionError(
+            f"{option} is for a folder or a name such as shot.%04d.exr, not {fmt.name}"
+        )
     if not fmt.muxer:
-        if options.crf is not None or (options.codec and fmt is not _FOLDER):
+        if options.crf is not None or (options.codec and not fmt.has_codecs):
             option = format_option("codec" if options.crf is None else "crf")
             raise OptionError(f"{option} is for .mp4, .mov, .mkv and .webm, not {fmt.name}")
         note_left_out(request.edits, fmt.name, note)
-        if request.info.format.transfer in HDR_TRANSFERS:
+        if request.info.format.transfer in HDR_TRANSFERS and not fmt.is_linear:
             note(f"HDR looks washed out in most viewers of {fmt.name}; .mp4 and .mkv keep it.")
     fmt.writer(request)
 
@@ -246,7 +285,9 @@ def _schedule_frames(request: WriteRequest) -> Iterator[WrittenFrame]:
 
 def get_output_suffix(path: Path) -> str:
     """Return the suffix that chooses an output's format: lower case, and .y4m for a pipe."""
-    return ".y4m" if path == PIPE else get_suffix(path).lower()
+    if path == PIPE:
+        return ".y4m"
+    return (path.suffix if find_pattern(path) else get_suffix(path)).lower()
 
 
 def find_output_format(path: Path, info: VideoInfo) -> OutputFormat:
@@ -255,10 +296,15 @@ def find_output_format(path: Path, info: VideoInfo) -> OutputFormat:
     Measurements have no level that means white, so only formats for arrays take them.
     """
     suffix, pixel_format = get_output_suffix(path), info.format
-    if suffix not in OUTPUT_FORMATS:
+    formats = SEQUENCE_FORMATS if find_pattern(path) else OUTPUT_FORMATS
+    if suffix not in formats:
+        if formats is SEQUENCE_FORMATS:
+            raise OutputError(f"cannot write a sequence of {suffix}; use {', '.join(formats)}")
+        if suffix in SEQUENCE_FORMATS:
+            raise OutputError(f"{suffix} holds one frame; number them, as in shot.%04d{suffix}")
         known = ", ".join(SUFFIXES)
         raise OutputError(f"cannot write {suffix}; use {known}, or no suffix for {_FOLDER.name}")
-    fmt = OUTPUT_FORMATS[suffix]
+    fmt = formats[suffix]
     if is_measured(pixel_format) and not fmt.holds_numbers:
         has_bands = pixel_format.colour == "bands"
         kind = "bands of measurements" if has_bands else f"{pixel_format.dtype} values"
@@ -290,7 +336,17 @@ def is_suffix_inherited(path: Path) -> bool:
 
 
 def choose_default_suffix(source: Source, options: SaveOptions | None = None) -> str:
-    """Return the input's own suffix if it suits, else one that holds it all; "" for a folder."""
+    """Return the input's own suffix if it suits, else one that holds it all; "" for a folder.
+
+    A pattern gives an ending such as ".%04d.exr". ProRes and DNxHR go in MOV, unless from Matroska.
+    """
+    if options and is_editing_codec(options.codec) and get_output_suffix(source.path) != ".mkv":
+        return ".mov"
+    if pattern := find_pattern(source.path):
+        if get_output_suffix(source.path) in SEQUENCE_FORMATS:
+            return pattern.ending
+        suffix = ".tif" if is_array_only(source.info.format) else ".png"
+        return pattern.ending.removesuffix(source.path.suffix) + suffix
     if source.info.dataset:
         return ".zarr" if source.facts["container"] == "zarr" else ".nc"
     if source.path.is_dir():

@@ -7,6 +7,7 @@ has shrunk kills the process.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, BinaryIO
@@ -37,31 +38,32 @@ class RawArray:
     offset: int = 0  # bytes before its first value
     fortran_order: bool = False
 
-    def read_slices(self, axis: int) -> Iterator[NDArray[Any]]:
-        """Yield the array at each index along `axis`, holding the file open until the last."""
+    def read_slices(self, axis: int, skip: int = 0) -> Iterator[NDArray[Any]]:
+        """Yield the array at each index along `axis` from `skip` on, holding the file open."""
         if self.fortran_order:
             transposed = replace(self, shape=self.shape[::-1], fortran_order=False)
-            yield from (part.T for part in transposed.read_slices(len(self.shape) - 1 - axis))
+            parts = transposed.read_slices(len(self.shape) - 1 - axis, skip)
+            yield from (part.T for part in parts)
             return
         try:
             with self.path.open("rb") as file:
-                for values in self._gather(file, axis):
+                for values in self._gather(file, axis, skip):
                     yield values.reshape(self.shape[:axis] + self.shape[axis + 1 :])
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from error
 
-    def _gather(self, file: BinaryIO, axis: int) -> Iterator[NDArray[Any]]:
+    def _gather(self, file: BinaryIO, axis: int, skip: int) -> Iterator[NDArray[Any]]:
         """Yield each slice's values. The file is `rows` rows, each with a run for every slice."""
         rows, count = math.prod(self.shape[:axis]), self.shape[axis]
         run, itemsize = math.prod(self.shape[axis + 1 :]), self.dtype.itemsize
         if rows == 1 or run * itemsize >= _READ_BYTES:
-            for index in range(count):
+            for index in range(skip, count):
                 runs = [self._read(file, (row * count + index) * run, run) for row in range(rows)]
                 yield np.array(runs) if runs[1:] else runs[0]
             return
         block_slices = max(1, _BLOCK_BYTES // (rows * run * itemsize))
         rows_per_read = max(1, _READ_BYTES // (count * run * itemsize))
-        for first in range(0, count, block_slices):
+        for first in range(skip, count, block_slices):
             width = min(block_slices, count - first)
             block = np.empty((rows, width * run), self.dtype)
             for row in range(0, rows, rows_per_read):
@@ -92,8 +94,8 @@ def open_npy(path: Path, names: str | None = None) -> Source:
     axes = Axes.from_shape(names or name_axes(shape, raw.dtype, path), shape, path)
     check_stack_shape(axes, shape, path)
 
-    def read() -> Iterator[Frame]:
-        return (axes.to_frame(to_native(part, path)) for part in raw.read_slices(axes.time))
+    def read(skip: int) -> Iterator[Frame]:
+        return (axes.to_frame(to_native(part, path)) for part in raw.read_slices(axes.time, skip))
 
     rounded = f"The {raw.dtype.name} values of {path.name} are rounded to float64."
     notes = [rounded] if raw.dtype.itemsize > 8 else []
@@ -114,23 +116,26 @@ def make_source(
     container: str,
     axes: Axes,
     count: int,
-    read: Callable[[], Iterator[Frame]],
+    read: Callable[[int], Iterator[Frame]],
     notes: Sequence[str] = (),
 ) -> Source:
-    """Return a source, at the nominal rate, of the `count` frames that `read()` yields."""
+    """Return a source, at the nominal rate, of `count` frames. `read(n)` yields them from n."""
 
-    def read_frames(note: Note) -> Iterator[TimedFrame]:
+    def read_frames(note: Note, start: Fraction = Fraction(0)) -> Iterator[TimedFrame]:
         for sentence in notes:
             note(sentence)
-        for index, frame in enumerate(read()):
+        skip = min(max(0, math.floor(start * NOMINAL_RATE)), count - 1)
+        for index, frame in enumerate(read(skip), skip):
             yield TimedFrame(frame, index / NOMINAL_RATE, 1 / NOMINAL_RATE)
 
-    first = next(read())
+    first = next(read(0))
     if len(first.planes) != math.prod(axes.lengths):  # a palette has been looked up
         axes = Axes("TYXS", (len(first.planes),))
     info = VideoInfo(first.size, first.format, NOMINAL_RATE, count, has_timestamps=False)
     facts = {"container": container, "channels": len(first.planes), "axes": axes.names}
-    return Source(path, replace(info, measured=True, axes=axes), read_frames, facts)
+    return Source(
+        path, replace(info, measured=True, axes=axes), read_frames, facts, seek=read_frames
+    )
 
 
 def to_native(array: NDArray[Any], source: object) -> NDArray[Any]:

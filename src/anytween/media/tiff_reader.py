@@ -78,18 +78,19 @@ def apply_nodata_tag(source: Source, path: Path) -> Source:
 
 
 def read_tiff_frames(
-    path: Path, names: str | None = None, is_still: bool = False
+    path: Path, names: str | None = None, skip: int = 0, is_still: bool = False
 ) -> Iterator[Frame]:
     """Yield a TIFF's frames upright, with their values as stored or looked up in its palette.
 
-    With `is_still`, the planes of a page are colours, and more than one frame is an InputError.
+    The first `skip` are not read. With `is_still`, the planes of a page are colours, and more than
+    one frame is an InputError.
     """
     with _open_tiff_file(path) as file:
         layout, first = _find_layout(file, path, names, is_still), file.pages.first
         if is_still and layout.count > 1:
             raise InputError(f"{path} is a stack of {layout.count} images; open it by itself")
         has_palette = first.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej
-        for array in _read_slices(file, path, layout):
+        for array in _read_slices(file, path, layout, skip):
             frame = layout.axes.to_frame(to_native(array, path))
             if has_palette and first.colormap is not None:  # ImageJ's is only for display
                 colours = first.colormap.T >> (8 if first.colormap.max() > 255 else 0)
@@ -212,13 +213,13 @@ def _name_axes(
 
 
 def _read_slices(
-    file: tifffile.TiffFile, path: Path, layout: _TiffLayout
+    file: tifffile.TiffFile, path: Path, layout: _TiffLayout, skip: int
 ) -> Iterator[NDArray[Any]]:
-    """Yield the stack's slice at each time, as it is stored."""
+    """Yield the stack's slice at each time from `skip` on, as it is stored."""
     series, shape, time = file.series[0], layout.shape, layout.axes.time
     if series.dataoffset is not None and series.size == math.prod(shape):  # contiguous
         dtype = series.dtype.newbyteorder(file.byteorder)
-        yield from RawArray(path, shape, dtype, series.dataoffset).read_slices(time)
+        yield from RawArray(path, shape, dtype, series.dataoffset).read_slices(time, skip)
         return
     page_size = file.pages.first.size
     appended = [
@@ -241,7 +242,7 @@ def _read_slices(
             raise InputError(f"frame {index} of {path} differs from the first in size or type")
         return array.reshape(shape[split:])
 
-    for index in range(layout.count):
+    for index in range(skip, layout.count):
         if time < split:
             parts = [read_page(int(n), index) for n in numbers.take(index, time).flat]
         else:  # the frames are the planes of a page

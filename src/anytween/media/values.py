@@ -5,13 +5,14 @@ what the user says, and decodes the frames if they are packed or can have no-dat
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from anytween.errors import InputError, OptionError, format_option
 from anytween.frame import Frame, Plane
+from anytween.media.linear_light import is_linear_light
 from anytween.media.source import Source
 from anytween.nodata import NETCDF_UNSIGNED_FILLS, Encoding, keep_extremes, recognise_fills
 from anytween.options import NO_FILL, ReadOptions
@@ -31,6 +32,7 @@ def interpret(source: Source, options: ReadOptions) -> Source:
     stated = info.measurement or Measurement()
     is_watched = options.nodata is None and not (info.encoding and info.encoding.fills)
     is_watched &= fmt.dtype.kind in "if" or _get_default_fill(source) is not None
+    is_watched &= not (is_linear_light(fmt) and fmt.colour == "rgb")  # a plate has no fill value
     extremes = _search_extremes(source) if is_watched else np.empty(0)
     encoding = _choose_encoding(source, options, extremes)
     is_declared = stated.declares_nodata or options.nodata is not None
@@ -47,15 +49,16 @@ def interpret(source: Source, options: ReadOptions) -> Source:
         return source
     fills = encoding.fills if encoding else ()
 
-    def read_frames(note: Note) -> Iterator[TimedFrame]:
+    def decode(frames: Iterable[TimedFrame], note: Note) -> Iterator[TimedFrame]:
         if encoding and encoding.guessed:
             note(
                 f"The value {' or '.join(f'{fill:g}' for fill in fills)} is taken for no data;"
                 f" {format_option('nodata', NO_FILL)} keeps it as a value."
             )
-        for number, timed in enumerate(source.frames(note)):
+        for timed in frames:
             seen = [extremes, _find_extremes(source, timed.frame)] if is_watched else [extremes]
             for fill in {*recognise_fills(seen, _get_default_fill(source))} - {*fills}:
+                number = round(timed.time * info.rate)
                 raise InputError(
                     f"frame {number} of {source.path} holds {fill:g}, which looks like a fill"
                     f" value; give {format_option('nodata', fill)}, or"
@@ -67,7 +70,14 @@ def interpret(source: Source, options: ReadOptions) -> Source:
     facts = {**source.facts, "units": measurement.units or None}
     facts["nodata"] = encoding.fills[0] if encoding and encoding.fills else None
     decoded = replace(info, format=fmt, encoding=encoding, measurement=measurement)
-    return replace(source, info=decoded, frames=read_frames, facts=facts)
+    seek = source.seek
+    return replace(
+        source,
+        info=decoded,
+        frames=lambda note: decode(source.frames(note), note),
+        seek=(lambda note, start: decode(seek(note, start), note)) if seek else None,
+        facts=facts,
+    )
 
 
 def refuse_options(source: Source, options: ReadOptions, *keywords: str) -> None:

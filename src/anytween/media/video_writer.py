@@ -18,8 +18,10 @@ from anytween.conversion import BT601, is_default_matrix
 from anytween.errors import OutputError, format_option
 from anytween.frame import UNSPECIFIED
 from anytween.media import conform, matroska_elements, mp4_boxes
+from anytween.media.codec_names import is_editing_codec
 from anytween.media.demux import Packet
 from anytween.media.encoders import EncoderChoice, choose_encoder, note_compromises
+from anytween.media.hardware_encoders import find_crf_range
 from anytween.media.mux import add_tracks
 from anytween.media.pixels import set_colour_tags, to_av
 from anytween.timeline import VideoInfo
@@ -111,7 +113,8 @@ def _add_video_stream(
     try:
         stream = cast(av.VideoStream, container.add_stream(choice.encoder, rate, choice.settings))
     except ValueError as error:
-        raise OutputError(f"{fmt.name} cannot hold {choice.encoder} video; .mkv can") from error
+        better = ".mov" if is_editing_codec(choice.encoder) else ".mkv"
+        raise OutputError(f"{fmt.name} cannot hold {choice.encoder} video; {better} can") from error
     encoder = stream.codec_context
     encoder.width, encoder.height = width, height = info.size
     encoder.pix_fmt = choice.pix_fmt
@@ -129,8 +132,9 @@ def _add_video_stream(
     try:
         encoder.open()
     except av.FFmpegError as error:
+        cause = ", or its hardware or driver is missing" if find_crf_range(choice.encoder) else ""
         raise OutputError(
-            f"{choice.encoder} cannot encode {width}x{height} {choice.pix_fmt};"
+            f"{choice.encoder} cannot encode {width}x{height} {choice.pix_fmt}{cause};"
             f" try another {format_option('codec')}"
         ) from error
     return stream
