@@ -85,8 +85,13 @@ def test_a_relative_model_is_the_one_that_was_there_at_the_call(clip, tmp_path, 
 def test_each_front_end_names_an_option_in_its_own_way(clip, capsys):
     with pytest.raises(SystemExit):
         main(["retime", "in.npy"])
-    assert capsys.readouterr().err == "anytween: say what to change: --fps, --slow or both\n"
-    with pytest.raises(OptionError, match=r"^say what to change: `fps`, `slow` or both$"):
+    assert (
+        capsys.readouterr().err
+        == "anytween: say what to change: --fps, --slow, --speed or --shutter\n"
+    )
+    with pytest.raises(
+        OptionError, match=r"^say what to change: `fps`, `slow`, `speed` or `shutter`$"
+    ):
         clip.retime()
 
 

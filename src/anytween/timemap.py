@@ -78,3 +78,37 @@ def _interpolate(x: Fraction, xs: Sequence[Fraction], ys: Sequence[Fraction]) ->
     """Evaluate the piecewise linear function through the knots (`xs`, `ys`), exactly."""
     n = bisect_right(xs, x, 1, len(xs) - 1)
     return ys[n - 1] + (x - xs[n - 1]) * (ys[n] - ys[n - 1]) / (xs[n] - xs[n - 1])
+
+
+@dataclass(frozen=True)
+class OutputGrid:
+    """The evenly spaced frames of an output, and the moment of the source that each shows.
+
+    Attributes:
+        rate: The output's frames a second.
+        timing: From the source's seconds to the output's.
+        first: The index of the first frame to make.
+        stop: And of the first not to make, or None to go on to the source's end.
+    """
+
+    rate: Fraction
+    timing: TimeMap
+    first: int = 0
+    stop: int | None = None
+
+    def locate(self, index: Fraction | int) -> Fraction:
+        """Return the source time that is shown at a frame's index, which need not be whole."""
+        return self.timing.to_source(index / self.rate)
+
+    def find(self, source_time: Fraction) -> Fraction:
+        """Return the index at which a source time is shown, with its fraction."""
+        return self.timing.to_output(source_time) * self.rate
+
+    def count_until(self, source_time: Fraction) -> int:
+        """Return how many frames an output has whose source ends at that time."""
+        return count_frames(self.timing.to_output(source_time), self.rate)
+
+
+def count_frames(duration: Fraction, rate: Fraction) -> int:
+    """Return the number of frames, at least 1, that comes nearest to `duration` seconds."""
+    return max(1, math.floor(duration * rate + Fraction(1, 2)))

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from anytween.analysis.faults import FrameFlags
 from anytween.errors import InputError, OptionError
-from anytween.jobs.retime import count_frames, plan, retime
+from anytween.jobs.intervals import iter_intervals
+from anytween.jobs.retime import plan, retime
+from anytween.timemap import OutputGrid, TimeMap, count_frames
 from tests.analysis.footage import shot
 from tests.jobs.fakes import RATE, fake_runner, gapless, made, moments, quick, ramp, stream_of
 
@@ -38,7 +40,9 @@ def test_each_frame_shows_its_own_moment_and_none_mixes_two_shots(steps, rate, s
     stream = stream_of(ramp(ticks + 10_000 * shots), ticks)
     cuts = [False, *(cut for _, cut in steps)]
     flagged, runner = map(FrameFlags, stream.frames(), cuts), fake_runner()
-    items = plan(flagged, stream.info, runner.engine.spec, rate, slow, runner.note)
+    grid, spec = OutputGrid(rate, TimeMap.from_slow(slow)), runner.engine.spec
+    intervals = iter_intervals(flagged, stream.info, spec, runner.note)
+    items = plan(intervals, stream.info, spec, grid, runner.note)
     frames = list(runner.run_plan(items, RATE))
     assert gapless(frames)
     for timed, value in zip(frames, moments(frames), strict=True):
@@ -56,8 +60,8 @@ def test_doubling_keeps_every_known_frame():
     stream = stream_of(ramp(range(5)))
     frames = retimed(stream, 48)
     assert [s.frame for s in frames[::2]] == [s.frame for s in stream.frames()]
-    assert moments(frames) == pytest.approx([0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4])
-    assert [s.made_by for s in frames[-3:]] == ["blend", None, "hold"]
+    assert moments(frames) == pytest.approx([0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4.5])
+    assert [s.made_by for s in frames[-3:]] == ["blend", None, "blend"]
 
 
 def test_slow_motion_runs_on_to_the_end_and_slows_the_sound():
@@ -112,7 +116,7 @@ def test_a_drifting_clock_keeps_the_frames_near_a_target_and_stays_in_sync():
 
 def test_a_pause_waits_and_then_moves_in_one_step():
     frames = retimed(stream_of(ramp(range(4)), [0, 1, 21, 22]), 48)
-    assert moments(frames) == pytest.approx([0, 0.5, *[1] * 39, 1.5, 2, 2.5, 3, 3])
+    assert moments(frames) == pytest.approx([0, 0.5, *[1] * 39, 1.5, 2, 2.5, 3, 3.5])
 
 
 def test_a_cut_stays_a_cut():
@@ -124,14 +128,14 @@ def test_a_cut_stays_a_cut():
 
 def test_animation_on_twos_is_looked_through_to_its_end():
     frames = retimed(stream_of(shot(25).repeat(2, axis=0)), 24)
-    assert [s.made_by for s in frames] == [None, "blend"] * 24 + [None, "hold"]
+    assert [s.made_by for s in frames] == [None, "blend"] * 25
 
 
 def test_holes_are_filled_even_at_the_ends():
     pictures, notes = ramp(range(9)), []
     pictures[[0, 1, 4, 8]] = np.nan
     frames = retimed(stream_of(pictures), 24, notes=notes)
-    assert moments(frames) == pytest.approx([2, 2, 2, 3, 4, 5, 6, 7, 7])
+    assert moments(frames) == pytest.approx([2, 2, 2, 3, 4, 5, 6, 7, 8])
     assert made(frames) == [0, 1, 4, 8] and "filled in" in notes[0]
 
 

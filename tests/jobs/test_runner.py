@@ -22,7 +22,7 @@ def test_each_request_has_its_own_repeatable_seed():
     for runner in runners:
         doubled(runner)
     first, again, other = (runner.engine.seeds for runner in runners)
-    assert first == again and len({*first, *other}) == 8
+    assert first == again and len({*first, *other}) == 10
 
 
 @pytest.mark.parametrize(

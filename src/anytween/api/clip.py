@@ -205,8 +205,8 @@ class Clip:
             name_parts.append(f"shutter{float(exposure * 360):.5g}")
 
         def job(stream: VideoStream, runner: EngineRunner) -> VideoStream:
-            info, timing = stream.info, make_timing(stream, speeds) if speeds else factor
-            edits = stream.edits
+            info, edits = stream.info, stream.edits
+            timing = make_timing(stream, speeds, runner.note) if speeds else factor
             if sound != "stretch":
                 edits = [replace(edit, sound=sound) for edit in edits]
             stream = replace(stream, info=replace(info, loops=info.loops or looping), edits=edits)
@@ -413,7 +413,7 @@ class Clip:
             facts = self.sources[0].describe() | cadence
             if self.sources[0].original is None:
                 facts["path"] = str(self.opened[0].display_path)
-        if self.times:
+        if stream.info.has_timestamps:  # which times, a given rate or a job may have changed
             facts |= {"rate": str(stream.info.rate), "steady": stream.info.constant_rate}
         return {**facts, **vars(faults), "notes": list(run.reporter.notes)}
 
