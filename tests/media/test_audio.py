@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anytween.media.audio import AudioFifo
-from anytween.media.time_stretch import _find_transients, stretch
+from anytween.media.samples import SampleMap
+from anytween.media.time_stretch import stretch
+from anytween.media.transients import find_transients
 from anytween.options import SaveOptions
 from anytween.timeline import Edit
 from tests.media.footage import X264, copy, ffmpeg, heard, pan, sound, tone
@@ -19,7 +21,8 @@ SLOWS = [Fraction(slow) for slow in ("1/8", "1/2", "4/5", "3/2", "2", "4", "8", 
 
 def stretched(samples, slow, rate=RATE):
     blocks = AudioFifo(iter([samples[None].astype(np.float32)]), 1).read(None)
-    output = AudioFifo(stretch(blocks, rate, slow), 1).read(int(len(samples) * slow))
+    timing = SampleMap(Edit(None, slow=slow), rate)
+    output = AudioFifo(stretch(blocks, timing), 1).read(int(len(samples) * slow))
     return np.concatenate(list(output), axis=1)[0]
 
 
@@ -71,7 +74,7 @@ def test_a_chord_stays_in_tune_and_its_beats_are_not_attacks(pitches):
     hertz = np.fft.rfftfreq(len(output), 1 / RATE)
     in_tune = np.any([abs(hertz - pitch) < 3 for pitch, _ in partials], axis=0)
     assert power[in_tune].sum() / power.sum() > 0.68
-    assert not _find_transients(chord[None], RATE).size
+    assert not find_transients(chord[None], RATE).size
 
 
 @pytest.mark.parametrize("slow", [2, 4, 8])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from anytween.media.time_stretch import Samples
+from anytween.media.samples import Samples
 
 SAMPLE_SECONDS = 8  # of the sound beside the new frames, that are judged and drawn on
 MIN_SAMPLE_SECONDS = 0.8

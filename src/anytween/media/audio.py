@@ -1,9 +1,9 @@
 """Render the audio of an edit list, and encode it for an output.
 
-Each edit's track is decoded, resampled, placed by its timestamps, time-stretched if the edit is
-slowed, and faded at its ends. Ambient sound may go on where it would fall silent. Samples flow
-through generators in float32 blocks of (channels, samples), followed by endless silence, so the
-encoder takes just as many as the video needs.
+Each edit's track is decoded, resampled, placed by its timestamps, brought to the edit's speed, and
+faded at its ends. Ambient sound may go on where it would fall silent. Samples flow through
+generators in float32 blocks of (channels, samples), followed by endless silence, so the encoder
+takes just as many as the video needs.
 """
 
 import math
@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Generator, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
-from itertools import chain, groupby, repeat, takewhile
+from itertools import chain, groupby, islice, repeat, takewhile
 from typing import cast
 
 import av
@@ -21,13 +21,16 @@ from av.container import OutputContainer
 from anytween.errors import format_option
 from anytween.media import ambience
 from anytween.media.demux import Packet
-from anytween.media.time_stretch import Samples, stretch
+from anytween.media.samples import SampleMap, Samples
+from anytween.media.time_stretch import stretch
 from anytween.media.tracks import MAX_DRIFT_SECONDS, Track, TrackWindow, decode_audio
+from anytween.media.varispeed import resample
 from anytween.progress import Note
 from anytween.timeline import Edit, iter_output_ranges
 
 _FADE_SECONDS = Fraction(5, 1000)
 _SILENCE_BLOCK_SAMPLES = 4096
+_GRID_FRAMES = 16  # decoded from a track's start, to learn the length of its frames
 _MIN_AUDIBLE_AMPLITUDE = 0.001  # -60 dBFS
 # What players expect in each container, which is less than FFmpeg would put there.
 _COPYABLE_CODECS = {
@@ -211,8 +214,9 @@ def _render_edits(
         if (sound := read_ambience(edits, tracks, index, rate, layout)) is not None:
             note("The sound is ambient, so it goes on under the new frames.")
             blocks = ambience.sustain(blocks, sound, rate)
-        if edit.slow != 1 and (track or sound is not None):
-            blocks = stretch(AudioFifo(blocks, channels).read(None), rate, edit.slow)
+        if edit.is_retimed and (track or sound is not None):
+            retime = resample if edit.sound == "tape" else stretch
+            blocks = retime(AudioFifo(blocks, channels).read(None), SampleMap(edit, rate))
         count = None if end is None else round(end * rate) - round(start * rate)
         fade_in = loops or start > 0 or edit.start > 0
         yield from _apply_fades(AudioFifo(blocks, channels).read(count), rate, fade_in, count)
@@ -250,8 +254,11 @@ def _apply_fades(
     """Fade in if `fade_in`, and out if the blocks are known to end after `count` samples."""
     length, done = float(_FADE_SECONDS * rate), 0
     for block in blocks:
-        index = np.arange(done, done + block.shape[1])
-        done += block.shape[1]
+        first, done = done, done + block.shape[1]
+        if (first >= length or not fade_in) and (count is None or done + length <= count):
+            yield block
+            continue
+        index = np.arange(first, done)
         to_end = length if count is None else count - 1 - index
         edge = np.minimum(index if fade_in else length, to_end)
         gain = 0.5 - 0.5 * np.cos(np.pi * np.minimum(edge / length, 1))
@@ -277,7 +284,7 @@ def _to_block(frame: av.AudioFrame) -> Samples:
 def _decode_track(track: Track, rate: int, layout: str, start: Fraction) -> Iterator[Samples]:
     """Yield a track from `start` seconds on, faded at discontinuities and silent in gaps."""
     channels, position = av.AudioLayout(layout).nb_channels, round(start * rate)
-    for window, packets in track.read_pieces():
+    for window, packets in track.read_pieces(start):
         if window.end is not None and window.end * rate <= position:
             continue
         fade_in = window.start is not None and window.start * rate >= position
@@ -285,10 +292,39 @@ def _decode_track(track: Track, rate: int, layout: str, start: Fraction) -> Iter
             silence = round((window.start or 0) * rate) - position
             yield from AudioFifo(iter(()), channels).read(silence)
             position += silence
-        blocks = _place_frames(decode_audio(packets), rate, layout, position, window)
+        frames = decode_audio(packets)
+        if start and not fade_in:
+            frames = _align_frames(frames, track, start)
+        blocks = _place_frames(frames, rate, layout, position, window)
         for block in _apply_fades(_fade_out_at_end(blocks, rate), rate, fade_in, None):
             position += block.shape[1]
             yield block
+
+
+def _align_frames(
+    frames: Iterator[av.AudioFrame], track: Track, start: Fraction
+) -> Iterator[av.AudioFrame]:
+    """Give frames that follow a seek the times that counting samples from the start would.
+
+    Matroska rounds timestamps to a millisecond. Most codecs' frames are all of one length, though,
+    so the exact time is the nearest one that is a whole number of frames into the track.
+    """
+    from_start = (frame for _, piece in track.read_pieces() for frame in decode_audio(piece))
+    head = list(islice(from_start, _GRID_FRAMES))
+    if len(head) < _GRID_FRAMES:
+        yield from frames
+        return
+    origin = round((head[0].time or 0) * head[0].rate) + head[0].samples
+    step = math.gcd(*(frame.samples for frame in head[1:]))
+    for number, frame in enumerate(frames):
+        position = round((frame.time or 0) * frame.rate)
+        # A decoder may trim its first frame, as if the track began there.
+        if number == 0 and position >= origin and position + frame.samples < start * frame.rate:
+            continue
+        nearest = origin + round((position - origin) / step) * step
+        is_near = abs(nearest - position) <= 2 * frame.rate * (frame.time_base or 0)
+        frame.pts, frame.time_base = nearest if is_near else position, Fraction(1, frame.rate)
+        yield frame
 
 
 def _place_frames(
@@ -311,15 +347,21 @@ def _place_frames(
                 position = stop
 
 
-def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
+def measure_overhang(
+    track: Track, edits: Sequence[Edit], end: Fraction | None
+) -> tuple[float, float]:
     """Return the seconds of audible audio before the video starts, and after it ends at `end`.
 
-    Those of joined recordings are added up. With no `end`, audio after the last is not measured.
+    Those of joined recordings are added up, as far as `edits` reach. With no `end`, audio after
+    the last is not measured.
     """
     before = after = 0.0
-    for window, packets in track.read_pieces():
+    since, until = find_extent(edits)
+    for window, packets in track.read_pieces(since, None if end else until):
         start = float(window.start or 0)
         stop = float(window.end or end or math.inf)
+        if stop < since or (until is not None and start >= until):
+            continue
         if stop == math.inf:
             packets = takewhile(partial(_is_outside, start, stop), packets)
         first, last = start, stop
@@ -331,7 +373,15 @@ def measure_overhang(track: Track, end: Fraction | None) -> tuple[float, float]:
                 first, last = times.min(initial=first), times.max(initial=last)
         before += start - first
         after += last - stop if last > stop else 0
+        if stop == math.inf:
+            break
     return before, after
+
+
+def find_extent(edits: Sequence[Edit]) -> tuple[Fraction, Fraction | None]:
+    """Return the earliest start and the latest end of some edits of one file."""
+    ends = [edit.end for edit in edits if edit.end is not None]
+    return min(edit.start for edit in edits), max(ends) if len(ends) == len(edits) else None
 
 
 def _is_outside(start: float, stop: float, packet: Packet) -> bool:

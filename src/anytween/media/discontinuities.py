@@ -82,6 +82,17 @@ class Splices:
         index = bisect_right(self.segments, number, key=lambda segment: segment.packets.start)
         return self.segments[index - 1].shift
 
+    def find_packet(self, ticks: int) -> int:
+        """Return the number of the last video packet whose shifted DTS is no later, or else 0."""
+        numbers = range(len(self.dts))
+        after = bisect_right(numbers, ticks, key=lambda n: self.dts[n] + self.get_video_shift(n))
+        return max(0, after - 1)
+
+    def shift_near(self, number: int, pts: int) -> int:
+        """Shift a timestamp of any stream, which is stored near that video packet."""
+        dts = int(self.dts[number])
+        return dts + self.get_video_shift(number) + _unwrap(pts - dts)
+
 
 class SegmentTracker:
     """Assigns the packets of one audio or subtitle stream to segments, in the order of the file.

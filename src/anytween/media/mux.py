@@ -6,6 +6,7 @@ packets as it goes. Unedited audio is copied if the container takes it, and any 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import zip_longest
 from pathlib import Path
@@ -17,8 +18,16 @@ from av.stream import Stream
 from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle, SubtitleSet
 
-from anytween.media.audio import AudioEncoder, can_copy, measure_overhang, read_ambience
-from anytween.media.demux import Packet, Packets, find_video_end, open_container
+from anytween.media.audio import (
+    AudioEncoder,
+    can_copy,
+    find_extent,
+    measure_overhang,
+    read_ambience,
+)
+from anytween.media.demux import Packet, Packets, open_container
+from anytween.media.spans import find_video_end
+from anytween.media.timecode import write_reel_name
 from anytween.media.tracks import FileContents, Track, probe_contents
 from anytween.progress import Note
 from anytween.timeline import Edit, VideoInfo, iter_output_ranges
@@ -81,11 +90,11 @@ def add_tracks(
     The first audio tracks of all the edits make one stream, the second ones another, and so on.
     """
     muxer, sources = output.format.name, _probe_sources(edits, note)
-    files = [sources[edit.source] if edit.source else FileContents() for edit in edits]
+    files = _list_contents(edits, sources)
     unedited = (
         len(edits) == 1
-        and edits[0] == Edit(edits[0].source, ambient=edits[0].ambient)
-        and not info.loops
+        and (edits[0].start, edits[0].end) == (0, None)
+        and not (edits[0].is_retimed or info.loops)
     )
     feeds: list[StreamCopy | AudioEncoder] = []
     copied: list[Track] = []
@@ -118,6 +127,8 @@ def add_tracks(
         output.streams.video[0].metadata.update(file.video_tags)
     if timecode := _choose_timecode(edits, files, info.rate, note):
         output.streams.video[0].metadata["timecode"] = timecode
+    if reel_name := next((file.reel_name for file in files if file.reel_name), None):
+        write_reel_name(output, reel_name)
     for path, file in sources.items():
         if kinds := ", ".join(dict.fromkeys(file.unsupported)):
             note(f"These tracks of {path.name} are left out: {kinds}.")
@@ -128,7 +139,7 @@ def add_tracks(
 
 def note_left_out(edits: Sequence[Edit], container: str, note: Note) -> None:
     """Note which tracks are lost in a format that holds only frames, such as a GIF or a stack."""
-    files = _probe_sources(edits, note).values()
+    files = _list_contents(edits, _probe_sources(edits, note))
     kinds = {"sound": "audio", "subtitles": "subtitles", "chapters": "chapters"}
     lost = [kind for kind, name in kinds.items() if any(getattr(file, name) for file in files)]
     if lost:
@@ -138,7 +149,10 @@ def note_left_out(edits: Sequence[Edit], container: str, note: Note) -> None:
 def _probe_sources(edits: Sequence[Edit], note: Note) -> Sources:
     """Read the contents of each source file once, and note where its timestamps jump."""
     paths = dict.fromkeys(edit.source for edit in edits if edit.source)
-    sources = {path: probe_contents(path) for path in paths}
+    sources = {
+        path: probe_contents(path, *find_extent([edit for edit in edits if edit.source == path]))
+        for path in paths
+    }
     for path, file in sources.items():
         if file.discontinuities:
             where = f"at {float(file.discontinuities[0]):.2f} s"
@@ -151,25 +165,35 @@ def _probe_sources(edits: Sequence[Edit], note: Note) -> Sources:
     return sources
 
 
+def _list_contents(edits: Sequence[Edit], sources: Sources) -> list[FileContents]:
+    """Return what each edit takes from its file, which is no audio if it is muted."""
+    files = (sources[edit.source] if edit.source else FileContents() for edit in edits)
+    return [
+        replace(file, audio=()) if edit.sound == "mute" else file
+        for edit, file in zip(edits, files, strict=True)
+    ]
+
+
 def _note_cut_audio(
     edits: Sequence[Edit], sources: Sources, copied: list[Track], note: Note
 ) -> None:
     """Note audio that is lost for lying outside the video. What a job trims off is no loss."""
     for path, file in sources.items():
-        own_edits = [edit for edit in edits if edit.source == path]
+        own_edits = [edit for edit in edits if edit.source == path and edit.sound != "mute"]
         tracks = [track for track in file.audio if track.formats]
-        end = None
+        if not (own_edits and tracks):
+            continue
+        (since, until), origin, end = find_extent(own_edits), tracks[0].origin, None
         if any(track not in copied for track in tracks):
-            video_end = find_video_end(path) - tracks[0].origin
-            reached = max(video_end if edit.end is None else edit.end for edit in own_edits)
-            if reached > video_end - _NOTED_TAIL_SECONDS:
-                end = reached
-        overhangs = [measure_overhang(track, None if track in copied else end) for track in tracks]
+            near = origin + (since if until is None else until)
+            video_end = find_video_end(path, near, None if until is None else near) - origin
+            if until is None or until > video_end - _NOTED_TAIL_SECONDS:
+                end = video_end if until is None else until
+        overhangs = [measure_overhang(t, own_edits, None if t in copied else end) for t in tracks]
         lead = max((before for before, _ in overhangs), default=0)
         tail = max((after for _, after in overhangs), default=0)
         primings = (_PRIMING_SAMPLES / rate for t in tracks for rate, _ in t.formats if rate)
-        uses_start = any(edit.start == 0 for edit in own_edits)
-        if uses_start and lead > max([_NOTED_LEAD_SECONDS, *primings]):
+        if since == 0 and lead > max([_NOTED_LEAD_SECONDS, *primings]):
             note(f"{path.name} has {lead:.2f} s of sound before its picture starts, which is cut.")
         if tail > _NOTED_TAIL_SECONDS:
             note(f"{path.name} has {tail:.2f} s of sound after its picture ends, which is cut.")
@@ -178,12 +202,11 @@ def _note_cut_audio(
 def _choose_timecode(
     edits: Sequence[Edit], files: Sequence[FileContents], rate: Fraction, note: Note
 ) -> str | None:
-    """Return the first source's timecode if it is still true of the output, and else note it."""
+    """Return the timecode of the output's first frame, or note that it no longer has one."""
     for index, (edit, file) in enumerate(zip(edits, files, strict=True)):
         if file.timecode:
-            unmoved = index == 0 and edit.start == 0 and edit.slow == 1
-            if unmoved and (kept := file.timecode.with_rate(rate)):
-                return str(kept)
+            if index == 0 and not edit.is_retimed and (kept := file.timecode.with_rate(rate)):
+                return str(kept.advance(edit.start))
             note(f"The timecode {file.timecode} is left out, since it does not fit the new timing.")
             break
     return None
@@ -224,7 +247,7 @@ def _map_interval(
     first, last = max(start, edit.start), end if edit.end is None else min(end, edit.end)
     if first > last or (first == last and (start != end or first == edit.end)):
         return None
-    return offset + (first - edit.start) * edit.slow, offset + (last - edit.start) * edit.slow
+    return offset + edit.to_output(first), offset + edit.to_output(last)
 
 
 def _add_subtitles(
@@ -264,15 +287,25 @@ def _add_subtitles(
 def _map_cues(edits: Sequence[Edit], tracks: Sequence[Track | None]) -> Iterator[Cue]:
     """Yield each subtitle packet that falls within an edit, with its times in the output."""
     for (edit, offset, _), track in zip(iter_output_ranges(edits), tracks, strict=False):
-        for packet in track.read_packets() if track else ():
+        if not track:
+            continue
+        shown: list[Packet] = []  # a picture with no duration, which stays until the next one
+        for packet in track.read_packets(edit.start, edit.end):
             start = (packet.pts or 0) * packet.time_base
+            if track.codec in _BITMAP_SUBTITLES and not packet.duration and start < edit.start:
+                shown = [packet] if edit.start else []
+                continue
+            if shown and start > edit.start:
+                yield shown[0], offset, offset
+            shown = []
             if edit.end is not None and start >= edit.end:
                 break
-            if track and track.codec == "mov_text" and packet.size <= _EMPTY_MOV_TEXT_BYTES:
+            if track.codec == "mov_text" and packet.size <= _EMPTY_MOV_TEXT_BYTES:
                 continue
             end = start + (packet.duration or 0) * packet.time_base
             if interval := _map_interval(edit, offset, start, end):
                 yield packet, *interval
+        yield from ((packet, offset, offset) for packet in shown)
 
 
 def _set_times(packet: Packet, start: Fraction, end: Fraction) -> Packet:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Self, cast
+from typing import cast
 
 import av
 from av.container import InputContainer, OutputContainer
@@ -22,14 +22,13 @@ from anytween.errors import InputError
 from anytween.media import demux
 from anytween.media.demux import Packet, Packets
 from anytween.media.discontinuities import TICK_SECONDS, SegmentTracker
+from anytween.media.spans import open_span
+from anytween.media.timecode import Timecode, read_reel_name
 
 TimedChapter = tuple[Fraction, Fraction, dict[str, str]]  # start, end, tags
 
 MAX_DRIFT_SECONDS = 0.02  # by which audio timestamps may differ from the count of samples
 _CLOCK_RESET_SECONDS = 1  # audio timestamps that fall back further belong to a new clock
-_TIMECODE_PATTERN = re.compile(r"(\d+:\d\d:\d\d[:;])(\d+)")  # a semicolon means drop-frame
-_MAX_TIMECODE_FPS = 255  # MP4 holds no more
-_DROP_FRAME_FPS = Fraction(30000, 1001)
 # Tags about the old encoding, which would be false of the new one.
 _STALE_TAG = re.compile(
     "encoder|major_brand|minor_version|compatible_brands|vendor_id|handler_name|timecode"
@@ -47,35 +46,6 @@ _EMBEDDED_LOCATION = re.compile(
     r"gps.?(latitude|longitude|coordinates|position)|[+-]\d{2,6}\.\d+[+-]\d{3,7}\.\d+",  # ISO 6709
     re.IGNORECASE,
 )
-
-
-@dataclass(frozen=True)
-class Timecode:
-    """The SMPTE timecode of a file's first frame, such as 01:02:03:04."""
-
-    prefix: str  # hours, minutes and seconds, with the last separator
-    frame: int
-    fps: int  # the nominal rate: 30 for 29.97
-
-    @classmethod
-    def from_tags(cls, container: InputContainer, video: av.VideoStream) -> Self | None:
-        """Parse the first timecode tag of the video, the container or any other stream."""
-        tags = video.metadata, container.metadata, *(s.metadata for s in container.streams)
-        labels = (text for one in tags for key, text in one.items() if key.lower() == "timecode")
-        match = _TIMECODE_PATTERN.fullmatch(next(labels, ""))
-        fps = max(1, round(video.average_rate or 1))
-        return cls(match[1], int(match[2]), fps) if match else None
-
-    def __str__(self) -> str:
-        return f"{self.prefix}{self.frame:02}"
-
-    def with_rate(self, rate: Fraction) -> Self | None:
-        """Return the same moment at a whole multiple of its frame rate, or None at any other."""
-        fps, is_drop_frame = round(rate), self.prefix.endswith(";")
-        is_multiple = fps in range(self.fps, _MAX_TIMECODE_FPS + 1, self.fps)
-        if not is_multiple or (is_drop_frame and rate % _DROP_FRAME_FPS):
-            return None
-        return type(self)(self.prefix, self.frame * fps // self.fps, fps)
 
 
 @dataclass(frozen=True)
@@ -108,10 +78,10 @@ class Track:
         joined = joins and (len(joins.recordings) > 1 or len(joins.splices.segments) > 1)
         return not joined and not self.has_gaps and len(self.formats) == 1
 
-    def read_packets(self) -> Packets:
-        """Yield all its packets, timed from the file's first frame and never going backwards."""
+    def read_packets(self, start: Fraction = Fraction(0), end: Fraction | None = None) -> Packets:
+        """Yield its packets as `read_pieces` does, in one run that never goes backwards."""
         latest = None
-        for window, piece in self.read_pieces():
+        for window, piece in self.read_pieces(start, end):
             for packet in piece:
                 pts = packet.pts or 0
                 if window.end is not None and pts * packet.time_base >= window.end:
@@ -121,14 +91,20 @@ class Track:
                     packet.pts = packet.dts = latest
                 yield packet
 
-    def read_pieces(self) -> Iterator[tuple[TrackWindow, Iterator[Packet]]]:
-        """Yield each run of packets between discontinuities, with the window that it plays in."""
+    def read_pieces(
+        self, start: Fraction = Fraction(0), end: Fraction | None = None
+    ) -> Iterator[tuple[TrackWindow, Iterator[Packet]]]:
+        """Yield each run of packets between discontinuities, with the window that it plays in.
+
+        Times count from the file's first frame. Packets that lie well before `start` or after
+        `end` are not read.
+        """
+        span = self.origin + start if start else None, None if end is None else self.origin + end
         for recording, index in self.streams:
-            with demux.open_container(self.path, recording) as container:
-                stream = container.streams[index]
-                windowed = self._close_splices(demux.read_packets(container, stream), recording)
+            with open_span(self.path, recording, index, *span) as packets:
+                windowed = self._close_splices(packets, recording)
                 for window, piece in groupby(windowed, lambda pair: pair[0]):
-                    yield window, self._rebase_timestamps((packet for _, packet in piece), stream)
+                    yield window, self._rebase_timestamps(packet for _, packet in piece)
 
     def _close_splices(
         self, source: Iterator[Packet], recording: range | None
@@ -153,14 +129,16 @@ class Track:
             if window:
                 yield window, packet
 
-    def _rebase_timestamps(self, source: Iterator[Packet], stream: Stream) -> Packets:
+    def _rebase_timestamps(self, source: Iterator[Packet]) -> Packets:
         """Count timestamps from `origin`, fill in missing ones, and keep those of audio rising."""
-        time_base = Fraction(stream.time_base or 1)
-        shift, last, expected = -round(self.origin / time_base), None, 0
+        shift, last, expected = None, None, 0
         for packet in source:
+            if shift is None:
+                time_base, is_audio = packet.time_base, packet.stream.type == "audio"
+                shift, max_fall = -round(self.origin / time_base), _CLOCK_RESET_SECONDS // time_base
             pts = expected if packet.pts is None else packet.pts + shift
-            if last is not None and stream.type == "audio":
-                if (last - pts) * time_base > _CLOCK_RESET_SECONDS:
+            if last is not None and is_audio:
+                if last - pts > max_fall:
                     shift, pts = shift + expected - pts, expected
                 pts = max(pts, last + 1)
             packet.pts = packet.dts = pts
@@ -192,14 +170,20 @@ class FileContents:
     chapters: Sequence[TimedChapter] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
     video_tags: Mapping[str, str] = field(default_factory=dict)
-    timecode: Timecode | None = None
+    timecode: Timecode | None = None  # of the first frame
+    reel_name: str | None = None
     unsupported: Sequence[str] = ()  # the kinds of stream that no output carries
     has_location: bool = False  # whether tags that give one were left out
     discontinuities: Sequence[Fraction] = ()  # the times at which they were closed
 
 
-def probe_contents(path: Path) -> FileContents:
-    """List what a file holds besides its video. Raise InputError if it no longer exists."""
+def probe_contents(
+    path: Path, start: Fraction = Fraction(0), end: Fraction | None = None
+) -> FileContents:
+    """List what a file holds besides its video. Raise InputError if it no longer exists.
+
+    The formats and gaps of MPEG audio are those from about `start` to `end`.
+    """
     if path.is_dir():
         return FileContents()
     if not path.exists():
@@ -218,13 +202,14 @@ def probe_contents(path: Path) -> FileContents:
         all_tags += [chapter["metadata"] for chapter in chapters]
         after_jumps = joins.splices.discontinuities if joins else []
         return FileContents(
-            audio=tracks["audio"],
+            audio=[_scan_audio(one, start, end) if joins else one for one in tracks["audio"]],
             subtitles=tracks["subtitle"],
             attachments=list(_read_attachments(container)),
             chapters=list(_read_chapters(container, origin)),
             tags=_filter_tags(container.metadata),
             video_tags=_filter_tags(video.metadata),
             timecode=Timecode.from_tags(container, video),
+            reel_name=read_reel_name(container, video),
             unsupported=[
                 f"{kind} ({codec})" if codec else kind
                 for kind, codec in demux.list_extra_streams(container, video)
@@ -310,15 +295,14 @@ def _list_tracks(
                 if earlier := tracks[stream.type].get(key):
                     track = replace(earlier, streams=[*earlier.streams, *track.streams])
                 tracks[stream.type][key] = track
-    audio = [_scan_audio(track) if joins else track for track in tracks["audio"].values()]
-    return {"audio": audio, "subtitle": list(tracks["subtitle"].values())}
+    return {kind: list(found.values()) for kind, found in tracks.items()}
 
 
-def _scan_audio(track: Track) -> Track:
+def _scan_audio(track: Track, start: Fraction, end: Fraction | None) -> Track:
     """Decode MPEG audio to find its formats and gaps, since any frame can change the header's."""
     if not track.formats:
         return track
-    frames = (frame for _, piece in track.read_pieces() for frame in decode_audio(piece))
+    frames = (frame for _, piece in track.read_pieces(start, end) for frame in decode_audio(piece))
     formats, has_gaps, expected = set(), False, None
     for audio_format, run in groupby(frames, lambda frame: (frame.rate, frame.layout.name)):
         for number, frame in enumerate(run):
