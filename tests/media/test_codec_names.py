@@ -39,7 +39,8 @@ INFO = VideoInfo((1920, 1080), YUV, Fraction(30), 10)
 )
 def test_a_profile_is_written_by_name(tmp_path, name, profile, pix_fmt):
     truth, path = pan(1, 256, 128), tmp_path / "a.mov"
-    save(path, as_frames(truth, replace(YUV, full_range=True)), options=SaveOptions(codec=name))
+    as_in_jpeg = replace(YUV, full_range=True, matrix=5)
+    save(path, as_frames(truth, as_in_jpeg), options=SaveOptions(codec=name))
     source, frames, _ = read(path)
     assert source.info.codec.profile == profile and error(frames, truth) < 2
     assert source.facts["pixel_format"].startswith(pix_fmt)

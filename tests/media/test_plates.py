@@ -44,6 +44,15 @@ def test_linear_values_and_their_header_come_through_unharmed(tmp_path, kind, ch
     assert np.array_equal(read_values(result.path)[1], expected[1])
 
 
+def test_a_long_header_is_read_and_its_metadata_is_named_as_lost(tmp_path):
+    save(tmp_path / "%d.exr", as_frames(pan(1), RGB))
+    data = (tmp_path / "0.exr").read_bytes()
+    manifest = b"manifest\0string\0" + struct.pack("<i", 10**5) + b"x" * 10**5
+    (tmp_path / "0.exr").write_bytes(data[:8] + manifest + data[8:])
+    codec = read_plate_codec(tmp_path / "0.exr")
+    assert (codec.profile, codec.dropped) == ("half", {"the EXR's metadata"})
+
+
 def test_half_floats_clip_and_never_become_infinite(tmp_path):
     frames = wrap(np.full((1, 4, 4, 3), 1e6, "f4"), LINEAR)
     notes = save(tmp_path / "%d.exr", frames, options=SaveOptions(codec="EXR_half"))

@@ -337,9 +337,9 @@ def get_stem(path: Path) -> str:
     if pattern := find_pattern(path):
         return pattern.stem
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path's raises where it may not look)
-    if is_folder and path.suffix.lower() != ".zarr":
-        return _resolve_dots(path).name.replace(".", "_")
     stem = path.name.removesuffix(get_suffix(path))
+    if is_folder and path.suffix.lower() != ".zarr":
+        stem = _resolve_dots(path).name.replace(".", "_")
     return NUMBER_FIELD.sub(lambda field: field[0].replace("%", "_"), stem)
 
 

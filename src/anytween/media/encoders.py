@@ -352,6 +352,8 @@ def _add_colour_tags(new: PixelFormat, old: PixelFormat, encoder: str) -> PixelF
         new = replace(new, matrix=_BT470BG, full_range=encoder == "mjpeg")
     if codec_names.is_editing_codec(encoder) and new.colour == "yuv":  # they cannot tag the range
         new = replace(new, full_range=False)
+    if encoder == "dnxhd" and new.colour == "yuv" and new.matrix != _BT2020:  # it has no BT.601
+        new = replace(new, matrix=_BT709)
     return new
 
 

@@ -20,9 +20,9 @@ from typing import NamedTuple
 import numpy as np
 
 from anytween.errors import InputError
-from anytween.limits import MAX_INPUT_FRAMES
 
 _MAX_GAP_FRAMES = 1000  # a longer jump is a new numbering, not a loss
+_MAX_COUNTER_DIGITS = 8  # a longer number is a time, and no frame number
 # By the number of digits.
 _DATE_FORMATS = {6: "%y%m%d", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _TOKEN = re.compile(r"((?:(?<![0-9])[-+])?[0-9]+(?:[.,][0-9]+)*(?:e[-+]?[0-9]{1,2}(?![0-9]))?)")
@@ -71,43 +71,44 @@ def sort_frames(files: Sequence[Path]) -> list[Path]:
 
 
 def find_frame_steps(files: Sequence[Path]) -> list[int]:
-    """Return the frames from each sorted image to the next: 1, unless a number is skipped."""
-    steps = [later - earlier for earlier, later in pairwise(_read_counter(files))]
-    increment = min(steps, default=1)
-    return [step // increment for step in steps] or [1] * (len(files) - 1)
+    """Return the frames from each sorted image to the next: 1, unless a number is skipped.
 
-
-def find_first_number(files: Sequence[Path]) -> int | None:
-    """Return the first sorted image's frame number, if the names count frames by ones."""
-    counter = _read_counter(files)
-    by_ones = any(later - earlier == 1 for earlier, later in pairwise(counter))
-    return int(counter[0]) if by_ones and 0 <= counter[0] <= MAX_INPUT_FRAMES else None
-
-
-def _read_counter(files: Sequence[Path]) -> list[Fraction]:
-    """Return each sorted image's number, or nothing if the names hold no plain counter.
-
-    That is a single number in which the names differ, which is no date and goes up by multiples of
-    one increment, and by the increment itself a third of the time.
+    Only a plain counter can skip. That is a single number in which the names differ, which is no
+    date and goes up by multiples of one increment, and by the increment itself a third of the time.
     """
-    names = _parse_names(files)
-    if len({tuple((text, len(numbers)) for text, numbers in name) for name in names}) > 1:
-        return []
-    fields = [[number for _, numbers in name for number in numbers] for name in names]
-    varying = [column for column in zip(*fields, strict=True) if len(set(column)) > 1]
-    if len(varying) != 1:
-        return []
-    values = [Fraction(Decimal(number)) for number in varying[0]]
+    no_gaps, numbers = [1] * (len(files) - 1), _read_varying_numbers(files)
+    if not numbers:
+        return no_gaps
+    values = [Fraction(Decimal(number)) for number in numbers]
     steps = [later - earlier for earlier, later in pairwise(values)]
     increment = min(steps)
     if increment <= 0 or any(step % increment for step in steps):
-        return []
+        return no_gaps
     if max(steps) > increment * _MAX_GAP_FRAMES:
-        return []
-    is_whole = all(number.isdigit() for number in varying[0])
-    if 3 * steps.count(increment) < len(steps) or (is_whole and _are_dates(varying[0])):
-        return []
-    return values
+        return no_gaps
+    is_whole = all(number.isdigit() for number in numbers)
+    if 3 * steps.count(increment) < len(steps) or (is_whole and _are_dates(numbers)):
+        return no_gaps
+    return [step // increment for step in steps]
+
+
+def find_first_number(files: Sequence[Path]) -> int | None:
+    """Return the first sorted image's number, if the names count by ones and not in decimals."""
+    numbers = _read_varying_numbers(files)
+    if not all(number.isdigit() and len(number) <= _MAX_COUNTER_DIGITS for number in numbers):
+        return None
+    by_ones = any(int(later) - int(earlier) == 1 for earlier, later in pairwise(numbers))
+    return int(numbers[0]) if by_ones else None
+
+
+def _read_varying_numbers(files: Sequence[Path]) -> Sequence[str]:
+    """Return each name's number if the names differ in just one, or else nothing."""
+    names = _parse_names(files)
+    if len({tuple((text, len(numbers)) for text, numbers in name) for name in names}) > 1:
+        return ()
+    fields = [[number for _, numbers in name for number in numbers] for name in names]
+    varying = [column for column in zip(*fields, strict=True) if len(set(column)) > 1]
+    return varying[0] if len(varying) == 1 else ()
 
 
 def _parse_names(files: Sequence[Path]) -> list[ParsedName]:

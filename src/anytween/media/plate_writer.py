@@ -16,6 +16,7 @@ from anytween.media.conform import (
     conform_frames,
     make_lossless_error,
 )
+from anytween.media.icc import _WIDE_GAMUTS as WIDE_GAMUTS
 from anytween.media.image_writer import write_images
 from anytween.progress import Note
 
@@ -31,7 +32,8 @@ def write_exr(request: WriteRequest) -> None:
     if lossless and (is_half or old.dtype != np.float32):
         raise make_lossless_error(old, "exr-half" if is_half else request.fmt.name)
     request = conform_display(request, lossless)
-    info, frames = request.info, (timed.frame for timed in request.frames)
+    info = request.info
+    frames: Iterator[Frame] = (timed.frame for timed in request.frames)
     is_log = bool(plate and plate.is_log)
     if old.dtype.kind == "f" or is_log:
         frames = (convert(frame, linear_light.to_float_format(info.format)) for frame in frames)
@@ -61,7 +63,7 @@ def write_dpx(request: WriteRequest) -> None:
         depth=depth,
         alpha=old.alpha and depth == 16,
     )
-    if old.primaries in plates.WIDE_GAMUTS and old.transfer not in HDR_TRANSFERS:
+    if old.primaries in WIDE_GAMUTS and old.transfer not in HDR_TRANSFERS:
         request.note("The wide primaries are not recorded in .dpx; they are in .exr and .mov.")
     target = replace(request.info, format=new)
     frames = (timed.frame for timed in conform_frames(request, target))

@@ -24,7 +24,8 @@ from anytween.timeline import InputCodec, VideoInfo
 
 EXR_SIGNATURE = b"v/1\x01"
 MAX_HALF = 65504
-_HEADER_BYTES = 2**16  # the most that is searched
+_EXR_HEADER_BYTES = 2**14, 2**24  # enough for most, and for one with a Cryptomatte manifest
+_EXR_MULTIPART_FLAG = 0x10  # in the second byte of the version
 _EXR_HALF, _EXR_FLOAT, _EXR_ZIP, _EXR_ZIP_LINES = 1, 2, 3, 16
 # Attributes that describe the pixels or their storage, or that no reader misses.
 _EXR_STRUCTURE = {
@@ -68,7 +69,11 @@ def read_plate_codec(path: Path) -> PlateCodec | None:
     with suppress(OSError, ValueError, LookupError, struct.error), path.open("rb") as file:
         signature = file.read(4)
         if signature == EXR_SIGNATURE:
-            return _parse_exr_header(file.read(_HEADER_BYTES)[4:])
+            data = b""
+            for count in _EXR_HEADER_BYTES:
+                data += file.read(count)
+                with suppress(ValueError, LookupError, struct.error):
+                    return _parse_exr_header(data)
         if signature in _DPX_BYTE_ORDERS:
             return _parse_dpx_header(signature + file.read(_DPX_TIMECODE.stop))
     return None
@@ -139,8 +144,8 @@ def _compress_exr_lines(raw: bytes) -> bytes:
 
 
 def _parse_exr_header(data: bytes) -> PlateCodec:
-    """Parse the attributes of an EXR's first part."""
-    attributes = dict(_iter_exr_attributes(data))
+    """Parse the attributes of an EXR's first part, from what follows its signature."""
+    attributes = dict(_iter_exr_attributes(data[4:]))
     channels, rest = {}, attributes[b"channels"]
     while rest[0]:
         name, _, rest = rest.partition(b"\0")
@@ -148,7 +153,7 @@ def _parse_exr_header(data: bytes) -> PlateCodec:
     kinds = [channels.pop(name) for name in (b"R", b"G", b"B", b"Y", b"A") if name in channels]
     stored, shown = (struct.unpack("<4i", attributes[n]) for n in (b"dataWindow", b"displayWindow"))
     presence = {
-        "the EXR's further channels": channels,
+        "the EXR's further channels": channels or data[1] & _EXR_MULTIPART_FLAG,
         "the EXR's overscan": (np.subtract(stored, shown) * (-1, -1, 1, 1) > 0).any(),
         "the EXR's metadata": attributes.keys() - _EXR_STRUCTURE,
     }
