@@ -6,15 +6,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from anytween.errors import OptionError
-from anytween.jobs.repair import (
-    MAX_GAP_FRAMES,
-    Faults,
-    OutputFrame,
-    RepairLog,
-    inspect,
-    plan,
-    repair,
-)
+from anytween.jobs.repair import Faults, inspect, repair
+from anytween.jobs.repair_plan import MAX_GAP_FRAMES, OutputFrame, RepairLog, plan
 from anytween.timeline import format_frames
 from tests.analysis.footage import shot, timed
 from tests.jobs.fakes import RATE, fake_runner, gapless, made, moments, quick, ramp, stream_of

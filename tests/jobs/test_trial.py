@@ -17,6 +17,7 @@ from anytween.engines.loading import load_engine
 from anytween.errors import ModelError, OptionError
 from anytween.jobs.repair import repair
 from anytween.jobs.runner import _snap_to_steps
+from anytween.jobs.stream import VideoStream
 from anytween.jobs.trial import backtest
 from anytween.options import EngineOptions
 from anytween.progress import TOTAL_WARNING, Reporter
@@ -135,7 +136,7 @@ def test_a_plain_repair_invents_no_long_gap():
     source = video(stream(60)).build(context)
     frames = [replace(t, broken=20 <= n < 36) for n, t in enumerate(source.frames())]
     runner = replace(context.create_runner(EngineOptions(), source.info), note=notes.append)
-    mended = repair(replace(source, frames=lambda: iter(frames)), runner, None)
+    mended = repair(VideoStream(source.info, lambda: iter(frames), []), runner, None)
     assert not any(timed.made_by for timed in mended.frames())
     assert "too long" in notes[-2] and "footage" in notes[-1]
 

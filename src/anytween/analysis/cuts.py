@@ -15,6 +15,7 @@ from statistics import median
 import numpy as np
 
 from anytween.analysis.frame_comparison import (
+    FloatArray,
     FrameDiff,
     ScanEntry,
     Thumbnail,
@@ -34,6 +35,7 @@ LOOK_BEHIND_FRAMES = 12  # enough to see the motion before the longest stall tha
 SPEED_FRAMES = 3  # the moving frames before a suspected cut that show the speed of the action
 
 NOISE_LEVELS = 4.0  # a smaller change is never a cut, nor damage
+ALIKE_SIMILARITY = 0.45  # of detail; different real shots stay under 0.3
 UNRELATED_SIMILARITY = 0.65  # of detail; smooth textures reach 0.58 by chance
 # Histogram distance * (1 - detail similarity) * (1 - layout similarity). At four times their speed,
 # real shots stay under 0.065, and different shots of one street still give 0.095.
@@ -64,13 +66,29 @@ def detect_cuts(entries: Iterable[ScanEntry]) -> Iterator[ScanEntry]:
         yield entry
 
 
-def are_unrelated(first: Frame, second: Frame) -> bool:
-    """Return whether two frames differ in colours, detail and layout, as different shots do."""
-    thumbnail = Thumbnail.from_frame(first)
-    pair = crop_letterbox(thumbnail, Thumbnail.from_frame(second, thumbnail))
+def are_alike(first: Frame, second: Frame) -> bool:
+    """Return whether two frames show one scene from about one place, as across a jump cut."""
+    return detail_similarity(*_shrink_pair(first, second)) > ALIKE_SIMILARITY
+
+
+def are_unrelated(first: Frame, second: Frame, lag: float = 1) -> bool:
+    """Return whether two frames differ in colours, detail and layout, as different shots do.
+
+    `lag` is how many frames' worth of action may lie between them.
+    """
+    pair = _shrink_pair(first, second)
     similarity = detail_similarity(*pair)
     score = histogram_distance(*pair) * (1 - similarity) * (1 - layout_similarity(*pair))
-    return similarity < UNRELATED_SIMILARITY and score > UNRELATED_SCORE
+    return similarity < UNRELATED_SIMILARITY and score > _scale_unrelated_score(lag)
+
+
+def _scale_unrelated_score(lag: float) -> float:
+    return UNRELATED_SCORE * min(max(lag, TUNED_LAG_FRAMES), MAX_LAG_FRAMES) / TUNED_LAG_FRAMES
+
+
+def _shrink_pair(first: Frame, second: Frame) -> tuple[FloatArray, FloatArray]:
+    thumbnail = Thumbnail.from_frame(first)
+    return crop_letterbox(thumbnail, Thumbnail.from_frame(second, thumbnail))
 
 
 def _is_discontinuity(diff: FrameDiff, before: list[FrameDiff], after: list[FrameDiff]) -> bool:
@@ -84,7 +102,7 @@ def _is_discontinuity(diff: FrameDiff, before: list[FrameDiff], after: list[Fram
     if is_spike:
         return detail_similarity(*pair) < JUMP_CUT_SIMILARITY
     distance = histogram_distance(*pair)
-    threshold = UNRELATED_SCORE * min(max(lag, TUNED_LAG_FRAMES), MAX_LAG_FRAMES) / TUNED_LAG_FRAMES
+    threshold = _scale_unrelated_score(lag)
     if distance < threshold:
         return False  # nearly every frame stops here, before the cost of optical flow
     similarity = detail_similarity(*pair)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from anytween.errors import ModelError, format_option
 from anytween.frame import Frame
 from anytween.limits import MAX_REACH_STEPS
+from anytween.options import SeamMode
 from anytween.timeline import VideoInfo
 
 Time = TypeVar("Time", int, float)
@@ -42,6 +43,7 @@ class EngineSpec:
         max_missing_frames: The longest break in such a row, as where repeats were left out.
         takes_nodata: Whether it learned to work around missing values, so they need no filling in.
             Given any, it leaves a forecast missing where its own flow comes in from outside.
+        takes_seam: Whether it is a `Joiner`, and so can morph, wipe and dissolve.
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """
 
@@ -58,6 +60,7 @@ class EngineSpec:
     footage_frames: int = 0
     max_missing_frames: int = 0
     takes_nodata: bool = False
+    takes_seam: bool = False
     prefetch: Callable[[tuple[int, int]], int] = lambda size: 0
 
     @property
@@ -94,6 +97,18 @@ class Guide(Engine, Protocol):
 
         No other context frame may lie between the two, though one may be at `time`. The flow is
         (2, H, W), x and y in pixels of the frame, on an even grid that may be coarser.
+        """
+        ...
+
+
+class Joiner(Engine, Protocol):
+    """An engine that can also join two sides that are not one unbroken action."""
+
+    def with_seam(self, mode: SeamMode, prefers_morph: bool) -> Engine:
+        """Return an engine that crosses every gap by `mode`, and keeps out of black bars.
+
+        With "auto" it follows the action if it can, morphs sides that match, and else wipes. If it
+        `prefers_morph`, a looser match will do.
         """
         ...
 

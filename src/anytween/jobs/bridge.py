@@ -4,18 +4,21 @@ The two may differ in size, pixel format, colour profile and frame rate, so `con
 converts the second to match the first, and tells the user what that changes.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
+from itertools import islice
 
 from anytween.conversion import HDR_TRANSFERS, add_bars, convert, is_array_only, is_measured
-from anytween.errors import InputError
+from anytween.errors import InputError, format_option
 from anytween.frame import Frame
 from anytween.jobs.clip_ends import Seam, make_even_positions
 from anytween.jobs.retime import retime
-from anytween.jobs.runner import EngineRunner
+from anytween.jobs.runner import EngineRunner, hold_frame, make_even_targets
 from anytween.jobs.stream import VideoStream, make_silent_edit, shift_frames, trim_edits
 from anytween.media.icc import are_equivalent, convert_profile, get_effective_profile
+from anytween.options import SeamMode
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
 
@@ -23,27 +26,59 @@ from anytween.timeline import TimedFrame, VideoInfo
 def bridge(
     first: VideoStream, second: VideoStream, runner: EngineRunner, count: int, hold: int = 1
 ) -> VideoStream:
-    """Return `first`, `count` new frames, and `second`. The two must have been conformed."""
+    """Return `first`, `count` new frames, and `second`. The two must have been conformed.
+
+    Either of them that is a still lasts `hold` frames.
+    """
     rate = first.info.rate
+    stills = [_is_still(side) for side in (first, second)]
+    if hold > 1 and not any(stills):
+        runner.note(f"{format_option('hold')} changed nothing, since neither input is a still.")
+    before, after = (
+        _hold_still(side, hold) if is_still and hold > 1 else side
+        for side, is_still in zip((first, second), stills, strict=True)
+    )
     info = replace(
         first.info,
-        count=first.info.count + count + second.info.count,
+        count=before.info.count + count + after.info.count,
         constant_rate=first.info.constant_rate and second.info.constant_rate,
         loops=False,
         # A still has no repeats to protect, so it leaves the choice to the other clip.
         measured=any(side.info.measured and side.info.count > 1 for side in (first, second)),
     )
-    with_progress = first.iter_with_progress("Reading", runner.progress)
-    seam = Seam.from_frames(with_progress, second.frames(), info, runner)
+    # The engine is shown a still once, however long it is held, so that it may set it moving.
+    leaving = before.iter_with_progress("Reading", runner.progress)
+    tail, lag = deque(leaving, 1) if stills[0] else leaving, 1 if any(stills) else count + 1
+    seam = Seam.from_frames(tail, second.frames(), info, runner, lag)
+    mode: SeamMode = "dissolve" if seam.unrelated else "auto"
+    runner = runner.for_seams(mode, prefers_morph=True)
+    seam.note_if_unrelated(runner, mode)
     request = seam.build_request(runner.engine.spec, make_even_positions(count))
 
     def frames() -> Iterator[TimedFrame]:
-        yield from first.frames()
+        yield from before.frames()
         yield from runner.submit(request, rate)
-        yield from shift_frames(second.frames(), seam.start + count / rate)
+        yield from shift_frames(after.frames(), seam.start + count / rate)
 
     first_edits = trim_edits(first.edits, Fraction(0), seam.start)
     return VideoStream(info, frames, [*first_edits, make_silent_edit(count / rate), *second.edits])
+
+
+def _is_still(stream: VideoStream) -> bool:
+    """Return whether a stream has just one frame. Its count is only an estimate."""
+    return stream.info.count <= 1 and len(list(islice(stream.frames(), 2))) == 1
+
+
+def _hold_still(still: VideoStream, count: int) -> VideoStream:
+    """Return a stream of one frame, shown for `count` steps."""
+    rate = still.info.rate
+
+    def frames() -> Iterator[TimedFrame]:
+        timed = replace(next(still.frames()), duration=1 / rate)
+        yield timed
+        yield from hold_frame(timed.frame, make_even_targets(1 / rate, count - 1, rate))
+
+    return replace(still, info=replace(still.info, count=count), frames=frames)
 
 
 def conform_streams(

@@ -18,6 +18,7 @@ from anytween.engines.base import EngineSpec
 from anytween.errors import InputError, format_option
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import shift_frames
+from anytween.options import SeamMode
 from anytween.timeline import TimedFrame, VideoInfo
 
 Edge = Literal["start", "end"]
@@ -52,12 +53,14 @@ class Seam:
         after: The first usable frames of the second clip, on its own clock, which starts at 0.
         start: When the first clip ends and the new frames begin, in seconds.
         rate: The frame rate of both.
+        unrelated: The two ends have nothing in common.
     """
 
     before: list[TimedFrame]
     after: list[TimedFrame]
     start: Fraction
     rate: Fraction
+    unrelated: bool
 
     @classmethod
     def from_frames(
@@ -66,23 +69,35 @@ class Seam:
         second: Iterable[TimedFrame],
         info: VideoInfo,
         runner: EngineRunner,
+        lag: int = 1,
     ) -> Self:
-        """Read all of `first` and the start of `second`, and note if the join will show."""
+        """Read all of `first` and the start of `second`, as far as the engine can use it.
+
+        `lag` is how many steps of unseen action may lie between them.
+        """
         count = max(MIN_SEAM_SIDE_FRAMES, runner.engine.spec.context_frames)
         tail = deque(first, count + SPARE_FRAMES)
         before = read_edge_shot(tail, "end", info)[:count][::-1]
         after = read_edge_shot(islice(second, count + SPARE_FRAMES), "start", info)[:count]
-        if not runner.engine.spec.default_output and are_unrelated(
-            before[-1].frame, after[0].frame
-        ):
-            model = format_option("model", "Skywork/SkyReels-V2-DF-14B-540P-Diffusers")
-            runner.note(
-                "The two ends have nothing in common, so the change from one to the other will"
-                f" show. Inventing a way between them takes a diffusion model, such as {model} with"
-                f" {format_option('size', '960x544')} and a {format_option('prompt')}, which needs"
-                " the diffusion extra, a download of many gigabytes and a GPU."
-            )
-        return cls(before, after, tail[-1].time + tail[-1].duration, info.rate)
+        unrelated = are_unrelated(before[-1].frame, after[0].frame, lag)
+        return cls(before, after, tail[-1].time + tail[-1].duration, info.rate, unrelated)
+
+    def note_if_unrelated(self, runner: EngineRunner, mode: SeamMode) -> None:
+        """Tell the user if the join will show. `mode` is what the job chose to cross it by."""
+        spec = runner.engine.spec
+        if not self.unrelated or spec.default_output or runner.seam != "auto":
+            return
+        outcome = "the change from one to the other will show"
+        if spec.takes_seam:
+            other = "wipe" if mode == "dissolve" else "dissolve"
+            outcome = f"a {mode} joins them; {format_option('seam', other)} is the other way"
+        model = format_option("model", "Skywork/SkyReels-V2-DF-14B-540P-Diffusers")
+        runner.note(
+            f"The two ends have nothing in common, so {outcome}. Inventing a way between them takes"
+            f" a diffusion model, such as {model} with {format_option('size', '960x544')} and a"
+            f" {format_option('prompt')}, which needs the diffusion extra, a download of many"
+            " gigabytes and a GPU."
+        )
 
     def build_request(self, spec: EngineSpec, positions: Sequence[Fraction]) -> Request:
         """Return the request for one new frame at each position across the seam.

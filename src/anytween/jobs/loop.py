@@ -18,6 +18,7 @@ from itertools import chain, islice, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from anytween.analysis.faults import find_faults
 from anytween.errors import InputError
 from anytween.frame import Frame
 from anytween.jobs.clip_ends import MIN_SEAM_SIDE_FRAMES, Seam, make_even_positions
@@ -30,6 +31,7 @@ from anytween.jobs.stream import (
     trim_edits,
 )
 from anytween.jobs.trial import choose_model, measure_changes, offer_footage
+from anytween.options import SeamMode
 from anytween.timeline import TimedFrame
 
 DEFAULT_SEAM_FRAMES = 6  # the new frames tried first, and the real ones trimmed to make room
@@ -55,7 +57,7 @@ def loop(
 
     With `keep_all` nothing is trimmed. `count` is the number of new frames, or None to choose it.
     """
-    info, spec = stream.info, runner.engine.spec
+    info, spec, runner = stream.info, runner.engine.spec, runner.for_seams()
     if spec.generative or runner.varied:
         count = count or math.ceil(GENERATED_SEAM_FRAMES / spec.block_frames) * spec.block_frames
         keep_all = keep_all or info.count < 2
@@ -73,7 +75,14 @@ def loop(
         with_progress = stream.iter_with_progress("Reading", runner.progress)
         return Seam.from_frames(trim(with_progress), trim(stream.frames()), info, reader)
 
-    runner, seam, positions = _plan_seam(read_seam, runner, count)
+    seam = read_seam(offer_footage(runner, count or 0) or runner)
+    mode: SeamMode = "auto"
+    if seam.unrelated and spec.takes_seam and runner.seam == "auto":
+        # Within one shot the camera has only moved on, and a dissolve would bring it to a halt.
+        kept = trim(stream.iter_with_progress("Finding cuts", runner.progress))
+        mode = "dissolve" if any(flags.cut for flags in find_faults(kept, info)) else "wipe"
+    runner, seam, positions = _plan_seam(seam, read_seam, runner.for_seams(mode), count)
+    seam.note_if_unrelated(runner, mode)
 
     def frames() -> Iterator[TimedFrame]:
         request = seam.build_request(runner.engine.spec, positions)
@@ -90,15 +99,14 @@ def loop(
 
 
 def _plan_seam(
-    read_seam: Callable[[EngineRunner], Seam], runner: EngineRunner, count: int | None
+    seam: Seam, read_seam: Callable[[EngineRunner], Seam], runner: EngineRunner, count: int | None
 ) -> tuple[EngineRunner, Seam, list[Fraction]]:
     """Return the model for the seam, the frames beside it, and the new frames' positions.
 
     With no `count`, `footage` is tried only if the default model needs a long seam, and chosen only
-    if it suits the clip.
+    if it suits the clip. `seam` is then read again, since `footage` needs more frames.
     """
     footage = offer_footage(runner, count or 0)
-    seam = read_seam(footage or runner)
     positions = None if footage else _choose_seam_positions(seam, runner, count)
     if positions and (footage := offer_footage(runner, len(positions))):
         seam = read_seam(footage)

@@ -1,19 +1,16 @@
 """The repair job, which rebuilds faulty frames, and the inspect job, which only lists them.
 
-`repair` lays the output out as one `OutputFrame` for each frame, the dropped ones included. A run
-of faulty ones is a *gap*. Each gap is interpolated from the good frames on both sides, or
-extrapolated at an end of the clip. A gap that is too long or spans a cut is left as it is, and a
-note gives the reason. With no model named, a long gap of named frames is filled if a model passes a
-`trial` on it. Before that, `_fill_holes` rebuilds the pixels that a frame of measurements lacks.
-Every other frame passes through untouched.
+`repair` lays the output out as one `OutputFrame` for each frame, the dropped ones included, and
+`repair_plan` decides how each run of faulty ones is filled. Before that, `_fill_holes` rebuilds the
+pixels that a frame of measurements lacks. Every other frame passes through untouched.
 """
 
 from bisect import bisect_right
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from itertools import accumulate, islice
+from itertools import accumulate
 
 import numpy as np
 
@@ -21,28 +18,29 @@ from anytween.analysis.faults import (
     FrameFlags,
     RepeatsMode,
     count_drops,
-    describe_replaced,
     find_faults,
 )
 from anytween.analysis.holes import find_holes
-from anytween.engines.base import EngineSpec
 from anytween.errors import OptionError, format_option
 from anytween.jobs.part import find_first_number, is_inside, read_with_context
+from anytween.jobs.repair_plan import (
+    GAP_TOO_LONG,
+    MAX_EDGE_GAP_FRAMES,
+    MAX_GAP_FRAMES,
+    SPANS_CUT,
+    OutputFrame,
+    RepairLog,
+    plan,
+)
 from anytween.jobs.runner import EngineRunner, Request, Target
 from anytween.jobs.stream import VideoStream
-from anytween.jobs.trial import REPLAY_CAVEAT, choose_model, offer_footage, take_context
+from anytween.jobs.trial import REPLAY_CAVEAT
 from anytween.limits import MAX_INPUT_FRAMES
 from anytween.nodata import patch_frame
 from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo, format_frames
+from anytween.timeline import TimedFrame, VideoInfo
 
-MAX_GAP_FRAMES = 12  # rebuilt between two good frames; more would be invention
-MAX_EDGE_GAP_FRAMES = 3  # rebuilt from one side only, as at an end of the clip
-MAX_GENERATED_GAP_FRAMES = 1000  # in any gap, for a generative engine; they wait in memory
-MAX_CHOSEN_GAP_FRAMES = 250  # in any gap, if a trial is to choose the model
 _HOLE_LIMITS = MAX_GAP_FRAMES, MAX_EDGE_GAP_FRAMES
-GAP_TOO_LONG = "the gap is too long"
-TOO_FEW_FRAMES = "there are too few good frames beside the gap"
 
 
 @dataclass
@@ -64,64 +62,6 @@ class Faults:
     stalls: list[int] = field(default_factory=list)
     dropped: list[dict[str, int]] = field(default_factory=list)
     damaged: list[dict[str, int | str]] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class OutputFrame:
-    """One frame's place in the output of `repair`, and what is to be done there.
-
-    Attributes:
-        timed: The input frame. For a dropped frame, the one before it, at the dropped one's time.
-        number: That frame's number in the input.
-        faulty: It is to be rebuilt.
-        dropped: It is faulty because the input has no frame here.
-        repeat: It is faulty because it repeats the frame before.
-        usable: It may serve as context.
-        cut: It starts a new shot.
-    """
-
-    timed: TimedFrame
-    number: int
-    faulty: bool = False
-    dropped: bool = False
-    repeat: bool = False
-    usable: bool = True
-    cut: bool = False
-
-
-class RepairLog:
-    """Collects which of the input's frames were rebuilt, and which were left and why.
-
-    Attributes:
-        numbers: The frames that it reports on, which leaves out a part's context.
-        frames: Sets of frame numbers. The key holds the reason for leaving them, or None if they
-            were rebuilt, and whether the fault is that frames were dropped after them.
-        repeats: How many of the rebuilt frames were repeats.
-        holed: The frames whose missing pixels were filled in.
-    """
-
-    def __init__(self, numbers: range = range(MAX_INPUT_FRAMES)) -> None:
-        self.numbers = numbers
-        self.frames: defaultdict[tuple[str | None, bool], set[int]] = defaultdict(set)
-        self.repeats = 0
-        self.holed: list[int] = []
-
-    def add(self, numbers: Iterable[int], reason: str | None, dropped: bool = False) -> None:
-        """Record that these frames were left for `reason`, or rebuilt if that is None."""
-        for number in filter(self.numbers.__contains__, numbers):
-            self.frames[reason, dropped].add(number)
-
-    def report(self, note: Note) -> None:
-        """Give the user one sentence for each outcome."""
-        if self.holed:
-            note(f"Filled in the missing pixels of {format_frames(self.holed)}.")
-        elif not self.frames:
-            note("No frame needed repair.")
-        for (reason, dropped), numbers in self.frames.items():
-            which = ("what was dropped after " if dropped else "") + format_frames(sorted(numbers))
-            note(f"Did not rebuild {which}: {reason}." if reason else f"Rebuilt {which}.")
-        if self.repeats:
-            note(describe_replaced(self.repeats))
 
 
 def inspect(
@@ -182,6 +122,10 @@ def repair(
         # The count is only an estimate, so the frames are counted before a number is refused.
         count = sum(1 for _ in stream.iter_with_progress("Counting frames", runner.progress))
         _check_frames_exist(named, range(info.first_number, info.first_number + count))
+    # Unless the user points at a gap, nothing is invented: the clip may be a record.
+    planner = runner if named else replace(runner, load_footage=None)
+    if named or runner.seam != "auto":
+        planner = planner.for_seams(prefers_morph=True)
 
     def frames() -> Iterator[TimedFrame]:
         log = RepairLog(range(info.first_number, stop if stream.end else MAX_INPUT_FRAMES))
@@ -194,14 +138,16 @@ def repair(
             flagged = find_faults(source, info, repeats, runner.note)
             layout = _lay_out_detected(count_drops(flagged, info.rate, animated), first, log)
         longest = sum(map(len, named or ()))  # ranges may adjoin
-        # Unless the user points at a gap, nothing is invented: the clip may be a record.
-        planner = runner if named else replace(runner, load_footage=None)
         made = planner.run_plan(plan(layout, planner, log, longest), info.rate)
         yield from (timed for timed in made if is_inside(timed, stream.end))
         log.report(runner.note)
         if not named and runner.load_footage and (GAP_TOO_LONG, False) in log.frames:
             footage = format_option("model", "footage")
             runner.note(f"{footage} can fill a long gap, but it {REPLAY_CAVEAT}.")
+        is_left = any((reason, False) in log.frames for reason in (SPANS_CUT, GAP_TOO_LONG))
+        if named and is_left and runner.engine.spec.takes_seam and runner.seam == "auto":
+            morph = format_option("seam", "morph")
+            runner.note(f"{morph}, wipe or dissolve joins the two sides of a gap regardless.")
 
     return VideoStream(info, frames, stream.edits)
 
@@ -285,132 +231,3 @@ def _lay_out_named(
         timed, is_named = pending.popleft()
         yield OutputFrame(timed, number, faulty=is_named, usable=flags.is_usable, cut=flags.cut)
     _check_frames_exist(named, range(info.first_number, number + 1))
-
-
-def plan(
-    layout: Iterable[OutputFrame], runner: EngineRunner, log: RepairLog, longest: int = 0
-) -> Iterator[TimedFrame | Request]:
-    """Yield the output in order: the frames that stay, and a request for each gap that is filled.
-
-    A dropped frame that cannot be rebuilt gives its time back to the frame before it. `longest` is
-    the most frames that a gap can have, if that is known beforehand.
-    """
-    last: TimedFrame | None = None  # held back, since it may yet be lengthened
-    for item in _replace_gaps(layout, runner, log, longest):
-        if last and isinstance(item, OutputFrame) and item.dropped:
-            last = replace(last, duration=last.duration + item.timed.duration)
-            continue
-        if last:
-            yield last
-        last = item.timed if isinstance(item, OutputFrame) else None
-        if isinstance(item, Request):
-            yield item
-    if last:
-        yield last
-
-
-def _replace_gaps(
-    layout: Iterable[OutputFrame], runner: EngineRunner, log: RepairLog, longest: int
-) -> Iterator[OutputFrame | Request]:
-    """Pass the layout on, with a request in place of each gap that can be filled."""
-    source, spec = iter(layout), runner.engine.spec
-    # Usable frames of the current shot. Many are kept only if a long gap is known to be coming.
-    history = (
-        offer_footage(runner, longest, MAX_EDGE_GAP_FRAMES) or runner
-    ).engine.spec.history_frames
-    past: deque[TimedFrame] = deque(maxlen=history)
-    future: deque[OutputFrame] = deque()
-    max_length = MAX_CHOSEN_GAP_FRAMES if runner.load_footage else MAX_GAP_FRAMES
-    max_length = MAX_GENERATED_GAP_FRAMES if spec.generative else max_length
-
-    def read_ahead(count: int) -> bool:
-        """Fill `future` up to `count` frames, and return whether the clip had that many left."""
-        future.extend(islice(source, max(0, count - len(future))))
-        return len(future) >= count
-
-    while read_ahead(1):
-        if future[0].cut:
-            past.clear()
-        if not future[0].faulty:
-            if future[0].usable:
-                past.append(future[0].timed)
-            yield future.popleft()
-            continue
-        length = 0  # counted only far enough to know that it is too long
-        while length <= max_length and read_ahead(length + 1) and future[length].faulty:
-            length += 1
-        read_ahead(max(length, MAX_GAP_FRAMES) + 1 + spec.history_frames)
-        context, reason = _choose_context(list(past)[-spec.history_frames :], future, length, spec)
-        chosen = runner
-        if (
-            reason == GAP_TOO_LONG
-            and length <= max_length
-            and (footage := offer_footage(runner, length, MAX_EDGE_GAP_FRAMES))
-        ):
-            read_ahead(length + 1 + footage.engine.spec.history_frames)
-            if found := _try_long_gap(runner, footage, list(past), future, length):
-                (chosen, context), reason = found, None
-        targets = []
-        while read_ahead(1) and future[0].faulty:
-            frame = future.popleft()
-            log.add([frame.number], reason, frame.dropped)
-            if reason:
-                yield frame
-            else:
-                log.repeats += frame.repeat and frame.number in log.numbers
-                targets.append(Target(frame.timed.time, frame.timed.time, frame.timed.duration))
-        if reason:
-            past.clear()
-        else:
-            yield Request(context, targets, chosen, is_gap=True)
-
-
-def _try_long_gap(
-    runner: EngineRunner,
-    footage: EngineRunner,
-    past: list[TimedFrame],
-    future: deque[OutputFrame],
-    length: int,
-) -> tuple[EngineRunner, list[TimedFrame]] | None:
-    """Return the model that passes a trial on a long gap, if either does, and its context."""
-    context, reason = _choose_context(past, future, length, footage.engine.spec)
-    if reason:
-        return None
-    before = [timed for timed in context if timed.time < future[0].timed.time]
-    after = context[len(before) :]
-    place = format_frames(range(future[0].number, future[length - 1].number + 1))
-    rate = Fraction(length) / sum(future[index].timed.duration for index in range(length))
-    choice = choose_model(runner, footage, before, length, after, rate, place, may_decline=True)
-    if not (choice and choice.suits):
-        return None
-    return choice.runner, take_context(choice.runner.engine.spec, before, after)
-
-
-def _choose_context(
-    before: list[TimedFrame], future: Iterable[OutputFrame], length: int, spec: EngineSpec
-) -> tuple[list[TimedFrame], str | None]:
-    """Return the context for a gap and None, or no frames and the reason why it cannot be filled.
-
-    The gap is the first `length` frames of `future`, and `before` holds the usable frames up to it.
-    """
-    after: list[TimedFrame] = []
-    for index, frame in enumerate(future):
-        if frame.cut and index > 0:
-            if not after:
-                return [], "the gap spans a cut"
-            break
-        if index >= length and frame.usable:
-            after.append(frame.timed)
-    max_length = MAX_GAP_FRAMES if before and after else MAX_EDGE_GAP_FRAMES
-    if length > (MAX_GENERATED_GAP_FRAMES if spec.generative else max_length):
-        return [], GAP_TOO_LONG
-    if length % spec.block_frames:
-        return [], f"the model makes frames in blocks of {spec.block_frames}"
-    if max(len(before), len(after)) < spec.footage_frames:
-        return [], TOO_FEW_FRAMES
-    if before and after:
-        return before[-spec.context_frames :] + after[: spec.context_frames], None
-    context = before or after[: spec.history_frames]
-    if len(context) < (1 if spec.generative else 2):  # it takes two frames to show motion
-        return [], TOO_FEW_FRAMES
-    return context, None

@@ -7,11 +7,13 @@ also gives each request its own seed, and submits requests early to keep the eng
 from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import count, pairwise
+from typing import cast
 
-from anytween.engines.base import Engine, derive_seed, run_engine
+from anytween.engines.base import Engine, Joiner, derive_seed, run_engine
+from anytween.errors import OptionError, format_option
 from anytween.frame import Frame
 from anytween.options import SeamMode
 from anytween.progress import Note, Progress
@@ -42,7 +44,7 @@ class Request:
 
     context: Sequence[TimedFrame]
     targets: Sequence[Target]
-    runner: "EngineRunner | None" = None  # that a trial chose, in place of the job's own
+    runner: "EngineRunner | None" = None  # chosen for this gap, in place of the job's own
     is_gap: bool = False  # the targets are all the frames between two known ones, or beyond one
 
 
@@ -74,6 +76,26 @@ class EngineRunner:
     load_footage: "Callable[[], EngineRunner] | None" = None
     warn: Note = lambda sentence: None
     seam: SeamMode = "auto"
+
+    def for_seams(self, mode: SeamMode = "auto", prefers_morph: bool = False) -> "EngineRunner":
+        """Return a runner that crosses gaps by the user's `seam`, or by `mode` if that is "auto".
+
+        The arguments are those of `Joiner.with_seam`, and any other engine is left to its own way.
+        Raises OptionError if the user's choice cannot be followed.
+        """
+        runner, takes_seam = self, self.engine.spec.takes_seam
+        if self.seam != "auto":
+            option = format_option("seam", self.seam)
+            if self.varied:
+                raise OptionError(
+                    f"{option} has only one result; leave out {format_option('samples')}"
+                )
+            if not takes_seam:
+                raise OptionError(f"{option} needs a motion model, and values that are not labels")
+            runner, mode = replace(self, load_footage=None), self.seam
+        if not takes_seam:
+            return self
+        return replace(runner, engine=cast(Joiner, self.engine).with_seam(mode, prefers_morph))
 
     def submit(self, request: Request, rate: Fraction, index: int = 0) -> Iterator[TimedFrame]:
         """Start a request, and return an iterator that waits for its frames.

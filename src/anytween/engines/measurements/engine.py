@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from anytween.detection import DetectionLimit, find_detection_limit
-from anytween.engines.base import Engine, select_context
+from anytween.engines.base import Engine, Joiner, select_context
 from anytween.engines.loading import load_engine
 from anytween.engines.measurements import holes, labels
 from anytween.engines.measurements.holes import Mask
@@ -22,7 +22,7 @@ from anytween.engines.measurements.totals import conserve
 from anytween.errors import ModelError, format_option
 from anytween.frame import Frame, PixelFormat, Plane
 from anytween.nodata import quantize
-from anytween.options import EngineOptions
+from anytween.options import EngineOptions, SeamMode
 from anytween.progress import Reporter
 from anytween.timeline import Measurement
 
@@ -62,6 +62,8 @@ class MeasurementEngine:
         if measurement.labels and not self._is_tracer:
             default = format_option("model", "default")
             raise ModelError(f"this model would mix labels; use {default}, or another motion model")
+        if measurement.labels:  # they are moved along the flow, and can never be mixed
+            self.spec = replace(engine.spec, takes_seam=False)
         # The same frame must give the same layers, by which the motion engine remembers its flow.
         self._layers: WeakKeyDictionary[Frame, list[_Layer]] = WeakKeyDictionary()
 
@@ -96,6 +98,11 @@ class MeasurementEngine:
             streams = [self._make_values(layers, times, at, seed, any(limits)) for layers in stacks]
         made = (_join(parts, fmt) for parts in zip(*streams, strict=True))
         return (_map_limits(DetectionLimit.apply, limits, frame) for frame in made)
+
+    def with_seam(self, mode: SeamMode, prefers_morph: bool) -> Engine:
+        """Return an engine for seams, as a `Joiner` does, if the spec `takes_seam`."""
+        inner = cast(Joiner, self.engine).with_seam(mode, prefers_morph)
+        return MeasurementEngine(inner, self.measurement)
 
     def _find_limits(self, context: Sequence[Frame]) -> list[DetectionLimit | None]:
         """Return each plane's detection limit, if its no-data is what lies below one."""

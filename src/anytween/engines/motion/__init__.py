@@ -15,6 +15,7 @@ channels. `pipeline.interpolate` makes a frame between two known frames, the *an
    `overlays` still, gives back `grain`, and draws the `sprites` that the warp would lose.
 
 `extrapolate` goes beyond the first or last frame, and `wipe` crosses a long gap whose sides do not
-match. `engine` chooses among the three, on a thread for each core. `presets` has the
+match. `engine` chooses among the three, on a thread for each core. For `loop`, `bridge` and
+`repair`, `seams` adds the morph and the dissolve, and keeps out of black `bars`. `presets` has the
 qualities, `ops` the array operations, and `recipe` and `examples` train the network.
 """

@@ -25,10 +25,10 @@ from anytween.engines.motion.planes import PlaneStacks
 from anytween.engines.motion.presets import PRESETS, QualityPreset
 from anytween.engines.motion.refine import STAGES, MotionConfig, Network
 from anytween.engines.motion.trace import trace_future, trace_gap
-from anytween.engines.motion.wipe import Wipe, WipeSide
+from anytween.engines.motion.wipe import SeamFit, Wipe, WipeSide
 from anytween.engines.motion.workers import MAX_TARGETS, find_workers
 from anytween.frame import Frame
-from anytween.options import EngineOptions
+from anytween.options import EngineOptions, SeamMode
 from anytween.progress import Reporter
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ class MotionEngine:
 
     def __init__(self, network: Network, preset: QualityPreset):
         self.network, self.preset, self.cache = network, preset, FlowCache()
-        self.spec = EngineSpec(context_frames=2, history_frames=3, prefetch=self._count_prefetch)
+        self.spec = EngineSpec(
+            context_frames=2, history_frames=3, takes_seam=True, prefetch=self._count_prefetch
+        )
 
     def synthesize(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float], seed: int
@@ -80,6 +82,12 @@ class MotionEngine:
             if workers := find_workers(self.network, context[0].size, serve):
                 return workers.submit(context, len(at), times, at, self.preset)
         return run_in_order(self.list_frame_tasks(context, times, at))
+
+    def with_seam(self, mode: SeamMode, prefers_morph: bool) -> "MotionEngine":
+        """Return an engine for seams, as a `Joiner` does."""
+        from anytween.engines.motion.seams import SeamEngine
+
+        return SeamEngine(self, mode, prefers_morph)
 
     def list_frame_tasks(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float]
@@ -163,8 +171,8 @@ class MotionEngine:
         anchors, is_long = context.frames[gap - 1 : gap + 1], context.is_long(gap)
         if not is_long and all(map(np.array_equal, anchors[0].planes, anchors[1].planes)):
             return lambda t: replace(anchors[0], confidence=1.0)
-        if is_long and (wipe := self._prepare_wipe(context, gap)):
-            return wipe
+        if is_long and not self._measure_fit(context, gap).joins_up:
+            return self._prepare_wipe(context, gap)
         if len(context.frames) == 2:
             scales = self.preset.lone
         elif is_long:
@@ -186,28 +194,36 @@ class MotionEngine:
 
         return make
 
-    def _prepare_wipe(self, context: Context, gap: int) -> Segment | None:
-        """Return None if the long gap's two sides join up well enough to interpolate."""
-        anchors, across = context.frames[gap - 1 : gap + 1], self._measure_gap(context, gap)
-        size = across.scale.working_size(anchors[0].size)
-        first, second = (Downscaled.from_frame(frame, size) for frame in anchors)
-        pictures = normalize_pair(first, second)
-        runs = context[gap - 2 : gap], context[gap : gap + 2].reversed()
-        sides = [
-            WipeSide(
-                picture.grey[None],
-                self._measure_last_gap(run)[1],
-                1 / reach,
-            )
-            for picture, run, reach in zip(pictures, runs, context.reaches(gap), strict=True)
-        ]
-        wipe = Wipe.plan_if_needed(sides, *(anchor.across.flow for anchor in across.anchors))
-        if wipe is None:
-            return None
-        planes = PlaneStacks(anchors)
+    def _prepare_wipe(self, context: Context, gap: int) -> Segment:
+        wipe, across = Wipe.plan(self._measure_sides(context, gap)), self._measure_gap(context, gap)
+        planes = PlaneStacks(context.frames[gap - 1 : gap + 1])
         return lambda t: replace(
             wipe.render(planes, t), confidence=rate_confidence(across, 2 * min(t, 1 - t))
         )
+
+    def _measure_fit(self, context: Context, gap: int) -> SeamFit:
+        """Measure how the two sides of a long gap fit together."""
+        scale = self.preset.long[0]
+
+        def measure() -> SeamFit:
+            flows = (anchor.across.flow for anchor in self.cache.measure_flow(context, gap, scale))
+            return SeamFit.measure(self._measure_sides(context, gap), *flows)
+
+        return self.cache.get(measure, scale, context.frames_around(gap), "fit", *context.times)
+
+    def _measure_sides(self, context: Context, gap: int) -> list[WipeSide]:
+        """Measure each anchor's motion into a gap. One with no frame beyond it is at rest."""
+        anchors = context.frames[gap - 1 : gap + 1]
+        size = self.preset.long[0].working_size(anchors[0].size)
+        first, second = (Downscaled.from_frame(frame, size) for frame in anchors)
+        pictures = normalize_pair(first, second)
+        runs = context[:gap][-2:], context[gap : gap + 2].reversed()
+        sides = []
+        for picture, run, reach in zip(pictures, runs, context.reaches(gap), strict=True):
+            moving = run if reach else Context([run.frames[-1]] * 2, [0, 1])
+            state = self._measure_last_gap(moving)[1]
+            sides.append(WipeSide(picture.grey[None], state, 1 / (reach or 1)))
+        return sides
 
     def _measure_last_gap(self, context: Context) -> tuple[TiledGap, MotionState]:
         """Measure the context's last gap, and the motion at its end."""

@@ -7,6 +7,7 @@ other, so that no place shows two things at once for long.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -56,6 +57,46 @@ class WipeSide:
 
 
 @dataclass(frozen=True)
+class SeamFit:
+    """How the two sides of a long gap fit together. Places count by how much they differ."""
+
+    sides: Sequence[WipeSide]
+    difference: Field  # between the anchors, in each cell
+    unmatched: float  # the share of it where the two flows across the gap disagree
+    along: float  # the flow across the gap, as a multiple of where the sides' own motion leads
+    agreement: float  # from -1 to 1, as the two sides move alike
+    leap: float  # the steps that the sides would need for that flow, at their own speed
+
+    @classmethod
+    def measure(cls, sides: Sequence[WipeSide], ahead: Field, back: Field) -> Self:
+        """Measure it from the sides, and the flows across the gap in each direction."""
+        apart = _measure_difference(sides[0].image, sides[1].image)
+        leaving, arriving = (
+            (side.state.camera + side.state.objects) * side.steps for side in sides
+        )
+        drift = (leaving - arriving) / 2
+        along = (apart * drift * ahead).sum() / ((apart * drift * drift).sum() + apart.sum())
+        unmatched = (apart * (1 - _measure_consistency(ahead, back))).sum() / apart.sum()
+        energy = (apart * (leaving**2 + arriving**2)).sum() / 2 + 1e-3 * apart.sum()
+        agreement = -(apart * leaving * arriving).sum() / energy
+        speed = (length(leaving) / sides[0].steps + length(arriving) / sides[1].steps) / 2
+        leap = (apart * length(ahead)).sum() / (apart * (speed + 1e-3)).sum()
+        return cls(sides, apart, unmatched, along, agreement, leap)
+
+    @cached_property
+    def still_apart(self) -> float:
+        """The share of the difference that is left when both sides are run on to the middle."""
+        return float(_measure_difference(*_meet_halfway(self.sides)).sum() / self.difference.sum())
+
+    @property
+    def joins_up(self) -> bool:
+        """Whether the gap can be interpolated along its flows."""
+        if self.unmatched < UNMATCHED and self.along > BACKWARD:
+            return True
+        return self.along > ONWARD and self.still_apart < CLOSER
+
+
+@dataclass(frozen=True)
 class Wipe:
     """How to make the frames of a gap by a wipe."""
 
@@ -64,22 +105,8 @@ class Wipe:
     order: Field  # from 0 to 1, as the edge reaches each cell
 
     @classmethod
-    def plan_if_needed(cls, sides: Sequence[WipeSide], ahead: Field, back: Field) -> Self | None:
-        """Return None if the gap can be interpolated along its flows, `ahead` and `back`."""
-        apart = _measure_difference(sides[0].image, sides[1].image)
-        leaving, arriving = (
-            (side.state.camera + side.state.objects) * side.steps for side in sides
-        )
-        drift = (leaving - arriving) / 2
-        along = (apart * drift * ahead).sum() / ((apart * drift * drift).sum() + apart.sum())
-        unmatched = (apart * (1 - _measure_consistency(ahead, back))).sum() / apart.sum()
-        if unmatched < UNMATCHED and along > BACKWARD:
-            return None
-        if (
-            along > ONWARD
-            and _measure_difference(*_meet_halfway(sides)).sum() < CLOSER * apart.sum()
-        ):
-            return None
+    def plan(cls, sides: Sequence[WipeSide]) -> Self:
+        """Line the two sides up where they meet, and choose the way that the edge sweeps."""
         calm = [replace(s, state=replace(s.state, object_decay=CALM_DECAY)) for s in sides]
         met = _meet_halfway(calm)
         return cls(calm, _align(*met), _choose_order(sides[0].state, sides[1].state, *met))
