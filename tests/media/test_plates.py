@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import anytween
-from anytween.errors import OptionError, OutputError
+from anytween.errors import InputError, OptionError, OutputError
 from anytween.frame import Frame, PixelFormat
 from anytween.media.plates import PlateCodec, read_plate_codec
 from anytween.options import SaveOptions
@@ -51,6 +51,15 @@ def test_a_long_header_is_read_and_its_metadata_is_named_as_lost(tmp_path):
     (tmp_path / "0.exr").write_bytes(data[:8] + manifest + data[8:])
     codec = read_plate_codec(tmp_path / "0.exr")
     assert (codec.profile, codec.dropped) == ("half", {"the EXR's metadata"})
+
+
+@pytest.mark.parametrize("suffix", [".exr", ".dpx"])
+def test_a_half_written_frame_is_named(tmp_path, suffix):
+    save(tmp_path / f"%d{suffix}", as_frames(pan(2), RGB))
+    last = tmp_path / f"1{suffix}"
+    last.write_bytes(last.read_bytes()[:-100])
+    with pytest.raises(InputError, match=f"1{suffix} is truncated"):
+        read(tmp_path)
 
 
 def test_half_floats_clip_and_never_become_infinite(tmp_path):

@@ -239,6 +239,8 @@ def _read_still(path: Path) -> Frame:
     except (av.FFmpegError, ValueError, IndexError) as error:
         check_header_size(path, None)
         raise damaged_image_error(path) from error
+    if codec == "exr" and plates.is_truncated_exr(data):
+        raise damaged_image_error(path)
     check_frame_size((av_frame.width, av_frame.height), path)
     frame = from_av(av_frame)
     if codec == "mjpeg" and frame.format.alpha:  # CMYK comes with an alpha plane that means nothing

@@ -7,7 +7,6 @@ towards zero and cannot record primaries.
 import math
 import struct
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -25,8 +24,9 @@ from anytween.timeline import InputCodec, VideoInfo
 EXR_SIGNATURE = b"v/1\x01"
 MAX_HALF = 65504
 _EXR_HEADER_BYTES = 2**14, 2**24  # enough for most, and for one with a Cryptomatte manifest
-_EXR_MULTIPART_FLAG = 0x10  # in the second byte of the version
-_EXR_HALF, _EXR_FLOAT, _EXR_ZIP, _EXR_ZIP_LINES = 1, 2, 3, 16
+_EXR_TILED_FLAG, _EXR_MULTIPART_FLAG = 0x02, 0x10  # in the second byte of the version
+_EXR_CHUNK_LINES = 1, 1, 1, 16, 32, 16, 32, 32, 32, 256  # by compression
+_EXR_HALF, _EXR_FLOAT, _EXR_ZIP = 1, 2, 3
 # Attributes that describe the pixels or their storage, or that no reader misses.
 _EXR_STRUCTURE = {
     *(b"channels", b"chromaticities", b"chunkCount", b"compression", b"dataWindow"),
@@ -69,7 +69,7 @@ def read_plate_codec(path: Path) -> PlateCodec | None:
     with suppress(OSError, ValueError, LookupError, struct.error), path.open("rb") as file:
         signature = file.read(4)
         if signature == EXR_SIGNATURE:
-            data = b""
+            data = signature
             for count in _EXR_HEADER_BYTES:
                 data += file.read(count)
                 with suppress(ValueError, LookupError, struct.error):
@@ -77,6 +77,22 @@ def read_plate_codec(path: Path) -> PlateCodec | None:
         if signature in _DPX_BYTE_ORDERS:
             return _parse_dpx_header(signature + file.read(_DPX_TIMECODE.stop))
     return None
+
+
+def is_truncated_exr(data: bytes) -> bool:
+    """Return whether a scanline EXR file ends early. FFmpeg silently makes the rest black."""
+    try:
+        attributes, position = _read_exr_attributes(data)
+        if data[5] & (_EXR_TILED_FLAG | _EXR_MULTIPART_FLAG):
+            return False
+        _, top, _, bottom = struct.unpack("<4i", attributes[b"dataWindow"])
+        chunks = range(top, bottom + 1, _EXR_CHUNK_LINES[attributes[b"compression"][0]])
+        position += 8 * len(chunks)  # their offsets
+        for _ in chunks:
+            position += 8 + struct.unpack_from("<I", data, position + 4)[0]
+    except (ValueError, LookupError, struct.error):
+        return True
+    return position > len(data)
 
 
 def find_primaries(chromaticities: tuple[float, ...]) -> int | None:
@@ -108,9 +124,9 @@ def encode_exr(frame: Frame, info: VideoInfo, is_half: bool) -> bytes:
     header = EXR_SIGNATURE + struct.pack("<i", 2)
     for name, (kind, value) in attributes.items():
         header += f"{name}\0{kind}\0".encode() + struct.pack("<i", len(value)) + value
-    chunks = []
-    for top in range(0, height, _EXR_ZIP_LINES):
-        lines = np.stack([plane[top : top + _EXR_ZIP_LINES] for plane in channels.values()], 1)
+    chunks, step = [], _EXR_CHUNK_LINES[_EXR_ZIP]
+    for top in range(0, height, step):
+        lines = np.stack([plane[top : top + step] for plane in channels.values()], 1)
         if is_half:
             lines = np.where(np.isinf(lines), lines, lines.clip(-MAX_HALF, MAX_HALF))
         data = _compress_exr_lines(lines.astype("<f2" if is_half else "<f4").tobytes())
@@ -144,8 +160,8 @@ def _compress_exr_lines(raw: bytes) -> bytes:
 
 
 def _parse_exr_header(data: bytes) -> PlateCodec:
-    """Parse the attributes of an EXR's first part, from what follows its signature."""
-    attributes = dict(_iter_exr_attributes(data[4:]))
+    """Parse the attributes of an EXR's first part."""
+    attributes, _ = _read_exr_attributes(data)
     channels, rest = {}, attributes[b"channels"]
     while rest[0]:
         name, _, rest = rest.partition(b"\0")
@@ -153,7 +169,7 @@ def _parse_exr_header(data: bytes) -> PlateCodec:
     kinds = [channels.pop(name) for name in (b"R", b"G", b"B", b"Y", b"A") if name in channels]
     stored, shown = (struct.unpack("<4i", attributes[n]) for n in (b"dataWindow", b"displayWindow"))
     presence = {
-        "the EXR's further channels": channels or data[1] & _EXR_MULTIPART_FLAG,
+        "the EXR's further channels": channels or data[5] & _EXR_MULTIPART_FLAG,
         "the EXR's overscan": (np.subtract(stored, shown) * (-1, -1, 1, 1) > 0).any(),
         "the EXR's metadata": attributes.keys() - _EXR_STRUCTURE,
     }
@@ -170,15 +186,15 @@ def _parse_exr_header(data: bytes) -> PlateCodec:
     )
 
 
-def _iter_exr_attributes(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each attribute's name and value, up to the empty name that ends them."""
-    position = 0
+def _read_exr_attributes(data: bytes) -> tuple[dict[bytes, bytes], int]:
+    """Return the values in an EXR file's first header by name, and where that header ends."""
+    attributes, position = {}, 8  # after the signature and the version
     while data[position]:
         name_end = data.index(0, position)
         start = data.index(0, name_end + 1) + 5  # after its type and its length
         end = start + struct.unpack_from("<I", data, start - 4)[0]
-        yield data[position:name_end], data[start:end]
-        position = end
+        attributes[data[position:name_end]], position = data[start:end], end
+    return attributes, position + 1
 
 
 def _parse_dpx_header(data: bytes) -> PlateCodec:
