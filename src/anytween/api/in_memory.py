@@ -24,14 +24,14 @@ from anytween.progress import Progress, Reporter
 from anytween.timeline import VideoInfo
 
 if TYPE_CHECKING:
-    from anytween.api.clip import Clip
+    from anytween.api.chain import JobChain
 
 PLAYED_FRAMES = 100  # the most that a notebook shows
 PLAYER_AREA_PIXELS = 640 * 360
 MAX_PLAYER_FPS = 60
 
 
-def describe(clip: "Clip") -> str:
+def describe(clip: "JobChain") -> str:
     """Return a clip's inputs and jobs in one line. No frame is read."""
     inputs = [
         "{}: {:,} frames of {}x{}".format(source.path.name, source.info.count, *source.info.size)
@@ -41,7 +41,7 @@ def describe(clip: "Clip") -> str:
 
 
 @as_memory_error()
-def gather(clip: "Clip", progress: Progress | None) -> Any:
+def gather(clip: "JobChain", progress: Progress | None) -> Any:
     """Make every frame of every sample, and return them as `Clip.to_array` does."""
     samples, reporter = [], Reporter(progress)
     original = clip.sources[0].original if clip.sources else None
@@ -62,7 +62,7 @@ def gather(clip: "Clip", progress: Progress | None) -> Any:
     return xr.concat([to_kind(each, stream.info, original, times) for each in samples], "sample")
 
 
-def iter_frames(clip: "Clip") -> Iterator[Any]:
+def iter_frames(clip: "JobChain") -> Iterator[Any]:
     """Make the frames one by one, each as `gather` would have it, less the time axis."""
     if clip.samples > 1:
         raise OptionError(f"this clip has {clip.samples} samples; get them with to_array()")
@@ -112,7 +112,7 @@ def _stack(arrays: Sequence[NDArray[Any]], axis: int) -> NDArray[Any]:
     return np.ma.stack(arrays, axis) if np.ma.isMaskedArray(arrays[0]) else np.stack(arrays, axis)
 
 
-def render_player(clip: "Clip") -> str:
+def render_player(clip: "JobChain") -> str:
     """Return HTML that plays the start of the clip's first sample, or says why it cannot."""
     import html
 
@@ -126,7 +126,7 @@ def render_player(clip: "Clip") -> str:
     return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
 
 
-def _encode_animation(clip: "Clip") -> bytes:
+def _encode_animation(clip: "JobChain") -> bytes:
     """Return the first frames as a small animated WebP. Measurements are stretched to show."""
     from PIL import Image
 
@@ -146,7 +146,7 @@ def _encode_animation(clip: "Clip") -> bytes:
     return file.getvalue()
 
 
-def _start(clip: "Clip", reporter: Reporter, sample: int) -> VideoStream:
+def _start(clip: "JobChain", reporter: Reporter, sample: int) -> VideoStream:
     """Build the chain of jobs for one sample."""
     run = RunContext(reporter, sample, clip.rereads or clip.samples > 1)
     return set_clock(clip.build(run), clip.sources, clip.times)
