@@ -26,12 +26,16 @@ from anytween.timeline import TimedFrame
 CYCLES = ((4, 5), (5, 6), (2, 5), (1, 2), (3, 5), (2, 3), (3, 4), (5, 12), (12, 25))
 PULLDOWN_FIELD_RATE = Fraction(60000, 1001)
 MIN_PICTURE_RATE = 11  # anything slower is a slide show or a drawing
-MIN_DOUBLED_RATE = 47  # of a file in which each picture comes twice; under it, that is animation
+MAX_ANIMATION_RATE = 31  # up to this rate, a picture that comes twice is a drawing on twos
 MAX_RUN_FRAMES = 6  # in any cadence, so many frames in a row include a repeat
 MIN_EVIDENCE_FRAMES = 15  # three cycles of pulldown; random stalls seldom keep a beat so long
 REACH_FRAMES = 18
 LOOK_BEHIND_FRAMES = REACH_FRAMES + 3  # the furthest frame is judged by its own neighbours
-CUT_RATIO = 2.0  # of a change to all those around it
+KEYFRAME_NOISE_FACTOR = 2.0  # a repeat that is coded afresh changes more than other repeats...
+KEYFRAME_SHARE = 0.25  # ...but its pixels still change far less than those that move
+UNCLEAR_SHARE = 0.75  # of the last motion: a faint change that dips this far may be either
+CUT_RATIO = 2.0  # of a change to all those around it...
+MIN_CUT_LEVELS = 8.0  # ...if its mean is this large, as a keyframe's is not
 STEP_TOLERANCE = 0.25  # of a slot or a field, for timestamps that are rounded
 
 # What a frame does: repeat amid motion, or the same with a jump after it; move; show no clear
@@ -97,6 +101,7 @@ class BeatMeasure:
     def from_frame(cls, timed: TimedFrame, previous: Self | None) -> Self:
         """Measure a frame, given the measure of the one before."""
         thumbnail = Thumbnail.from_frame(timed.frame, previous.thumbnail if previous else None)
+        thumbnail.keep_for(timed.frame)
         diff = None
         if previous and not timed.broken:
             diff = FrameDiff(previous.thumbnail, thumbnail, float(previous.duration))
@@ -124,7 +129,10 @@ def find_beats(frames: Iterable[TimedFrame], rate: Fraction) -> Iterator[tuple[T
             is_repeat = cadence.is_repeat(slot) and _get_role(window, 0) != "break"
             yield timed, Beat(cadence.get_time(slot), cadence, is_repeat)
         else:
-            yield timed, Beat(timed.time, None, has_held_figure(get_diff))
+            yield (
+                timed,
+                Beat(timed.time, None, rate < MAX_ANIMATION_RATE and has_held_figure(get_diff)),
+            )
 
 
 @cache
@@ -135,7 +143,7 @@ def _list_cadences(rate: Fraction) -> list[Cadence]:
         replace(cycle, phase=phase)
         for cycle in cycles
         if cycle.rate > MIN_PICTURE_RATE
-        and (rate > MIN_DOUBLED_RATE or not 0.4 < cycle.pictures / cycle.slots <= 0.5)
+        and (rate > MAX_ANIMATION_RATE or not 0.4 < cycle.pictures / cycle.slots <= 0.5)
         for phase in range(cycle.slots)
     ]
 
@@ -185,7 +193,7 @@ def _may_have_cadence(window: BeatWindow) -> bool:
 
 
 def _score(window: BeatWindow, cadence: Cadence, slot: int) -> int:
-    """Count the repeats that a cadence foretells less those that it does not, or 0 for stalls.
+    """Count the repeats that a cadence foretells less twice the others, or 0 for stalls.
 
     The count runs both ways from the current frame, to a break or to motion in place of a repeat.
     """
@@ -198,7 +206,7 @@ def _score(window: BeatWindow, cadence: Cadence, slot: int) -> int:
             if role == "break" or (role == "motion" and is_due):
                 break
             if role in ("repeat", "stall"):
-                score += 1 if is_due else -1
+                score += 1 if is_due else -2
                 stalls += role == "stall"
     return score if 2 * stalls < score else 0
 
@@ -209,6 +217,12 @@ def _get_role(window: BeatWindow, offset: int) -> Role:
     if measure and not measure.role:
         measure.role = _judge_role(window, offset, measure)
     return measure.role if measure and measure.role else "break"
+
+
+def _is_repeat(diff: FrameDiff, motion: list[FrameDiff]) -> bool:
+    """Return whether a change is only codec noise beside `motion`. The beat confirms it."""
+    is_keyframe = repeats.is_hold([diff], motion, KEYFRAME_SHARE, KEYFRAME_NOISE_FACTOR)
+    return is_keyframe or repeats.is_hold([diff], motion, repeats.NOISY_HOLD_SHARE)
 
 
 def _judge_role(window: BeatWindow, offset: int, measure: BeatMeasure) -> Role:
@@ -226,15 +240,17 @@ def _judge_role(window: BeatWindow, offset: int, measure: BeatMeasure) -> Role:
     if not diff or abs(float(measure.duration) / diff.seconds - 1) > STEP_TOLERANCE:
         return "break"
     before = find_motion(-1)
-    if not before or repeats.is_hold([diff], before, repeats.NOISY_HOLD_SHARE):
+    if not before or _is_repeat(diff, before):
         after = find_motion(1)
-        if repeats.is_hold([diff], before + after, repeats.NOISY_HOLD_SHARE):
+        if _is_repeat(diff, before + after):
             following, usual = list_diffs(1, 1), before + find_motion(1, 1)
             is_stall = following and len(usual) > 1 and repeats.is_jump(following[0], usual)
             return "stall" if is_stall else "repeat"
-        if before:
-            return "still"
     if repeats.is_still(diff, []) and diff.block_max <= repeats.STILL_NOISE_LEVELS * diff.end.level:
         return "still"
+    if repeats.is_hold([diff], before, UNCLEAR_SHARE):
+        return "still"
+    if diff.mean < MIN_CUT_LEVELS * diff.end.level:
+        return "motion"
     nearby = (other for side in (-1, 1) for other in list_diffs(side, 3))
     return "break" if all(diff.mean > CUT_RATIO * other.mean for other in nearby) else "motion"

@@ -16,6 +16,7 @@ from itertools import islice
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from anytween.analysis.frame_comparison import MIN_SIDE_PIXELS, FloatArray, gaussian_blur, warp
@@ -46,6 +47,10 @@ FLOW_ERROR = 0.22  # flow bends one large digit into the next as closely as 0.25
 BENDING_ERROR = 0.5  # graphics that change shape, as a limb does, but keep their amount of ink...
 INK_SHARE = 0.08  # ...to within this share of the change
 SLIDING_ERROR = 0.1  # one digit fits over the next as closely as 0.13
+PAN_ERROR = 0.6  # of a whole picture that shifts, with figures that move otherwise in front of it
+PAN_CAP = 0.05  # of the range: more counts as this, so that a bold figure weighs only by its area
+MIN_PAN_SHARE = 0.5  # of the picture, which the changing region must cover
+MAX_PAN_PIXELS = 16  # once it is shrunk to `MAX_REGION_PIXELS`
 
 LINE_HEIGHT_MARGINS = 4  # a region that is no taller, with its margins, may be one line of text
 LETTER_INK_SHARE = 0.04  # of the change there: the least that a typed letter adds
@@ -72,7 +77,7 @@ def is_action(
     def is_motion(other: FrameChange) -> bool:
         if continuous and (other.is_lighting or not other.is_plain or other.scroll_pixels):
             return True
-        return other.moved_share >= (0.5 if continuous else 1)
+        return other.moved_share >= (0.5 if continuous else 1) or other.is_pan
 
     if is_majority(other.is_footage for other in nearby):
         return True
@@ -125,6 +130,19 @@ class FrameChange:
         if not others or (len(others) == 2 and _sliding_error(self._pair) < SLIDING_ERROR):
             return 1.0
         return 1 - sum(map(_squared_diff, others)) / sum(map(_squared_diff, self._regions))
+
+    @cached_property
+    def is_pan(self) -> bool:
+        """Whether the whole background shifts, as in a cartoon, whatever its figures do."""
+        if sum(region.size for region in self._regions) < MIN_PAN_SHARE * self._pair.size:
+            return False
+        first, second = _shrink(self._pair)
+        reach = min(MAX_PAN_PIXELS, min(first.shape) // 4)
+        middle = first[reach:-reach, reach:-reach]
+        shifted = sliding_window_view(second, middle.shape)  # (dy, dx, H, W)
+        # Every third pixel is enough, at each of the shifts.
+        errors = np.abs(shifted[..., ::3, ::3] - middle[::3, ::3]).clip(max=PAN_CAP).sum((2, 3))
+        return bool(errors.min() < PAN_ERROR * errors[reach, reach])
 
     @cached_property
     def scroll_pixels(self) -> int:

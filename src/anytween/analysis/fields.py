@@ -8,7 +8,7 @@ with one of the frame before, the one that is nearer in time combs less, which g
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal, Self
 
@@ -26,7 +26,7 @@ StoredFrame = tuple[TimedFrame, FieldOrder | None]
 
 LOOK_BEHIND_FRAMES = 6
 LOOK_AHEAD_FRAMES = 8  # read only where a frame combs without being flagged
-SAMPLED_COLUMNS = 384  # enough to cross a small ball in HD
+SAMPLED_COLUMNS = 256  # enough to cross a small ball in HD
 BANDS = 6  # judged apart, so that a ticker of video over film is noticed
 NOISE_LEVELS = 1.5  # of 255: the change in a filtered field that is not yet motion
 ALIASING_LEVELS = 0.8  # by which fine detail makes the fields of one picture differ
@@ -37,6 +37,7 @@ MAX_CLEAN_COMBING = 0.16
 MIN_ORPHAN_COMBING = 0.35
 MATCH_MARGIN = 0.1  # so that a frame which is whole stays as it is stored
 MIN_LEAD = 0.2  # progressive frames seldom pass it, and then either way
+MIN_STRIPE_RATIO = 1.5  # of the energy in stripes one row high, to that in stripes of two
 MIN_COMBED_FRAMES = 3  # nearby, all with the same order, to overrule the flags
 
 
@@ -109,10 +110,21 @@ class FieldMeasure:
     @classmethod
     def from_frame(cls, stored: StoredFrame, previous: Self | None) -> Self:
         """Measure a frame, given the measure of the one before."""
-        fields = None if stored[0].broken else _filter_fields(stored[0].frame)
-        if fields is None or previous is None or previous.fields is None:
+        timed, flag = stored
+        if timed.broken:
+            return cls(None, None, is_first=True)
+        rows = _sample_rows(timed.frame)
+        mean, stripes = _reduce(rows), _extract_stripes(rows, 1)
+        fields = np.array([mean + stripes, mean - stripes])
+        if previous is None or previous.fields is None:
             return cls(fields, None, is_first=True)
-        return cls(fields, Combing.measure(previous.fields, fields), is_first=False)
+        combing = Combing.measure(previous.fields, fields)
+        if combing and not flag and combing.later > MAX_CLEAN_COMBING:
+            # Sharp text that scrolls can seem to have an order, but it has stripes of all heights.
+            motion = np.abs(fields - previous.fields).max(axis=0)
+            one, two = ((motion * s**2).sum() for s in (stripes, _extract_stripes(rows, 2)))
+            combing = combing if one > MIN_STRIPE_RATIO * two else replace(combing, lead=0)
+        return cls(fields, combing, is_first=False)
 
 
 FieldWindow = Neighbours[StoredFrame, FieldMeasure]
@@ -128,17 +140,23 @@ def plan_fields(
         yield timed, FieldPlan("keep") if is_kept else _plan_frame(window, flag)
 
 
-def _filter_fields(frame: Frame) -> FloatArray:
-    """Return both fields, blurred and sited alike, at a quarter of the height, in 8-bit levels."""
+def _sample_rows(frame: Frame) -> FloatArray:
+    """Return the luma, or for RGB the green, of some columns of every row, in 8-bit levels."""
     (width, height), fmt = frame.size, frame.format
-    plane = frame.planes[fmt.colour == "rgb"]  # green stands for luma
     size = min(width, SAMPLED_COLUMNS), height
-    rows = cv2.resize(plane, size, interpolation=cv2.INTER_NEAREST).astype(np.float32)
-    mean = cv2.pyrDown(cv2.pyrDown(rows))
-    rows[1::2] *= -1
-    half_difference = cv2.pyrDown(cv2.pyrDown(rows))
-    fields = np.array([mean + half_difference, mean - half_difference])
-    return fields * np.float32(255 / fmt.peak)
+    rows = cv2.resize(frame.planes[fmt.colour == "rgb"], size, interpolation=cv2.INTER_NEAREST)
+    return np.multiply(rows, 255 / fmt.peak, dtype=np.float32)
+
+
+def _reduce(rows: FloatArray) -> FloatArray:
+    """Blur a plane, and return it at a quarter of its size."""
+    return np.asarray(cv2.pyrDown(cv2.pyrDown(rows)), np.float32)
+
+
+def _extract_stripes(rows: FloatArray, height: int) -> FloatArray:
+    """Return the strength of stripes so many rows high: at 1, half of top less bottom field."""
+    signs = 1 - 2 * (np.arange(len(rows)) // height % 2).astype(np.float32)
+    return _reduce(rows * signs[:, None])
 
 
 def _plan_frame(window: FieldWindow, flag: FieldOrder | None) -> FieldPlan:
@@ -148,9 +166,12 @@ def _plan_frame(window: FieldWindow, flag: FieldOrder | None) -> FieldPlan:
         return FieldPlan("keep")
     lead = sum(_list_leads(window, 1))
     order = flag if flag and abs(lead) < 2 * MIN_LEAD else "tff" if lead > 0 else "bff"
-    # One frame can mislead, as at a cut, so those around it vote. A still follows the last motion.
+    if combing and (following := _get_combing(window, 1)):  # a cut before it dwarfs its combing
+        combing = replace(combing, later=max(combing.later, following.earlier))
+    # One frame can mislead, so those around it vote. A still follows the last motion.
     voters = range(-VOTE_FRAMES, VOTE_FRAMES + 1) if combing else range(1 - LOOK_BEHIND_FRAMES, 0)
-    votes = [other.least for n in voters if (other := _get_combing(window, n))]
+    nearby = (_get_combing(window, offset) if offset else combing for offset in voters)
+    votes = [other.least for other in nearby if other]
     if votes and median(votes) > MAX_CLEAN_COMBING:
         return FieldPlan("split", order)
     if not combing:

@@ -14,6 +14,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import takewhile
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -63,6 +64,8 @@ class Thumbnail:
         """
         fmt = frame.format
         size = previous.channels[0].shape[::-1] if previous else _choose_size(*frame.size)
+        if (kept := _KEPT.pop(frame, None)) and kept.channels[0].shape[::-1] == size:
+            return cls(kept.channels, kept.level, kept.noise_gain)
         planes = tuple(resize_plane(p, size).astype(np.float32, copy=False) for p in frame.planes)
         luma = Frame(planes, fmt).to_grey(size)
         colours = np.stack(planes[:-1] if fmt.alpha else planes) / np.float32(fmt.peak)
@@ -76,6 +79,10 @@ class Thumbnail:
             unknown = resize_plane(holes, size) > MAX_NAN_SHARE
             channels = np.where(unknown, previous.channels, channels)
         return cls(channels, _level_size(fmt), previous.noise_gain)
+
+    def keep_for(self, frame: Frame) -> None:
+        """Keep this while its frame lives, so that the next call of `from_frame` costs nothing."""
+        _KEPT[frame] = self
 
     @cached_property
     def half_size(self) -> FloatArray:
@@ -91,6 +98,9 @@ class Thumbnail:
         """Return whether this is one flat colour, compared with how far it is from `other`."""
         distance = float(abs_diff(self.half_size, other.half_size).mean())
         return self.contrast <= BLANK_CONTRAST_RATIO * distance
+
+
+_KEPT: WeakKeyDictionary[Frame, Thumbnail] = WeakKeyDictionary()
 
 
 def _choose_size(width: int, height: int) -> tuple[int, int]:

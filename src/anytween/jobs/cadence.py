@@ -32,6 +32,7 @@ from anytween.timeline import TimedFrame
 
 # Read before a seek's time, since a decision may rest on so many earlier frames.
 LEAD_IN_FRAMES = fields.LOOK_BEHIND_FRAMES + cadence.LOOK_BEHIND_FRAMES + 2
+MIN_NOTED_FRAMES = 10  # of a cadence; one may be mistaken for another over fewer
 SAMPLES, SAMPLE_FRAMES = 5, 60  # what `describe_cadence` looks at, in a long file
 
 _ORDER_NAMES = {"tff": "top field first", "bff": "bottom field first"}
@@ -54,17 +55,17 @@ class Finding:
 
 @dataclass
 class Findings:
-    """Counts the frames of each finding, and tells the user of each when it is first made."""
+    """Counts the frames of each finding, and tells the user of each once."""
 
     note: Note
     counts: Counter[Finding] = field(default_factory=Counter)
     matched: FieldOrder | None = None  # the order, once fields of two frames have been woven
 
-    def add(self, finding: Finding, outcome: str) -> None:
-        """Count a frame. `outcome` says what is done about it."""
-        if finding not in self.counts:
-            self.note(f"The video is {finding.text}, so {outcome}.")
+    def add(self, finding: Finding, outcome: str, min_frames: int = 1) -> None:
+        """Count a frame, and at `min_frames` tell the user. `outcome` is what is done about it."""
         self.counts[finding] += 1
+        if self.counts[finding] == min_frames:
+            self.note(f"The video is {finding.text}, so {outcome}.")
 
 
 def read_moments(source: Source, repeats: RepeatsMode, note: Note) -> VideoStream:
@@ -171,7 +172,8 @@ def _report_beats(
             elif order:
                 name = f"{'3:2 ' if found.slots == 5 else ''}pulldown, {_ORDER_NAMES[order]}"
             text = f"{float(found.rate):.5g} fps stored at {float(rate):.5g} by {name}"
-            findings.add(Finding(text, found.rate, order), f"its frames are spaced evenly{keep}")
+            outcome = f"its original frames are put on an even clock{keep}"
+            findings.add(Finding(text, found.rate, order), outcome, MIN_NOTED_FRAMES)
         elif beat.is_repeat:
             finding = Finding("drawn on twos over a moving background")
             findings.add(finding, f"the frames that hold the drawing are made anew{keep}")
