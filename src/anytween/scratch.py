@@ -21,7 +21,7 @@ NEW_NAMES_FILE = "arriving"  # lists the new files that are being moved into the
 UNFINISHED_MARKER = "UNFINISHED"  # names a file in the parent, which says that it is incomplete
 _ANY_TAG = "[0-9a-f]" * 8
 # On Windows, what is made in a private folder would stay private after it has been moved out.
-_PRIVATE_MODE = 0o700 if os.name == "posix" else 0o777
+PRIVATE_MODE = 0o700 if os.name == "posix" else 0o777
 
 
 @contextmanager
@@ -31,12 +31,12 @@ def scratch_dir(folder: Path, purpose: str) -> Iterator[Path]:
     `purpose` says what it is for, such as an output's name. Dead runs' folders are removed first.
     """
     remove_stale(folder, purpose)
-    path = folder / _lock_name(_make_tag(platform.node()), _make_tag(purpose), secrets.token_hex(4))
+    path = folder / _lock_name(make_tag(platform.node()), make_tag(purpose), secrets.token_hex(4))
     lock = FileLock(path, thread_local=False)
     try:
         with suppress(OSError):  # where there are no locks, `remove_stale` cannot lock it either
             lock.acquire()
-        path.with_suffix(".part").mkdir(_PRIVATE_MODE)
+        path.with_suffix(".part").mkdir(PRIVATE_MODE)
         yield path.with_suffix(".part")
     finally:
         _remove(lock)
@@ -48,17 +48,17 @@ def remove_stale(folder: Path, purpose: str) -> None:
     A shared disk may not show another machine's locks, so that machine's folders are removed
     only by a run with the same `purpose`.
     """
-    this_machine = _lock_name(_make_tag(platform.node()), _ANY_TAG, _ANY_TAG)
-    same_purpose = _lock_name(_ANY_TAG, _make_tag(purpose), _ANY_TAG)
+    this_machine = _lock_name(make_tag(platform.node()), _ANY_TAG, _ANY_TAG)
+    same_purpose = _lock_name(_ANY_TAG, make_tag(purpose), _ANY_TAG)
     for path in {*folder.glob(this_machine), *folder.glob(same_purpose)}:
         with suppress(OSError):  # filelock's Timeout is one
-            if _is_trusted(path) and _is_trusted(path.with_suffix(".part")):
+            if is_trusted(path) and is_trusted(path.with_suffix(".part")):
                 lock = FileLock(path, blocking=False)
                 lock.acquire()
                 _remove(lock)
 
 
-def _is_trusted(path: Path) -> bool:
+def is_trusted(path: Path) -> bool:
     """Return whether a leftover is this user's. A rollback moves and deletes the files it names.
 
     The owner of the parent folder counts too, since some disks show that owner for every file.
@@ -109,6 +109,6 @@ def _lock_name(machine: str, purpose: str, run: str) -> str:
     return f".anytween-{machine}-{purpose}-{run}.lock"
 
 
-def _make_tag(name: str) -> str:
+def make_tag(name: str) -> str:
     """Hash a name to eight hex digits, for use in a lock file's name."""
     return f"{crc32(os.fsencode(name)):08x}"

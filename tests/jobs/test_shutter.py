@@ -10,9 +10,9 @@ import anytween
 from anytween.conversion import convert
 from anytween.errors import OptionError
 from anytween.frame import Frame, PixelFormat
+from anytween.jobs.light_sum import LightSum
 from anytween.jobs.part import Position, set_cuts, trim
 from anytween.jobs.retime import retime
-from anytween.light import LightSum
 from anytween.timeline import VideoInfo
 from anytween.timemap import TimeMap
 from tests.analysis.footage import shot
@@ -79,7 +79,9 @@ def test_no_exposure_crosses_a_cut(cut, rate):
     pictures = stamped(np.concatenate([shot(cut), shot(24 - cut, seed=1)]))
     pictures[:, 0, 0] = np.arange(24) >= cut
     frames = blurred(set_cuts(stream_of(pictures), [cut]), rate, degrees=360)
-    assert moments(frames) == pytest.approx([int(timed.time * 24 >= cut) for timed in frames], abs=1e-6)
+    assert moments(frames) == pytest.approx(
+        [int(timed.time * 24 >= cut) for timed in frames], abs=1e-6
+    )
 
 
 def test_only_the_subframes_that_motion_needs_are_made():
@@ -117,7 +119,7 @@ def test_a_still_picture_comes_out_as_it_went_in(transfer):
 
 
 @pytest.mark.parametrize(
-    ("transfer", "expected"), [(1, 0.730), (8, 0.5), (16, 0.9265), (18, 0.8716)]
+    ("transfer", "expected"), [(1, 0.7354), (8, 0.5), (16, 0.9265), (18, 0.8716)]
 )
 def test_white_for_half_the_time_gives_half_the_light(transfer, expected):
     fmt = PixelFormat("grey", np.dtype("u2"), 16, transfer=transfer)

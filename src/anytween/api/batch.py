@@ -14,9 +14,10 @@ from typing import Any, NoReturn, Unpack
 
 from anytween import media
 from anytween.api import batch_records as records
-from anytween.api.batch_records import RecordFile, casefold_name, make_digest, make_stamp
+from anytween.api.batch_records import RecordFile, casefold_name
 from anytween.api.clip import Clip
 from anytween.api.create import open
+from anytween.api.digests import describe_engine, make_digest, make_stamp
 from anytween.api.input_guard import ResolvedPath, restore_names
 from anytween.api.parse import NumberLike, SizeLike, as_paths, parse_rate, parse_size
 from anytween.api.run_context import RunContext
@@ -27,7 +28,7 @@ from anytween.distributed import ProcessGroup
 from anytween.engines import loading
 from anytween.errors import AnytweenError, OptionError, OutputError, format_option
 from anytween.files import as_output_error, get_suffix, list_real_paths
-from anytween.options import EngineOptions, ReadOptions, SaveKeywords, SaveOptions
+from anytween.options import ReadOptions, SaveKeywords, SaveOptions
 from anytween.patterns import find_pattern
 from anytween.progress import TOTAL_WARNING, Progress, Reporter, pass_progress_errors
 
@@ -181,7 +182,7 @@ class _BatchRun:
         crf = None if options.crf is None else float(options.crf)
         # Records hold this digest, so a change to the list makes every finished batch run again.
         settings: list[object] = [template.settings, self.suffix, self.size, options.lossless]
-        settings += [options.codec, crf, *map(_describe_engine, template.engines)]
+        settings += [options.codec, crf, *map(describe_engine, template.engines)]
         settings += [(os.path.realpath(p), make_stamp(p, strict=True)) for p in template.inputs]
         settings += reading.items()
         if options.first_frame is not None:
@@ -369,23 +370,6 @@ def _refuse_to_run(run: RunContext) -> NoReturn:
 def _path_key(path: Path) -> str:
     """Return a string that is the same for every spelling of a path."""
     return casefold_name(os.path.realpath(path))
-
-
-def _describe_engine(engine: EngineOptions) -> dict[str, object]:
-    """Return the engine options that go into a batch's digest. The device is left out.
-
-    A model's folder counts by its files, so that a retrained model is told from the old one. Stored
-    digests depend on the order of these keys, and any other option is added only when it is set.
-    """
-    engine = loading.name_model(engine)
-    files = engine.model not in loading.BUNDLED and make_stamp(Path(engine.model), deep=True)
-    settings: dict[str, object] = {"model": files or str(engine.model), "device": None}
-    for name in "seed", "prompt", "sampler", "size", "quality":
-        settings[name] = getattr(engine, name)
-    for name, (_, default) in engine.list_options().items():
-        if getattr(engine, name) != default:
-            settings.setdefault(name, getattr(engine, name))
-    return settings
 
 
 def _label_progress(progress: Progress | None, label: str, warned: set[str]) -> Progress | None:

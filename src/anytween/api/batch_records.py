@@ -16,12 +16,12 @@ from hashlib import sha256
 from pathlib import Path
 
 from anytween import media
+from anytween.api.digests import make_digest, make_stamp
 from anytween.api.save import Result, get_stem
 from anytween.errors import InputError, format_option
-from anytween.files import BROWSER_FILES, atomic_write, is_zarr
+from anytween.files import atomic_write
 from anytween.jobs.stream import VideoStream
 from anytween.media.mp4_boxes import is_fragmented
-from anytween.patterns import find_pattern
 from anytween.progress import Progress, Reporter
 
 RECORDS_FOLDER = ".anytween"  # a folder beside the outputs, with a file for each input and job
@@ -98,34 +98,6 @@ class RecordFile:
     def _path(self) -> Path:
         name = make_digest([os.path.realpath(self.source), self.job])
         return self.folder / RECORDS_FOLDER / f"{name}.json"
-
-
-def make_stamp(path: Path, strict: bool = False, deep: bool = False) -> str:
-    """Hash the size and date of a file, or of a folder's or pattern's files; "" if it is missing.
-
-    `strict` adds the inode's change time, which shows an edit that keeps the size and date but does
-    not survive a rename. `deep` includes subfolders.
-    """
-    try:
-        files = {"": path}
-        if path.is_dir():
-            found = sorted(path.rglob("*") if deep or is_zarr(path) else path.iterdir())
-            kept = (f for f in found if not f.name.startswith(".") and f.name not in BROWSER_FILES)
-            files = {str(file.relative_to(path)): file for file in kept if file.is_file()}
-        elif (pattern := find_pattern(path)) and (frames := pattern.list_files()):
-            files = {file.name: file for file in frames}
-        stats = {name: file.stat() for name, file in files.items()}
-        return make_digest(
-            (name, status.st_size, status.st_mtime_ns, strict and status.st_ctime_ns)
-            for name, status in stats.items()
-        )
-    except OSError:
-        return ""
-
-
-def make_digest(values: Iterable[object]) -> str:
-    """Hash the `repr` of the values. Digests are stored, so this must not change."""
-    return sha256(ascii(list(values)).encode()).hexdigest()[:32]
 
 
 def check_undamaged(source: media.Source, output: Path, progress: Progress | None) -> None:

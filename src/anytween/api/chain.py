@@ -149,21 +149,26 @@ class JobChain:
         path: str | Path | None = None,
         *,
         progress: Progress | None = None,
+        divide: bool = False,
         **options: Unpack[SaveKeywords],
     ) -> Result:
         """Run the jobs, and write the result.
 
-        The output appears only once it is complete, so a failure leaves no partial file.
+        The output appears only once it is complete, so a failure leaves no partial file. If the
+        last job is a long `retime` of a file and it is stopped, the same call goes on with it.
 
         Args:
             path: The output, whose suffix chooses the format. With no suffix it is a folder of
-                images. By default it goes beside the input, named for the jobs.
+                images, and shot.%04d.exr is a sequence. By default it goes beside the input, named
+                for the jobs.
             progress: Called with a stage's name, its frames done and its total. With a total of -1,
                 the name is a sentence to show before a long wait.
+            divide: Under torchrun, every process makes this same call, and each makes a share of a
+                `retime`. All get the result.
             **options: `overwrite` replaces an existing output. `lossless` stores every value
                 exactly. `codec` ("hevc", "prores", ...) and `crf` choose the encoder and its
                 quality. `report` is a CSV or JSON file that lists each frame as real, made or held,
-                with the confidence of each made one.
+                with the confidence of each made one. `first_frame` numbers a sequence's first file.
 
         Returns:
             What was written, with any notes for the user.
@@ -181,7 +186,7 @@ class JobChain:
         """
         if self.samples > 1:
             raise OptionError(f"this clip has {self.samples} samples; write them with save_all()")
-        return self.save_all(path, progress=progress, **options)[0]
+        return self.save_all(path, progress=progress, divide=divide, **options)[0]
 
     @pass_progress_errors
     @as_memory_error()
@@ -190,6 +195,7 @@ class JobChain:
         path: str | Path | None = None,
         *,
         progress: Progress | None = None,
+        divide: bool = False,
         **options: Unpack[SaveKeywords],
     ) -> list[Result]:
         """Run the jobs once for each sample, and write each result.
@@ -197,6 +203,7 @@ class JobChain:
         Args:
             path: As for `save`. With several samples, out.mp4 becomes out-sample1.mp4 and so on.
             progress: As for `save`.
+            divide: As for `save`.
             **options: As for `save`.
 
         Returns:
@@ -216,7 +223,7 @@ class JobChain:
         with guard_inputs(self.opened):
             for each in outputs:
                 each.check(self.inputs)
-        return [save_sample(self, each, n, progress) for n, each in enumerate(outputs)]
+        return [save_sample(self, each, n, progress, divide) for n, each in enumerate(outputs)]
 
     def _add_job(
         self,

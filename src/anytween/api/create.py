@@ -43,10 +43,10 @@ def open(
     """Open footage, to run jobs on it.
 
     Args:
-        path: A video, an animation, an image, a folder of images, a TIFF or .npy stack, a NetCDF
-            file or a folder of them, a Zarr store, or "-" for y4m on standard input. Or frames in
-            memory, which are not copied: an array, a masked array, a tensor, a DataArray or a
-            Dataset.
+        path: A video, an animation, an image, a folder of images, a pattern such as
+            shot.%04d.exr, a TIFF or .npy stack, a NetCDF file or a folder of them, a Zarr store, or
+            "-" for y4m on standard input. Or frames in memory, which are not copied: an array, a
+            masked array, a tensor, a DataArray or a Dataset.
         size: Resize the frames first: "640x360" or (640, 360), or to keep their shape a width
             (640), a height ("-1x360") or the shorter side ("360p").
         times: Each frame's time, as a number or a date: a list, or a text or CSV file. By default,
@@ -104,7 +104,7 @@ def open(
             stream = time_file.apply(stream)
         return resize_stream(stream, shape, run.reporter.note) if shape else stream
 
-    return Clip((source,), time_file, build, settings=(shape,), opened=opened)
+    return Clip((source,), time_file, build, settings=(shape, options, rate), opened=opened)
 
 
 def _set_rate(source: media.Source, rate: Fraction) -> media.Source:

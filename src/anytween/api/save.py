@@ -6,20 +6,25 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import av
 import numpy as np
 
+import anytween
 from anytween import media
 from anytween.analysis.damage import detect_evident_damage
+from anytween.api.digests import describe_engine, make_digest
 from anytween.api.frame_report import classify_frame, note_poor_stretch, write_report
 from anytween.api.input_guard import ResolvedPath, check_unchanged, guard_inputs, restore_names
+from anytween.api.resume import MAKING_STAGE, SegmentedRun
 from anytween.api.run_context import RunContext
+from anytween.api.segments import SegmentStore
 from anytween.conversion import (
     HDR_TRANSFERS,
     convert,
@@ -27,11 +32,19 @@ from anytween.conversion import (
     is_array_only,
     stretch_contrast,
 )
+from anytween.distributed import ProcessGroup
 from anytween.errors import OutputError, as_memory_error, format_option
-from anytween.files import atomic_write, check_not_input, check_writable, get_suffix
+from anytween.files import (
+    as_output_error,
+    atomic_write,
+    check_not_input,
+    check_writable,
+    get_suffix,
+)
 from anytween.frame import Frame, PixelFormat
 from anytween.jobs.stream import VideoStream, slow_edits
 from anytween.media import WrittenFrame
+from anytween.media.conform import WriteRequest
 from anytween.media.plates import get_plate_codec
 from anytween.options import SaveOptions
 from anytween.patterns import NUMBER_FIELD, find_pattern
@@ -39,7 +52,7 @@ from anytween.progress import Note, Progress, Reporter
 from anytween.timeline import Clock, VideoInfo, format_frames, make_locator
 
 if TYPE_CHECKING:
-    from anytween.api.clip import Clip
+    from anytween.api.chain import JobChain
     from anytween.api.time_file import TimeFile
 
 MIN_PLAYABLE_FPS, MAX_PLAYABLE_FPS = 1, 1000
@@ -121,7 +134,7 @@ class Output:
 
 
 def choose_default_path(
-    clip: "Clip", original: Path | None = None, save_options: SaveOptions | None = None
+    clip: "JobChain", original: Path | None = None, save_options: SaveOptions | None = None
 ) -> Path:
     """Name the output for the jobs, beside the input or the `original` of which that is a copy."""
     if not clip.sources:
@@ -138,8 +151,13 @@ def choose_default_path(
 
 
 @as_memory_error()
-def save_sample(clip: "Clip", output: Output, sample: int, progress: Progress | None) -> Result:
-    """Make and write one sample, with messages that name each path as the caller typed it."""
+def save_sample(
+    clip: "JobChain", output: Output, sample: int, progress: Progress | None, divide: bool = False
+) -> Result:
+    """Make and write one sample, with messages that name each path as the caller typed it.
+
+    With `divide`, all of torchrun's processes make this call, and all get the result.
+    """
     run = RunContext(Reporter(progress), sample, clip.rereads or clip.samples > 1)
     target = ResolvedPath(output.path)
     report = ResolvedPath(output.options.report) if output.options.report else None
@@ -150,10 +168,30 @@ def save_sample(clip: "Clip", output: Output, sample: int, progress: Progress | 
 
     options = replace(output.options, report=report.path if report else None)
     absolute = Output(target.path, options, before_rename)
-    with guard_inputs(clip.opened, *filter(None, (target, report))):
-        result = save(clip.build(run), clip.sources, clip.times, absolute, run.reporter)
+    store, group = None, ProcessGroup(run.reporter.notes)
+    are_files = all(s.path != media.PIPE and s.original is None for s in clip.sources)
+    if clip.engines and are_files and output.path != media.PIPE:
+        store = SegmentStore(target.path, partial(_make_resume_key, clip, output.options, sample))
+    shared = group if divide and group.world_size > 1 else None
+    with shared or nullcontext():
+        with guard_inputs(clip.opened, *filter(None, (target, report))):
+            stream = clip.build(run)
+            result = save(stream, clip.sources, clip.times, absolute, run.reporter, store, shared)
+        result = shared.all_gather([result])[0] if shared else result
     notes = [restore_names(note, clip.opened) for note in result.notes]
     return replace(result, path=target.display_path, notes=notes)
+
+
+def _make_resume_key(clip: "JobChain", options: SaveOptions, sample: int) -> str:
+    """Return a digest of all that decides an output's frames, and how they are encoded."""
+    inputs = [(os.path.realpath(one.path), one.fingerprint) for one in clip.opened + clip.masks]
+    settings = [
+        clip.settings,
+        *map(describe_engine, clip.engines),
+        clip.times and clip.times.seconds,
+    ]
+    encoding = options.lossless, options.codec, options.crf
+    return make_digest([anytween.__version__, av.__version__, inputs, settings, encoding, sample])
 
 
 def save(
@@ -162,10 +200,14 @@ def save(
     times: "TimeFile | None",
     output: Output,
     reporter: Reporter,
+    store: SegmentStore | None = None,
+    group: ProcessGroup | None = None,
 ) -> Result:
     """Make the frames of `stream`, and write them and any report.
 
-    `sources` and `times` are the inputs that the stream was built from.
+    `sources` and `times` are the inputs that the stream was built from. If the stream can be made
+    from any frame on, its finished segments wait in `store`, and the processes of a `group` each
+    make some. Only the group's first writes the output.
     """
     path, options, note = output.path, output.options, reporter.note
     fmt = media.find_output_format(path, stream.info)
@@ -185,11 +227,22 @@ def save(
         stream.info, fmt, options
     ):
         stream = _stretch_narrow_range(stream, sources, reporter)
-    info, frames = stream.info, stream.iter_with_progress("Making frames", reporter.progress)
+    info, frames = stream.info, stream.iter_with_progress(MAKING_STAGE, reporter.progress)
     size = media.find_written_size(info, fmt, options)
     result = Result(path, size, info.rate, clocked=info.has_timestamps or fmt.has_rate)
     inputs = [file.path for file in (*sources, times) if file and file.path != media.PIPE]
     with ExitStack() as stack:
+        encode_runs = WriteRequest.encode_runs
+        if store and stream.seek and info.constant_rate:
+            run = SegmentedRun(stream, store, reporter, is_video=bool(fmt.muxer))
+            stack.enter_context(run.keep_if_stopped(is_writer=not group or group.is_main))
+            with as_output_error(path):
+                run.prepare(group, WriteRequest(path, fmt, info, (), (), options, note))
+            frames, encode_runs = run.iter_frames(), run.encode
+        elif group:
+            note("Only a retime from a file to a file is divided, so one process did this.")
+        if group and not group.is_main:
+            return result
         report = None
         if options.report:
             writing = atomic_write(Path(options.report), options.overwrite, inputs=inputs)
@@ -204,7 +257,9 @@ def save(
         def finish(temporary: Path) -> None:
             output.before_rename(temporary, result)
 
-        media.write(path, info, frames, stream.edits, options, note, finish, inputs, observe)
+        media.write(
+            path, info, frames, stream.edits, options, note, finish, inputs, observe, encode_runs
+        )
     result.notes += reporter.notes
     return result
 
@@ -233,7 +288,7 @@ def set_clock(
     silent: set[Path | None] = {times.path if times else None}
     silent |= {s.path for s in sources if s.original is not None or find_pattern(s.path)}
     edits = [replace(e, source=None) if e.source in silent else e for e in stream.edits]
-    return VideoStream(replace(stream.info, clock=clock), stream.frames, edits)
+    return replace(stream, info=replace(stream.info, clock=clock), edits=edits)
 
 
 def is_physical(info: VideoInfo) -> bool:

@@ -10,10 +10,13 @@ from typer import Argument, Exit, Option
 
 import anytween
 from anytween.api.batch_records import RECORDS_FOLDER
+from anytween.api.clip import Clip
 from anytween.api.create import start_job
 from anytween.api.registry import Job
 from anytween.cli import display, options
 from anytween.errors import AnytweenError, OptionError
+from anytween.media import PIPE
+from anytween.patterns import find_pattern
 
 CLOSED_PIPE_STATUS = 141  # the exit status that shells give a command whose reader has left
 _DEMO = Path("anytween-demo")
@@ -62,18 +65,21 @@ def _run_once(
     job: Job, paths: Sequence[Path], output: str | None, given: Mapping[str, Any]
 ) -> None:
     """Run a job for a single output, and print its notes and its closing line."""
-    if display.is_idle_rank():
+    divide = job.function is Clip.retime and PIPE not in (*paths, Path(output or ""))
+    if not divide and display.is_idle_rank():
         return
-    reading = _select(given, options.INPUT, options.PART)
-    clip = start_job(job, paths, _select(given, job.options, options.ENGINE), **reading)
-    try:
-        with display.progress_bar() as progress:
-            results = clip.save_all(output, progress=progress, **_select(given, options.SAVE))
-    except BrokenPipeError:
-        raise Exit(CLOSED_PIPE_STATUS) from None
-    display.print_results(results)
-    if job.inputs == 1 and (output or "").endswith(("/", os.sep)):
-        display.print_notes(["With one input, -o names the output; --batch puts it inside."])
+    reading, saving = _select(given, options.INPUT, options.PART), _select(given, options.SAVE)
+    with display.rank_zero_only() as is_main:
+        clip = start_job(job, paths, _select(given, job.options, options.ENGINE), **reading)
+        try:
+            with display.progress_bar() as progress:
+                results = clip.save_all(output, progress=progress, divide=divide, **saving)
+        except BrokenPipeError:
+            raise Exit(CLOSED_PIPE_STATUS) from None
+        if is_main:
+            display.print_results(results)
+        if is_main and job.inputs == 1 and (output or "").endswith(("/", os.sep)):
+            display.print_notes(["With one input, -o names the output; --batch puts it inside."])
 
 
 def _run_batch(
@@ -107,7 +113,10 @@ def _run_batch(
 
 def _refuse_trailing_output(last: Path) -> None:
     """Refuse FFmpeg's order of arguments, whose output would here be taken for a second input."""
-    if not os.path.lexists(last):
+    pattern = find_pattern(last)
+    if not os.path.lexists(last) and not (
+        pattern and pattern.folder.is_dir() and pattern.list_files()
+    ):
         word = f'"{last}"' if " " in str(last) else last
         raise OptionError(f"{last} was not found; if it is the output, write -o {word}")
 

@@ -26,7 +26,8 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="IN...",
-        help="Videos, folders of images, stacks, NetCDF or Zarr; - is y4m on standard input.",
+        help="Videos, folders of images, shot.%04d.exr, stacks, NetCDF or Zarr; - is y4m on"
+        " standard input.",
         readable=False,  # or one unreadable file would stop a whole batch
     ),
 ]
@@ -36,8 +37,9 @@ Output = Annotated[
         "--output",
         "-o",
         metavar="PATH",
-        help="Its suffix chooses the format; with none it is a folder of images, and - is y4m on"
-        " standard output. For several inputs, their folder. By default, beside the input.",
+        help="Its suffix chooses the format; with none it is a folder of images, shot.%04d.exr is a"
+        " sequence, and - is y4m on standard output. For several inputs, their folder. By default,"
+        " beside the input.",
         rich_help_panel="Output",
     ),
 ]
@@ -59,7 +61,7 @@ def build_parameters(options: DeclaredOptions, panel: str | None = None) -> dict
 
 _BATCH = Option("Treat even one input as one of several.")
 _FORMAT = Option(
-    "Write every input as gif, mp4 and so on, or as a folder. It implies --batch.", "SUFFIX"
+    "Write every input as gif, mp4, exr and so on, or as a folder. It implies --batch.", "SUFFIX"
 )
 BATCH = build_parameters({"batch": (_BATCH, False), "format": (_FORMAT, None)}, "Output")
 SAVE = build_parameters(SaveOptions.list_options(), "Output")

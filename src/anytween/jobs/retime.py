@@ -108,9 +108,8 @@ def retime(
             )
         density = rate * (timing.slow or 1) / info.rate
         retimed = replace(retimed, calibration=info.calibration.scale_interval(density))
-    seek = make_frames if stream.seek else None
     edits = retime_edits(stream.edits, timing)
-    return renumber(VideoStream(replace(retimed, cuts=None), make_frames, edits, seek))
+    return renumber(VideoStream(replace(retimed, cuts=None), make_frames, edits, make_frames))
 
 
 def _check_length(stream: VideoStream, frames_a_second: Fraction, slow: Fraction) -> None:

@@ -22,8 +22,8 @@ from anytween.engines.base import EngineSpec
 from anytween.errors import InputError, OptionError, format_option
 from anytween.frame import Frame
 from anytween.jobs.intervals import MAX_RUN_ON_STEPS, FrameInterval
+from anytween.jobs.light_sum import LightSum
 from anytween.jobs.runner import HOLD, EngineRunner, Request, Target
-from anytween.light import LightSum
 from anytween.limits import MAX_PAUSE_FRAMES
 from anytween.timeline import TimedFrame, VideoInfo
 from anytween.timemap import OutputGrid

@@ -19,13 +19,14 @@ from anytween.axes import Axes
 from anytween.conversion import convert, is_array_only
 from anytween.errors import OutputError, format_option
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
+from anytween.media.demux import Packet
 from anytween.media.icc import (
     are_equivalent,
     convert_profile,
     get_colour_space,
     get_effective_profile,
 )
-from anytween.media.linear_light import apply_srgb_curve, is_linear_light
+from anytween.media.linear_light import apply_curve, is_linear_light
 from anytween.media.pixels import CHROMA_NAMES, dtype_for_depth, get_planar_name, parse_pixel_format
 from anytween.media.plates import find_primaries, get_plate_codec
 from anytween.media.side_data import AMBIENT_VIEWING
@@ -73,6 +74,11 @@ class OutputFormat:
     stereo_modes: Collection[str] | None = ()  # None for all of them
 
 
+# Encodes frames with an encoder of their own, so that its packets can follow any earlier ones.
+Encode = Callable[[Iterator[TimedFrame]], Iterator[Packet]]
+EncodeRuns = Callable[[Iterator[TimedFrame], Encode], Iterator[Packet]]
+
+
 @dataclass(frozen=True)
 class WriteRequest:
     """Everything that a writer is given."""
@@ -84,6 +90,8 @@ class WriteRequest:
     edits: Sequence[Edit]  # where the audio, subtitles and chapters come from
     options: SaveOptions
     note: Note
+    # For a video: gives all the frames' packets, and calls `Encode` for each run of new ones.
+    encode_runs: EncodeRuns = lambda frames, encode: encode(frames)
 
 
 def conform_to_images(request: WriteRequest) -> tuple[VideoInfo, Iterator[TimedFrame]]:
@@ -194,7 +202,7 @@ def _encode_linear_light(request: WriteRequest) -> WriteRequest:
     request.note(f"Linear light gets the sRGB curve in {name}, and no tone mapping; .exr keeps it.")
     if plate and plate.chromaticities and find_primaries(plate.chromaticities) is None:
         request.note(f"The EXR's primaries are not converted, so colours look different in {name}.")
-    frames = (replace(timed, frame=apply_srgb_curve(timed.frame)) for timed in request.frames)
+    frames = (replace(timed, frame=apply_curve(timed.frame)) for timed in request.frames)
     info = replace(info, format=replace(info.format, transfer=UNSPECIFIED))
     return replace(request, info=info, frames=frames)
 
@@ -227,11 +235,11 @@ def conform_frames(request: WriteRequest, target: VideoInfo) -> Iterator[TimedFr
 def _note_clipping(frames: Iterable[TimedFrame], name: str, note: Note) -> Iterator[TimedFrame]:
     """Pass float frames on, and note the first clipped value. Raise if most of frame 0 would be."""
     is_noted = False
-    for index, timed in enumerate(frames):
+    for timed in frames:
         if not is_noted:
             values = timed.frame.to_array()
             share_outside = np.mean((values < -0.002) | (values > 1.002))
-            if share_outside > 0.5 and index == 0:
+            if share_outside > 0.5 and timed.time == 0:
                 raise OutputError(
                     f"{name} would clip most values, which are outside 0 to 1; use .tif or .npy"
                 )

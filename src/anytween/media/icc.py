@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Chromaticities are the x and y of white, red, green and blue, in the order of PNG's cHRM chunk.
 SRGB_CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
 _P3_PRIMARIES = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
-_WIDE_GAMUTS = {  # by H.273 primaries: BT.2020, DCI-P3 and Display P3
+WIDE_GAMUTS = {  # by H.273 primaries: BT.2020, DCI-P3 and Display P3
     9: (0.3127, 0.329, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
     11: (0.314, 0.351, *_P3_PRIMARIES),
     12: (0.3127, 0.329, *_P3_PRIMARIES),
@@ -68,9 +68,9 @@ def get_effective_profile(info: VideoInfo) -> bytes | None:
     fmt = info.format
     if info.display.icc_profile or is_array_only(fmt) or fmt.transfer in HDR_TRANSFERS:
         return info.display.icc_profile
-    if fmt.colour == "grey" or not (fmt.primaries in _WIDE_GAMUTS or fmt.transfer in _GAMMAS):
+    if fmt.colour == "grey" or not (fmt.primaries in WIDE_GAMUTS or fmt.transfer in _GAMMAS):
         return None
-    chromaticities = _WIDE_GAMUTS.get(fmt.primaries, SRGB_CHROMATICITIES)
+    chromaticities = WIDE_GAMUTS.get(fmt.primaries, SRGB_CHROMATICITIES)
     return build_profile(chromaticities, _GAMMAS.get(fmt.transfer))
 
 

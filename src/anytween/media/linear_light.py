@@ -1,4 +1,4 @@
-"""Converting between display-referred pictures and OpenEXR's premultiplied linear light.
+"""Converting between display-referred pictures and premultiplied linear light, as OpenEXR has it.
 
 SDR uses the sRGB curve both ways, so that video comes back from EXR as it was. In HDR, the
 reference white of ITU-R BT.2408 becomes 1.
@@ -15,6 +15,9 @@ LINEAR = 8  # H.273's code for the transfer
 _CINEMA = 17  # and for digital cinema's gamma of 2.6
 _PQ_WHITE = 203 / 10_000  # of its peak
 _HLG_WHITE = 0.26496  # the light at a signal of 75%
+# The constants of ITU-R BT.2100.
+_PQ_M1, _PQ_M2, _PQ_C1, _PQ_C2, _PQ_C3 = 2610 / 16384, 2523 / 32, 107 / 128, 2413 / 128, 2392 / 128
+_HLG_A, _HLG_B, _HLG_C = 0.17883277, 0.28466892, 0.55991073
 
 
 def is_linear_light(fmt: PixelFormat) -> bool:
@@ -44,19 +47,35 @@ def linearize(frame: Frame) -> Frame:
     return Frame((*premultiplied, *alpha), replace(fmt, transfer=LINEAR))
 
 
-def apply_srgb_curve(frame: Frame) -> Frame:
-    """Return premultiplied linear light as display-referred floats. Nothing is clipped."""
+def apply_curve(frame: Frame, transfer: int = UNSPECIFIED) -> Frame:
+    """Return premultiplied linear light as display-referred floats, by default with sRGB's curve.
+
+    This undoes `linearize`. Nothing is clipped.
+    """
+    fmt = replace(frame.format, transfer=transfer)
     colours, alpha = (
         (frame.planes[:-1], frame.planes[-1:]) if frame.format.alpha else (frame.planes, ())
     )
     straight = (
         plane / np.where(alpha[0] > 0, alpha[0], 1) if alpha else plane for plane in colours
     )
-    curved = (
-        np.where(light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light)
-        for light in straight
-    )
-    return Frame((*curved, *alpha), replace(frame.format, transfer=UNSPECIFIED))
+    return Frame((*(_apply_curve(light, name_curve(fmt)) for light in straight), *alpha), fmt)
+
+
+def _apply_curve(light: Plane, curve: str) -> Plane:
+    """Return the signal for some light: the inverse of `_undo_curve`."""
+    if curve == "sRGB":
+        return np.where(
+            light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light
+        )
+    if curve == "PQ":
+        root = (light * _PQ_WHITE) ** _PQ_M1
+        return np.asarray(((_PQ_C1 + _PQ_C2 * root) / (1 + _PQ_C3 * root)) ** _PQ_M2)
+    if curve == "HLG":
+        scaled = 12 * _HLG_WHITE * light
+        bright = _HLG_A * np.log(scaled.clip(min=1) - _HLG_B) + _HLG_C
+        return np.where(scaled > 1, bright, np.sqrt(scaled) / 2)
+    return light if curve == "linear" else np.asarray(light ** (1 / 2.6))
 
 
 def _undo_curve(signal: Plane, curve: str) -> Plane:
@@ -66,11 +85,11 @@ def _undo_curve(signal: Plane, curve: str) -> Plane:
     if curve == "linear":
         return signal
     signal = signal.clip(0, 1)
-    if curve == "PQ":  # SMPTE ST 2084
-        root = signal ** (32 / 2523)
-        light = ((root - 107 / 128).clip(min=0) / (2413 / 128 - 299 / 16 * root)) ** (8192 / 1305)
+    if curve == "PQ":
+        root = signal ** (1 / _PQ_M2)
+        light = ((root - _PQ_C1).clip(min=0) / (_PQ_C2 - _PQ_C3 * root)) ** (1 / _PQ_M1)
         return np.asarray(light / _PQ_WHITE)
-    if curve == "HLG":  # ITU-R BT.2100
-        bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
+    if curve == "HLG":
+        bright = (np.exp((signal - _HLG_C) / _HLG_A) + _HLG_B) / 12
         return np.where(signal > 0.5, bright, signal**2 / 3) / _HLG_WHITE
     return np.asarray(signal**2.6)

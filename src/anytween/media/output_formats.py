@@ -26,7 +26,13 @@ from anytween.media import (
     plate_writer,
 )
 from anytween.media.codec_names import is_editing_codec
-from anytween.media.conform import OutputFormat, WriteRequest, is_exact, make_pixels_square
+from anytween.media.conform import (
+    EncodeRuns,
+    OutputFormat,
+    WriteRequest,
+    is_exact,
+    make_pixels_square,
+)
 from anytween.media.encoders import choose_encoder, choose_input_encoder
 from anytween.media.input_codec import EDITING_CODECS, should_keep_codec
 from anytween.media.mux import note_left_out
@@ -184,6 +190,7 @@ def write(
     before_rename: Callable[[Path], None] = lambda path: None,
     inputs: Sequence[Path] = (),
     observe: Callable[[Iterator[WrittenFrame]], Iterator[WrittenFrame]] = iter,
+    encode_runs: EncodeRuns = WriteRequest.encode_runs,
 ) -> None:
     """Stream frames to standard output, or to `path`, which appears only once it is complete.
 
@@ -200,10 +207,11 @@ def write(
             output appears.
         inputs: Whoever may not read these files may not read the output.
         observe: Is given the frames that the file will really have, and must pass them on.
+        encode_runs: As in `WriteRequest`.
     """
     request = WriteRequest(path, find_output_format(path, info), info, frames, edits, options, note)
     written = observe(_schedule_frames(request))
-    request = replace(request, frames=(each.timed for each in written))
+    request = replace(request, frames=(each.timed for each in written), encode_runs=encode_runs)
     if path == PIPE:
         try:
             _run_writer(request)

@@ -16,7 +16,7 @@ from anytween.media.conform import (
     conform_frames,
     make_lossless_error,
 )
-from anytween.media.icc import _WIDE_GAMUTS as WIDE_GAMUTS
+from anytween.media.icc import WIDE_GAMUTS
 from anytween.media.image_writer import write_images
 from anytween.progress import Note
 

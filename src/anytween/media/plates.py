@@ -16,8 +16,7 @@ import av
 import numpy as np
 
 from anytween.frame import Frame
-from anytween.media.icc import _WIDE_GAMUTS as WIDE_GAMUTS
-from anytween.media.icc import SRGB_CHROMATICITIES
+from anytween.media.icc import SRGB_CHROMATICITIES, WIDE_GAMUTS
 from anytween.media.pixels import to_av
 from anytween.timeline import InputCodec, VideoInfo
 
