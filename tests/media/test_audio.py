@@ -73,7 +73,7 @@ def test_a_chord_stays_in_tune_and_its_beats_are_not_attacks(pitches):
     power = np.abs(np.fft.rfft(output * np.hanning(len(output)))) ** 2
     hertz = np.fft.rfftfreq(len(output), 1 / RATE)
     in_tune = np.any([abs(hertz - pitch) < 3 for pitch, _ in partials], axis=0)
-    assert power[in_tune].sum() / power.sum() > 0.68
+    assert power[in_tune].sum() / power.sum() > 0.95
     assert not find_transients(chord[None], RATE).size
 
 

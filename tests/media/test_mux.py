@@ -153,6 +153,9 @@ def test_picture_subtitles_need_matroska(tmp_path):
     edit(tmp_path / "a.mkv", 2, Edit(source, slow=Fraction(2)))
     with av.open(str(tmp_path / "a.mkv")) as container:
         assert [packet.pts for packet in container.demux(subtitles=0) if packet.size] == [0, 800]
+    edit(tmp_path / "part.mkv", 0.5, Edit(source, Fraction(1, 10)))  # the first is still shown
+    with av.open(str(tmp_path / "part.mkv")) as container:
+        assert [packet.pts for packet in container.demux(subtitles=0) if packet.size] == [0, 300]
 
 
 def test_cover_art_is_an_attachment_not_the_video(tmp_path):

@@ -140,7 +140,8 @@ class Track:
             if last is not None and is_audio:
                 if last - pts > max_fall:
                     shift, pts = shift + expected - pts, expected
-                pts = max(pts, last + 1)
+                # TrueHD's frames are shorter than Matroska's ticks, so some share one.
+                pts = max(pts, last if self.codec == "truehd" else last + 1)
             packet.pts = packet.dts = pts
             if packet.pos is not None or self.is_uniform:  # see `decode_audio`
                 last = pts

@@ -3,7 +3,6 @@
 from collections import deque
 from functools import reduce
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +14,7 @@ _LOUD_SECONDS, _QUIET_SECONDS = 0.01, 0.02  # the windows compared on the two si
 _BEAT_SECONDS = 0.04  # the longer window that tells an attack from the beats of a low chord
 _ONSET_POWER_RATIO = 3  # between the loud window and each of the others
 _STOP_POWER_RATIO = 20  # the same for a stop, which the fall of a decay must not pass for
-_SHARP_POWER_RATIO = 8  # or in the treble, against a short window alone, as in a double hit
+_SHARP_POWER_RATIO = 8  # or for a start against a short window alone, as in a double hit
 _SHARP_SECONDS = 0.013  # a period of the lowest voices, whose pulses are no hits
 _SCAN_SECONDS, _MARGIN_SECONDS = 0.5, 0.1  # searched at once, and read on each side of that
 POWER_FLOOR = 1e-7
@@ -53,10 +52,10 @@ def find_transients(samples: Samples, rate: int) -> NDArray[np.intp]:
     power = np.square(bands, dtype=np.float64, order="C")
     rises = np.maximum(
         _score_onsets(power, rate, _ONSET_POWER_RATIO, _QUIET_SECONDS, _BEAT_SECONDS),
-        _score_onsets(power[len(samples) :], rate, _SHARP_POWER_RATIO, _SHARP_SECONDS),
+        _score_onsets(power, rate, _SHARP_POWER_RATIO, _SHARP_SECONDS),
     )
     falls = _score_onsets(power[:, ::-1], rate, _STOP_POWER_RATIO, _QUIET_SECONDS, _BEAT_SECONDS)
-    falls = np.ascontiguousarray(falls[::-1])
+    falls = falls[::-1]
     # A start matters more than the stop of the same short sound, or of the one before it.
     is_stop = falls == _max_filter(np.maximum(falls, 10 * rises), _STOP_GAP_SECONDS * rate)
     score = np.where(is_stop, falls, rises)
@@ -72,8 +71,11 @@ def find_transients(samples: Samples, rate: int) -> NDArray[np.intp]:
 
 def _max_filter(score: NDArray[np.float64], reach: float) -> NDArray[np.float64]:
     """Return the highest score within `reach` samples of each."""
-    kernel = np.ones((1, 2 * round(reach) + 1), np.uint8)
-    return np.asarray(cv2.dilate(score[None], kernel)[0], np.float64)
+    highest, covered, width = np.pad(score, round(reach)), 1, 2 * round(reach) + 1
+    while covered < width:  # each pass doubles the samples that a value is the highest of
+        step = min(covered, width - covered)
+        highest, covered = np.maximum(highest[:-step], highest[step:]), covered + step
+    return highest
 
 
 def _score_onsets(

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from anytween.media.samples import SampleMap, Samples, SampleWindow
 
 _BLOCK_SAMPLES = 512  # of output, which share one filter
-_KNOT_SAMPLES = 128  # of output, over which the speed is taken to be steady
+_KNOT_SAMPLES = 32  # of output, over which the speed is taken to be steady
 _KAISER_BETA = 8  # for a stop band 80 dB down
 _SINC_REACH, _SINC_CUTOFF = 24, 0.89  # in samples, and of Nyquist's frequency: it ends just there
 _TABLE_STEPS = 8192  # to a sample

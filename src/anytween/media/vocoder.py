@@ -15,7 +15,7 @@ from anytween.media.samples import SampleMap, Samples, SampleWindow
 
 Spectra = NDArray[np.complex64]  # (channels, bins)
 
-WINDOW_SECONDS = 0.064  # long enough to part the notes of a chord
+WINDOW_SECONDS = 0.085  # long enough to part the notes of a chord
 _OVERLAP = 4  # hops to a window
 _WINDOW_POWER = 3 / 8  # the mean square of a Hann window
 _HOPS_TO_ROOM = 8  # the window shrinks until this many hops fit before the next transient
