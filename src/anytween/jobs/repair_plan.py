@@ -18,7 +18,7 @@ from anytween.analysis.faults import (
 )
 from anytween.engines.base import EngineSpec
 from anytween.jobs.runner import EngineRunner, Request, Target
-from anytween.jobs.trial import choose_model, offer_footage, take_context
+from anytween.jobs.trial import choose_model, measure_changes, offer_footage, take_context
 from anytween.limits import MAX_INPUT_FRAMES
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, format_frames
@@ -27,6 +27,8 @@ MAX_GAP_FRAMES = 12  # rebuilt between two good frames; more would be invention
 MAX_EDGE_GAP_FRAMES = 3  # rebuilt from one side only, as at an end of the clip
 MAX_GENERATED_GAP_FRAMES = 1000  # in any gap, for a generative engine; they wait in memory
 MAX_CHOSEN_GAP_FRAMES = 250  # in any gap, if a trial is to choose the model or the user a seam
+JUMP_RATIO = 2  # of the change at a jump cut, to the next largest around it
+MIN_ACTION_RATIO = 0.1  # of the smallest change there, to that next largest
 GAP_TOO_LONG = "the gap is too long"
 SPANS_CUT = "the gap spans a cut"
 TOO_FEW_FRAMES = "there are too few good frames beside the gap"
@@ -146,10 +148,8 @@ def _replace_gaps(
         read_ahead(max(length, MAX_GAP_FRAMES) + 1 + spec.history_frames)
         context, reason = _choose_context(list(past)[-spec.history_frames :], future, length, spec)
         chosen, ends_shot = runner, reason == SPANS_CUT
-        if (
-            reason in (SPANS_CUT, GAP_TOO_LONG)
-            and length <= max_length
-            and (found := _join_sides(runner, list(past), future, length, is_named=longest > 0))
+        if length <= max_length and (
+            found := _join_sides(runner, list(past), future, length, is_named=longest > 0)
         ):
             (chosen, context), reason = found, None
         elif (
@@ -186,10 +186,25 @@ def _join_sides(
     spec, (after, spans_cut) = runner.engine.spec, _read_after(future, length)
     if not (before and after and spec.takes_seam):
         return None
-    is_jump_cut = is_named and spans_cut and are_alike(before[-1].frame, after[0].frame)
-    if is_jump_cut or runner.seam != "auto":
+    gap = [frame.timed for frame in islice(future, length)]
+    if runner.seam != "auto" or (
+        is_named
+        and (spans_cut or _has_jump(before[-2:], gap, after[:2]))
+        and are_alike(before[-1].frame, after[0].frame)
+    ):
         return runner.for_seams("morph"), take_context(spec, before, after)
     return None
+
+
+def _has_jump(before: list[TimedFrame], gap: list[TimedFrame], after: list[TimedFrame]) -> bool:
+    """Return whether the action goes on through a gap's own frames, but for one sudden change.
+
+    That finds the jump cuts that the detector misses. Damage makes two such changes, and a stall
+    has no action before its one.
+    """
+    changes = measure_changes(timed.frame for timed in (*before, *gap, *after))
+    *rest, largest = sorted(changes)
+    return largest > JUMP_RATIO * rest[-1] and rest[0] >= MIN_ACTION_RATIO * rest[-1]
 
 
 def _try_long_gap(

@@ -10,7 +10,6 @@ There are four ways across such a gap:
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -82,11 +81,6 @@ class SeamEngine(MotionEngine):
 
 
 def _prepare_dissolve(anchors: Sequence[Frame]) -> Segment:
-    """Mix the anchors where they stand. Confidence falls to 0 midway, since no motion is known."""
+    """Mix the anchors where they stand. That is no estimate, so it has no confidence."""
     planes = PlaneStacks(anchors)
-
-    def make(t: float) -> Frame:
-        frame = planes.mix(lambda stacks, group: lerp(stacks[0].astype(np.float32), stacks[1], t))
-        return replace(frame, confidence=abs(1 - 2 * t))
-
-    return make
+    return lambda t: planes.mix(lambda stacks, _: lerp(stacks[0].astype(np.float32), stacks[1], t))
