@@ -19,12 +19,12 @@ from anytween.analysis import repeats
 from anytween.analysis.frame_comparison import FrameDiff, Thumbnail
 from anytween.analysis.neighbours import Neighbours
 from anytween.analysis.twos import has_held_figure
+from anytween.interlacing import PULLDOWN_FIELD_RATE
 from anytween.timeline import TimedFrame
 
 # Pictures and slots in one cycle. In order: 24 frames a second in 30, 25 in 30, 24 in 60, 30 in 60,
 # 30 in 50, 20 in 30, 18 in 24, 25 in 60, and 24 in 50. Where two fit alike, the first is taken.
 CYCLES = ((4, 5), (5, 6), (2, 5), (1, 2), (3, 5), (2, 3), (3, 4), (5, 12), (12, 25))
-PULLDOWN_FIELD_RATE = Fraction(60000, 1001)
 MIN_PICTURE_RATE = 11  # anything slower is a slide show or a drawing
 MAX_ANIMATION_RATE = 31  # up to this rate, a picture that comes twice is a drawing on twos
 MAX_RUN_FRAMES = 6  # in any cadence, so many frames in a row include a repeat

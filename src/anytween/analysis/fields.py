@@ -10,7 +10,7 @@ with one of the frame before, the one that is nearer in time combs less, which g
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import Literal, Self
+from typing import Self
 
 import cv2
 import numpy as np
@@ -18,11 +18,8 @@ import numpy as np
 from anytween.analysis.frame_comparison import FloatArray
 from anytween.analysis.neighbours import Neighbours
 from anytween.frame import Frame
+from anytween.interlacing import FieldOrder, FieldPlan, StoredFrame
 from anytween.timeline import TimedFrame
-
-FieldOrder = Literal["tff", "bff"]  # top or bottom field first
-# A frame as it is stored, and its field order if it is flagged as interlaced.
-StoredFrame = tuple[TimedFrame, FieldOrder | None]
 
 LOOK_BEHIND_FRAMES = 6
 LOOK_AHEAD_FRAMES = 8  # read only where a frame combs without being flagged
@@ -39,20 +36,6 @@ MATCH_MARGIN = 0.1  # so that a frame which is whole stays as it is stored
 MIN_LEAD = 0.2  # progressive frames seldom pass it, and then either way
 MIN_STRIPE_RATIO = 1.5  # of the energy in stripes one row high, to that in stripes of two
 MIN_COMBED_FRAMES = 3  # nearby, all with the same order, to overrule the flags
-
-
-@dataclass(frozen=True)
-class FieldPlan:
-    """How to get a stored frame's pictures.
-
-    Attributes:
-        action: "keep" it whole; "match" its first field with the second of the frame before;
-            "split" it into two moments; or take its "first" field alone, which has no partner.
-        order: Which field is the first.
-    """
-
-    action: Literal["keep", "match", "split", "first"]
-    order: FieldOrder = "tff"
 
 
 @dataclass(frozen=True)

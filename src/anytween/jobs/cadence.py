@@ -21,8 +21,9 @@ from itertools import islice
 from anytween.analysis import cadence, fields
 from anytween.analysis.cadence import Beat, find_beats
 from anytween.analysis.faults import RepeatsMode
-from anytween.analysis.fields import FieldOrder, plan_fields
+from anytween.analysis.fields import plan_fields
 from anytween.errors import format_option
+from anytween.interlacing import FieldOrder
 from anytween.jobs.stream import VideoStream
 from anytween.media import Source
 from anytween.media.deinterlace import Planned, make_pictures

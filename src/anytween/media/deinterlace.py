@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from anytween.analysis.fields import FieldOrder, FieldPlan
 from anytween.frame import Frame
+from anytween.interlacing import FieldOrder, FieldPlan
 from anytween.media.pixels import from_av, get_planar_name, run_filters, to_av
 from anytween.timeline import TimedFrame, iter_with_lookahead
 

@@ -6,16 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from anytween.errors import InputError
+from anytween.interlacing import StoredFrame
 from anytween.limits import FRAME_LIMIT_TEXT, check_frame_size
 from anytween.media.pixels import CHROMA_NAMES
 from anytween.progress import Note
 from anytween.timeline import TimedFrame, VideoInfo
-
-if TYPE_CHECKING:
-    from anytween.analysis.fields import StoredFrame
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 NOMINAL_RATE = Fraction(25)  # frames a second, for images and stacks, which have no timestamps
@@ -56,7 +54,7 @@ class Source:
     original: Any = field(default=None, compare=False, repr=False)
     seek: Callable[[Note, Fraction], Iterator[TimedFrame]] | None = None
     get_time: Callable[[int], Fraction] | None = None
-    stored: Callable[[Note, Fraction], Iterator["StoredFrame"]] | None = None
+    stored: Callable[[Note, Fraction], Iterator[StoredFrame]] | None = None
 
     def describe(self) -> dict[str, object]:
         """Return the input's properties, ready for JSON. Colour tags have FFmpeg's names."""

@@ -24,7 +24,7 @@ from av.container import InputContainer
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from anytween.analysis.cadence import PULLDOWN_FIELD_RATE
+from anytween.interlacing import PULLDOWN_FIELD_RATE
 from anytween.media import demux
 from anytween.media.discontinuities import NO_TIMESTAMP
 from anytween.media.source import NOMINAL_RATE

@@ -18,10 +18,10 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from anytween.analysis.fields import FieldOrder, StoredFrame
 from anytween.conversion import assume_matrix, convert, crop
 from anytween.errors import InputError
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat
+from anytween.interlacing import FieldOrder, StoredFrame
 from anytween.limits import DECODER_OPTIONS
 from anytween.media import demux, display_metadata
 from anytween.media.input_codec import identify_codec

@@ -23,11 +23,11 @@ from typing import Self
 
 import numpy as np
 
-from anytween.analysis.fields import FieldOrder, StoredFrame
 from anytween.conversion import assume_matrix, get_default_matrix, is_default_matrix
 from anytween.errors import InputError, OutputError
 from anytween.files import as_output_error
 from anytween.frame import UNSPECIFIED, Frame, PixelFormat, Plane
+from anytween.interlacing import FieldOrder, StoredFrame
 from anytween.limits import MAX_FPS, check_frame_size
 from anytween.media import pixels
 from anytween.media.conform import WriteRequest, choose_pix_fmt, conform_display, conform_frames
