@@ -93,7 +93,8 @@ def add_tracks(
     files = _list_contents(edits, sources)
     unedited = (
         len(edits) == 1
-        and (edits[0].start, edits[0].end) == (0, None)
+        and edits[0].start == 0
+        and edits[0].end is None
         and not (edits[0].is_retimed or info.loops)
     )
     feeds: list[StreamCopy | AudioEncoder] = []

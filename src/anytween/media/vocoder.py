@@ -41,7 +41,7 @@ class Vocoder:
         self._hop = hop = min(cv2.getOptimalDFTSize(longest), fitting)
         self._window = np.hanning(_OVERLAP * hop + 1)[:-1].astype(np.float32)
         self._rng = np.random.default_rng(written)
-        # The first window ends one hop after the start. Each is placed by its first sample.
+        # Each window is placed by its first sample. The first will end a hop after the start.
         self.position, self._time = playing - _OVERLAP * hop, written - _OVERLAP * hop
         self._rotation = np.zeros(_OVERLAP * hop // 2 + 1, np.float32)  # of each bin, in radians
         self._following = self._analyse(self.position + hop)
@@ -88,11 +88,11 @@ class Vocoder:
         peaks, owners = _find_peaks(power)
 
         def measure_lead(later: Spectra) -> NDArray[np.floating]:
-            return np.angle((later[:, peaks] * spectra[:, peaks].conj()).sum(axis=0))
+            return np.asarray(np.angle((later[:, peaks] * spectra[:, peaks].conj()).sum(axis=0)))
 
         rotation = self._rotation[peaks] + measure_lead(expected)
         hops_left = (due - self._time - size) // hop
-        if hops_left < _GLIDE_HOPS and step < hop:
+        if hops_left < _GLIDE_HOPS and step < hop:  # or tones would jump in phase at the anchor
             centres = 2 * np.pi * peaks / _OVERLAP  # the phase that each bin gains in a hop
             gains = centres + _wrap(measure_lead(self._following) - centres)
             aligned = gains * ((anchor - due) - (self.position - self._time)) / hop
