@@ -140,7 +140,6 @@ class VideoInfo:
     measurement: Measurement | None = None
     dataset: Any = field(default=None, compare=False)  # a `media.dataset_reader.Gridded`
     clock: Clock | None = field(default=None, compare=False)  # set as a clip is saved
-    nominal_rate: Fraction | None = None  # the file's, where `rate` is that of its fields or film
     first_number: int = 0  # of a part: the input's number for its first frame
     first_time: Fraction = Fraction(0)  # and the input's time for that frame
     cuts: tuple[Fraction, ...] | None = None  # when shots start, if the user named the cuts

@@ -120,6 +120,18 @@ def test_a_fault_at_the_edge_of_a_part_is_found_and_mended_from_both_sides(tmp_p
             clip.repair([number]).to_array()
 
 
+def test_a_part_of_film_with_repeats_has_the_film_s_own_frames(tmp_path):
+    film = shot(48, speed=4)
+    clip = anytween.open(
+        ffmpeg(tmp_path / "in.mkv", "-c:v ffv1", film[np.arange(60) * 4 // 5], "30")
+    )
+    for first in 21, 22, 23:
+        part = clip.trim(f"{first}f", f"{first + 10}f").retime(24).to_array()
+        assert any(
+            np.array_equal(part, film[n : n + 8]) for n in (first * 4 // 5, first * 4 // 5 + 1)
+        )
+
+
 def test_a_part_of_a_dataset_keeps_its_dates():
     rain = make_rain(8)
     part = anytween.open(rain).trim("2f", "5f").retime("2x").to_array()

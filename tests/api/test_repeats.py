@@ -39,9 +39,9 @@ def test_a_bad_choice_is_refused_at_the_call(value):
 
 def test_only_a_choice_other_than_the_default_changes_a_batch_s_settings():
     clip = anytween.open("in.npy")
-    assert clip.repair(repeats="auto").settings == (None, None)
-    assert repr(clip.retime("2x").settings) == (
-        "(None, (Rate(value=Fraction(2, 1), relative=True), Fraction(1, 1)))"
+    assert clip.repair(repeats="auto").settings[-1] is None
+    assert repr(clip.retime("2x").settings[-1]) == (
+        "(Rate(value=Fraction(2, 1), relative=True), Fraction(1, 1))"
     )
     choices = ("auto", "smooth", "keep")
     assert len({repr(clip.repair(repeats=choice).settings) for choice in choices}) == 3

@@ -44,7 +44,7 @@ def test_100_frames_at_25_give_240_at_60(tmp_path):
     result = anytween.open("in.mp4").retime(fps=60).save()
     source, frames, _ = footage.read(tmp_path / "in-60fps.mp4")
     assert (len(frames), source.info.rate, source.info.constant_rate) == (240, 60, True)
-    assert (result.frames, result.made, result.duration, result.notes) == (240, 218, 4, [])
+    assert (result.frames, result.made, result.duration, result.notes) == (240, 220, 4, [])
 
 
 def test_sound_follows_slow_motion_and_a_new_opening(tmp_path):

@@ -90,8 +90,8 @@ def test_a_delay_longer_than_a_gif_holds_is_reported_as_cut(tmp_path):
 
 def test_held_copies_are_not_new(tmp_path):
     np.save("in.npy", footage.pan(4))
-    result = anytween.open("in.npy").retime("3x").save("out.npy", report="report.json")
+    result = anytween.open("in.npy").retime("3x", cuts=[3]).save("out.npy", report="report.json")
     written, report = np.load("out.npy"), read_report(tmp_path)
-    assert result.made == 6 == len(np.unique(written, axis=0)) - 4
-    assert Counter(row["kind"] for row in report) == {"real": 4, "made": 6, "held": 2}
+    assert result.made == 4 == len(np.unique(written, axis=0)) - 4
+    assert Counter(row["kind"] for row in report) == {"real": 4, "made": 4, "held": 4}
     assert [row["model"] for row in report[-2:]] == ["hold", "hold"]

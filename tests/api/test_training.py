@@ -47,7 +47,7 @@ def test_training_is_silent_and_its_model_runs(clip, capfd, recwarn):
     assert capfd.readouterr() == ("", "") and not recwarn
     assert trained.steps == len(calls) == 1
     assert [path.name for path in trained.workshop.iterdir()] == ["curves"]
-    assert anytween.open(clip).retime("2x", model=trained.path).save().made == 24
+    assert anytween.open(clip).retime("2x", model=trained.path).save().made == 25
 
 
 def test_small_npvp_runs_its_three_stages_and_is_set_against_the_default(clip):

@@ -116,7 +116,7 @@ def test_a_note_that_samples_share_is_shown_once(capfd):
         ("retime in.npy --fps", "requires an argument"),
         ("retime in.npy --fps 2x --seed x", "--seed"),
         ("retime in.npy --fps 2x --seed -1", "--seed"),
-        ("retime in.npy", "--fps, --slow or both"),
+        ("retime in.npy", "--fps, --slow, --speed or --shutter"),
         ("retime in.npy --fps fast", "--fps takes"),
         ("retime in.npy --fps 2x --size big", "--size takes"),
         ("generate --model sparks --size 32", "no input to give the shape"),

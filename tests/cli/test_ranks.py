@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import anytween
 from anytween import ModelError
 from anytween.distributed import Cluster
 from anytween.engines.devices import choose_device
@@ -20,7 +21,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's l
 
 BATCH = "retime clips/a.npy clips/b.npy clips/notes.txt clips/c.npy --fps 2x -o out"
 RERUN = BATCH + " --batch"
-SINGLE = "retime clips/a.npy --fps 2x -o single.npy"
+SINGLE = "extend clips/a.npy --after 1f -o single.npy"
+DIVIDED = (
+    "retime in.mkv --slow 2 --lossless -o divided.mkv",
+    "retime clips/c.npy --fps 2x -o 2x.npy",
+)
 FOOTAGE = "eval clips --tasks 2:9,1+1:1 --metrics psnr,fvd --windows 5 --json clips.json -o page"
 DATASET = "eval mnist --dataset smmnist --tasks 2:1 --metrics mae --windows 3 --json mnist.json"
 IDLE = "eval clips/a.npy --tasks 2:1 --metrics psnr --windows 1 --quality fast --json one.json"
@@ -30,7 +35,7 @@ OWN = (
 )
 FAILING = "eval clips/a.npy narrow.npy --tasks 2:1 --metrics psnr --windows 2 --json none.json"
 REFUSED = "eval clips --json clips.json"
-LINES = BATCH, RERUN, FAILING, SINGLE, FOOTAGE, REFUSED, DATASET, IDLE, OWN
+LINES = BATCH, RERUN, FAILING, SINGLE, *DIVIDED, FOOTAGE, REFUSED, DATASET, IDLE, OWN
 
 
 def write_inputs(folder):
@@ -39,6 +44,7 @@ def write_inputs(folder):
     for number, name in enumerate("abc"):
         np.save(folder / "clips" / name, shot(12 + 6 * number)[:, number:])
     (folder / "clips/notes.txt").write_text("not a clip")
+    anytween.open(shot(40)).save(folder / "in.mkv")
     np.save(folder / "narrow.npy", pan(12, 40))
     digits = np.random.default_rng(0).integers(0, 256, 20 * 28 * 28, np.uint8).tobytes()
     head = np.array([2051, 20, 28, 28], ">u4").tobytes()
@@ -88,6 +94,14 @@ def test_a_batch_is_divided(runs):
 def test_a_single_job_is_the_first_ranks(runs):
     _, answers, _, first, second = runs
     assert first[SINGLE][:2] == answers[SINGLE][:2] and second[SINGLE] == [0, "", ""]
+
+
+@pytest.mark.parametrize("line", DIVIDED)
+def test_one_retime_is_divided(runs, line):
+    alone, answers, shared, first, second = runs
+    assert first[line] == answers[line] and second[line] == [0, "", ""]
+    made = [anytween.open(folder / line.split()[-1]).to_array() for folder in (alone, shared)]
+    assert np.array_equal(*made) and not [*shared.glob(".anytween-*-*")]
 
 
 @pytest.mark.parametrize("line", [FOOTAGE, DATASET, IDLE, OWN])

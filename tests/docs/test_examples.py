@@ -120,6 +120,7 @@ def pipe(line):
     if not (shutil.which("bash") and shutil.which("ffmpeg")):
         pytest.skip("needs bash and the ffmpeg command")
     command = f'anytween() {{ {shlex.quote(sys.executable)} -m anytween "$@"; }}; {line}'
+    command = f"vspipe() {{ ffmpeg -i in.mp4 -f yuv4mpegpipe -; }}; {command}"
     subprocess.run(["bash", "-o", "pipefail", "-c", command], check=True, stdin=subprocess.DEVNULL)
     assert Path(line.split()[-1]).stat().st_size
 

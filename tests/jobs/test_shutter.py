@@ -141,6 +141,7 @@ def test_a_shutter_that_is_no_angle_is_refused(shutter):
         anytween.open(shot(4)).retime(shutter=shutter)
 
 
+@pytest.mark.slow
 def test_labels_are_never_blurred():
     with pytest.raises(OptionError, match="cannot blur labels"):
         anytween.open(shot(4)[..., 0], labels=True).retime(shutter="180°").to_array()

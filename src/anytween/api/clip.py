@@ -83,7 +83,7 @@ class Clip(JobChain):
     @register_job(
         "in.mp4 --fps 60",
         "in.mp4 --slow 4 -o slow.mp4",
-        "in.mp4 --from 2s --to 4s --speed 2s=1,3s=1/8,4s=1 --shutter 180 -o ramp.mp4",
+        "in.mp4 --to 4s --speed 2s=1,3s=1/8,4s=1 -o ramp.mp4",
         **job_options.RETIME,
     )
     def retime(
@@ -155,7 +155,7 @@ class Clip(JobChain):
             if sound != "stretch":
                 edits = [replace(edit, sound=sound) for edit in edits]
             stream = replace(stream, info=replace(info, loops=info.loops or looping), edits=edits)
-            new_rate = rate.resolve(info.nominal_rate or info.rate)
+            new_rate = rate.resolve(info.rate)
             return retime(set_cuts(stream, shots), runner, new_rate, timing, repeats, exposure)
 
         changed = list_changed(

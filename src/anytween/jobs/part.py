@@ -4,7 +4,6 @@ A part keeps its input's frame numbers, for what the user types and is told. The
 sides of it stay within reach, so that a job can use them as context.
 """
 
-import math
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -51,8 +50,7 @@ class FrameClock:
     def from_stream(cls, stream: VideoStream) -> "FrameClock":
         """Return a stream's clock. If only its frames know their uneven times, all are read."""
         info, get_time = stream.info, stream.get_time
-        rate = info.nominal_rate or info.rate
-        count = round(info.count * rate / info.rate)
+        rate, count = info.rate, info.count
         if get_time is None:
             edges = [Fraction(0)]
             if not info.constant_rate:
@@ -111,22 +109,29 @@ def trim(stream: VideoStream, start: Position | None, end: Position | None) -> V
     end_time = stream.end if stop is None else clock.get_time(stop)
     duration = None if end_time is None else end_time - offset
 
+    origin: Fraction | None = None  # when its first picture starts
+
     def seek(time: Fraction) -> Iterator[TimedFrame]:
-        is_empty = True
-        for timed in shift_frames(stream.read_from(time + offset), -offset):
-            is_empty &= timed.time + timed.duration <= 0
-            yield timed
-        if is_empty:
+        """Read from a time. Film that was freed from a cadence starts at its nearest own frame."""
+        nonlocal origin
+        if origin is None and time > 0:
+            seek(Fraction(0))
+        if origin is not None:
+            return shift_frames(stream.read_from(time + origin), -origin)
+        source = stream.read_from(time + offset)
+        head = _read_until(source, lambda timed: timed.time + timed.duration / 2 > offset)
+        if not head or head[-1].time + head[-1].duration <= offset:
             raise OptionError(beyond)
+        origin = head[-1].time
+        return shift_frames(_put_back(head, source), -origin)
 
     def frames() -> Iterator[TimedFrame]:
         onward = dropwhile(lambda timed: timed.time < 0, seek(Fraction(0)))
         return takewhile(lambda timed: is_inside(timed, duration), onward)
 
-    count = max(1, (stop or clock.count or info.count) - first)
     part = replace(
         info,
-        count=math.ceil(count * info.rate / (info.nominal_rate or info.rate)),
+        count=max(1, (stop or clock.count or info.count) - first),
         loops=info.loops and not first and stop is None,
         first_number=info.first_number + first,
         first_time=info.first_time + offset,
@@ -163,13 +168,26 @@ def find_first_number(
     frames: Iterable[TimedFrame], info: VideoInfo
 ) -> tuple[int, Iterator[TimedFrame]]:
     """Return the input's number for the first of `read_with_context`'s frames, and all of them."""
-    source, head = iter(frames), deque[TimedFrame]()
-    for timed in source:
+    source = iter(frames)
+    head = _read_until(source, lambda timed: timed.time >= 0)
+    return info.first_number - sum(timed.time < 0 for timed in head), _put_back(head, source)
+
+
+def _read_until(
+    frames: Iterator[TimedFrame], is_last: Callable[[TimedFrame], bool]
+) -> deque[TimedFrame]:
+    """Read frames up to and with the first that `is_last`, or to the end."""
+    head = deque[TimedFrame]()
+    for timed in frames:
         head.append(timed)
-        if timed.time >= 0:
+        if is_last(timed):
             break
-    first = info.first_number - sum(timed.time < 0 for timed in head)
-    return first, chain((head.popleft() for _ in range(len(head))), source)
+    return head
+
+
+def _put_back(head: deque[TimedFrame], rest: Iterator[TimedFrame]) -> Iterator[TimedFrame]:
+    """Yield the frames that were read ahead, letting go of each, and then the rest."""
+    return chain((head.popleft() for _ in range(len(head))), rest)
 
 
 def set_cuts(stream: VideoStream, cuts: Sequence[int] | None) -> VideoStream:

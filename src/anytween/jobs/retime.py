@@ -117,7 +117,7 @@ def _check_length(stream: VideoStream, frames_a_second: Fraction, slow: Fraction
     info = stream.info
     if info.count < 2 and not (stream.end or info.first_number):
         raise InputError("the input has only one frame, and retiming needs at least two frames")
-    multiplier = frames_a_second / (info.nominal_rate or info.rate)
+    multiplier = frames_a_second / info.rate
     if round(multiplier) > MAX_FRAMES_PER_INPUT_FRAME:
         example = format_option("fps", "4x")
         way_out = "slow it down less" if slow > 1 else f"give a multiple, such as {example}"

@@ -72,15 +72,14 @@ class VideoStream:
     def with_rate(self, rate: Fraction) -> "VideoStream":
         """Return the same frames, played faster or slower at `rate`. The edit list is unchanged."""
         info, get_time = self.info, self.get_time
-        scale = (info.nominal_rate or info.rate) / rate
+        scale = info.rate / rate
 
         def apply(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
             for timed in frames:
                 yield replace(timed, time=timed.time * scale, duration=timed.duration * scale)
 
-        info = replace(info, rate=info.rate / scale, nominal_rate=info.nominal_rate and rate)
         return VideoStream(
-            replace(info, has_timestamps=True, first_time=info.first_time * scale),
+            replace(info, rate=rate, has_timestamps=True, first_time=info.first_time * scale),
             lambda: apply(self.frames()),
             self.edits,
             (lambda time: apply(self.read_from(time / scale))) if self.seek else None,
@@ -108,7 +107,7 @@ def resize_stream(stream: VideoStream, size: tuple[int, int] | Side, note: Note)
 
 def renumber(stream: VideoStream) -> VideoStream:
     """Count a job's frames from 0, where they no longer match those of its input."""
-    info = replace(stream.info, first_number=0, first_time=Fraction(0), nominal_rate=None)
+    info = replace(stream.info, first_number=0, first_time=Fraction(0))
     return replace(stream, info=info)
 
 
