@@ -54,6 +54,12 @@ def test_named_frames_over_a_jump_cut_are_the_morph_of_its_two_ends(cuts):
 
 
 @pytest.mark.slow
+def test_a_morph_cut_may_be_longer_than_other_gaps():
+    frames = head([*range(9), *range(-18, -9)])
+    assert (repaired(frames, "2-15")[2:16] == morph(frames[1], frames[16], 14)).all()
+
+
+@pytest.mark.slow
 def test_a_named_stall_follows_the_action_as_a_found_one_does():
     truth = shot(37, speed=0.5)[[t * t // 3 for t in range(11)]]
     made = repaired(truth[[0, 1, 2, 3, 3, 3, 3, 7, 8, 9, 10]], "4-6")

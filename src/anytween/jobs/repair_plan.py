@@ -26,7 +26,7 @@ from anytween.timeline import TimedFrame, format_frames
 MAX_GAP_FRAMES = 12  # rebuilt between two good frames; more would be invention
 MAX_EDGE_GAP_FRAMES = 3  # rebuilt from one side only, as at an end of the clip
 MAX_GENERATED_GAP_FRAMES = 1000  # in any gap, for a generative engine; they wait in memory
-MAX_CHOSEN_GAP_FRAMES = 250  # in any gap, if a trial is to choose the model or the user a seam
+MAX_CHOSEN_GAP_FRAMES = 250  # in any gap, if a trial is to choose the model, or it is a seam
 JUMP_RATIO = 2  # of the change at a jump cut, to the next largest around it
 MIN_ACTION_RATIO = 0.1  # of the smallest change there, to that next largest
 GAP_TOO_LONG = "the gap is too long"
@@ -125,7 +125,7 @@ def _replace_gaps(
     ).engine.spec.history_frames
     past: deque[TimedFrame] = deque(maxlen=history)
     future: deque[OutputFrame] = deque()
-    is_chosen = runner.load_footage or runner.seam != "auto"
+    is_chosen = runner.load_footage or runner.seam != "auto" or (longest and spec.takes_seam)
     max_length = MAX_CHOSEN_GAP_FRAMES if is_chosen else MAX_GAP_FRAMES
     max_length = MAX_GENERATED_GAP_FRAMES if spec.generative else max_length
 
