@@ -303,16 +303,6 @@ def find_video_start(path: Path) -> Fraction:
         return (ticks or 0) * Fraction(stream.time_base or 0)
 
 
-def find_video_end(path: Path) -> Fraction:
-    """Return when a file's last frame ends, in seconds on the clock that its tracks share."""
-    end = Fraction(0)
-    for packet in read_video_packets(path):
-        ticks = (packet.dts or 0) if packet.pts is None else packet.pts
-        if not packet.is_discard:
-            end = max(end, (ticks + (packet.duration or 0)) * packet.time_base)
-    return end
-
-
 def scan_recordings(path: Path) -> JoinedRecordings | None:
     """Scan a file's recordings and discontinuities, or return None if it can have none."""
     status = path.stat()
