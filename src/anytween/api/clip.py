@@ -84,7 +84,7 @@ class Clip(JobChain):
         "in.mp4 --fps 60",
         "in.mp4 --slow 4 -o slow.mp4",
         "in.mp4 --to 4s --speed 2s=1,3s=1/8,4s=1 -o ramp.mp4",
-        **job_options.RETIME,
+        options=job_options.RETIME,
     )
     def retime(
         self,
@@ -167,7 +167,7 @@ class Clip(JobChain):
     @register_job(
         "in.mp4",
         "in.mp4 --frames 60-65,90 -o mended.mp4",
-        **job_options.REPAIR,
+        options=job_options.REPAIR,
     )
     def repair(
         self,
@@ -215,7 +215,7 @@ class Clip(JobChain):
     @register_job(
         "in.mp4 --after 8f",
         "in.mp4 --after 0.5s --before 4f -o longer.mp4",
-        **job_options.EXTEND,
+        options=job_options.EXTEND,
     )
     def extend(
         self,
@@ -266,7 +266,7 @@ class Clip(JobChain):
     @register_job(
         "in.mp4",
         "in.mp4 --size 320 -o small.gif",
-        **job_options.LOOP,
+        options=job_options.LOOP,
     )
     def loop(
         self,

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from anytween import media
-from anytween.api import parse
+from anytween.api import job_options, parse
 from anytween.api.clip import Clip
 from anytween.api.input_guard import OpenedInput, guard_inputs
-from anytween.api.job_options import SEAM, list_changed
+from anytween.api.job_options import list_changed
 from anytween.api.registry import Job, register_job
 from anytween.api.run_context import RunContext, count_frames, parse_engine_options
 from anytween.conversion import require_both_sides
@@ -21,7 +21,7 @@ from anytween.jobs.cadence import read_moments
 from anytween.jobs.extend import generate as generate_stream
 from anytween.jobs.stream import VideoStream, renumber, resize_stream, slow_edits
 from anytween.media.array_reader import open_array
-from anytween.options import EngineKeywords, EngineOptions, Option, ReadOptions, SeamMode
+from anytween.options import EngineKeywords, EngineOptions, ReadOptions, SeamMode
 from anytween.progress import Note
 from anytween.timeline import Edit
 
@@ -144,11 +144,7 @@ def _read_clock(source: media.Source, times: Any) -> "TimeFile | None":
     "a.mp4 b.mp4",
     "a.png b.png --duration 1s -o morph.gif",
     inputs=2,
-    duration=Option(
-        "Of the new frames: 8f, 1s.", "LENGTH", label="Length of the bridge", hint="0.5s or 8f"
-    ),
-    hold=Option("Show each input that is a still for this long: 1s, 12f.", "LENGTH"),
-    seam=SEAM,
+    options=job_options.BRIDGE,
 )
 def bridge(
     first: Clip | str | Path,
@@ -221,7 +217,7 @@ def bridge(
 @register_job(
     "--model sparks --duration 16f -o sparks.gif",
     inputs=0,
-    duration=Option("Of the clip: 16f, 2s.", "LENGTH", label="Length", hint="2s or 16f"),
+    options=job_options.GENERATE,
 )
 def generate(
     duration: str = "16f",

@@ -17,7 +17,7 @@ _REPEATS = Option(
     label="Repeated frames",
 )
 _CUTS = Option("Each shot's first frame, in place of the cuts found: 120,455, or none.", "LIST")
-SEAM = Option(
+_SEAM = Option(
     "How two ends that do not lead to each other are joined: auto, morph, wipe or dissolve.",
     "KIND",
     SeamMode,
@@ -56,7 +56,7 @@ REPAIR = {
         label="Frames to rebuild",
         hint="the faulty ones, or 60-65,90",
     ),
-    "seam": SEAM,
+    "seam": _SEAM,
     "cuts": _CUTS,
     "repeats": _REPEATS,
 }
@@ -73,10 +73,18 @@ LOOP = {
         hint="what it takes, or 8f",
     ),
     "keep_all": Option("Do not trim the clip to its best loop points.", label="Keep every frame"),
-    "seam": SEAM,
+    "seam": _SEAM,
     "mask": Option("For a cinemagraph: only its white part moves.", "IMAGE", Path),
     "samples": SAMPLES_OPTION,
 }
+BRIDGE = {
+    "duration": Option(
+        "Of the new frames: 8f, 1s.", "LENGTH", label="Length of the bridge", hint="0.5s or 8f"
+    ),
+    "hold": Option("Show each input that is a still for this long: 1s, 12f.", "LENGTH"),
+    "seam": _SEAM,
+}
+GENERATE = {"duration": Option("Of the clip: 16f, 2s.", "LENGTH", label="Length", hint="2s or 16f")}
 
 
 def list_changed(job: Callable[..., Any], **values: object) -> list[tuple[str, object]]:

@@ -4,7 +4,7 @@ A job is declared once, by putting `@register_job` on its public function. Its n
 and defaults come from the function, and the decorator adds what only a front end needs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import getdoc
 from typing import Any, TypeVar
@@ -29,7 +29,7 @@ JOBS: dict[str, Job] = {}  # filled when `clip.py` and `create.py` are imported
 
 
 def register_job(
-    *examples: str, inputs: int = 1, **options: Option
+    *examples: str, options: Mapping[str, Option], inputs: int = 1
 ) -> Callable[[Function], Function]:
     """Return a decorator that adds a function to `JOBS` and leaves it unchanged."""
 

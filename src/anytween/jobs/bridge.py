@@ -78,7 +78,7 @@ def _hold_still(still: VideoStream, count: int) -> VideoStream:
         yield timed
         yield from hold_frame(timed.frame, make_even_targets(1 / rate, count - 1, rate))
 
-    return replace(still, info=replace(still.info, count=count), frames=frames)
+    return VideoStream(replace(still.info, count=count), frames, still.edits)
 
 
 def conform_streams(

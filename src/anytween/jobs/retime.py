@@ -82,7 +82,7 @@ def retime(
 
         def read_source() -> Iterator[TimedFrame]:
             nonlocal source_end
-            from_time = grid.locate(grid.first - (exposure or 0) / 2)
+            from_time = grid.locate(grid.first - Fraction(exposure or 0, 2))
             for timed in stream.frames() if info.loops else read_with_context(stream, from_time):
                 source_end = timed.time + timed.duration
                 yield timed

@@ -67,7 +67,7 @@ def expose(
     made = runner.run_plan(planner.plan(intervals), info.rate)
     pairs = ((purposes[0].index, purposes.popleft(), timed) for timed in made)
     for index, group in groupby(pairs, itemgetter(0)):
-        shot_start, confidences = None, []
+        shot_start, confidences = None, list[float]()
         for _, subframe, timed in group:
             if subframe.shot_start != shot_start:
                 shot_start, light, confidences = subframe.shot_start, LightSum(info), []
