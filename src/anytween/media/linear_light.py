@@ -6,6 +6,7 @@ reference white of ITU-R BT.2408 becomes 1.
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from anytween.conversion import HDR_TRANSFERS, convert
@@ -65,9 +66,8 @@ def apply_curve(frame: Frame, transfer: int = UNSPECIFIED) -> Frame:
 def _apply_curve(light: Plane, curve: str) -> Plane:
     """Return the signal for some light: the inverse of `_undo_curve`."""
     if curve == "sRGB":
-        return np.where(
-            light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light
-        )
+        signal = 1.055 * _power(light, 1 / 2.4) - 0.055
+        return np.multiply(light, 12.92, out=signal, where=~(light > 0.0031308))
     if curve == "PQ":
         root = (light * _PQ_WHITE) ** _PQ_M1
         return np.asarray(((_PQ_C1 + _PQ_C2 * root) / (1 + _PQ_C3 * root)) ** _PQ_M2)
@@ -81,7 +81,8 @@ def _apply_curve(light: Plane, curve: str) -> Plane:
 def _undo_curve(signal: Plane, curve: str) -> Plane:
     """Return the light of a signal that runs from 0 to 1, or in SDR a little beyond."""
     if curve == "sRGB":
-        return np.where(signal > 0.04045, (np.abs(signal + 0.055) / 1.055) ** 2.4, signal / 12.92)
+        light = _power((signal + 0.055) / 1.055, 2.4)
+        return np.multiply(signal, 1 / 12.92, out=light, where=~(signal > 0.04045))
     if curve == "linear":
         return signal
     signal = signal.clip(0, 1)
@@ -93,3 +94,8 @@ def _undo_curve(signal: Plane, curve: str) -> Plane:
         bright = (np.exp((signal - _HLG_C) / _HLG_A) + _HLG_B) / 12
         return np.where(signal > 0.5, bright, signal**2 / 3) / _HLG_WHITE
     return np.asarray(signal**2.6)
+
+
+def _power(plane: Plane, exponent: float) -> Plane:
+    """Raise positive values to a power. Without AVX-512, NumPy takes four times as long."""
+    return cv2.pow(plane.astype(np.float32, copy=False), exponent)
