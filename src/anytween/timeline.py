@@ -33,6 +33,8 @@ class TimedFrame:
     made_by: str | None = None  # the model, or "hold" for a repeat; None for a real frame
     broken: bool = False  # the decoder failed here, so `frame` is only a stand-in
     confidence: float | None = None  # the engine's, kept here so that it outlasts conversions
+    # For a field or a frame freed from a cadence: the input's time for the frame that stores it.
+    stored_time: Fraction | None = None
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,11 @@ def make_locator(edits: Sequence[Edit], source: Path | None) -> Callable[[Fracti
     ranges = iter_output_ranges([*edits, Edit(None)])
     edit, start = next((e, at) for e, at, end in ranges if e.source == source or end is None)
     return lambda time: edit.to_source(time - start)
+
+
+def is_inside(timed: TimedFrame, end: Fraction | None) -> bool:
+    """Return whether a frame belongs to a part that lasts `end` seconds, and is not its context."""
+    return timed.time >= 0 and (end is None or timed.time < end)
 
 
 def iter_with_lookahead(

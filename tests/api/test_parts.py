@@ -1,6 +1,7 @@
 """Parts of a clip, and the cuts and loops that a user names."""
 
 import json
+import re
 from fractions import Fraction
 
 import av
@@ -11,7 +12,8 @@ import anytween
 from anytween.api import parse
 from anytween.cli import main
 from anytween.errors import OptionError
-from anytween.media import demux
+from anytween.media import demux, open_input
+from anytween.media.y4m import open_y4m_stream
 from tests.analysis.footage import shot
 from tests.measured import make_rain
 from tests.media.footage import ffmpeg, pan
@@ -176,3 +178,48 @@ def test_a_raised_rate_runs_on_at_the_end_or_leads_back_to_the_start():
     wheel = np.array([np.roll(truth[0, :, :64], 2 * n, 1) for n in range(32)])
     closed = anytween.open(wheel[:-4:2]).retime("2x", looping=True).to_array()[-1]
     assert abs(closed - wheel[29].astype(int)).mean() < abs(closed - wheel[27].astype(int)).mean()
+
+
+def test_a_part_of_a_pipe_can_be_extended(tmp_path, monkeypatch):
+    path = ffmpeg(tmp_path / "in.y4m", "-pix_fmt yuv420p", pan(12))
+    with path.open("rb") as pipe:
+        monkeypatch.setattr(open_input, "open_stdin", lambda: open_y4m_stream(pipe))
+        assert len(anytween.open("-").trim("8f").extend("2f").to_array()) == 6
+
+
+def test_notes_on_a_part_use_the_input_s_numbers_and_leave_out_its_context(tmp_path):
+    frames = shot(40)
+    clip = anytween.open(frames).trim("20f", "32f")
+    result = clip.loop(duration="2f").save(tmp_path / "loop.npy")
+    first, last = map(int, re.findall(r"(\d+)-(\d+) of the part's 12", result.notes[0])[0])
+    assert np.array_equal(np.load(result.path)[:-2], frames[first : last + 1])
+    frames[[14, 25]], frames[35] = 0, frames[34]
+    (note,) = clip.inspect()["notes"]
+    assert "solid or garbled in frame 25, since" in note
+
+
+def test_a_part_lists_only_its_own_share_of_a_freeze(tmp_path):
+    frames = shot(40)
+    frames[15:25] = frames[14]
+    clip = anytween.open(ffmpeg(tmp_path / "in.mkv", "-c:v ffv1", frames))
+    assert clip.trim("20f").inspect()["stalls"] == [20, 21, 22, 23, 24]
+    assert clip.trim("5f", "18f").inspect()["stalls"] == [15, 16, 17]
+
+
+@pytest.mark.parametrize("times", [None, [0, 1, 2, 3, 5, 6, 7, 8]])
+def test_plates_keep_their_numbers_through_any_job(tmp_path, times):
+    anytween.open(shot(8)).save(tmp_path / "in.%04d.png", first_frame=1001)
+    clip = anytween.open(tmp_path / "in.%04d.png", times=times)
+    part = clip.trim("4f", "7f")
+    jobs = {1005: part.retime(slow=2), 999: clip.extend(before="2f"), 1006: part.trim("5f")}
+    for first, job in jobs.items():
+        job.save(tmp_path / f"{first}.%04d.png")
+        assert min(tmp_path.glob(f"{first}.*")).name == f"{first}.{first:04}.png"
+
+
+def test_a_retimed_loop_takes_an_even_step_across_its_seam():
+    tile = shot(1)[0, :, :20]
+    turns = np.array([np.roll(np.hstack([tile, tile[:, ::-1]] * 3), n, 1) for n in range(40)])
+    made = anytween.open(turns[::5]).retime(30, looping=True).to_array()  # 9.6 frames' time
+    shifts = [abs(turns - frame.astype(int)).mean((1, 2, 3)).argmin() for frame in made]
+    assert shifts == list(range(0, 40, 4))

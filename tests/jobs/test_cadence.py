@@ -282,3 +282,21 @@ def test_inspect_names_the_cadence(tmp_path, capsys):
     print_inspection(facts, headed=False)
     line = "Cadence: 23.976 fps stored at 29.97 by 3:2 pulldown, bottom field first\n"
     assert line in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("rate", "phase", "length"), [(30, 0, 25), (30, 1, 27), (60, 2, 25)])
+def test_a_named_cut_in_a_cadence_falls_on_its_own_picture(tmp_path, rate, phase, length):
+    film = np.concatenate([pan(length), pan(20, seed=1)])
+    cut = np.searchsorted(store(np.arange(len(film)), 24, rate, phase), length)
+    (tmp_path / "in.y4m").write_bytes(to_y4m(store(film, 24, rate, phase), rate))
+    clip = anytween.open(tmp_path / "in.y4m", fps=2 * rate).trim(f"{cut - 3}f", f"{cut + 3}f")
+    assert np.array_equal(clip.retime(96, cuts=[cut]).to_array(), clip.retime(96).to_array())
+
+
+@pytest.mark.parametrize("cut", [5, 6])
+def test_either_frame_names_a_cut_between_two_fields(tmp_path, cut):
+    fields = np.concatenate([pan(11), pan(11, seed=1)])
+    (tmp_path / "in.y4m").write_bytes(to_y4m(weave(fields), 25, "t"))
+    clip = anytween.open(tmp_path / "in.y4m").trim("4f", "7f")
+    made = clip.retime(100, cuts=[cut]).to_array()
+    assert np.flatnonzero((made[::2] == made[1::2]).all((1, 2, 3))).tolist() == [2]

@@ -25,7 +25,7 @@ from anytween.analysis.repeats import is_jump, is_still
 from anytween.errors import format_option
 from anytween.frame import Frame
 from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo, iter_with_lookahead
+from anytween.timeline import TimedFrame, VideoInfo, is_inside, iter_with_lookahead
 
 # Which repeated frames to replace; see `find_faults`.
 RepeatsMode = Literal["auto", "smooth", "keep"]
@@ -38,6 +38,7 @@ WHITE_CHROMA_SHARE = 0.1  # of the peak: the most colour in a white flash
 MAX_STROBE_SECONDS = Fraction(1, 4)  # the longest period of a strobe, as garbling can recur too...
 MAX_SOLID_STROBE_SECONDS = Fraction(1, 2)  # ...and of one in solid colours
 MAX_STROBE_FRAMES = 30  # in a period; two periods may wait in memory
+FIELD_CUT_RATIO = 1.5  # of a field's change to that of the frame which is named as a cut
 CONTINUOUS_FRAMES = 4  # this many changes in a row are continuous motion; typing has more waits
 JITTER_STEPS = Fraction(3, 5)  # a timestamp may be this late without a frame having been lost
 MIN_PAUSE_STEPS = Fraction(5, 2)  # a shorter wait is one dropped frame, or an uneven clock
@@ -109,25 +110,27 @@ def find_faults(
     info: VideoInfo,
     repeats: RepeatsMode = "auto",
     note: Note | None = None,
+    end: Fraction | None = None,
 ) -> Iterator[FrameFlags]:
     """Yield each frame's flags, with `repeat` and `damage` set only on frames to be replaced.
 
     `repeats` is "keep" to flag no repeats, "smooth" to flag all that `scan` finds, or "auto" to
-    flag those that interrupt motion, and none in measured data. `note` hears what was kept.
+    flag those that interrupt motion, and none in measured data. `note` hears what was kept, except
+    in a part's context, which lies before 0 and from `end` on.
     """
     flagged, note = scan(frames), note or (lambda _: None)
     if info.dataset:  # one grid on one clock has no shots, and a dry scan is no flash
         flagged = map(_clear_apparent, flagged)
     if info.cuts is not None:
-        flagged = _replace_cuts(flagged, info.cuts)
+        flagged = _move_cuts_to_fields(_replace_cuts(flagged, info.cuts, info))
     if info.measured:
-        flagged = _keep_measurements(flagged, repeats, note)
+        flagged = _keep_measurements(flagged, info, repeats, note, end)
     else:
         flagged = _keep_strobes(flagged, APPARENT_DAMAGE, MAX_STROBE_SECONDS * info.rate)
         flagged = _keep_strobes(flagged, ["solid"], MAX_SOLID_STROBE_SECONDS * info.rate)
         flagged = _keep_flashes(flagged)
     if not info.measured or (info.format.colour in ("rgb", "yuv") and not info.dataset):
-        flagged = _classify_changes(_iter_transitions(flagged, info.rate), repeats, note)
+        flagged = _classify_changes(_iter_transitions(flagged, info.rate), repeats, note, end)
     if repeats == "keep":
         flagged = (replace(flags, repeat=False, frozen_frames=0) for flags in flagged)
     return flagged if info.measured else _flag_pauses(flagged, info.rate)
@@ -195,30 +198,54 @@ def _clear_apparent(flags: FrameFlags) -> FrameFlags:
     return replace(flags, cut=False, damage=damage)
 
 
-def _replace_cuts(flagged: Iterable[FrameFlags], cuts: Sequence[Fraction]) -> Iterator[FrameFlags]:
+def _replace_cuts(
+    flagged: Iterable[FrameFlags], cuts: Sequence[Fraction], info: VideoInfo
+) -> Iterator[FrameFlags]:
     """Flag a cut at each of these times, on the first undamaged frame from there, and no other."""
     last_shot = None
     for flags in flagged:
-        shot = bisect_left(cuts, flags.timed.time + flags.timed.duration / 2)
+        timed = flags.timed
+        start = timed.time if timed.stored_time is None else timed.stored_time - info.first_time
+        shot = bisect_left(cuts, start + min(timed.duration, 1 / info.rate) / 2)
         is_cut = not flags.damage and last_shot not in (None, shot)
         last_shot = last_shot if flags.damage else shot
         yield replace(flags, cut=is_cut, repeat=flags.repeat and not is_cut)
 
 
+def _move_cuts_to_fields(flagged: Iterable[FrameFlags]) -> Iterator[FrameFlags]:
+    """Move a cut to a second field beside it, which has no number, if that changes far more."""
+    previous_time, is_moved = None, False
+    for flags, later in iter_with_lookahead(flagged, 1):
+        time, was_moved, is_moved = flags.timed.stored_time, is_moved, False
+        if later and time is not None and flags.cut != later[0].cut and not was_moved:
+            named, other = (flags, later[0]) if flags.cut else (later[0], flags)
+            is_second_field = time == (other.timed.stored_time if flags.cut else previous_time)
+            if is_second_field and named.diff and other.diff:
+                is_moved = other.diff.mean > FIELD_CUT_RATIO * named.diff.mean
+        yield replace(flags, cut=not flags.cut, repeat=False) if is_moved or was_moved else flags
+        previous_time = time
+
+
 def _keep_measurements(
-    flagged: Iterable[FrameFlags], repeats: RepeatsMode, note: Note
+    flagged: Iterable[FrameFlags],
+    info: VideoInfo,
+    repeats: RepeatsMode,
+    note: Note,
+    end: Fraction | None,
 ) -> Iterator[FrameFlags]:
     """Clear the flags that rest on appearance, and tell the user what was kept.
 
     A measurement may equal the last one, or be blank or unlike its neighbours, and still be true.
     """
-    kept_repeats, kept_damage = 0, []
-    for number, flags in enumerate(flagged):
+    kept_repeats, kept_damage, number = 0, list[int](), None
+    for flags in flagged:
+        if is_own := is_inside(flags.timed, end):  # a resumed job starts later than 0
+            number = round(flags.timed.time * info.rate) if number is None else number + 1
         if repeats == "auto":
-            kept_repeats += flags.repeat
+            kept_repeats += flags.repeat and is_own
             flags = replace(flags, repeat=False, frozen_frames=0)
         if flags.damage in APPARENT_DAMAGE:
-            kept_damage.append(number)
+            kept_damage += [info.first_number + (number or 0)] * is_own
             flags = replace(flags, damage=None, effect=True)
         yield replace(flags, blank_frames=0)
     if kept_repeats:
@@ -317,7 +344,7 @@ def _iter_transitions(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator
 
 
 def _classify_changes(
-    transitions: Iterator[Transition], repeats: RepeatsMode, note: Note
+    transitions: Iterator[Transition], repeats: RepeatsMode, note: Note, end: Fraction | None
 ) -> Iterator[FrameFlags]:
     """Set `switch`, and clear the repeats and freezes that interrupt no action.
 
@@ -337,7 +364,7 @@ def _classify_changes(
         window = [*past, *(onward or [current])]
         if hold:
             in_action = smooth or _is_action(change, window)
-            kept_repeats += 0 if in_action else len(hold)
+            kept_repeats += 0 if in_action else sum(is_inside(held.timed, end) for held in hold)
             yield from (replace(held, repeat=in_action) for held in hold)
         else:
             in_action = not change or _is_continuous(window) or _is_action(change, window)

@@ -5,6 +5,7 @@
 """
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
@@ -212,7 +213,7 @@ def save(
     path, options, note = output.path, output.options, reporter.note
     fmt = media.find_output_format(path, stream.info)
     if options.first_frame is None and find_pattern(path):
-        options = replace(options, first_frame=_choose_first_frame(stream.info, sources))
+        options = replace(options, first_frame=_choose_first_frame(stream, sources, times))
     label_time = None
     if times:
         if fmt.has_rate and not MIN_PLAYABLE_FPS <= stream.info.rate <= MAX_PLAYABLE_FPS:
@@ -264,12 +265,22 @@ def save(
     return result
 
 
-def _choose_first_frame(info: VideoInfo, sources: Sequence[media.Source]) -> int:
+def _choose_first_frame(
+    stream: VideoStream, sources: Sequence[media.Source], times: "TimeFile | None"
+) -> int:
     """Return the number that the first frame has among the input's numbered images, or else 0."""
     first = sources[0].facts.get("first_frame") if sources else None
     if not isinstance(first, int) or sources[0].get_time is None:
         return 0
-    return first + round(sources[0].get_time(info.first_number) * sources[0].info.rate)  # with gaps
+    rate = sources[0].info.rate
+    if times:
+        clock = times.make_clock(stream.edits)
+        seconds = clock.locate(Fraction(0))
+        index = bisect_left(times.seconds, seconds)
+        steps = seconds / clock.step if seconds < 0 else sources[0].get_time(index) * rate
+    else:
+        steps = make_locator(stream.edits, sources[0].path)(Fraction(0)) * rate
+    return max(0, first + round(steps))  # a gap in the numbers takes its time too
 
 
 def set_clock(

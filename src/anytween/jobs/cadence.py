@@ -137,16 +137,22 @@ def _iter_moments(
     """Yield the moments from about `start` seconds on, which must be 0 unless the source seeks."""
     note, rate = findings.note, source.info.rate
     if source.stored and _has_fields(source):
-        planned = plan_fields(source.stored(note, start), trust_progressive=repeats == "keep")
+        stored = ((_keep_time(timed), flag) for timed, flag in source.stored(note, start))
+        planned = plan_fields(stored, trust_progressive=repeats == "keep")
         frames = make_pictures(_report_fields(planned, rate, findings))
     else:
-        frames = source.seek(note, start) if source.seek else source.frames(note)
+        frames = map(_keep_time, source.seek(note, start) if source.seek else source.frames(note))
     if repeats != "keep":
         frames = _even_out(_report_beats(find_beats(frames, rate), rate, findings))
     yield from frames
     if findings.matched and not any(finding.order for finding in findings.counts):
         text = "progressive, with fields that are stored in different frames"
         findings.add(Finding(text, None, findings.matched), "they are woven together again")
+
+
+def _keep_time(timed: TimedFrame) -> TimedFrame:
+    """Record when the file shows a frame, by which the cuts that a user names are found again."""
+    return replace(timed, stored_time=timed.time)
 
 
 def _report_fields(

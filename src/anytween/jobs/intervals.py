@@ -15,10 +15,9 @@ from itertools import takewhile
 from anytween.analysis.faults import FrameFlags, describe_replaced
 from anytween.engines.base import EngineSpec
 from anytween.errors import InputError
-from anytween.jobs.part import is_inside
 from anytween.jobs.runner import HOLD
 from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo, iter_with_lookahead
+from anytween.timeline import TimedFrame, VideoInfo, is_inside, iter_with_lookahead
 
 MAX_GAP_STEPS = 13  # a frame that lasts longer is a pause
 MAX_RUN_ON_STEPS = 2  # the longest last frame of a shot through which its motion is extrapolated

@@ -148,7 +148,10 @@ def _choose_trim(
         )
     first = start + (seam_frames + 1) // 2
     stop = max(end - seam_frames // 2, first + min(least, count))
-    runner.note(f"The loop keeps frames {first}-{stop - 1} of the input's {count}.")
+    offset = stream.info.first_number
+    whole = "part" if offset or stream.end else "input"
+    kept = f"{offset + first}-{offset + stop - 1}"
+    runner.note(f"The loop keeps frames {kept} of the {whole}'s {count}.")
     return first, stop
 
 

@@ -14,7 +14,7 @@ from itertools import chain, dropwhile, takewhile
 from anytween.errors import OptionError, format_option
 from anytween.jobs.stream import VideoStream, shift_frames, trim_edits
 from anytween.limits import MAX_INPUT_FRAMES
-from anytween.timeline import TimedFrame, VideoInfo
+from anytween.timeline import TimedFrame, VideoInfo, is_inside
 
 CONTEXT_STEPS = 16  # read on each side of a part: enough for the detectors, and to span any gap
 
@@ -129,9 +129,10 @@ def trim(stream: VideoStream, start: Position | None, end: Position | None) -> V
         onward = dropwhile(lambda timed: timed.time < 0, seek(Fraction(0)))
         return takewhile(lambda timed: is_inside(timed, duration), onward)
 
+    last = stop or clock.count  # None for a pipe, whose `count` is only of its first frames
     part = replace(
         info,
-        count=max(1, (stop or clock.count or info.count) - first),
+        count=info.count if last is None else last - first,
         loops=info.loops and not first and stop is None,
         first_number=info.first_number + first,
         first_time=info.first_time + offset,
@@ -157,11 +158,6 @@ def read_with_context(stream: VideoStream, start: Fraction = Fraction(0)) -> Ite
         after += stream.end is not None and timed.time >= stream.end
         if after == CONTEXT_STEPS:
             return
-
-
-def is_inside(timed: TimedFrame, end: Fraction | None) -> bool:
-    """Return whether a frame belongs to a part that lasts `end` seconds, and is not its context."""
-    return timed.time >= 0 and (end is None or timed.time < end)
 
 
 def find_first_number(

@@ -22,7 +22,7 @@ from anytween.analysis.faults import (
 )
 from anytween.analysis.holes import find_holes
 from anytween.errors import OptionError, format_option
-from anytween.jobs.part import find_first_number, is_inside, read_with_context
+from anytween.jobs.part import find_first_number, read_with_context
 from anytween.jobs.repair_plan import (
     GAP_TOO_LONG,
     MAX_EDGE_GAP_FRAMES,
@@ -38,7 +38,7 @@ from anytween.jobs.trial import REPLAY_CAVEAT
 from anytween.limits import MAX_INPUT_FRAMES
 from anytween.nodata import patch_frame
 from anytween.progress import Note
-from anytween.timeline import TimedFrame, VideoInfo
+from anytween.timeline import TimedFrame, VideoInfo, is_inside
 
 _HOLE_LIMITS = MAX_GAP_FRAMES, MAX_EDGE_GAP_FRAMES
 
@@ -84,15 +84,21 @@ def inspect(
                 faults.damaged.append({"frame": number, "kind": "partial"})
             yield timed
 
-    flagged = find_faults(list_holes() if _may_have_holes(info) else frames, info, note=note)
+    def list_run(length: int, stop: int) -> range:
+        """Return those of the `length` frames before `stop` that belong to the part."""
+        first_inside = info.first_number
+        return range(max(stop - length, first_inside), min(stop, first_inside + faults.frames))
+
+    source = list_holes() if _may_have_holes(info) else frames
+    flagged = find_faults(source, info, note=note, end=end)
     for number, (flags, dropped) in enumerate(count_drops(flagged, info.rate, animated), first):
+        blanks = list_run(flags.blank_frames, number)
+        faults.damaged += [{"frame": blank, "kind": "solid"} for blank in blanks]
+        faults.stalls += list_run(flags.frozen_frames, number)
         if not is_inside(flags.timed, end):
             continue
         if dropped:
             faults.dropped.append({"after": number, "count": dropped})
-        blanks = range(number - flags.blank_frames, number)
-        faults.damaged += [{"frame": blank, "kind": "solid"} for blank in blanks]
-        faults.stalls += range(number - flags.frozen_frames, number)
         if flags.repeat:
             faults.stalls.append(number)
         if flags.cut:
@@ -135,7 +141,7 @@ def repair(
         else:
             if _may_have_holes(info):
                 source = _fill_holes(source, first, info.rate, runner, log)
-            flagged = find_faults(source, info, repeats, runner.note)
+            flagged = find_faults(source, info, repeats, runner.note, stream.end)
             layout = _lay_out_detected(count_drops(flagged, info.rate, animated), first, log)
         longest = sum(map(len, named or ()))  # ranges may adjoin
         made = planner.run_plan(plan(layout, planner, log, longest), info.rate)

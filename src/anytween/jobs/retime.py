@@ -70,7 +70,8 @@ def retime(
     `exposure` is the part of each output frame's time over which motion is blurred.
     """
     info, spec = stream.info, runner.engine.spec
-    timing = slow if isinstance(slow, TimeMap) else TimeMap.from_slow(slow)
+    asked = slow if isinstance(slow, TimeMap) else TimeMap.from_slow(slow)
+    timing = _fit_loop(asked, info, rate)
     _check_length(stream, rate * timing.max_slow, timing.max_slow)
     if exposure:
         shutter.check_blurrable(info)
@@ -87,7 +88,8 @@ def retime(
                 source_end = timed.time + timed.duration
                 yield timed
 
-        flagged = find_faults(_remove_jitter(read_source(), info, grid), info, repeats, runner.note)
+        steady = _remove_jitter(read_source(), info, grid)
+        flagged = find_faults(steady, info, repeats, runner.note, stream.end)
         intervals = iter_intervals(flagged, info, spec, runner.note, stream.end)
         intervals = close_loop(intervals, spec) if info.loops else intervals
         if exposure:
@@ -97,6 +99,7 @@ def retime(
         for timed, later in iter_with_lookahead(made, 1):
             # At a lower rate, only the clip's end shows whether the last frame belongs.
             if later or info.dataset or timed.time * rate < grid.count_until(source_end):
+                timed = replace(timed, stored_time=None)
                 yield _erase_held(timed, runner.note) if info.dataset else timed
 
     count = stop or count_frames(timing.to_output(info.count / info.rate), rate)
@@ -108,8 +111,21 @@ def retime(
             )
         density = rate * (timing.slow or 1) / info.rate
         retimed = replace(retimed, calibration=info.calibration.scale_interval(density))
-    edits = retime_edits(stream.edits, timing)
+    edits = retime_edits(stream.edits, asked)
     return renumber(VideoStream(replace(retimed, cuts=None), make_frames, edits, make_frames))
+
+
+def _fit_loop(timing: TimeMap, info: VideoInfo, rate: Fraction) -> TimeMap:
+    """Make a loop last a whole number of frames, so that the step across its seam is like the rest.
+
+    No picture moves by more than half a frame, so the sound is left as it is. A dataset's frames
+    must match their dates.
+    """
+    if not (info.loops and info.constant_rate and info.count_known) or info.dataset:
+        return timing
+    duration = timing.to_output(info.count / info.rate)
+    scale = count_frames(duration, rate) / (duration * rate)
+    return replace(timing, outputs=tuple(output * scale for output in timing.outputs))
 
 
 def _check_length(stream: VideoStream, frames_a_second: Fraction, slow: Fraction) -> None:

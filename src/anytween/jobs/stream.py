@@ -76,7 +76,9 @@ class VideoStream:
 
         def apply(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
             for timed in frames:
-                yield replace(timed, time=timed.time * scale, duration=timed.duration * scale)
+                time, duration = timed.time * scale, timed.duration * scale
+                stored_time = timed.stored_time and timed.stored_time * scale
+                yield replace(timed, time=time, duration=duration, stored_time=stored_time)
 
         return VideoStream(
             replace(info, rate=rate, has_timestamps=True, first_time=info.first_time * scale),
