@@ -150,8 +150,11 @@ def select_context(spec: EngineSpec, times: Sequence[Time], at: Sequence[Time]) 
     return sorted(usable)
 
 
-def check_size(spec: EngineSpec, size: tuple[int, int]) -> None:
-    """Raise ModelError, naming the nearest size that works, if the engine cannot take `size`."""
+def check_size(spec: EngineSpec, size: tuple[int, int], has_input: bool = True) -> None:
+    """Raise ModelError, naming the nearest size that works, if the engine cannot take `size`.
+
+    The default model is offered too, unless there is no input for it to start from.
+    """
     multiple = spec.size_multiple
     nearest = spec.size or tuple(max(1, round(side / multiple)) * multiple for side in size)
     if size != nearest:
@@ -160,7 +163,8 @@ def check_size(spec: EngineSpec, size: tuple[int, int]) -> None:
         name = f"{nearest[0]}x{nearest[1]}"
         takes = f"{name} frames" if spec.size else f"sides that are multiples of {multiple}"
         resize, default = format_option("size", name), format_option("model", "default")
-        raise ModelError(f"this model takes {takes}; use {resize}, or {default}")
+        way_out = f"{resize}, or {default}" if has_input else resize
+        raise ModelError(f"this model takes {takes}; use {way_out}")
 
 
 def suggest_size(size: tuple[int, int], trained: tuple[int, int], multiple: int) -> tuple[int, int]:

@@ -59,7 +59,7 @@ class DiffusionEngine(SamplingEngine):
             block_frames=config.temporal_compression,
             default_output=self.default_output,
         )
-        check_size(self.spec, size)
+        check_size(self.spec, size, has_input=False)
 
     def fill_gaps(
         self, plans: list[GapPlan], context: Sequence[Frame], seed: int
