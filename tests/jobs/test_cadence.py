@@ -118,6 +118,14 @@ def test_pulldown_gives_the_film_back(order, flag, phase):
     assert "23.976 fps stored at 29.97 by 3:2 pulldown" in notes
 
 
+def test_pulldown_of_fine_detail_is_not_taken_for_video():
+    grain = np.random.default_rng(0).integers(0, 80, scene(0).shape, np.uint8)
+    film = np.array([(scene(0) // 2 + grain)[:, n:][:, :WIDTH] for n in range(28)])
+    moments, _ = read(pipe(weave(store(film, 2, 5)), NTSC, "t"))
+    whole = {frame.tobytes() for frame in lumas(moments)} & {frame.tobytes() for frame in film}
+    assert len(whole) >= 24
+
+
 @pytest.mark.parametrize(
     ("true_rate", "rate"), [(24, 30), (25, 30), (24, 60), (25, 60), (30, 60), (30, 50)]
 )

@@ -34,6 +34,7 @@ MAX_CLEAN_COMBING = 0.16
 MIN_ORPHAN_COMBING = 0.35
 MATCH_MARGIN = 0.1  # so that a frame which is whole stays as it is stored
 MIN_LEAD = 0.2  # progressive frames seldom pass it, and then either way
+MAX_REPEAT_SHARE = 0.01  # of the other field's motion, in a field that pulldown shows again
 MIN_STRIPE_RATIO = 1.5  # of the energy in stripes one row high, to that in stripes of two
 MIN_COMBED_FRAMES = 3  # nearby, all with the same order, to overrule the flags
 
@@ -47,12 +48,14 @@ class Combing:
         later: The later frame's.
         across: For each order, the later frame's first field and the earlier frame's second.
         lead: From -1 to 1, how much better those fit for "tff" than for "bff".
+        repeated: The field that alone stays as it was, if one does: 0 is the top.
     """
 
     earlier: float
     later: float
     across: dict[FieldOrder, float]
     lead: float
+    repeated: int | None = None
 
     @property
     def least(self) -> float:
@@ -79,7 +82,10 @@ class Combing:
         clear = sums - ALIASING_LEVELS * project(np.sign(motion))
         first, second, tff, bff = (clear / (total + total.mean() / 4)).max(axis=1).tolist()
         near, far = sums[2:].sum(axis=1).tolist()
-        return cls(first, second, {"tff": tff, "bff": bff}, (far - near) / (max(near, far) or 1))
+        lead, energies = (far - near) / (max(near, far) or 1), (motion**2).sum(axis=(1, 2))
+        is_repeat = energies.min() < MAX_REPEAT_SHARE * energies.max()
+        repeated = int(energies.argmin()) if is_repeat else None
+        return cls(first, second, {"tff": tff, "bff": bff}, lead, repeated)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +161,7 @@ def _plan_frame(window: FieldWindow, flag: FieldOrder | None) -> FieldPlan:
     voters = range(-VOTE_FRAMES, VOTE_FRAMES + 1) if combing else range(1 - LOOK_BEHIND_FRAMES, 0)
     nearby = (_get_combing(window, offset) if offset else combing for offset in voters)
     votes = [other.least for other in nearby if other]
-    if votes and median(votes) > MAX_CLEAN_COMBING:
+    if votes and median(votes) > MAX_CLEAN_COMBING and not _is_in_pulldown(window):
         return FieldPlan("split", order)
     if not combing:
         return FieldPlan("keep", order)
@@ -165,6 +171,20 @@ def _plan_frame(window: FieldWindow, flag: FieldOrder | None) -> FieldPlan:
     if combing.later > combing.across[best] + MATCH_MARGIN:
         return FieldPlan("match", best)
     return FieldPlan("keep", order)
+
+
+def _is_in_pulldown(window: FieldWindow) -> bool:
+    """Return whether the frame lies between a repeated top and bottom field, as 3:2 spaces them.
+
+    That settles it where fine detail in slow motion makes even one picture's fields disagree.
+    """
+    combings = {offset: _get_combing(window, offset) for offset in range(-3, VOTE_FRAMES + 1)}
+    repeated = {offset: c.repeated for offset, c in combings.items() if c}
+    return any(
+        {repeated.get(later - gap), repeated.get(later)} == {0, 1}
+        for gap in (2, 3)
+        for later in range(gap)
+    )
 
 
 def _get_combing(window: FieldWindow, offset: int) -> Combing | None:
