@@ -35,6 +35,7 @@ class TimedFrame:
     confidence: float | None = None  # the engine's, kept here so that it outlasts conversions
     # For a field or a frame freed from a cadence: the input's time for the frame that stores it.
     stored_time: Fraction | None = None
+    shortened: bool = False  # it is what a part holds of a long frame, and so counts as a pause
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from anytween.media import demux, open_input
 from anytween.media.y4m import open_y4m_stream
 from tests.analysis.footage import shot
 from tests.measured import make_rain
-from tests.media.footage import ffmpeg, pan
+from tests.media.footage import ffmpeg, pan, sound, tone
 
 
 def run(*words):
@@ -223,3 +223,23 @@ def test_a_retimed_loop_takes_an_even_step_across_its_seam():
     made = anytween.open(turns[::5]).retime(30, looping=True).to_array()  # 9.6 frames' time
     shifts = [abs(turns - frame.astype(int)).mean((1, 2, 3)).argmin() for frame in made]
     assert shifts == list(range(0, 40, 4))
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "numbers"),
+    [
+        ("1.6s", "2.4s", [5] * 16 + [6, 7, 8, 9]),
+        ("2s", "2.4s", [5] * 6 + [6, 7, 8, 9]),
+        ("0.12s", "0.6s", [3, 4] + [5] * 10),
+        ("1s", "1.2s", [5] * 5),
+    ],
+)
+def test_a_time_inside_a_long_frame_shortens_it(tmp_path, start, end, numbers):
+    waits = "-vf 'setpts=PTS+gt(N\\,5)*2/TB' -fps_mode passthrough -c:v ffv1 -c:a flac"
+    frames = shot(12)
+    path = ffmpeg(tmp_path / "in.mkv", f"{tone(2.5)} {waits}", frames)
+    part, seconds = anytween.open(path).trim(start, end), len(numbers) / 25
+    assert np.array_equal(part.retime("1x").to_array(), frames[numbers])
+    result = part.repair().save(tmp_path / "out.mkv", lossless=True)
+    assert (result.frames, result.duration) == (len(set(numbers)), pytest.approx(seconds))
+    assert len(sound(result.path)) / 48000 == pytest.approx(seconds, abs=0.03)

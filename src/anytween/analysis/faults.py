@@ -403,7 +403,8 @@ def _flag_pauses(flagged: Iterable[FrameFlags], rate: Fraction) -> Iterator[Fram
     """Set `pause` on each long frame after which the action resumes where it stopped."""
     for flags, later in iter_with_lookahead(flagged, 1):
         if later and flags.timed.duration * rate > 1 + JITTER_STEPS:
-            flags = replace(flags, pause=later[0].switch or _is_pause(flags, later[0], rate))
+            waits = flags.timed.shortened or later[0].switch or _is_pause(flags, later[0], rate)
+            flags = replace(flags, pause=waits)
         yield flags
 
 

@@ -56,7 +56,8 @@ class Clip(JobChain):
 
         Args:
             start: Its first frame: a number from 0 such as "90f", or a time such as "1.5s" or
-                "1:02:03.5", which means the frame that starts nearest to it. By default, the first.
+                "1:02:03.5", which means the frame that starts nearest to it, unless it lies deep in
+                a long frame, which is then shortened. By default, the first.
             end: The first frame that is left out. By default, none is.
 
         Returns:

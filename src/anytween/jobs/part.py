@@ -17,6 +17,7 @@ from anytween.limits import MAX_INPUT_FRAMES
 from anytween.timeline import TimedFrame, VideoInfo, is_inside
 
 CONTEXT_STEPS = 16  # read on each side of a part: enough for the detectors, and to span any gap
+MAX_EDGE_SHIFT_STEPS = 2  # a part's edge moves no further to meet a frame's start
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,17 @@ class FrameClock:
             ),
         )
 
+    def find_within(self, position: Position | None, step: Fraction) -> tuple[int, Fraction] | None:
+        """Return the index and the time of a position that lies deep inside a long frame, if so."""
+        if position is None or position.in_frames:
+            return None
+        time, nearest = self.find_time(position), self.find_index(position)
+        if time <= 0 or abs(self.get_time(nearest) - time) <= MAX_EDGE_SHIFT_STEPS * step:
+            return None
+        index = nearest - (self.get_time(nearest) > time)
+        start = self.get_time(index)
+        return index, start + round((time - start) / step) * step
+
     def find_time(self, position: Position) -> Fraction:
         """Return a position's exact time in the stream, which is negative before a part."""
         if not position.in_frames:
@@ -88,12 +100,18 @@ class FrameClock:
 def trim(stream: VideoStream, start: Position | None, end: Position | None) -> VideoStream:
     """Return the frames from `start` up to, and not including, `end`. None is that end of the clip.
 
-    Raises OptionError if the part has no frames.
+    A time deep inside a long frame, as in a screen recording, shortens that frame. Raises
+    OptionError if the part has no frames.
     """
     info, clock = stream.info, FrameClock.from_stream(stream)
+    opening, closing = (
+        None if info.measured else clock.find_within(edge, 1 / info.rate) for edge in (start, end)
+    )
     first = 0 if start is None else clock.find_index(start)
-    stop = None if end is None else clock.find_index(end)
-    if stop is not None and stop <= first:
+    first, offset = opening or (first, clock.get_time(first))
+    stop = closing[0] + 1 if closing else None if end is None else clock.find_index(end)
+    end_time = closing[1] if closing else None if stop is None else clock.get_time(stop)
+    if end_time is not None and end_time <= offset:
         after = format_option("start", str(start)) if start else "the start"
         raise OptionError(
             f"{format_option('end', str(end))} must lie a frame or more after {after}"
@@ -103,13 +121,16 @@ def trim(stream: VideoStream, start: Position | None, end: Position | None) -> V
         seconds = float(clock.first_time + clock.get_time(clock.count))
         length = f"{clock.first_number + clock.count:,} frames ({seconds:.6g} s)"
         raise OptionError(f"{beyond}, which has {length}")
-    if stop is not None and clock.count is not None and stop >= clock.count:
+    if stop is not None and clock.count is not None and stop >= clock.count and not closing:
         stop = None
-    offset = clock.get_time(first)
-    end_time = stream.end if stop is None else clock.get_time(stop)
+    end_time = stream.end if stop is None else end_time
     duration = None if end_time is None else end_time - offset
 
-    origin: Fraction | None = None  # when its first picture starts
+    origin = offset if opening else None  # when its first picture starts
+
+    def read(time: Fraction) -> Iterator[TimedFrame]:
+        limits = (edge[1] if edge else None for edge in (opening, closing))
+        return _shorten(stream.read_from(time), *limits)
 
     def seek(time: Fraction) -> Iterator[TimedFrame]:
         """Read from a time. Film that was freed from a cadence starts at its nearest own frame."""
@@ -117,8 +138,8 @@ def trim(stream: VideoStream, start: Position | None, end: Position | None) -> V
         if origin is None and time > 0:
             seek(Fraction(0))
         if origin is not None:
-            return shift_frames(stream.read_from(time + origin), -origin)
-        source = stream.read_from(time + offset)
+            return shift_frames(read(time + origin), -origin)
+        source = read(time + offset)
         head = _read_until(source, lambda timed: timed.time + timed.duration / 2 > offset)
         if not head or head[-1].time + head[-1].duration <= offset:
             raise OptionError(beyond)
@@ -129,11 +150,16 @@ def trim(stream: VideoStream, start: Position | None, end: Position | None) -> V
         onward = dropwhile(lambda timed: timed.time < 0, seek(Fraction(0)))
         return takewhile(lambda timed: is_inside(timed, duration), onward)
 
+    def get_time(index: int) -> Fraction:
+        early = clock.get_time(closing[0] + 1) - closing[1] if closing else 0
+        is_after = closing is not None and first + index > closing[0]
+        return max(Fraction(0), clock.get_time(first + index) - offset - early * is_after)
+
     last = stop or clock.count  # None for a pipe, whose `count` is only of its first frames
     part = replace(
         info,
         count=info.count if last is None else last - first,
-        loops=info.loops and not first and stop is None,
+        loops=info.loops and not offset and stop is None,
         first_number=info.first_number + first,
         first_time=info.first_time + offset,
     )
@@ -142,9 +168,24 @@ def trim(stream: VideoStream, start: Position | None, end: Position | None) -> V
         frames,
         trim_edits(stream.edits, offset, end_time),
         seek,
-        lambda index: clock.get_time(first + index) - offset,
+        get_time,
         duration,
     )
+
+
+def _shorten(
+    frames: Iterable[TimedFrame], start: Fraction | None, end: Fraction | None
+) -> Iterator[TimedFrame]:
+    """Yield what is shown between two times. In a wait, the frames beyond are of no use."""
+    for timed in frames:
+        first, last = timed.time, timed.time + timed.duration
+        if end is not None and first >= end:
+            return
+        first, last = max(first, start or first), min(last, end or last)
+        if last - first == timed.duration:
+            yield timed
+        elif first < last:
+            yield replace(timed, time=first, duration=last - first, shortened=True)
 
 
 def read_with_context(stream: VideoStream, start: Fraction = Fraction(0)) -> Iterator[TimedFrame]:
