@@ -87,10 +87,11 @@ def test_each_front_end_names_an_option_in_its_own_way(clip, capsys):
         main(["retime", "in.npy"])
     assert (
         capsys.readouterr().err
-        == "anytween: say what to change: --fps, --slow, --speed or --shutter\n"
+        == "anytween: say what to change: --fps, --slow, --speed or --shutter; --fps 1x keeps the rate\n"
     )
     with pytest.raises(
-        OptionError, match=r"^say what to change: `fps`, `slow`, `speed` or `shutter`$"
+        OptionError,
+        match=r"^say what to change: `fps`, `slow`, `speed` or `shutter`; `fps=.1x.` keeps",
     ):
         clip.retime()
 

@@ -132,7 +132,10 @@ class Clip(JobChain):
         parse.check_choice(sound, "sound", SoundMode)
         if fps is None and slow is None and speed is None and shutter is None:
             others = ", ".join(map(format_option, ("fps", "slow", "speed")))
-            raise OptionError(f"say what to change: {others} or {format_option('shutter')}")
+            raise OptionError(
+                f"say what to change: {others} or {format_option('shutter')}; "
+                f"{format_option('fps', '1x')} keeps the rate"
+            )
         if slow is not None and speed is not None:
             raise OptionError(f"give {format_option('slow')} or {format_option('speed')}, not both")
         rate = parse.parse_rate("1x" if fps is None else fps)
