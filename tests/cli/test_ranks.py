@@ -118,7 +118,7 @@ def test_the_scores_compared_are_real_ones_and_name_their_quality(runs):
     assert found["tasks"]["2:9"]["means"]["hold"]["fvd"] > 0 and "notes.txt" in found["notes"][0]
     assert json.loads((shared / "one.json").read_text())["quality"] == "fast"
     page = (shared / "page/index.html").read_text()
-    assert "default, at balanced quality" in page and page.count("image/webp") == 4
+    assert "default, at balanced quality" in page and page.count("<div data-viewer>") == 4
 
 
 @pytest.mark.parametrize(("line", "words"), [(FAILING, "too narrow"), (REFUSED, "already exists")])

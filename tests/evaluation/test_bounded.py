@@ -68,7 +68,8 @@ def test_both_protocols_as_table_json_and_page(run, monkeypatch):
     for text in table, page:
         assert "it is not served. background (DINOv2) is given instead" in text
         assert "FVD is unavailable" in text and "FVD (Inception) is given instead" in text
-    assert page.count('src="') == page.count('src="data:') == 6
+    assert page.count('src="') == page.count('src="data:') == 2
+    assert page.count("<div data-viewer>") == 4
 
 
 def test_with_no_network_the_rest_is_still_measured():

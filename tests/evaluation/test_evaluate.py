@@ -49,7 +49,8 @@ def test_table_json_and_page_all_say_what_is_missing(run):
         assert task["means"]["model"][metric] is None and stored["metrics"][metric]["unavailable"]
         assert all(f"{metric.upper()} is unavailable" in text for text in (table, page))
     assert "<script>" not in page and "&lt;script&gt;&amp;.npy" in page
-    assert "By context" in page and page.count('src="') == page.count('src="data:') == 7
+    assert "By context" in page and page.count('src="') == page.count('src="data:') == 3
+    assert page.count("<div data-viewer>") == 4
 
 
 @pytest.mark.parametrize(

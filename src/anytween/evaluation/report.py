@@ -1,10 +1,10 @@
-"""Render an evaluation as one self-contained HTML page, with plots and side-by-side animations."""
+"""Render an evaluation as one self-contained HTML page, with plots and the methods' clips."""
 
 import io
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 
 import cv2
@@ -12,41 +12,47 @@ import numpy as np
 from jinja2 import Template
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image, ImageOps
+from numpy.typing import NDArray
 
 from anytween.evaluation.predict import Predictions
 from anytween.evaluation.results import Evaluation, TaskResult, get_metric
 from anytween.evaluation.sequences import DataRange, FrameArray, normalize
 from anytween.evaluation.tasks import BOUNDED_KINDS
+from anytween.viewer import Track, render_assets, render_viewer
 
 Panel = dict[int, FrameArray]  # frames by their index in the animation
 Curves = Mapping[str, Mapping[str, Sequence[float | None]]]  # by method, metric and x
 
-PANEL_SIDE_PIXELS = 256
+PANEL_SIDE_PIXELS = 384
 ANIMATED_SAMPLES = 2  # of the model's, which is enough to see whether they differ
-FRAME_MS = 250
-BORDER_COLOUR = "#e5322d"  # of made frames, as in the NPVP paper's figures
+WINDOW_FPS = 4  # at which a window's few frames are played
 LINE_STYLES = {"model": "C0o-", "default": "C4d-", "hold": "C7s--", "blend": "C1^:", "black": "kx:"}
 BEST_SAMPLE_STYLE = "C2o-"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """An animation of one window, with the methods side by side."""
+    """What each method made of one window, for the viewer."""
 
     task: str
     clip: str
     first_frame: int
-    titles: list[str]  # of its panels
-    webp: bytes
+    methods: list[Track]
+    truth: Track | None = None
+
+    def render(self) -> str:
+        """Return its viewer's HTML."""
+        inputs = [self.truth] if self.truth else []
+        return render_viewer(f"{self.task}, {self.clip}", inputs, self.methods)
 
 
 def render_page(evaluation: Evaluation, comparisons: Sequence[Comparison]) -> str:
-    """Return the page's HTML, with every image inlined."""
+    """Return the page's HTML, with every image and clip inlined."""
     template = (files(__package__) / "report.html").read_text("utf-8")
     page: str = Template(template, autoescape=True, trim_blocks=True).render(
         evaluation=evaluation,
         comparisons=comparisons,
+        viewer_assets=render_assets(),
         metrics=[get_metric(n) for n, source in evaluation.metrics.items() if not source.instead],
         sweeps=list(_plot_by_context(evaluation)),
         plot_by_horizon=plot_by_horizon,
@@ -64,34 +70,31 @@ def animate_predictions(predictions: Predictions) -> Comparison:
             panels[title] = dict(zip(predictions.hidden, sample, strict=True))
     known = {n: predictions.truth[n] for n in predictions.context + predictions.hidden}
     task, sequence = str(predictions.window.task), predictions.sequence
-    webp = encode_side_by_side(known, list(panels.values()), sequence.data_range, FRAME_MS)
-    return Comparison(task, sequence.name, predictions.first_frame, list(panels), webp)
+    truth, *methods = encode_panels(known, panels, sequence.data_range, WINDOW_FPS)
+    return Comparison(task, sequence.name, predictions.first_frame, methods, truth)
 
 
-def encode_side_by_side(
-    known: Panel, panels: Sequence[Panel], data_range: DataRange, frame_ms: int
-) -> bytes:
-    """Return a WebP in which each panel shows its own frames, in a border, or else the known."""
-    images = []
-    for n in sorted(set(known).union(*panels)):
-        row = [_draw_panel((known | panel)[n], data_range, n in panel) for panel in panels]
-        images.append(Image.fromarray(np.hstack(row)))
-    file = io.BytesIO()
-    images[0].save(file, "webp", append_images=images[1:], duration=frame_ms, quality=90)
-    return file.getvalue()
+def encode_panels(
+    known: Panel, panels: Mapping[str, Panel], data_range: DataRange, rate: int
+) -> list[Track]:
+    """Return a track for each title, with its panel's made frames and elsewhere the known."""
+    numbers, tracks = sorted(set(known).union(*panels.values())), []
+    for title, panel in panels.items():
+        images = [_draw_frame((known | panel)[n], data_range) for n in numbers]
+        kinds = ["made" if n in panel else "real" for n in numbers]
+        tracks.append(replace(Track.from_images(title, images, rate), kinds=kinds))
+    return tracks
 
 
-def _draw_panel(frame: FrameArray, data_range: DataRange, is_made: bool) -> FrameArray:
-    """Return a frame as 8-bit RGB at the size of a panel, with a red border if it is made."""
-    values = normalize(frame, data_range).clip(0, 1)
-    values = values if values.shape[2] == 3 else values.mean(2)
+def _draw_frame(frame: FrameArray, data_range: DataRange) -> NDArray[np.uint8]:
+    """Return a frame as 8-bit RGB at the size of a panel. No-data is black."""
+    values = np.nan_to_num(normalize(frame, data_range)).clip(0, 1)
+    values = values if values.shape[2] == 3 else values.mean(2, keepdims=True).repeat(3, 2)
     height, width = values.shape[:2]
     scale = PANEL_SIDE_PIXELS / max(width, height)
-    size = max(1, round(width * scale)), max(1, round(height * scale))
+    size = [2 * max(1, round(side * scale / 2)) for side in (width, height)]
     values = cv2.resize(values, size, interpolation=cv2.INTER_AREA)
-    image = Image.fromarray(np.rint(255 * values).astype(np.uint8)).convert("RGB")
-    image = ImageOps.expand(image, 2, BORDER_COLOUR if is_made else "white")
-    return np.asarray(ImageOps.expand(image, 2, "white"))
+    return np.asarray(np.rint(255 * values), np.uint8)
 
 
 def plot_by_horizon(result: TaskResult) -> bytes | None:

@@ -42,7 +42,7 @@ from anytween.engines.normalization import reorder
 from anytween.errors import OptionError, format_option
 from anytween.evaluation.generation_features import FALLBACKS, NETWORKS, FeatureExtractor
 from anytween.evaluation.generation_metrics import BoundStatistics, GenerationScorer
-from anytween.evaluation.report import Comparison, encode_side_by_side
+from anytween.evaluation.report import Comparison, encode_panels
 from anytween.evaluation.results import BOUNDED_METRICS, Evaluation, TaskResult, merge_sources
 from anytween.evaluation.run import CLIP_PROTOCOL, EvalOptions
 from anytween.evaluation.sequences import FrameArray, Video, find_data_range
@@ -57,6 +57,7 @@ from anytween.evaluation.tasks import (
 )
 from anytween.hub import require_extra
 from anytween.progress import Progress, Reporter
+from anytween.viewer import Track
 
 SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
 DEFAULT_GAP_LATENTS = 34  # the paper's 50 frames, less the 16 of the first bound
@@ -181,8 +182,8 @@ class SamplerBenchmark:
                     own = {method: (videos[n], nfe) for method, (videos, nfe) in fills.items()}
                     scorer.add(number, name, bounds, own)
                     if animate and number < ANIMATED_VIDEOS:
-                        webp = self._animate(bounds, [video for video, _ in own.values()])
-                        comparisons.append(Comparison(task, name, 0, list(own), webp))
+                        tracks = self._animate(bounds, {m: video for m, (video, _) in own.items()})
+                        comparisons.append(Comparison(task, name, 0, tracks))
         for scorer in scorers.values():
             scorer.videos = self.group.all_gather(scorer.videos)
         results = {task: scorer.summarize() for task, scorer in scorers.items()}
@@ -202,14 +203,13 @@ class SamplerBenchmark:
             progress = partial(self.progress, f"Sampling video {first + 1} of {count}")
             yield names, VideoBatch(backbone, self.size, len(names), (self.seed, first), progress)
 
-    def _animate(self, bounds: BoundStatistics, fills: Sequence[Video]) -> bytes:
+    def _animate(self, bounds: BoundStatistics, fills: dict[str, Video]) -> list[Track]:
         """Show each fill between the bounds. A loop omits its end bound, and so repeats cleanly."""
         known = dict(enumerate(bounds.start))
-        panels = [dict(enumerate(fill, len(bounds.start))) for fill in fills]
+        panels = {name: dict(enumerate(fill, len(bounds.start))) for name, fill in fills.items()}
         if bounds.end is not bounds.start:
-            known |= enumerate(bounds.end, len(bounds.start) + len(fills[0]))
-        frame_ms = 1000 // self.backbone.config.rate
-        return encode_side_by_side(known, panels, bounds.data_range, frame_ms)
+            known |= enumerate(bounds.end, len(bounds.start) + max(map(len, fills.values())))
+        return encode_panels(known, panels, bounds.data_range, self.backbone.config.rate)
 
 
 @dataclass(frozen=True)
