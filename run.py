@@ -23,8 +23,8 @@ EXTRAS = {"test": "dev", "train": "train", "eval": "eval", "studio": "studio"}  
 INSTALLABLE = "all", "diffusion", "eval", "science", "studio", "torch", "train"
 # Download sizes of the pinned wheels on x86-64 Linux, where PyPI's torch brings CUDA.
 BASE_MEGABYTES, TORCH_MEGABYTES = 170, 3000
-EXTRA_MEGABYTES = {"train": 30, "eval": 50, "diffusion": 30, "studio": 50, "science": 35}
-EXTRA_MEGABYTES |= {"all": 155, "dev": 245}
+EXTRA_MEGABYTES = {"train": 30, "eval": 50, "diffusion": 30, "studio": 1, "science": 35}
+EXTRA_MEGABYTES |= {"all": 120, "dev": 210}
 WITHOUT_TORCH = {"", "science", "studio"}
 
 

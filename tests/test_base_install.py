@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import anytween
 from anytween.cli import main
-from anytween.studio import form, preview, worker
+from anytween.studio import workspace
 from tests.analysis.footage import shot
 
 def run(line):

@@ -19,7 +19,7 @@ _EXTRA_SIZES = {  # on disk, once installed
     "eval": f"180 MB beside PyTorch's {_TORCH_SIZE}",
     "diffusion": f"120 MB beside PyTorch's {_TORCH_SIZE}",
     "science": "130 MB",
-    "studio": "130 MB",
+    "studio": "2 MB",
 }
 
 

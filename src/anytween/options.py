@@ -45,7 +45,6 @@ class Option:
     type: Any = str  # what the command line parses the value as; a Literal lists the choices
     label: str = ""  # its control's label in the studio, which offers only options that have one
     hint: str = ""  # the placeholder in that control, while it is empty
-    prefill: str = ""  # that control's first value, for an option with no default
     engine: str = ""  # the only engine that takes it; the others refuse any value but the default
 
 
@@ -110,7 +109,9 @@ class EngineOptions(OptionGroup):
             engine="motion",
         ),
     ] = "balanced"
-    device: Annotated[Device, Option("auto, cpu, cuda, cuda:N or mps.", "NAME")] = "auto"
+    device: Annotated[Device, Option("auto, cpu, cuda, cuda:N or mps.", "NAME", label="Device")] = (
+        "auto"
+    )
     seed: Annotated[int, Option("For whatever is random.", "N", int, label="Seed")] = 0
     prompt: Annotated[
         str | None,
@@ -127,6 +128,7 @@ class EngineOptions(OptionGroup):
         Option(
             "What it is not to show. By default, the faults that its authors list.",
             "TEXT",
+            label="Negative prompt",
             engine="diffusion",
         ),
     ] = None
@@ -136,6 +138,7 @@ class EngineOptions(OptionGroup):
             f"For diffusion: {', '.join(SAMPLER_NAMES)}. The last two are ablations. By default,"
             " the best that the model supports.",
             "NAME",
+            label="Sampler",
             engine="diffusion",
         ),
     ] = None
@@ -183,11 +186,16 @@ class SaveOptions(OptionGroup):
             "Such as h264, hevc, av1, vp9, ffv1, prores-hq, dnxhr-sq, hevc_nvenc, exr-half or"
             " dpx-12.",
             "NAME",
+            label="Codec",
+            hint="h264, prores-hq",
         ),
     ] = None
-    crf: Annotated[float | None, Option("Lower is better and larger; 18 for h264.", "N", float)] = (
-        None
-    )
+    crf: Annotated[
+        float | None,
+        Option(
+            "Lower is better and larger; 18 for h264.", "N", float, label="CRF", hint="18 for h264"
+        ),
+    ] = None
     first_frame: Annotated[
         int | None,
         Option(
@@ -268,7 +276,7 @@ INPUT_OPTIONS = {
         " or 360p (the shorter side).",
         "SIZE",
         label="Size",
-        hint="such as 640x360",
+        hint="640 or 640x360",
     ),
     "times": Option("Each input frame's time: numbers or dates, one a line.", "FILE", Path),
     "input_fps": Option("The input's true frame rate, in place of its own.", "RATE"),
@@ -277,10 +285,18 @@ INPUT_OPTIONS = {
 
 # The arguments of `Clip.trim`, which the command line has on every job of one input.
 PART_OPTIONS = {
-    "start": Option("Take only the part from here: 1.5s, 90f or 1:02:03.5.", "TIME"),
-    "end": Option("And up to here, which is not included.", "TIME"),
+    "start": Option(
+        "Take only the part from here: 1.5s, 90f or 1:02:03.5.",
+        "TIME",
+        label="From",
+        hint="the start",
+    ),
+    "end": Option("And up to here, which is not included.", "TIME", label="To", hint="the end"),
 }
 
 SAMPLES_OPTION = Option(
-    "Write this many different results (footage, and other stochastic models).", "N", int
+    "Write this many different results (footage, and other stochastic models).",
+    "N",
+    int,
+    label="Samples",
 )

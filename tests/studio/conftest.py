@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
+
+from tests.browser import browser, tab  # noqa: F401
 
 
 @dataclass
 class Studio:
     process: subprocess.Popen
-    address: str
+    address: str  # with the token
     home: Path  # the working directory, which holds the temporary folder
 
     @property
@@ -44,27 +47,20 @@ def outside():
 
 @pytest.fixture(scope="package")
 def launch(tmp_path_factory, outside):
-    """Starts the command with no ffmpeg, and with settings that would open Gradio up."""
+    """Starts the command with no ffmpeg, and with a proxy that records what it is asked."""
 
     @contextmanager
-    def launched(home=None, wait=True):
+    def launched(home=None):
         home = home or tmp_path_factory.mktemp("studio")
         (home / "tmp").mkdir(exist_ok=True)
         settings = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         settings |= {"PATH": "", "TMPDIR": str(home / "tmp"), "ALL_PROXY": outside.address}
-        settings |= {"GRADIO_SERVER_NAME": "0.0.0.0", "GRADIO_ROOT_PATH": outside.address}
-        settings |= dict.fromkeys(("GRADIO_ALLOWED_PATHS", "GRADIO_TEMP_DIR"), str(home))
-        for switch in "SHARE", "ANALYTICS_ENABLED", "SSR_MODE", "MCP_SERVER", "VIBE_MODE":
-            settings[f"GRADIO_{switch}"] = "True"
         command = [sys.executable, "-m", "anytween", "studio", "--port", "0"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(
             command, cwd=home, env=settings, start_new_session=True, **pipes
         ) as process:
             try:
-                if not wait:
-                    yield Studio(process, "", home)
-                    return
                 line = process.stdout.readline() or process.stderr.read()
                 assert line.startswith("The studio is at http://127.0.0.1:"), line
                 yield Studio(process, line.split()[4], home)
@@ -75,6 +71,20 @@ def launch(tmp_path_factory, outside):
 
 
 @pytest.fixture(scope="package")
-def studio(launch):
+def shared_studio(launch):
     with launch() as running:
         yield running
+
+
+@pytest.fixture
+def client(shared_studio):
+    with httpx.Client(base_url=shared_studio.address, trust_env=False, timeout=60) as client:
+        yield client
+
+
+@pytest.fixture
+def studio(shared_studio, client):
+    """A running studio with nothing in its list."""
+    yield shared_studio
+    for task in reversed(client.get("tasks").json()):
+        client.delete(f"tasks/{task['number']}").raise_for_status()

@@ -1,163 +1,224 @@
 """The page as a user meets it, in Chromium."""
 
-import os
-import shlex
-import shutil
-import signal
+import re
+import subprocess
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from anytween.cli import main
+import anytween
+from tests.browser import captions, press
 from tests.studio.footage import clip, decoded, pictures
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def tab(browser):
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        context.set_default_timeout(30_000)
-        yield context.new_page()
+DROP = """(target, [name, bytes]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    const options = {dataTransfer, bubbles: true, cancelable: true};
+    return ["dragover", "drop"].map((type) => target.dispatchEvent(new DragEvent(type, options)));
+}"""
 
 
 @pytest.fixture
 def page(tab, studio, outside):
-    """Every test also shows that the page asks only its server, and that nothing fails in it."""
-    urls, faults = [], []
+    """Each test also shows that the page asks only its server, and logs no complaint."""
+    urls, lines = [], []
     tab.on("request", lambda request: urls.append(request.url))
-    tab.on("console", lambda line: line.type == "error" and faults.append(line.text))
-    tab.on("pageerror", lambda error: faults.append(error))
+    tab.on("console", lambda line: lines.append(line.text))
     tab.goto(studio.address)
+    expect(tab.locator(".placeholder")).to_be_visible()
     yield tab
-    assert not [url for url in urls if not url.startswith((f"{studio.address}/", "data:"))]
-    assert not faults
+    assert not [url for url in urls if not url.startswith((studio.address, "data:"))]
+    assert not [line for line in lines if not line.startswith("Failed to load resource")]
     assert not outside.asked
 
 
-def drop(page, path, place=0):
-    page.locator(f"#drop{place} input[type=file]").set_input_files(path)
-    page.wait_for_selector(f"#clip{place} :is(.note, .error)")
+def drop(page, path, target="#screen", wait=True):
+    """Drop a file. The page must take it, or a browser would open the file in the page's place."""
+    assert page.locator(target).evaluate(DROP, [path.name, list(path.read_bytes())]) == [False] * 2
+    if wait:
+        expect(page.locator("#details h2")).to_have_text(path.name)
+        page.wait_for_selector("#details .note, #screen .error")
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+def fill(page, job=None, **values):
+    if job:
+        page.get_by_label(job, exact=True).check()
+    for keyword, value in values.items():
+        control = page.locator(f"#field-{keyword}")
+        is_choice = control.evaluate("control => control.tagName") == "SELECT"
+        control.select_option(value) if is_choice else control.fill(value)
 
 
-def played(page, panel):
-    """The width of a panel's video, once it has played to its end and begun again."""
-    video = page.wait_for_selector(f"{panel} video")
-    looped = "v => !v.paused && v.played.length && v.played.end(0) > v.currentTime"
-    page.wait_for_function(looped, arg=video)
-    return video.evaluate("v => v.videoWidth")
+def wait_for_result(page, name):
+    expect(page.get_by_role("group", name=name, exact=True)).to_be_visible()
+    expect(page.locator("video").last).to_have_js_property("readyState", 4)
 
 
-def downloaded(page):
+def download(page):
     with page.expect_download() as event:
         page.get_by_role("link", name="Download", exact=True).click()
     return event.value.suggested_filename, Path(event.value.path())
 
 
-def start_a_long_job(page, tmp_path):
-    drop(page, clip(tmp_path / "a.mp4"))
-    page.get_by_label("Slow down by").fill("500")
+@contextmanager
+def job_held_still(page, studio):
+    """Press Run, and keep the job's process stopped for a while, however fast the machine is."""
     press(page, "Run")
-    page.wait_for_function("document.querySelector('#result progress')?.value > 0")
+    while not (workers := studio.workers()):
+        time.sleep(0.005)
+    (worker,) = workers
+    worker.suspend()
+    expect(page.locator("#status progress")).to_be_visible()
+    yield worker
+    if worker.is_running():
+        worker.resume()
 
 
-def test_from_a_hostile_name_to_a_download_and_its_command(page, tmp_path, monkeypatch):
+def test_a_chain_from_a_hostile_name_to_a_download_and_its_command(page, tmp_path):
     stem = "-<img src=x onerror=alert(1)> **b** ${1+1} 50% #é"
     frames = pictures()
     frames[4] = 0
     drop(page, clip(tmp_path / f"{stem}.mov", frames, codec="prores"))
-    expect(page.locator("#clip0 h2")).to_have_text(f"Original {stem}.mov")
-    expect(page.locator("#clip0")).to_contain_text("Damage at frame 4.")
-    page.get_by_label("repair", exact=True).check()
-    expect(page.get_by_label("Frames to rebuild")).to_be_visible()
-    expect(page.get_by_label("Frame rate")).to_be_hidden()
-    page.get_by_label("Format").click()
-    page.get_by_role("option", name=".mp4").click()
-    press(page, "Run")
-    assert played(page, "#clip0") == played(page, "#result") == 96
-    expect(page.locator("#result")).to_contain_text("frame 4")
-    assert not page.locator("#panels img, #panels strong").count()
+    expect(page.locator("#details")).to_contain_text("Damage at frame 4.")
+    fill(page, "repair", suffix=".mkv")
+    page.get_by_text("More options").click()
+    page.get_by_label("Lossless").check()
+    page.get_by_label("Lossless").press("Enter")
+    wait_for_result(page, f"{stem}-repaired.mkv")
+    press(page, "1 faulty")
+    expect(captions(page)).to_have_text(["frame 4", re.compile("^frame 4 · made")])
 
-    name, file = downloaded(page)
-    assert name.endswith("50% #é-repaired.mp4")  # the browser replaces characters such as <
-    page.locator("#command").get_by_label("Copy").click()
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(SystemExit, match=r"^0$"):
-        main(shlex.split(page.evaluate("navigator.clipboard.readText()"))[1:])
-    assert np.array_equal(decoded(tmp_path / f"{stem}-repaired.mp4"), decoded(file))
+    press(page, "Use as input")
+    fill(page, "retime", slow="4", suffix=".npy")
+    page.get_by_label("Slow down by").press("Enter")
+    wait_for_result(page, f"{stem}-repaired-slow4.npy")
+    expect(page.locator(".facts")).to_contain_text(re.compile(r"40 frames.*1.5 MB"))
+    page.get_by_label("Timeline").press("Home")
+    for _ in range(17):
+        page.keyboard.press("ArrowRight")
+    expect(captions(page)).to_have_text(["frame 4", re.compile("^frame 17 · made")])
+    times = page.locator("video").evaluate_all("videos => videos.map((v) => 25 * v.currentTime)")
+    assert times == pytest.approx([4.5, 17.5], abs=0.01)
+    expect(page.locator("#list li")).to_have_count(3)
+    assert not page.locator("main img").count()
 
-
-def test_cancel_leaves_nothing_and_the_next_job_works(page, studio, tmp_path):
-    before = set(studio.scratch.rglob("*"))
-    start_a_long_job(page, tmp_path)
-    (worker,) = studio.workers()
-    press(page, "Cancel")
-    expect(page.locator("#result")).to_contain_text("Cancelled.")
-    assert not worker.is_running()
-    new = set(studio.scratch.rglob("*")) - before
-    assert [path.name for path in new if path.is_file()] == ["a.mp4"]
-
-    stack = pictures(4)[..., 1].astype(np.uint16) + 1000
-    np.save(tmp_path / "stack.npy", stack)
-    np.save(tmp_path / "still.npy", stack[:1])
-    page.get_by_label("bridge", exact=True).check()
-    expect(page.locator("#drop1")).to_be_visible()
-    page.locator("#drop0").get_by_label("Clear").click()
-    expect(page.locator("#clip0 video")).to_have_count(0)
-    drop(page, tmp_path / "stack.npy")
-    drop(page, tmp_path / "still.npy", place=1)
-    page.get_by_label("Length of the bridge").fill("2f")
-    press(page, "Run")
-    assert played(page, "#result") == 96
-    name, file = downloaded(page)
-    assert (name, len(np.load(file))) == ("stack-bridged.npy", 7)
-    assert np.array_equal(np.load(file)[:4], stack)
+    name, file = download(page)
+    assert name.endswith("50% #é-repaired-slow4.npy")  # the browser replaces characters such as <
+    assert np.load(file)[16].mean() > 50  # the black frame stayed mended
+    press(page, "Copy")
+    command = page.evaluate("navigator.clipboard.readText()")
+    subprocess.run(command, shell=True, cwd=tmp_path, env={"PATH": ""}, check=True)
+    assert np.array_equal(np.load(tmp_path / f"{stem}-repaired-slow4.npy"), np.load(file))
 
 
-def test_errors_are_one_line_of_text(page, tmp_path):
-    error = page.locator("#result .error")
-    press(page, "Run")
-    expect(error).to_have_text("drop in a clip first")
-    (tmp_path / "notes.mp4").write_text("not a video")
-    drop(page, tmp_path / "notes.mp4")
-    assert page.locator("#clip0 .error").inner_text().startswith("notes.mp4 is not a video")
-    page.locator("#drop0").get_by_label("Clear").click()
+def test_a_job_outlives_a_reload_and_a_lost_connection(page, studio, client, tmp_path):
     drop(page, clip(tmp_path / "a.mp4"))
-    page.get_by_label("Frame rate").fill("<b>fast</b>")
-    press(page, "Run")
-    expect(error).to_contain_text("not '<b>fast</b>'")
-    assert error.inner_text().startswith('"Frame rate" takes') and "fps" not in error.inner_text()
-    expect(page.get_by_role("button", name="Run", exact=True)).to_be_enabled()
-
-
-def test_closing_the_tab_stops_its_job(page, studio, tmp_path):
-    start_a_long_job(page, tmp_path)
-    (worker,) = studio.workers()
+    fill(page, slow="2")
+    with job_held_still(page, studio):
+        page.reload()
+        expect(page.locator("#status progress")).to_be_visible()
+        expect(page.get_by_label("Slow down by")).to_have_value("2")
+        page.context.set_offline(True)
+        expect(page.locator("#connection")).to_contain_text("Reconnecting")
+    while (status := client.get("tasks").json()[-1]["status"]) == "running":
+        time.sleep(0.05)
+    assert status == "done"
+    page.context.set_offline(False)
+    wait_for_result(page, "a-slow2.mp4")
+    expect(page.locator("#connection")).to_be_hidden()
+    other = page.context.new_page()
     page.close()
-    worker.wait(timeout=30)
-    assert not studio.workers()
+    other.goto(studio.address)
+    wait_for_result(other, "a-slow2.mp4")
+    assert len(decoded(download(other)[1])) == 20
 
 
-def test_ctrl_c_in_the_middle_of_a_job_leaves_nothing(tab, launch, tmp_path):
-    with launch() as studio:
-        tab.goto(studio.address)
-        start_a_long_job(tab, tmp_path)
-        (worker,) = studio.workers()
-        os.killpg(studio.process.pid, signal.SIGINT)
-        assert studio.process.communicate(timeout=30) == ("", "anytween: interrupted\n")
+def test_a_result_outlives_a_mistake_a_cancel_and_another_upload(page, studio, tmp_path):
+    drop(page, clip(tmp_path / "a.mp4"))
+    fill(page, fps="2x")
+    press(page, "Run")
+    wait_for_result(page, "a-2x.mp4")
+    fill(page, fps="<b>6o")
+    press(page, "Run")
+    error = "\"Frame rate\" takes a rate such as 60, 59.94 or 2x, not '<b>6o'"
+    expect(page.get_by_label("Frame rate")).to_have_accessible_description(error)
+    expect(page.get_by_label("Frame rate")).to_be_focused()
+    fill(page, fps="3x")
+    with job_held_still(page, studio) as worker:
+        press(page, "Cancel")
+        expect(page.locator("#list")).to_contain_text("Cancelled.")
         assert not worker.is_running()
-        assert not list(studio.home.rglob("anytween*"))
+    wait_for_result(page, "a-2x.mp4")
+
+    page.get_by_text("More options").click()
+    fill(page, size="48")
+    page.get_by_text("More options").click()
+    expect(page.locator("summary")).to_contain_text("Size 48")
+    fill(page, "repair", frames="3")
+    expect(page.get_by_label("Size")).to_have_value("")
+    (tmp_path / "notes.mp4").write_text("not a video")
+    drop(page, tmp_path / "notes.mp4", ".slot:visible")
+    expect(page.locator("#screen .error")).to_have_text(re.compile("^notes.mp4 is not a video"))
+    expect(page.get_by_label("Frames to rebuild")).to_have_value("")
+    expect(page.get_by_role("link", name="Download")).to_have_count(0)
+    press(page, "a-2x.mp4")
+    assert len(decoded(download(page)[1])) == 20
+
+
+def test_a_part_and_a_ramp_from_the_timeline_are_previewed_and_make_a_small_gif(page, tmp_path):
+    drop(page, clip(tmp_path / "a.mp4", pictures(24)))
+    timeline, ramp = page.get_by_label("Timeline"), page.get_by_label("Speed ramp")
+    expect(page.locator("video")).to_have_js_property("readyState", 4)
+    for key in "ArrowRight", "ArrowRight", "i", "End", "ArrowLeft", "o":
+        timeline.press(key)
+    box = ramp.bounding_box()
+    ramp.click(position={"x": box["width"] * 12.5 / 24, "y": box["height"] * 0.675})
+    page.get_by_label("Speed 1/8 at frame 12").press("ArrowDown")
+    for label, value in ("From", "2f"), ("To", "23f"), ("Speed", "8f=1,12f=1/12,16f=1"):
+        expect(page.get_by_label(label, exact=True)).to_have_value(value)
+    press(page, "Preview")
+    expect(page.locator("#command")).to_contain_text("--from 11f --to 23f --speed 8f=1,12f=1/12")
+    expect(captions(page).first).to_have_text("frame 11")
+    expect(page.get_by_label("From", exact=True)).to_have_value("2f")
+
+    press(page, "Small GIF…")
+    page.keyboard.press("Enter")
+    wait_for_result(page, "a-from11f-to23f-ramp-12fps.gif")
+    gif = anytween.open(download(page)[1]).inspect()
+    assert gif["frames"] / gif["duration"] == pytest.approx(12, abs=0.2)
+
+
+def test_run_waits_for_an_upload_and_samples_are_shown_together(page, tmp_path):
+    press(page, "Run")
+    expect(page.locator("#error")).to_have_text("drop in a clip first")
+    np.save(tmp_path / "rain.npy", pictures(6)[..., 0] / np.float32(50))
+    held = []
+    page.route("**/uploads?*", lambda route: held.append(route))
+    drop(page, tmp_path / "rain.npy", wait=False)
+    fill(page, "extend", after="2f", samples="2", model="radar")
+    press(page, "Run")
+    expect(page.locator("#status")).to_contain_text("when the upload is done")
+    while not held:
+        page.wait_for_timeout(10)
+    held[0].continue_()
+    wait_for_result(page, "rain-extended-sample1.npy")
+    expect(page.locator(".caption b")).to_have_text(["Original", "Sample 1", "Sample 2"])
+    press(page, "rain-extended-sample2.npy")
+    name, file = download(page)
+    assert (name, len(np.load(file))) == ("rain-extended-sample2.npy", 8)
+
+
+@pytest.mark.parametrize("width", [390, 1280, 1920])
+def test_the_form_stays_put_whatever_the_job(page, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    places = set()
+    for job in "retime", "bridge", "generate":
+        fill(page, job)
+        boxes = [page.locator(part).bounding_box() for part in ("#form", "#screen")]
+        places.add(tuple((box["x"], box["width"]) for box in boxes))
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert len(places) == 1

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import xarray as xr
 from PIL import Image
 
 import anytween
 from anytween.studio.preview import Preview, make_preview
+from anytween.viewer import read_frame_times
 from tests.studio.footage import clip, decoded, pictures
 
 
@@ -16,14 +18,15 @@ def facts(preview):
     return [found[key] for key in ("codec", "chroma", "depth", "width", "height", "frames")]
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".webm", ".gif", ".webp", ".png"])
-def test_what_browsers_show_is_not_copied(tmp_path, suffix):
+@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
+def test_what_browsers_play_is_not_copied(tmp_path, suffix):
     path = clip(tmp_path / f"a{suffix}")
-    assert preview_of(path) == Preview(path, is_image=suffix not in (".mp4", ".webm"))
+    assert preview_of(path) == Preview(path)
 
 
 @pytest.mark.parametrize(
-    ("name", "codec"), [("a.mp4", "hevc"), ("a.mov", "prores"), ("a.mkv", "ffv1"), ("a.tif", None)]
+    ("name", "codec"),
+    [("a.mp4", "hevc"), ("a.mov", "prores"), ("a.mkv", "ffv1"), ("a.tif", None), ("a.gif", None)],
 )
 def test_other_formats_get_a_playable_copy_and_stay_as_they_are(tmp_path, name, codec):
     path = clip(tmp_path / name, codec=codec)
@@ -47,7 +50,7 @@ def test_an_odd_size_is_made_even(tmp_path):
 
 def test_a_large_still_is_shrunk(tmp_path):
     Image.fromarray(pictures(1)[0]).resize((2560, 1440)).save(tmp_path / "large.bmp")
-    assert facts(preview_of(tmp_path / "large.bmp")) == ["h264", "420", 8, 1280, 720, 1]
+    assert facts(preview_of(tmp_path / "large.bmp")) == ["h264", "420", 8, 1920, 1080, 1]
 
 
 @pytest.mark.parametrize(
@@ -68,3 +71,12 @@ def test_measurements_fill_the_range_from_black_to_white(tmp_path, measure):
     assert "stretched" in preview.remark
     assert np.ptp(luma) > 200
     assert np.corrcoef(luma.ravel(), grey.ravel())[0, 1] > 0.98
+
+
+def test_a_dataset_too_slow_to_watch_plays_faster_and_says_by_how_much(tmp_path):
+    times = np.datetime64("2024-01-01T00:00", "ns") + np.arange(4) * np.timedelta64(5, "m")
+    rain = xr.DataArray(pictures(4)[..., 1] / 10, {"time": times}, ("time", "y", "x"), "rain")
+    rain.to_netcdf(tmp_path / "a.nc")
+    preview = preview_of(tmp_path / "a.nc")
+    assert read_frame_times(preview.path) == pytest.approx(np.arange(5) * 300 * preview.pace)
+    assert preview.pace == pytest.approx(1 / 3000)

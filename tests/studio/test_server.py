@@ -10,20 +10,30 @@ import psutil
 import pytest
 
 from anytween.cli import main
+from tests.studio.footage import clip
 
 
-@pytest.fixture
-def client(studio):
-    with httpx.Client(base_url=studio.address, trust_env=False, timeout=30) as client:
-        yield client
+def upload(client, name, content):
+    answer = client.post("uploads", params={"name": name}, content=content)
+    return answer.raise_for_status().json()["number"]
 
 
 def test_it_listens_on_loopback_only_and_calls_nobody(studio, client, outside):
-    config = client.get("/config").json()
-    assert (config["analytics_enabled"], config["root"]) == (False, studio.address)
+    assert "<title>anytween studio" in client.get("").text
     sockets = psutil.Process(studio.process.pid).net_connections()
     assert [one.laddr.ip for one in sockets if one.status == "LISTEN"] == ["127.0.0.1"]
     assert not outside.asked
+
+
+def test_nothing_is_served_without_the_token(studio, client):
+    number = upload(client, "a.txt", b"private")
+    origin, token, _ = studio.address.rsplit("/", 2)
+    for route in "", "main.js", "viewer/viewer.js", "tasks", f"clips/{number}-0/download":
+        assert client.get(route).status_code == 200
+        for prefix in "", f"{token[:-1]}/", f"{token}0/", "\u00e9/":
+            assert client.get(f"{origin}/{prefix}{route}").status_code == 403
+    assert client.post(f"{origin}/uploads", content=b"a").status_code == 403
+    assert client.get(f"{origin}/{token}").headers["location"] == f"/{token}/"
 
 
 @pytest.mark.parametrize(
@@ -38,56 +48,67 @@ def test_it_listens_on_loopback_only_and_calls_nobody(studio, client, outside):
     ],
 )
 def test_it_answers_only_its_own_page(client, headers, status):
-    assert client.get("/", headers=headers).status_code == status
-    upload = client.post("/gradio_api/upload", files={"files": b"a"}, headers=headers)
-    assert upload.status_code == status
+    assert client.get("", headers=headers).status_code == status
+    assert client.post("tasks/0/cancel", headers=headers).status_code == status
 
 
-def test_an_upload_is_private_and_never_a_page(studio, client):
-    (path,) = client.post("/gradio_api/upload", files={"files": ("a.html", b"<p>")}).json()
-    answer = client.get(f"/gradio_api/file={path}")
+def test_an_upload_stays_in_the_private_folder_and_is_never_a_page(studio, client):
+    number = upload(client, "../../../a.html", b"<p>")
+    answer = client.get(f"clips/{number}-0/download")
     assert (answer.content, answer.headers["content-type"]) == (b"<p>", "application/octet-stream")
+    (file,) = studio.home.rglob("*a.html")
+    assert file.parent == studio.scratch / str(number) / "upload"
     assert studio.scratch.stat().st_mode & 0o777 == 0o700
 
 
-def test_other_files_and_urls_are_neither_served_nor_taken_as_input(studio, client, outside):
-    cached = studio.home / ".gradio/cached_examples/a.txt"
-    cached.parent.mkdir(parents=True)
-    files = [studio.home / "a.txt", studio.home / "tmp/a.txt", cached]
-    for file in files:
-        file.write_text("private")
-    for path in *files, "a.txt", f"{studio.scratch}/../a.txt", f"{outside.address}/a.mp4":
-        for route in "file=", "file/", "proxy=":
-            url = f"/gradio_api/{route}{path}".replace("..", "%2E%2E")
-            assert client.get(url).status_code == 403
-        file = {"path": str(path), "meta": {"_type": "gradio.FileData"}}
-        event = {"data": [None, file], "fn_index": 1, "session_hash": "a"}
-        for route in "queue/join", "run/predict", "call/predict":
-            assert client.post(f"/gradio_api/{route}", json=event).status_code == 403
-    assert client.post("/gradio_api/queue/join", content=b"{").status_code == 403
-    assert not outside.asked
+def test_other_files_are_neither_served_nor_taken_as_input(studio, client):
+    (file := studio.home / "a.txt").write_text("private")
+    for route in "%2E%2E/app.py", "viewer/%2E%2E/track.py", f"/{file}", "clips/0-0/download":
+        assert client.get(studio.address + route).status_code in (400, 404)
+    for body in {"job": "loop", "inputs": [str(file)], "values": {}}, {"job": "train"}, [], None:
+        assert client.post("jobs", json=body).status_code == 400
+    assert client.get("tasks").json() == []
 
 
-def leave_a_folder(launch):
-    """Kill a studio once it has made its folder, which is before it imports Gradio."""
-    with launch(wait=False) as killed:
-        while not list((killed.home / "tmp").glob(".anytween-*.part")):
-            assert killed.process.poll() is None
-            time.sleep(0.01)
-        killed.process.kill()
-    return killed.home, killed.scratch
+def test_jobs_wait_their_turn_and_keep_their_input_from_being_removed(studio, client, tmp_path):
+    number = upload(client, "a.mp4", clip(tmp_path / "a.mp4").read_bytes())
+    job = {"job": "retime", "inputs": [f"{number}-0"], "values": {"slow": "500"}}
+    first, second = (client.post("jobs", json=job).json()["number"] for _ in range(2))
+    assert client.get("tasks").json()[-1]["status"] == "waiting"
+    assert "made from this clip" in client.delete(f"tasks/{number}").json()["error"]
+    for each in second, first:
+        client.post(f"tasks/{each}/cancel")
+    assert [task["status"] for task in client.get("tasks").json()[1:]] == ["cancelled"] * 2
+    client.delete(f"tasks/{number}").raise_for_status()
+    assert not [path for path in studio.scratch.rglob("*") if path.is_file()]
 
 
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
-def test_it_clears_what_a_kill_left_and_its_own_folder_goes_when_it_is_ended(launch, name):
-    home, left = leave_a_folder(launch)
-    with launch(home) as studio, httpx.Client(trust_env=False, timeout=30) as client:
-        assert studio.scratch != left
-        client.post(f"{studio.address}/gradio_api/upload", files={"files": b"a"})
-        assert list(studio.scratch.glob("*/*"))
-        os.kill(studio.process.pid, getattr(signal, name))
-        assert studio.process.communicate(timeout=30) == ("", "anytween: terminated\n")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_in_the_middle_of_work_leaves_nothing(launch, tmp_path, name):
+    with (
+        launch() as studio,
+        httpx.Client(base_url=studio.address, trust_env=False, timeout=60) as client,
+    ):
+        number = upload(client, "a.mp4", clip(tmp_path / "a.mp4").read_bytes())
+        job = {"job": "retime", "inputs": [f"{number}-0"], "values": {"slow": "500"}}
+        client.post("jobs", json=job)
+        while not all(task["total"] for task in client.get("tasks").json()):
+            time.sleep(0.05)
+        workers = studio.workers()
+        (os.killpg if name == "SIGINT" else os.kill)(studio.process.pid, getattr(signal, name))
+        word = "interrupted" if name == "SIGINT" else "terminated"
+        assert studio.process.communicate(timeout=60) == ("", f"anytween: {word}\n")
+        assert workers and not any(worker.is_running() for worker in workers)
         assert list(studio.home.rglob("*")) == [studio.home / "tmp"]
+
+
+def test_it_clears_what_a_kill_left_and_has_a_new_token(launch):
+    with launch() as killed:
+        killed.process.kill()
+    left = killed.scratch
+    with launch(killed.home) as studio:
+        assert studio.scratch != left
+        assert studio.address.split("/")[3] != killed.address.split("/")[3]
 
 
 def test_a_busy_port_is_one_line(capsys):
@@ -98,16 +119,16 @@ def test_a_busy_port_is_one_line(capsys):
 
 
 def test_a_missing_extra_gives_its_command(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "gradio", None)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
     with pytest.raises(SystemExit, match=r"^1$"):
         main(["studio"])
     assert 'pip install ".[studio]"' in capsys.readouterr().err
 
 
-def test_help_imports_neither_gradio_nor_torch():
+def test_help_imports_neither_the_server_nor_torch():
     command = [sys.executable, "-X", "importtime", "-m", "anytween", "studio", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--port" in done.stdout
     assert "typer" in imported
-    assert not imported & {"gradio", "torch"}
+    assert not imported & {"starlette", "uvicorn", "torch"}

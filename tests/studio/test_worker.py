@@ -1,22 +1,38 @@
-from anytween.studio.page import render_panel
-from anytween.studio.worker import WorkerProcess
-from tests.studio.work import crashing, stuck
+import threading
+import time
+
+import pytest
+
+from anytween.studio.worker import Worker
+from tests.studio.work import buggy, crashing, killed, stuck
 
 
 def test_cancelling_needs_no_help_from_the_work(tmp_path):
-    worker = WorkerProcess(stuck, tmp_path)
-    states = worker.watch()
-    html = render_panel("Result", next(state for state in states if state.total))
-    assert "This will take &lt;b&gt;long&lt;/b&gt;." in html
-    assert "Making frames: 1 of 4" in html
+    worker = Worker(tmp_path)
+    threading.Thread(target=worker.run, args=[stuck]).start()
+    while not (worker.state.total or worker.state.is_over):
+        time.sleep(0.01)
+    assert worker.state.warnings == ("This will take <b>long</b>.",)
     assert list(tmp_path.rglob("half.mp4"))
     worker.cancel()
-    *_, last = states
-    assert (last.running, last.cancelled, last.error) == (False, True, "")
-    assert not list(worker.folder.iterdir())
+    assert (worker.state.status, worker.state.error) == ("cancelled", "")
+    assert not list(tmp_path.iterdir())
 
 
-def test_a_crash_ends_in_an_error(tmp_path):
-    *_, last = WorkerProcess(crashing, tmp_path).watch()
-    assert not last.running
-    assert "stopped without a reason" in last.error
+def test_work_that_is_cancelled_while_it_waits_never_starts(tmp_path):
+    worker = Worker(tmp_path)
+    worker.cancel()
+    worker.run(crashing)
+    assert worker.state.status == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("work", "words"),
+    [(crashing, "crashed (exit status 3)"), (buggy, "(KeyError: 'plane')"), (killed, "memory")],
+)
+def test_only_a_kill_is_put_down_to_memory(tmp_path, work, words):
+    worker = Worker(tmp_path)
+    worker.run(work)
+    assert worker.state.status == "failed"
+    assert words in worker.state.error
+    assert ("memory" in worker.state.error) == (work is killed)

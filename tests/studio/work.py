@@ -1,6 +1,7 @@
-"""Work that misbehaves. A worker process imports this module, so it must not import Gradio."""
+"""Work that misbehaves. It is apart from the tests, since a worker process imports it."""
 
 import os
+import signal
 import tempfile
 import time
 from pathlib import Path
@@ -17,4 +18,12 @@ def stuck(folder, progress):
 
 
 def crashing(folder, progress):
-    os._exit(1)
+    os._exit(3)
+
+
+def killed(folder, progress):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def buggy(folder, progress):
+    raise KeyError("plane")

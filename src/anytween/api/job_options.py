@@ -16,11 +16,17 @@ _REPEATS = Option(
     RepeatsMode,
     label="Repeated frames",
 )
-_CUTS = Option("Each shot's first frame, in place of the cuts found: 120,455, or none.", "LIST")
+_CUTS = Option(
+    "Each shot's first frame, in place of the cuts found: 120,455, or none.",
+    "LIST",
+    label="Cuts",
+    hint="as found, or 120,455",
+)
 _SEAM = Option(
     "How two ends that do not lead to each other are joined: auto, morph, wipe or dissolve.",
     "KIND",
     SeamMode,
+    label="Seam",
 )
 
 RETIME = {
@@ -29,7 +35,6 @@ RETIME = {
         "RATE",
         label="Frame rate",
         hint="60, 59.94 or 2x",
-        prefill="2x",
     ),
     "slow": Option(
         "Last this many times as long.", "FACTOR", label="Slow down by", hint="such as 4"
@@ -38,14 +43,22 @@ RETIME = {
         "Play at this speed: 0.25, 25% or 1/4. Or a ramp through speeds at the input's times:"
         " 0s=1,0.7s=1/8,1.2s=1.",
         "SPEED",
+        label="Speed",
+        hint="25%, or a ramp",
     ),
-    "shutter": Option("Add motion blur, with this shutter angle: 180 is film's.", "DEGREES"),
+    "shutter": Option(
+        "Add motion blur, with this shutter angle: 180 is film's.",
+        "DEGREES",
+        label="Shutter angle",
+        hint="180 is film's",
+    ),
     "sound": Option(
         "At a new speed: stretch keeps its pitch, tape changes it, and mute leaves it out.",
         "HOW",
         SoundMode,
+        label="Sound",
     ),
-    "looping": Option("The input's last frame leads to its first."),
+    "looping": Option("The input's last frame leads to its first.", label="The input is a loop"),
     "cuts": _CUTS,
     "repeats": _REPEATS,
 }
@@ -54,7 +67,7 @@ REPAIR = {
         "Rebuild only these, from 0: 60-65,90.",
         "LIST",
         label="Frames to rebuild",
-        hint="the faulty ones, or 60-65,90",
+        hint="faulty ones, or 60-65",
     ),
     "seam": _SEAM,
     "cuts": _CUTS,
@@ -62,7 +75,7 @@ REPAIR = {
 }
 EXTEND = {
     "before": Option("To add at the start: 1s, 12f.", "LENGTH", label="Before", hint="1s or 12f"),
-    "after": Option("To add at the end.", "LENGTH", label="After", hint="1s or 12f", prefill="8f"),
+    "after": Option("To add at the end.", "LENGTH", label="After", hint="1s or 12f"),
     "samples": SAMPLES_OPTION,
 }
 LOOP = {
@@ -81,7 +94,12 @@ BRIDGE = {
     "duration": Option(
         "Of the new frames: 8f, 1s.", "LENGTH", label="Length of the bridge", hint="0.5s or 8f"
     ),
-    "hold": Option("Show each input that is a still for this long: 1s, 12f.", "LENGTH"),
+    "hold": Option(
+        "Show each input that is a still for this long: 1s, 12f.",
+        "LENGTH",
+        label="Hold stills for",
+        hint="1s or 12f",
+    ),
     "seam": _SEAM,
 }
 GENERATE = {"duration": Option("Of the clip: 16f, 2s.", "LENGTH", label="Length", hint="2s or 16f")}

@@ -1,159 +1,140 @@
-"""The studio's form: its fields, and a filled-in form as a library call and as a shell command.
+"""The studio's form: each job's fields, reading them, and naming them in messages.
 
 The fields are built from the job registry and the options' declarations: any option that has a
-label appears on the page. Nothing here imports Gradio, since the worker processes use it too.
+label appears on the page.
 """
 
-import shlex
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, get_args
+from typing import Literal, get_args
 
-from anytween import Clip, media
-from anytween.api.create import start_job
-from anytween.api.registry import JOBS
-from anytween.api.save import choose_default_path
+from anytween import media
+from anytween.api import create  # noqa: F401 (importing it registers the jobs)
+from anytween.api.registry import JOBS, Job
 from anytween.engines.loading import BUNDLED, ENGINES
-from anytween.errors import OptionStyle, flag_style
-from anytween.options import AUTO_MODEL, INPUT_OPTIONS, EngineOptions, Option, SaveOptions
+from anytween.errors import OptionError, OptionStyle, flag_style
+from anytween.options import (
+    AUTO_MODEL,
+    INPUT_OPTIONS,
+    PART_OPTIONS,
+    SAMPLER_NAMES,
+    DeclaredOptions,
+    EngineOptions,
+    SaveOptions,
+)
 
-FieldValue = str | int | bool
+FieldValue = str | int | float | bool
+Section = Literal["part", "job", "main", "more"]  # of the form, from top to bottom
 
-_ALL_JOBS = tuple(JOBS)
-_INPUT_JOBS = tuple(name for name, job in JOBS.items() if job.inputs)
-_DIFFUSION_MODELS = ENGINES["diffusion"].bundled
+_FOLDED_JOB_OPTIONS = "cuts", "repeats", "looping"
+_FILE_SUFFIXES = tuple(suffix for suffix in media.SUFFIXES if suffix != ".zarr")  # not a folder
 
 
 @dataclass(frozen=True)
 class FormField:
-    """One control on the page. Its choices, or else the type of `initial`, decide the widget."""
+    """One control on the page. Left blank, or at its first choice, it gives no option."""
 
     keyword: str  # the library's, except for "suffix", which only names the output
     label: str
-    jobs: tuple[str, ...]  # that show it
-    initial: FieldValue = ""
+    section: Section
+    help: str = ""
+    kind: Literal["text", "int", "float", "switch", "choice"] = "text"
     placeholder: str = ""
-    choices: tuple[str, ...] = ()
-    omit_initial: bool = False  # `initial` is the default, and not worth spelling out in a command
+    choices: tuple[str, ...] = ()  # for text, these are only suggestions
+    fallback: str = ""  # is given in place of a blank, where the library's default will not do
 
 
-def _build_fields(
-    options: Mapping[str, tuple[Option, Any]], jobs: tuple[str, ...]
-) -> dict[str, FormField]:
-    """Make a field for each option that has a label, from a result of `list_options`."""
-    return {
-        keyword: FormField(
-            keyword,
-            option.label,
-            jobs,
-            initial=option.prefill if default is None else default,
-            placeholder=option.hint,
-            choices=get_args(option.type),
-            omit_initial=default is not None and not option.hint,
+def _build_fields(options: DeclaredOptions, section: Section) -> dict[str, FormField]:
+    """Make a field for each option that has a label."""
+    fields = {}
+    for keyword, (option, default) in options.items():
+        placeholder = option.hint or ("" if default is None else str(default))
+        field = FormField(keyword, option.label, section, option.help, placeholder=placeholder)
+        if choices := get_args(option.type):
+            others = (choice for choice in choices if choice != default)
+            field = replace(field, kind="choice", choices=(default, *others))
+        elif option.metavar is None:
+            field = replace(field, kind="switch")
+        elif option.type in (int, float):
+            field = replace(field, kind=option.type.__name__)
+        if option.label:
+            fields[keyword] = field
+    return fields
+
+
+def _build_form(job: Job) -> dict[str, FormField]:
+    """Return a job's fields by their keywords, in the order of the page."""
+    part = {name: (option, None) for name, option in PART_OPTIONS.items() if job.inputs == 1}
+    shared: DeclaredOptions = {name: (option, None) for name, option in INPUT_OPTIONS.items()}
+    shared |= EngineOptions.list_options() | SaveOptions.list_options()
+    fields = _build_fields(part, "part") | _build_fields(job.options, "job")
+    fields |= _build_fields(shared, "more")
+
+    def change(keyword: str, **changes: object) -> None:
+        fields[keyword] = replace(fields.pop(keyword), **changes)  # type: ignore[arg-type]
+
+    for keyword in [keyword for keyword in _FOLDED_JOB_OPTIONS if keyword in fields]:
+        change(keyword, section="more")
+    change("sampler", kind="choice", choices=("auto", *SAMPLER_NAMES))
+    change("model", section="main", choices=(AUTO_MODEL, *BUNDLED))
+    change("quality", section="main")
+    if not job.inputs:
+        models = ENGINES["diffusion"].bundled
+        change("model", choices=models, placeholder=models[0], fallback=models[0], help="")
+        change("prompt", section="job", placeholder="")
+        change(
+            "size", placeholder="the model's own", help="WIDTHxHEIGHT, if the model has a choice."
         )
-        for keyword, (option, default) in options.items()
-        if option.label
-    }
+        del fields["quality"]
+    suffixes = "auto", *_FILE_SUFFIXES
+    fields["suffix"] = FormField("suffix", "Format", "main", kind="choice", choices=suffixes)
+    return fields
 
 
-_shared = _build_fields(
-    {keyword: (option, None) for keyword, option in INPUT_OPTIONS.items()}
-    | EngineOptions.list_options()
-    | SaveOptions.list_options(),
-    _ALL_JOBS,
-)
-# The form's three groups, from top to bottom. The last is folded away under "More options".
-JOB_FIELDS = [
-    field for name, job in JOBS.items() for field in _build_fields(job.options, (name,)).values()
-]
-MAIN_FIELDS = [
-    replace(_shared.pop("model"), jobs=_INPUT_JOBS, choices=(AUTO_MODEL, *BUNDLED)),
-    FormField(
-        "model", "Diffusion model", ("generate",), _DIFFUSION_MODELS[0], choices=_DIFFUSION_MODELS
-    ),
-    replace(_shared.pop("quality"), jobs=_INPUT_JOBS),
-    FormField(
-        "suffix", "Format", _ALL_JOBS, "auto", choices=("auto", *media.SUFFIXES), omit_initial=True
-    ),
-]
-MORE_FIELDS = list(_shared.values())
-FIELDS = JOB_FIELDS + MAIN_FIELDS + MORE_FIELDS
+FORMS = {name: _build_form(job) for name, job in JOBS.items()}
 
 
-def read_form(job: str, values: tuple[FieldValue | None, ...]) -> dict[str, FieldValue]:
-    """Return a job's options, given a value for each of `FIELDS`, without blanks and defaults."""
-    options = {}
-    for field, raw in zip(FIELDS, values, strict=True):
-        value = raw.strip() if isinstance(raw, str) else raw
-        is_omitted = value == "" or (field.omit_initial and value == field.initial)
-        if job in field.jobs and value is not None and not is_omitted:
-            options[field.keyword] = value
+def read_form(job: str, values: Mapping[str, object]) -> dict[str, FieldValue]:
+    """Return a job's options, given its fields' text, without blanks and first choices.
+
+    Raises OptionError for what is not a number or a choice, where the field needs one.
+    """
+    options: dict[str, FieldValue] = {}
+    for keyword, field in FORMS[job].items():
+        text = str(values.get(keyword) or "").strip() or field.fallback
+        if not text or (field.kind == "choice" and text == field.choices[0]):
+            continue
+        if field.kind == "choice" and text not in field.choices:
+            raise OptionError(f'"{field.label}" takes one of {", ".join(field.choices)}')
+        try:
+            parse = {"int": int, "float": float, "switch": bool}.get(field.kind, str)
+            options[keyword] = parse(text)
+        except ValueError:
+            number = "a whole number" if field.kind == "int" else "a number"
+            raise OptionError(f'"{field.label}" takes {number}, not {reprlib.repr(text)}') from None
     return options
 
 
 def label_style(job: str | None) -> OptionStyle:
     """Return a style for `format_option` that names an option by its label on this job's form.
 
-    An option that the form lacks is named by its flag, as one that needs the command line.
+    An option of another job is named with that job. One that no form has needs the command line.
     """
-    labels = {field.keyword: field.label for field in FIELDS if job in field.jobs}
 
     def style(keyword: str, value: object) -> str:
-        if keyword not in labels:
-            return f"the command line's {flag_style(keyword, value)}"
-        label = f'"{labels[keyword]}"'
+        owner = next((name for name in (job, *FORMS) if name and keyword in FORMS[name]), None)
+        if owner is None:
+            flag = f"the command line's {flag_style(keyword, value)}"
+            return "the viewer" if keyword == "report" else flag
+        label = f'"{FORMS[owner][keyword].label}"'
+        label = label if job in (owner, None) else f"{owner}'s {label}"
         return label if value is None or value is True else f"{label} {value}"
 
     return style
 
 
-@dataclass(frozen=True)
-class Upload:
-    """A file that was dropped on the page."""
-
-    path: Path  # the server's copy
-    name: str  # of the user's own file
-
-
-@dataclass(frozen=True)
-class JobRequest:
-    """A filled-in form: the job, its inputs, and its options as `read_form` returns them."""
-
-    job: str
-    uploads: tuple[Upload, ...]
-    options: Mapping[str, Any]
-
-    @property
-    def save_keywords(self) -> dict[str, Any]:
-        """The options that go to `Clip.save` and not to the job."""
-        return {k: v for k, v in self.options.items() if k in SaveOptions.list_options()}
-
-    def build_clip(self) -> Clip:
-        """Open the uploads and put the job on them. No frame is made yet."""
-        others = "suffix", "size", *self.save_keywords
-        keywords = {k: v for k, v in self.options.items() if k not in others}
-        paths = [upload.path for upload in self.uploads]
-        return start_job(JOBS[self.job], paths, keywords, self.options.get("size"))
-
-    def choose_output(self, clip: Clip, folder: Path) -> Path:
-        """Return a path in `folder`, named for the user's file and the job."""
-        original = folder / self.uploads[0].name if self.uploads else None
-        path = choose_default_path(clip, original, SaveOptions(**self.save_keywords))
-        return folder / path.with_suffix(self.options.get("suffix", path.suffix)).name
-
-    def format_command(self, output: Path) -> str:
-        """Return the same job as a POSIX shell command, for the folder of the user's files."""
-        words = ["anytween", self.job, *(_escape_dash(upload.name) for upload in self.uploads)]
-        for keyword, value in self.options.items():
-            flag, text = flag_style(keyword, None), str(value)
-            if value is True:
-                words.append(flag)
-            elif keyword != "suffix":
-                words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-        return shlex.join([*words, "-o", _escape_dash(output.name)])
-
-
-def _escape_dash(name: str) -> str:
-    """Keep a file's name from being read as a flag."""
-    return f"./{name}" if name.startswith("-") else name
+def find_field(job: str, message: str) -> str:
+    """Return the keyword of the first of a job's fields that a message names, or "" if none."""
+    places = {name: message.find(f'"{field.label}"') for name, field in FORMS[job].items()}
+    return min((name for name in places if places[name] >= 0), key=places.__getitem__, default="")

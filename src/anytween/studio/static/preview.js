@@ -1,0 +1,28 @@
+// Choosing the short stretch that Preview makes. All other options stay, so it looks as the whole will.
+
+import { readPart, readSpeeds } from "./notation.js";
+
+const PREVIEW_SECONDS = 1.5; // of output
+const MIN_FRAMES = 3; // of input
+const REPAIR_MARGIN_FRAMES = 6; // on each side of the frames to rebuild
+
+/** Return a job's values with a part that starts at the playhead, or as near as the user's allows. */
+export function narrowToPreview(values, track, playhead) {
+  const [first, stop] = readPart(values, track);
+  const named = [...(values.frames ?? "").matchAll(/(\d+)(?: ?[-–] ?(\d+))?/g)];
+  if (named.length) {
+    const [frames, low, high = low] = named.find((each) => +(each[2] ?? each[1]) >= playhead) ?? named[0];
+    const start = Math.max(first, low - REPAIR_MARGIN_FRAMES);
+    const end = Math.min(stop, Number(high) + 1 + REPAIR_MARGIN_FRAMES);
+    return { ...values, frames, start: `${start}f`, end: `${end}f` };
+  }
+  if (stop - first <= MIN_FRAMES) return values;
+  const speedAt = readSpeeds(values, track);
+  let start = first <= playhead && playhead < stop ? playhead : first;
+  let [end, seconds] = [start, 0];
+  while ((seconds < PREVIEW_SECONDS || end - start < MIN_FRAMES) && end - start < stop - first) {
+    const frame = end < stop ? end++ : --start;
+    seconds += (track.times[frame + 1] - track.times[frame]) / speedAt(frame);
+  }
+  return { ...values, start: `${start}f`, end: `${end}f` };
+}

@@ -1,0 +1,149 @@
+"""The studio's slow work: describing an upload, and running a job.
+
+Each is a generator that a worker process runs. It writes in the temporary folder, moves each file
+into its own folder once that is whole, and yields its clips again whenever it knows more of them.
+"""
+
+import json
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import anytween
+from anytween.api.tracks import mark_faults, save_with_tracks
+from anytween.progress import Progress
+from anytween.studio.preview import make_preview
+from anytween.studio.request import InputFile, JobRequest, Step, find_program, format_chain
+from anytween.timeline import format_frames
+from anytween.viewer import Track
+
+
+@dataclass(frozen=True)
+class ClipInfo:
+    """What the page shows of one clip."""
+
+    file: InputFile
+    facts: tuple[str, ...] = ()  # short labels, such as "24 fps"
+    notes: tuple[str, ...] = ()  # sentences
+    preview: Path | None = None
+    remark: str = ""  # on how the preview differs from the file
+    track: Path | None = None  # the viewer's `Track`, as JSON
+    is_inspected: bool = False  # so its track has its cuts and faults
+    has_sound: bool = False
+    command: str = ""
+    command_notes: tuple[str, ...] = ()
+
+
+Clips = tuple[ClipInfo, ...]
+
+
+def probe_upload(upload: InputFile, folder: Path, progress: Progress) -> Iterator[Clips]:
+    """Yield an upload with its preview, and then with what `inspect` finds in it."""
+    clip, track = _add_preview(ClipInfo(upload), Track(), folder / "0", progress)
+    yield (clip,)
+    clip, report = _add_faults(clip, track, progress)
+    facts = [f"{report['width']}x{report['height']}", _format_count(report["frames"])]
+    if report["rate"]:
+        facts += _format_timing(Fraction(report["rate"]), report["duration"])
+    if not report["steady"]:
+        facts.append("varying rate")
+    facts.append(report.get("codec") or report["container"])
+    facts.append(f"{report['depth']}-bit {report['colour']}")
+    facts += dict.fromkeys(track["kind"] for track in report["tracks"])  # each kind once
+    facts.append(format_bytes(upload.path.stat().st_size))
+    yield (replace(clip, facts=tuple(facts), notes=(*_format_faults(report), *report["notes"])),)
+
+
+def run_job(
+    request: JobRequest, taken: Collection[str], folder: Path, progress: Progress
+) -> Iterator[Clips]:
+    """Yield a job's samples once they are written, then as each is previewed and inspected.
+
+    Its output gets a name that is not `taken`.
+    """
+    job = request.build_clip()
+    step = Step(request, request.choose_name(job, taken))
+    command, command_notes = format_chain(step, find_program())
+    output = Path(tempfile.gettempdir(), step.output)
+    clips, tracks = [], []
+    for result, track in save_with_tracks(job, output, progress, **request.save_keywords):
+        path = result.path.rename(folder / result.path.name)
+        facts = [
+            "{}x{}".format(*result.size),
+            f"{_format_count(result.frames)}, {result.made:,} new",
+        ]
+        facts += _format_timing(result.rate, result.duration) if result.clocked else []
+        facts.append(format_bytes(path.stat().st_size))
+        clip = ClipInfo(InputFile(path, path.name, step), tuple(facts), tuple(result.notes))
+        clips.append(replace(clip, command=command, command_notes=tuple(command_notes)))
+        tracks.append(track)
+    yield tuple(clips)
+    for n, clip in enumerate(clips):
+        clips[n], tracks[n] = _add_preview(clip, tracks[n], folder / str(n), progress)
+    yield tuple(clips)
+    for n, clip in enumerate(clips):  # for the timeline of a job that takes it as its input
+        clips[n], _ = _add_faults(clip, tracks[n], progress)
+    yield tuple(clips)
+
+
+def _add_preview(
+    clip: ClipInfo, track: Track, stem: Path, progress: Progress
+) -> tuple[ClipInfo, Track]:
+    """Make a clip viewable. Its track, and any copy of it, are stored as `stem` with a suffix."""
+    copy = Path(tempfile.gettempdir(), "preview.mp4")
+    preview = make_preview(clip.file.path, copy, progress)
+    path = copy.rename(stem.with_suffix(".preview.mp4")) if preview.path == copy else preview.path
+    (source,) = anytween.open(clip.file.path).sources
+    size = round(source.info.size[0] * source.info.pixel_aspect), source.info.size[1]
+    track = replace(track.with_video(path, size), pace=preview.pace)
+    facts: dict[str, Any] = source.describe()
+    has_sound = any(each["kind"] == "audio" for each in facts["tracks"])
+    stored = _store_track(track, stem.with_suffix(".json"))
+    clip = replace(clip, preview=path, remark=preview.remark, track=stored, has_sound=has_sound)
+    return clip, track
+
+
+def _add_faults(
+    clip: ClipInfo, track: Track, progress: Progress
+) -> tuple[ClipInfo, dict[str, Any]]:
+    """Inspect a viewable clip, and store its track again with the marks. Return the report too."""
+    assert clip.track
+    report = anytween.open(clip.file.path).inspect(progress)
+    _store_track(mark_faults(track, report), clip.track.with_suffix(".inspected.json"))
+    return replace(clip, track=clip.track.with_suffix(".inspected.json"), is_inspected=True), report
+
+
+def _store_track(track: Track, path: Path) -> Path:
+    path.write_text(json.dumps(vars(track), separators=(",", ":")), "utf-8")
+    return path
+
+
+def _format_faults(report: Mapping[str, Any]) -> list[str]:
+    """Return a sentence for each kind of fault in a report of `inspect`."""
+    faults = {
+        "Cuts at": report["cuts"],
+        "Stalls at": report["stalls"],
+        "Frames dropped after": [gap["after"] for gap in report["dropped"]],
+        "Damage at": [entry["frame"] for entry in report["damaged"]],
+    }
+    sentences = [f"{kind} {format_frames(frames)}." for kind, frames in faults.items() if frames]
+    return sentences or ["No cuts, stalls, dropped or damaged frames."]
+
+
+def format_bytes(count: int) -> str:
+    """Write a file's size for people, such as "840 kB" or "1.3 MB"."""
+    for unit, scale in ("GB", 10**9), ("MB", 10**6), ("kB", 10**3):
+        if count >= 0.9995 * scale:
+            return f"{count / scale:.{1 if count < 9.95 * scale else 0}f} {unit}"
+    return f"{count} bytes"
+
+
+def _format_count(frames: int) -> str:
+    return "1 frame" if frames == 1 else f"{frames:,} frames"
+
+
+def _format_timing(rate: Fraction, seconds: float) -> list[str]:
+    return [f"{float(rate):.5g} fps", f"{seconds:.2f} s"]
