@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from playwright.sync_api import expect
 import anytween
 from tests.browser import captions, press
 from tests.studio.footage import clip, decoded, pictures
+from tests.studio.waiting import wait_until
 
 DROP = """(target, [name, bytes]) => {
     const dataTransfer = new DataTransfer();
@@ -67,10 +67,9 @@ def download(page):
 @contextmanager
 def job_held_still(page, studio):
     """Press Run, and keep the job's process stopped for a while, however fast the machine is."""
+    wait_until(lambda: not studio.workers())
     press(page, "Run")
-    while not (workers := studio.workers()):
-        time.sleep(0.005)
-    (worker,) = workers
+    (worker,) = wait_until(studio.workers)
     worker.suspend()
     expect(page.locator("#status progress")).to_be_visible()
     yield worker
@@ -124,9 +123,7 @@ def test_a_job_outlives_a_reload_and_a_lost_connection(page, studio, client, tmp
         expect(page.get_by_label("Slow down by")).to_have_value("2")
         page.context.set_offline(True)
         expect(page.locator("#connection")).to_contain_text("Reconnecting")
-    while (status := client.get("tasks").json()[-1]["status"]) == "running":
-        time.sleep(0.05)
-    assert status == "done"
+    wait_until(lambda: client.get("tasks").json()[-1]["status"] == "done")
     page.context.set_offline(False)
     wait_for_result(page, "a-slow2.mp4")
     expect(page.locator("#connection")).to_be_hidden()
@@ -202,8 +199,7 @@ def test_run_waits_for_an_upload_and_samples_are_shown_together(page, tmp_path):
     fill(page, "extend", after="2f", samples="2", model="radar")
     press(page, "Run")
     expect(page.locator("#status")).to_contain_text("when the upload is done")
-    while not held:
-        page.wait_for_timeout(10)
+    wait_until(lambda: page.title() and held)  # Playwright takes events only during its own calls
     held[0].continue_()
     wait_for_result(page, "rain-extended-sample1.npy")
     expect(page.locator(".caption b")).to_have_text(["Original", "Sample 1", "Sample 2"])

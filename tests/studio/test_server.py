@@ -3,7 +3,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import httpx
 import psutil
@@ -11,6 +10,7 @@ import pytest
 
 from anytween.cli import main
 from tests.studio.footage import clip
+from tests.studio.waiting import wait_until
 
 
 def upload(client, name, content):
@@ -92,8 +92,7 @@ def test_a_signal_in_the_middle_of_work_leaves_nothing(launch, tmp_path, name):
         number = upload(client, "a.mp4", clip(tmp_path / "a.mp4").read_bytes())
         job = {"job": "retime", "inputs": [f"{number}-0"], "values": {"slow": "500"}}
         client.post("jobs", json=job)
-        while not all(task["total"] for task in client.get("tasks").json()):
-            time.sleep(0.05)
+        wait_until(lambda: all(task["total"] for task in client.get("tasks").json()))
         workers = studio.workers()
         (os.killpg if name == "SIGINT" else os.kill)(studio.process.pid, getattr(signal, name))
         word = "interrupted" if name == "SIGINT" else "terminated"

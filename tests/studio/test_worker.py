@@ -1,17 +1,16 @@
 import threading
-import time
 
 import pytest
 
 from anytween.studio.worker import Worker
+from tests.studio.waiting import wait_until
 from tests.studio.work import buggy, crashing, killed, stuck
 
 
 def test_cancelling_needs_no_help_from_the_work(tmp_path):
     worker = Worker(tmp_path)
     threading.Thread(target=worker.run, args=[stuck]).start()
-    while not (worker.state.total or worker.state.is_over):
-        time.sleep(0.01)
+    wait_until(lambda: worker.state.total)
     assert worker.state.warnings == ("This will take <b>long</b>.",)
     assert list(tmp_path.rglob("half.mp4"))
     worker.cancel()

@@ -68,6 +68,7 @@ def test_the_input_keeps_step_through_two_rounds_of_playing_and_on_a_pause(show,
     page.keyboard.press("Space")
     lags, rounds, last = [], 0, 0
     while rounds < 2 or last < 10:
+        assert len(lags) < 10_000  # it is not playing
         shown, frame = page.evaluate(READ_NUMBERS)
         lags.append(abs(shown + 0.5 - positions[frame]))
         rounds, last = rounds + (frame < last), frame

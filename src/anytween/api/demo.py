@@ -26,6 +26,7 @@ from anytween.viewer import Track, render_assets, render_viewer
 
 FRAME_SIZE, FPS = (480, 270), 24
 RAIN_SIDE_PIXELS, RAIN_SEED, RAIN_FPS = 160, 3, 4
+WIND_PIXELS = 2  # by which the rain is blown from one scan to the next
 SEEN_SCANS, FORECAST_SCANS, MEMBERS = 10, 10, 3
 PAGE = "index.html"
 _INPUTS = ("choppy", "scene", "damaged", "short", "first", "second", "fire")
@@ -190,8 +191,9 @@ def _loop_fire(folder: Path, progress: Progress | None) -> _Section:
 
 def _forecast_rain(folder: Path, device: str, progress: Progress | None) -> _Section:
     """Forecast generated rain with NPVP, and show each member beside what really followed."""
-    rng = np.random.default_rng(RAIN_SEED)
-    rain = generate_rain(rng, SEEN_SCANS + FORECAST_SCANS, RAIN_SIDE_PIXELS)
+    scans, side = SEEN_SCANS + FORECAST_SCANS, RAIN_SIDE_PIXELS
+    field = generate_rain(np.random.default_rng(RAIN_SEED), scans, side + WIND_PIXELS * scans)
+    rain = np.array([field[n, -side:, WIND_PIXELS * (scans - n) :][:, :side] for n in range(scans)])
     np.save(folder / "rain.npy", rain[:SEEN_SCANS])
     after = f"{FORECAST_SCANS}f"
     clip = open(folder / "rain.npy").extend(after, samples=MEMBERS, model="radar", device=device)

@@ -12,6 +12,7 @@
 No route takes a path, so none can serve another file.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -76,9 +77,9 @@ async def _list_forms(request: Request) -> Response:
 
 
 async def _list_tasks(request: Request) -> Response:
-    return JSONResponse(
-        [_describe_task(task) for task in [*_get_workspace(request).tasks.values()]]
-    )
+    tasks = [_describe_task(task) for task in [*_get_workspace(request).tasks.values()]]
+    # As ASCII, so that no text that UTF-8 cannot hold ever keeps the list from the page.
+    return Response(json.dumps(tasks), media_type="application/json")
 
 
 def _describe_task(task: Task) -> dict[str, Any]:
@@ -90,7 +91,6 @@ def _describe_task(task: Task) -> dict[str, Any]:
         "is_upload": task.upload is not None,
         "is_preview": task.is_preview,
         "inputs": task.inputs,
-        "options": task.options,
         "clips": [_describe_clip(clip_id, clip) for clip_id, clip in task.clips.items()],
     }
 

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -29,7 +29,6 @@ class Task:
     worker: Worker
     upload: InputFile | None = None
     inputs: tuple[str, ...] = ()  # a job's, by their ids
-    options: dict[str, object] = field(default_factory=dict)
     is_preview: bool = False
 
     @property
@@ -86,7 +85,7 @@ class Workspace:
                 self.remove(old.number)
         number, folder = self._make_folder()
         worker = Worker(folder, job)
-        self.tasks[number] = Task(number, job, worker, None, inputs, options, is_preview)
+        self.tasks[number] = Task(number, job, worker, None, inputs, is_preview)
         self._jobs.submit(lambda: worker.run(partial(run_job, request, self._list_names())))
         return number
 

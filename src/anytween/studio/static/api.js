@@ -19,7 +19,9 @@ function readAnswer(status, body) {
 /** Send a request, with any `body` as JSON, and return the answer's JSON. */
 export async function call(method, address, body) {
   const signal = AbortSignal.timeout(TIMEOUT_MS);
-  const answer = await fetch(address, { method, body: JSON.stringify(body), signal }).catch(() => null);
+  const answer = await fetch(address, { method, body: JSON.stringify(body), signal }).catch(
+    () => null,
+  );
   return readAnswer(answer?.status, await answer?.json().catch(() => null));
 }
 

@@ -4,7 +4,23 @@
 import { formatRamp, formatSpeed, parseRamp, readPart, readSpeeds } from "./notation.js";
 import { button, clamp, element, locate, onDrag } from "./viewer/dom.js";
 
-const SPEEDS = [1 / 32, 1 / 24, 1 / 16, 1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 0.75, 1, 1.5, 2, 3, 4];
+const SPEEDS = [
+  1 / 32,
+  1 / 24,
+  1 / 16,
+  1 / 12,
+  1 / 8,
+  1 / 6,
+  1 / 4,
+  1 / 3,
+  1 / 2,
+  0.75,
+  1,
+  1.5,
+  2,
+  3,
+  4,
+];
 const [TOP_STOPS, BOTTOM_STOPS] = [2.8, -5.8]; // the ramp's height, in doublings of speed
 const CURVE_POINTS = 200;
 const SVG = "http://www.w3.org/2000/svg";
@@ -48,8 +64,13 @@ export class PartEditor {
   mark(side) {
     const { frame, count } = this.clock;
     const [first, stop] = readPart(this.form.values, this.track);
-    if (side === "in") this.form.setValues({ start: frame ? `${frame}f` : "", ...(stop <= frame && { end: "" }) });
-    else this.form.setValues({ end: frame + 1 < count ? `${frame + 1}f` : "", ...(first > frame && { start: "" }) });
+    if (side === "in")
+      this.form.setValues({ start: frame ? `${frame}f` : "", ...(stop <= frame && { end: "" }) });
+    else
+      this.form.setValues({
+        end: frame + 1 < count ? `${frame + 1}f` : "",
+        ...(first > frame && { start: "" }),
+      });
   }
 
   update(isShown) {
@@ -86,7 +107,10 @@ export class RampEditor {
   }
 
   set keys(keys) {
-    this.form.setValues({ speed: formatRamp(keys.toSorted((a, b) => a.frame - b.frame)), slow: "" });
+    this.form.setValues({
+      speed: formatRamp(keys.toSorted((a, b) => a.frame - b.frame)),
+      slow: "",
+    });
   }
 
   findKeyAt(event) {
@@ -99,7 +123,10 @@ export class RampEditor {
   add(key) {
     const { count } = this.clock;
     const reach = Math.ceil(count / 6);
-    const sides = [-reach, reach].map((step) => ({ frame: clamp(key.frame + step, 0, count - 1), speed: 1 }));
+    const sides = [-reach, reach].map((step) => ({
+      frame: clamp(key.frame + step, 0, count - 1),
+      speed: 1,
+    }));
     const others = this.keys.length ? this.keys : sides;
     this.keys = [...others.filter(({ frame }) => frame !== key.frame), key];
     this.clock.seek(key.frame);
@@ -108,7 +135,10 @@ export class RampEditor {
   /** Move a key, but not past its neighbours. */
   move(index, { frame, speed }) {
     const { keys, clock } = this;
-    const [low, high] = [(keys[index - 1]?.frame ?? -1) + 1, (keys[index + 1]?.frame ?? clock.count) - 1];
+    const [low, high] = [
+      (keys[index - 1]?.frame ?? -1) + 1,
+      (keys[index + 1]?.frame ?? clock.count) - 1,
+    ];
     keys[index] = { frame: clamp(frame, low, high), speed };
     this.keys = keys;
     clock.seek(keys[index].frame);
@@ -122,7 +152,8 @@ export class RampEditor {
     handle.onkeydown = (event) => {
       const { frame, speed } = this.keys[index];
       const along = (step) => this.move(index, { frame: frame + step, speed });
-      const up = (step) => this.move(index, { frame, speed: SPEEDS[snapSpeed(toDepth(speed)) + step] ?? speed });
+      const up = (step) =>
+        this.move(index, { frame, speed: SPEEDS[snapSpeed(toDepth(speed)) + step] ?? speed });
       const action = {
         ArrowLeft: () => along(-1),
         ArrowRight: () => along(1),
@@ -142,8 +173,13 @@ export class RampEditor {
     const { keys, handles, clock } = this;
     const speedAt = readSpeeds(this.form.values, this.track);
     const xs = Array.from({ length: CURVE_POINTS + 1 }, (_, n) => n / CURVE_POINTS);
-    this.curve.setAttribute("points", xs.map((x) => `${x},${toDepth(speedAt(x * clock.count - 0.5))}`).join(" "));
-    this.hint.textContent = keys.length ? "Drag a key; a double click removes it" : "Click to start a speed ramp";
+    this.curve.setAttribute(
+      "points",
+      xs.map((x) => `${x},${toDepth(speedAt(x * clock.count - 0.5))}`).join(" "),
+    );
+    this.hint.textContent = keys.length
+      ? "Drag a key; a double click removes it"
+      : "Click to start a speed ramp";
     while (handles.length > keys.length) handles.pop().remove();
     keys.forEach(({ frame, speed }, index) => {
       const handle = (handles[index] ??= this.buildHandle(index));

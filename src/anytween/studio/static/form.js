@@ -16,7 +16,8 @@ export class JobForm {
     }
     // Browsers submit on Enter from a text box, but not from every other control.
     $("form").onkeydown = (event) => {
-      if (event.key !== "Enter" || event.isComposing || !event.target.matches("input, select")) return;
+      if (event.key !== "Enter" || event.isComposing || !event.target.matches("input, select"))
+        return;
       event.preventDefault();
       $("form").requestSubmit();
     };
@@ -64,8 +65,11 @@ export class JobForm {
     this.controls = new Map();
     $("form").elements.job.value = this.job;
     setText($("summary"), summary);
-    const buildSection = (name) => fields.filter(({ section }) => section === name).map(this.buildField, this);
-    const groups = ["part", "job", "main"].map((name) => element("div", { className: name }, ...buildSection(name)));
+    const buildSection = (name) =>
+      fields.filter(({ section }) => section === name).map(this.buildField, this);
+    const groups = ["part", "job", "main"].map((name) =>
+      element("div", { className: name }, ...buildSection(name)),
+    );
     $("fields").replaceChildren(...groups);
     $("more-fields").replaceChildren(element("div", {}, ...buildSection("more")));
     this.fill();
@@ -78,15 +82,26 @@ export class JobForm {
     let control = element("input", { id, placeholder, spellcheck: false, autocapitalize: "off" });
     if (kind === "choice") control = element("select", { id }, ...options);
     if (kind === "switch") control = element("input", { id, type: "checkbox" });
-    const list = kind === "text" && choices.length > 0 && element("datalist", { id: `${id}-list` }, ...options);
+    const list =
+      kind === "text" &&
+      choices.length > 0 &&
+      element("datalist", { id: `${id}-list` }, ...options);
     if (list) control.setAttribute("list", list.id);
     control.oninput = () => {
       const isBlank = kind === "choice" && control.selectedIndex === 0;
-      this.setValues({ [keyword]: kind === "switch" ? control.checked : isBlank ? "" : control.value });
+      this.setValues({
+        [keyword]: kind === "switch" ? control.checked : isBlank ? "" : control.value,
+      });
     };
     this.controls.set(keyword, { field, control });
     const label = element("label", { htmlFor: id }, field.label);
-    return element("div", { className: `field ${kind} ${keyword}`, title: field.help }, label, control, list);
+    return element(
+      "div",
+      { className: `field ${kind} ${keyword}`, title: field.help },
+      label,
+      control,
+      list,
+    );
   }
 
   /** Show the values in their controls, and those under "More options" beside its name too. */
@@ -97,7 +112,8 @@ export class JobForm {
       const text = value || (field.kind === "choice" ? field.choices[0] : "");
       if (field.kind === "switch") control.checked = Boolean(value);
       else if (control.value !== text) control.value = text;
-      if (value && field.section === "more") folded.push(value === true ? field.label : `${field.label} ${value}`);
+      if (value && field.section === "more")
+        folded.push(value === true ? field.label : `${field.label} ${value}`);
     }
     setText($("folded"), folded.join(", "));
   }
@@ -106,13 +122,17 @@ export class JobForm {
   showError(message, keyword) {
     this.clearError();
     const { field, control } = this.controls.get(keyword) ?? {};
-    const error = control ? element("p", { id: "field-error", className: "error", role: "alert" }) : $("error");
+    const error = control
+      ? element("p", { id: "field-error", className: "error", role: "alert" })
+      : $("error");
     error.textContent = message;
     error.hidden = false;
     if (!control) return;
     if (field.section === "more") $("more").open = true;
     const top = control.parentElement.offsetTop;
-    [...control.parentElement.parentElement.children].findLast((each) => each.offsetTop <= top).after(error);
+    [...control.parentElement.parentElement.children]
+      .findLast((each) => each.offsetTop <= top)
+      .after(error);
     control.ariaInvalid = true;
     control.setAttribute("aria-describedby", error.id);
     control.focus();

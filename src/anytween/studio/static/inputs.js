@@ -24,7 +24,10 @@ export class InputSlots {
       const slot = event.target.closest?.("[data-slot]")?.dataset.slot;
       this.receive([...event.dataTransfer.files], slot && Number(slot));
     });
-    addEventListener("beforeunload", (event) => this.uploads.some(Boolean) && event.preventDefault());
+    addEventListener(
+      "beforeunload",
+      (event) => this.uploads.some(Boolean) && event.preventDefault(),
+    );
   }
 
   /** Upload files into the slots from `first` on. By default that is the first, or a bridge's empty one. */
@@ -39,13 +42,21 @@ export class InputSlots {
   send(file, slot) {
     const { studio } = this;
     studio.setInput(slot, null);
-    const sending = { name: file.name, stage: "Uploading", done: 0, total: 1, stopper: new AbortController() };
+    const sending = {
+      name: file.name,
+      stage: "Uploading",
+      done: 0,
+      total: 1,
+      stopper: new AbortController(),
+    };
     const onProgress = (done) => {
       sending.done = done;
       studio.draw();
     };
     const finish = async () => {
-      const outcome = await upload(file, onProgress, sending.stopper.signal).catch((error) => error);
+      const outcome = await upload(file, onProgress, sending.stopper.signal).catch(
+        (error) => error,
+      );
       if (!(outcome instanceof Error)) await studio.refresh();
       if (this.uploads[slot] !== sending) return;
       this.uploads[slot] = null;
@@ -55,7 +66,7 @@ export class InputSlots {
     };
     this.uploads[slot] = sending;
     sending.finished = finish();
-    studio.draft.selected = null;
+    studio.draft.selected = studio.draft.awaited = null; // an earlier job's result goes to the list
     studio.draw();
   }
 
@@ -82,8 +93,11 @@ export class InputSlots {
       refill(node, [title, clip?.id, sending?.name], () => [
         element("span", { className: "title" }, title),
         sending && element("span", { className: "name" }, sending.name, buildProgress()),
-        clip && button(clip.name, () => studio.select(clip.id), { className: "name", title: "Show it" }),
-        button(clip || sending ? "Change" : "Choose a file", choose, { "aria-label": `${title}: choose a file` }),
+        clip &&
+          button(clip.name, () => studio.select(clip.id), { className: "name", title: "Show it" }),
+        button(clip || sending ? "Change" : "Choose a file", choose, {
+          "aria-label": `${title}: choose a file`,
+        }),
       ]);
       if (sending) showProgress(node, sending);
     });

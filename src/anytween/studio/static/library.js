@@ -26,14 +26,17 @@ export class Library {
       const clips = task.clips.map(({ id, facts }) => [id, facts]);
       refill(row, [isOver(task), clips], () => this.buildRow(task));
       showProgress(row, task);
-      for (const link of row.querySelectorAll(".name[value]")) link.ariaCurrent = link.value === draft.selected;
+      for (const link of row.querySelectorAll(".name[value]"))
+        link.ariaCurrent = link.value === draft.selected;
     }
   }
 
   buildRow(task) {
     const { studio } = this;
     const kind = task.is_upload ? "upload" : task.title + (task.is_preview ? " preview" : "");
-    const names = task.clips.map(({ id, name }) => button(name, () => studio.select(id), { className: "name", value: id }));
+    const names = task.clips.map(({ id, name }) =>
+      button(name, () => studio.select(id), { className: "name", value: id }),
+    );
     const facts = task.clips[0]?.facts ?? [];
     const outcome = task.status === "cancelled" ? "Cancelled." : task.error;
     return [
@@ -41,7 +44,12 @@ export class Library {
         "div",
         {},
         ...names,
-        element("p", { className: "remark" }, element("b", {}, kind), ...new Set([facts[1], facts.at(-1)].map((f) => f && ` · ${f}`))),
+        element(
+          "p",
+          { className: "remark" },
+          element("b", {}, kind),
+          ...new Set([facts[1], facts.at(-1)].map((f) => f && ` · ${f}`)),
+        ),
         !isOver(task) && buildProgress(),
         outcome && element("p", { className: task.error ? "error" : "remark" }, outcome),
       ),

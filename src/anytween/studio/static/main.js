@@ -46,7 +46,9 @@ class Studio {
 
   setTasks(tasks) {
     this.tasks = tasks;
-    this.clips = new Map(tasks.flatMap((task) => task.clips.map((clip) => [clip.id, { ...clip, task }])));
+    this.clips = new Map(
+      tasks.flatMap((task) => task.clips.map((clip) => [clip.id, { ...clip, task }])),
+    );
   }
 
   async poll() {
@@ -62,11 +64,14 @@ class Studio {
     this.polls.drawn = number;
     if (answer instanceof Error) {
       const restarted = "The studio has been started again. Open the address that it printed.";
-      setText(banner, answer.status === 403 ? restarted : "Reconnecting… Jobs go on while the studio runs.");
+      setText(
+        banner,
+        answer.status === 403 ? restarted : "Reconnecting… Jobs go on while the studio runs.",
+      );
       banner.hidden = false;
       return;
     }
-    if (!banner.hidden) this.review.viewer?.load();
+    this.review.viewer?.load(); // a video may have failed in an outage that no poll met
     banner.hidden = true;
     this.setTasks(answer);
     this.followAwaited();
@@ -89,7 +94,9 @@ class Studio {
     sessionStorage.setItem(DRAFT_KEY, JSON.stringify(this.draft));
     $("preview").hidden = !PREVIEWED_JOBS.includes(this.form.job);
     for (const part of [this.slots, this.review, this.library]) part.draw();
-    const job = this.tasks.find((task) => !task.is_upload && !isOver(task) && !task.clips[0]?.is_viewable);
+    const job = this.tasks.find(
+      (task) => !task.is_upload && !isOver(task) && !task.clips[0]?.is_viewable,
+    );
     const waiting = this.isStarting && this.slots.uploads.some(Boolean);
     refill($("status"), [job?.number, job?.warnings, waiting], () => [
       ...(job?.warnings ?? []).map((warning) => element("p", { className: "note" }, warning)),
@@ -144,16 +151,22 @@ class Studio {
     await this.attempt(async () => {
       const { job, inputCount } = this.form;
       const inputs = this.draft.inputs.slice(0, inputCount).filter((id) => this.clips.has(id));
-      if (inputs.length < inputCount) throw new Error(`drop in ${inputCount > 1 ? "two clips" : "a clip"} first`);
-      const values = isPreview ? await this.choosePreview(this.clips.get(inputs[0])) : this.form.values;
-      this.draft.awaited = (await call("POST", "jobs", { job, inputs, values, is_preview: isPreview })).number;
+      if (inputs.length < inputCount)
+        throw new Error(`drop in ${inputCount > 1 ? "two clips" : "a clip"} first`);
+      const values = isPreview
+        ? await this.choosePreview(this.clips.get(inputs[0]))
+        : this.form.values;
+      this.draft.awaited = (
+        await call("POST", "jobs", { job, inputs, values, is_preview: isPreview })
+      ).number;
     });
     this.isStarting = false;
     this.draw();
   }
 
   async choosePreview(clip) {
-    if (!clip.is_viewable) throw new Error(clip.task.error || "a preview can start once the clip is shown");
+    if (!clip.is_viewable)
+      throw new Error(clip.task.error || "a preview can start once the clip is shown");
     const track = await this.review.fetchTrack(clip);
     return narrowToPreview(this.form.values, track, this.review.findPlayhead(clip.id));
   }

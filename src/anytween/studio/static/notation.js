@@ -8,7 +8,11 @@ const UNIT_SECONDS = { ms: 0.001, s: 1, m: 60, min: 60, h: 3600 };
 /** Return the frame of a track at a place such as 90f, 1.5s or 1:02.5, or null. */
 export function parsePlace(text = "", track) {
   const count = track.times.length - 1;
-  const [, number, unit] = text.trim().toLowerCase().match(/^([\d.:]+) ?([a-z]*)$/) ?? [];
+  const [, number, unit] =
+    text
+      .trim()
+      .toLowerCase()
+      .match(/^([\d.:]+) ?([a-z]*)$/) ?? [];
   if (number === undefined) return null;
   const value = number.split(":").reduce((sum, part) => 60 * sum + Number(part), 0);
   if (unit === "f") return Number.isInteger(value) ? Math.min(value, count) : null;
@@ -20,15 +24,22 @@ export function parsePlace(text = "", track) {
 
 /** Return a factor such as 4, 25% or 1/4 as a positive number, or null. */
 export function parseFactor(text = "") {
-  const [, above, below = 1, unit] = text.trim().match(/^([\d.]+) ?(?:\/ ?(\d+))? ?([x%]?)$/i) ?? [];
+  const [, above, below = 1, unit] =
+    text.trim().match(/^([\d.]+) ?(?:\/ ?(\d+))? ?([x%]?)$/i) ?? [];
   const factor = above / below / (unit === "%" ? 100 : 1);
   return factor > 0 && factor < Infinity ? factor : null;
 }
 
 /** Return a ramp's keys, each a `frame` and a `speed`, or none if the text is not a ramp. */
 export function parseRamp(text = "", track) {
-  const pairs = text.split(/[,;]/).filter((pair) => pair.trim()).map((pair) => pair.split("="));
-  const keys = pairs.map(([place, speed]) => ({ frame: parsePlace(place, track), speed: parseFactor(speed) }));
+  const pairs = text
+    .split(/[,;]/)
+    .filter((pair) => pair.trim())
+    .map((pair) => pair.split("="));
+  const keys = pairs.map(([place, speed]) => ({
+    frame: parsePlace(place, track),
+    speed: parseFactor(speed),
+  }));
   return keys.every(({ frame, speed }) => frame !== null && speed !== null) ? keys : [];
 }
 
@@ -57,5 +68,8 @@ export function readSpeeds(values, track) {
 
 /** Return the first frame of the part that some values choose, and the first after it. */
 export function readPart(values, track) {
-  return [parsePlace(values.start, track) ?? 0, parsePlace(values.end, track) ?? track.times.length - 1];
+  return [
+    parsePlace(values.start, track) ?? 0,
+    parsePlace(values.end, track) ?? track.times.length - 1,
+  ];
 }

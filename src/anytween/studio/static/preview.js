@@ -11,7 +11,8 @@ export function narrowToPreview(values, track, playhead) {
   const [first, stop] = readPart(values, track);
   const named = [...(values.frames ?? "").matchAll(/(\d+)(?: ?[-–] ?(\d+))?/g)];
   if (named.length) {
-    const [frames, low, high = low] = named.find((each) => +(each[2] ?? each[1]) >= playhead) ?? named[0];
+    const [frames, low, high = low] =
+      named.find((each) => +(each[2] ?? each[1]) >= playhead) ?? named[0];
     const start = Math.max(first, low - REPAIR_MARGIN_FRAMES);
     const end = Math.min(stop, Number(high) + 1 + REPAIR_MARGIN_FRAMES);
     return { ...values, frames, start: `${start}f`, end: `${end}f` };

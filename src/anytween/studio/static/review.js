@@ -22,7 +22,8 @@ export class Review {
 
   /** The viewer's keys work anywhere on the page, except in a field. */
   handleKey(event) {
-    if (!this.viewer || event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
+    if (!this.viewer || event.target.matches("input, select") || event.ctrlKey || event.metaKey)
+      return;
     const side = { i: "in", o: "out" }[event.key];
     if (side && !this.partEditor.tools.hidden) this.partEditor.mark(side);
     else this.viewer.handleKey(event);
@@ -56,27 +57,47 @@ export class Review {
     const { task } = clip;
     const samples = task.clips.map(({ id }) => this.studio.clips.get(id));
     const first = samples.indexOf(clip);
-    const results = [...samples.slice(first), ...samples.slice(0, first)].slice(0, MAX_SAMPLES_SHOWN);
+    const results = [...samples.slice(first), ...samples.slice(0, first)].slice(
+      0,
+      MAX_SAMPLES_SHOWN,
+    );
     const sources = task.inputs.map((id) => this.studio.clips.get(id));
     const inputs = sources.every((source) => source?.is_viewable) ? sources : [];
-    const wanted = JSON.stringify([clip.id, (inputs.length ? inputs : [clip]).map((each) => [each.id, each.is_inspected])]);
+    const wanted = JSON.stringify([
+      clip.id,
+      (inputs.length ? inputs : [clip]).map((each) => [each.id, each.is_inspected]),
+    ]);
     if (wanted === this.wanted) return;
     this.wanted = wanted;
     const nameInput = (n) => (inputs.length > 1 ? ["First clip", "Second clip"][n] : "Original");
-    const name = (each) => (samples.length > 1 ? `Sample ${samples.indexOf(each) + 1}` : task.is_upload ? "Original" : "Result");
+    const name = (each) =>
+      samples.length > 1
+        ? `Sample ${samples.indexOf(each) + 1}`
+        : task.is_upload
+          ? "Original"
+          : "Result";
     const tracks = await Promise.all([
       Promise.all(inputs.map((each, n) => this.fetchTrack(each, nameInput(n)))),
       Promise.all(results.map((each) => this.fetchTrack(each, name(each)))),
     ]).catch(() => null);
     if (wanted !== this.wanted) return;
-    if (!tracks) this.wanted = null; // so that the next poll tries again
-    else this.replaceViewer(clip, { label: clip.name, inputs: tracks[0], results: tracks[1], hasSound: clip.has_sound });
+    if (!tracks)
+      this.wanted = null; // so that the next poll tries again
+    else
+      this.replaceViewer(clip, {
+        label: clip.name,
+        inputs: tracks[0],
+        results: tracks[1],
+        hasSound: clip.has_sound,
+      });
   }
 
   /** Show a new viewer. One of the same clip goes on where the old one was. */
   replaceViewer(clip, scene) {
     const old = this.shown === clip.id ? this.viewer.clock : null;
-    const plays = old?.isPlaying ?? (!clip.task.is_upload && !matchMedia("(prefers-reduced-motion: reduce)").matches);
+    const plays =
+      old?.isPlaying ??
+      (!clip.task.is_upload && !matchMedia("(prefers-reduced-motion: reduce)").matches);
     const [frame, mode] = [this.findPlayhead(clip.id), this.viewer?.stage.mode ?? "side"];
     this.viewer?.remove();
     const viewer = (this.viewer = new Viewer(scene));
@@ -100,12 +121,26 @@ export class Review {
     const work = clip ? !isOver(clip.task) && clip.task : slots.uploads.find(Boolean);
     const buildContent = () => {
       if (work) return [buildProgress()];
-      if (clip) return [element("p", { className: "error" }, clip.task.error || "Cancelled before it could be shown.")];
-      if (!form.inputCount) return [element("h2", {}, "This job needs no clip"), element("p", {}, "Press Run.")];
+      if (clip)
+        return [
+          element(
+            "p",
+            { className: "error" },
+            clip.task.error || "Cancelled before it could be shown.",
+          ),
+        ];
+      if (!form.inputCount)
+        return [element("h2", {}, "This job needs no clip"), element("p", {}, "Press Run.")];
       return [
         element("h2", {}, "Drop a clip anywhere"),
-        element("p", {}, "A video, a GIF, a still, or a TIFF or .npy stack. It stays on this machine."),
-        button("Choose a file", () => chooseFiles((files) => slots.receive(files)), { className: "primary" }),
+        element(
+          "p",
+          {},
+          "A video, a GIF, a still, or a TIFF or .npy stack. It stays on this machine.",
+        ),
+        button("Choose a file", () => chooseFiles((files) => slots.receive(files)), {
+          className: "primary",
+        }),
       ];
     };
     const key = [clip?.id, Boolean(work), form.inputCount > 0];
@@ -116,19 +151,32 @@ export class Review {
   buildDetails(clip) {
     const { studio } = this;
     const { task, id } = clip;
-    const offer = (slot, text) => studio.draft.inputs[slot] !== id && button(text, () => studio.useAsInput(slot, id));
+    const offer = (slot, text) =>
+      studio.draft.inputs[slot] !== id && button(text, () => studio.useAsInput(slot, id));
     const [source] = task.inputs;
-    const download = { className: "button primary", href: `clips/${id}/download`, download: clip.name };
+    const download = {
+      className: "button primary",
+      href: `clips/${id}/download`,
+      download: clip.name,
+    };
     const actions = [
       !task.is_upload && element("a", download, "Download"),
       offer(0, studio.form.inputCount === 2 ? "Use as first clip" : "Use as input"),
       studio.form.inputCount === 2 && offer(1, "Use as second clip"),
-      !task.is_upload && button("Small GIF…", () => studio.prepareGif(clip), { title: "Set up a job that lowers its rate and size" }),
+      !task.is_upload &&
+        button("Small GIF…", () => studio.prepareGif(clip), {
+          title: "Set up a job that lowers its rate and size",
+        }),
       source && button("Show its input", () => studio.select(source)),
     ];
     const facts = [task.is_preview && "preview", ...clip.facts].filter(Boolean);
     return [
-      element("div", { className: "heading" }, element("h2", {}, clip.name), element("div", { className: "buttons" }, ...actions)),
+      element(
+        "div",
+        { className: "heading" },
+        element("h2", {}, clip.name),
+        element("div", { className: "buttons" }, ...actions),
+      ),
       element("ul", { className: "facts" }, ...facts.map((fact) => element("li", {}, fact))),
       ...[...task.warnings, ...clip.notes].map((note) => element("p", { className: "note" }, note)),
       clip.remark && element("p", { className: "remark" }, clip.remark),
@@ -146,5 +194,11 @@ function buildCommand({ command, command_notes: notes }) {
   });
   const title = element("h3", {}, "The same from a terminal, in the folder of your files");
   const remarks = notes.map((note) => element("p", { className: "note" }, note));
-  return element("div", { className: "command" }, title, element("div", {}, code, copy), ...remarks);
+  return element(
+    "div",
+    { className: "command" },
+    title,
+    element("div", {}, code, copy),
+    ...remarks,
+  );
 }

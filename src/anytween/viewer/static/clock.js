@@ -32,7 +32,12 @@ export class Player {
   /** `origins` is the track's time at each of the lead's frames, or null where it has none. */
   constructor(track, lead, origins = null) {
     this.track = track;
-    this.video = element("video", { muted: true, playsInline: true, preload: "auto", tabIndex: -1 });
+    this.video = element("video", {
+      muted: true,
+      playsInline: true,
+      preload: "auto",
+      tabIndex: -1,
+    });
     this.video.disablePictureInPicture = true;
     this.isShown = true;
     this.busySince = null;
@@ -62,7 +67,8 @@ export class Player {
     const [frame, { times }] = [this.frames[leadFrame], this.track];
     const middle = (times[frame] + times[frame + 1]) / 2;
     this.video.pause();
-    if (Math.abs(this.video.currentTime - middle) > ROUNDING_SECONDS) this.video.currentTime = middle;
+    if (Math.abs(this.video.currentTime - middle) > ROUNDING_SECONDS)
+      this.video.currentTime = middle;
   }
 
   /** Keep up with a lead that is at `time` in its `frame`, and plays at `rate`. */

@@ -23,7 +23,10 @@ export class Pane {
   update(leadFrame) {
     const player = this.players.findLast((_, n) => this.starts[n] <= leadFrame) ?? this.players[0];
     for (const each of this.players) each.video.hidden = each !== player;
-    const [frame, { title, kinds, confidence, doubtful }] = [player.frames[leadFrame], player.track];
+    const [frame, { title, kinds, confidence, doubtful }] = [
+      player.frames[leadFrame],
+      player.track,
+    ];
     const isInput = this.root.classList.contains("input");
     let kind = isInput ? "" : (kinds[frame] ?? "");
     let words = [`frame ${frame}`, kind];
@@ -44,7 +47,12 @@ export class Stage {
     this.corner = [0, 0]; // of what is in view, as fractions of the picture
     const aria = { role: "slider", "aria-label": "Divider", "aria-valuemin": 0 };
     this.divider = element("div", { className: "divider", tabIndex: 0, ...aria });
-    this.grid = element("div", { className: "panes" }, ...panes.map(({ root }) => root), this.divider);
+    this.grid = element(
+      "div",
+      { className: "panes" },
+      ...panes.map(({ root }) => root),
+      this.divider,
+    );
     this.root = element("div", { className: "stage" }, this.grid);
     this.grid.style.setProperty("--aspect", size[0] / size[1]);
     onDrag(this.divider, (event) => this.setSplit(locate(event, this.grid)[0]));
@@ -64,7 +72,11 @@ export class Stage {
     onDrag(pane, (event, isFirst) => {
       const place = locate(event, pane);
       if (this.zoom === 1 && this.mode === "slider") this.setSplit(place[0]);
-      if (!isFirst) this.setView(this.zoom, this.corner.map((c, n) => c + (last[n] - place[n]) / this.zoom));
+      if (!isFirst)
+        this.setView(
+          this.zoom,
+          this.corner.map((c, n) => c + (last[n] - place[n]) / this.zoom),
+        );
       last = place;
     });
     pane.ondblclick = (event) => this.zoomBy(this.zoom > 1 ? 0 : 4, locate(event, pane));
@@ -91,7 +103,10 @@ export class Stage {
   /** Fit the panes in the stage, in the fewest rows that leave them large enough to judge. */
   layOut() {
     if (!this.root.isConnected) return;
-    const [count, aspect] = [this.mode === "side" ? this.shown.length : 1, this.size[0] / this.size[1]];
+    const [count, aspect] = [
+      this.mode === "side" ? this.shown.length : 1,
+      this.size[0] / this.size[1],
+    ];
     const width = this.root.clientWidth;
     const height = parseFloat(getComputedStyle(this.root).maxHeight);
     const fit = (columns) => {
@@ -102,7 +117,9 @@ export class Stage {
     };
     const fits = Array.from({ length: count }, (_, n) => fit(n + 1));
     const enough = Math.min(MIN_PANE_PIXELS, Math.max(...fits.map(({ side }) => side)));
-    const [{ columns, side }] = fits.filter((each) => each.side >= enough).sort((a, b) => a.rows - b.rows);
+    const [{ columns, side }] = fits
+      .filter((each) => each.side >= enough)
+      .sort((a, b) => a.rows - b.rows);
     this.grid.style.gridTemplateColumns = `repeat(${columns}, ${Math.floor(side)}px)`;
     this.paneWidth = side;
     this.setView(this.zoom, this.corner);
@@ -117,14 +134,18 @@ export class Stage {
   /** Multiply the zoom, about a place in the pane that stays where it is. 0 fits the picture. */
   zoomBy(factor, place = [0.5, 0.5]) {
     const zoom = clamp(this.zoom * factor, 1, MAX_ZOOM);
-    this.setView(zoom, this.corner.map((c, n) => c + place[n] / this.zoom - place[n] / zoom));
+    this.setView(
+      zoom,
+      this.corner.map((c, n) => c + place[n] / this.zoom - place[n] / zoom),
+    );
   }
 
   setView(zoom, corner) {
     this.zoom = zoom;
     this.corner = corner.map((c) => clamp(c, 0, 1 - 1 / zoom));
     const [x, y] = this.corner.map((c) => -100 * c);
-    for (const { picture } of this.panes) picture.style.transform = `scale(${zoom}) translate(${x}%, ${y}%)`;
+    for (const { picture } of this.panes)
+      picture.style.transform = `scale(${zoom}) translate(${x}%, ${y}%)`;
     const scale = (zoom * this.paneWidth) / this.size[0];
     this.grid.classList.toggle("zoomed", zoom > 1);
     this.grid.classList.toggle("pixelated", scale >= 3);

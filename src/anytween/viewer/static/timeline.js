@@ -23,7 +23,11 @@ export class Timeline {
     this.bar = element("div", { className: "timeline", tabIndex: 0, ...aria });
     this.bar.setAttribute("aria-valuemax", clock.count - 1);
     this.bar.append(this.canvas, this.playhead);
-    this.legend = element("div", { className: "legend" }, ...Object.keys(LANES).map(this.buildKey, this));
+    this.legend = element(
+      "div",
+      { className: "legend" },
+      ...Object.keys(LANES).map(this.buildKey, this),
+    );
     onDrag(this.bar, (event, isFirst) => clock.seek(this.findFrameAt(event, isFirst)));
     new ResizeObserver(() => this.draw()).observe(this.bar);
   }
@@ -59,7 +63,11 @@ export class Timeline {
     const { canvas, bar, clock } = this;
     const width = (canvas.width = Math.round(bar.clientWidth * devicePixelRatio));
     const height = (canvas.height = Math.round(bar.clientHeight * devicePixelRatio));
-    const [pen, style, step] = [canvas.getContext("2d"), getComputedStyle(bar), width / clock.count];
+    const [pen, style, step] = [
+      canvas.getContext("2d"),
+      getComputedStyle(bar),
+      width / clock.count,
+    ];
     const gap = step > 4 * devicePixelRatio ? 1 : 0; // between frames, where there is room
     const fill = (kind, frames, top, tall) => {
       pen.fillStyle = style.getPropertyValue(`--${kind}`);
@@ -71,6 +79,7 @@ export class Timeline {
       }
     };
     fill("real", Array(clock.count).keys(), ...LANES.made.slice(2));
-    for (const [kind, lane] of Object.entries(LANES)) fill(kind, this.marks[kind], ...lane.slice(2));
+    for (const [kind, lane] of Object.entries(LANES))
+      fill(kind, this.marks[kind], ...lane.slice(2));
   }
 }

@@ -32,7 +32,12 @@ export class Viewer {
     this.timeline = new Timeline(this.clock, findMarks(results[0], inputs));
     const aria = { role: "group", "aria-label": scene.label };
     this.root = element("div", { className: "viewer", tabIndex: 0, ...aria });
-    this.root.append(this.stage.root, this.timeline.bar, this.buildControls(scene), this.timeline.legend);
+    this.root.append(
+      this.stage.root,
+      this.timeline.bar,
+      this.buildControls(scene),
+      this.timeline.legend,
+    );
     this.root.onkeydown = (event) => this.handleKey(event);
     for (const { video } of this.players) video.onerror = () => this.update();
     this.setMode("side");
@@ -43,10 +48,18 @@ export class Viewer {
     const named = (label, key) => ({ "aria-label": label, title: `${label} (${key})` });
     const group = (...children) => element("div", { className: "group" }, ...children);
     const choose = (label, names, onchange) =>
-      element("select", { "aria-label": label, title: label, onchange }, ...names.map((n) => new Option(n)));
+      element(
+        "select",
+        { "aria-label": label, title: label, onchange },
+        ...names.map((n) => new Option(n)),
+      );
     this.playButton = button("", () => this.toggle(), { className: "play", title: "Space" });
     this.position = element("span", { className: "position" });
-    const rate = choose("Playback speed", Object.keys(RATES), () => (clock.rate = RATES[rate.value]));
+    const rate = choose(
+      "Playback speed",
+      Object.keys(RATES),
+      () => (clock.rate = RATES[rate.value]),
+    );
     const sound = button("Sound", () => {
       clock.lead.video.muted = !clock.lead.video.muted;
       sound.ariaPressed = !clock.lead.video.muted;
@@ -56,7 +69,9 @@ export class Viewer {
       button(name, () => this.setMode(mode), { value: mode, title: "C changes the comparison" }),
     );
     const titles = panes.map(({ title }) => title);
-    this.choices = ["Compare", "Show"].map((label) => choose(label, titles, () => this.setMode(stage.mode)));
+    this.choices = ["Compare", "Show"].map((label) =>
+      choose(label, titles, () => this.setMode(stage.mode)),
+    );
     this.choices[1].selectedIndex = Math.min(1, panes.length - 1);
     return element(
       "div",
@@ -120,7 +135,8 @@ export class Viewer {
   handleKey(event) {
     const { key, target } = event;
     if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (target.matches("input, select") || (key === " " && target.matches("button, summary"))) return;
+    if (target.matches("input, select") || (key === " " && target.matches("button, summary")))
+      return;
     const [{ clock, stage }, modes, stride] = [this, Object.keys(MODES), event.shiftKey ? 10 : 1];
     const action = {
       " ": () => this.toggle(),
