@@ -184,9 +184,9 @@ def test_a_part_and_a_ramp_from_the_timeline_are_previewed_and_make_a_small_gif(
 
     press(page, "Small GIF…")
     page.keyboard.press("Enter")
-    wait_for_result(page, "a-from11f-to23f-ramp-12fps.gif")
+    wait_for_result(page, "a-from11f-to23f-ramp-0_5x.gif")
     gif = anytween.open(download(page)[1]).inspect()
-    assert gif["frames"] / gif["duration"] == pytest.approx(12, abs=0.2)
+    assert gif["frames"] / gif["duration"] == pytest.approx(12.5, abs=0.2)
 
 
 def test_run_waits_for_an_upload_and_samples_are_shown_together(page, tmp_path):

@@ -193,7 +193,7 @@ def _forecast_rain(folder: Path, device: str, progress: Progress | None) -> _Sec
     """Forecast generated rain with NPVP, and show each member beside what really followed."""
     scans, side = SEEN_SCANS + FORECAST_SCANS, RAIN_SIDE_PIXELS
     field = generate_rain(np.random.default_rng(RAIN_SEED), scans, side + WIND_PIXELS * scans)
-    rain = np.array([field[n, -side:, WIND_PIXELS * (scans - n) :][:, :side] for n in range(scans)])
+    rain = np.array([scan[-side:, WIND_PIXELS * n :][:, :side] for n, scan in enumerate(field)])
     np.save(folder / "rain.npy", rain[:SEEN_SCANS])
     after = f"{FORECAST_SCANS}f"
     clip = open(folder / "rain.npy").extend(after, samples=MEMBERS, model="radar", device=device)

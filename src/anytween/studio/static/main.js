@@ -129,11 +129,13 @@ class Studio {
 
   /** Fill the form in for a GIF of a result, at a low rate and size that the user may then change. */
   prepareGif(clip) {
-    const { size, times } = this.review.tracks.get(clip.id) ?? { size: [0], times: [0, 0] };
+    const { size, times } = this.review.tracks.get(clip.id) ?? { size: [0], times: [0, 1] };
+    // With a whole divisor it only leaves frames out, and makes none.
+    const divisor = Math.round((times.length - 1) / times.at(-1) / SMALL_GIF.fps);
     this.setInput(0, clip.id);
     this.form.setJob("retime");
     this.form.setValues({
-      fps: (times.length - 1) / times.at(-1) > SMALL_GIF.fps ? String(SMALL_GIF.fps) : "1x",
+      fps: divisor > 1 ? `1/${divisor}x` : "1x",
       size: size[0] > SMALL_GIF.width ? String(SMALL_GIF.width) : "",
       looping: clip.task.title === "loop",
       suffix: ".gif",
