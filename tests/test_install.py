@@ -34,7 +34,7 @@ def test_an_installed_copy_makes_frames(tmp_path, origin):
     python("-m", "pip", "install", *offline, "--target", "site", package)
     assert python("-c", "import anytween; print(anytween.__file__)").startswith(str(tmp_path))
     np.save(tmp_path / "in.npy", shot(3))
-    assert "6 frames, 2 of them new" in python("-m", "anytween", "retime", "in.npy", "--fps", "2x")
+    assert "6 frames, 3 of them new" in python("-m", "anytween", "retime", "in.npy", "--fps", "2x")
     assert (tmp_path / "site/anytween/studio/static/index.html").exists()
     assert (tmp_path / "site/anytween/viewer/static/viewer.js").exists()
 
