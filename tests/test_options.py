@@ -85,10 +85,8 @@ def test_a_relative_model_is_the_one_that_was_there_at_the_call(clip, tmp_path, 
 def test_each_front_end_names_an_option_in_its_own_way(clip, capsys):
     with pytest.raises(SystemExit):
         main(["retime", "in.npy"])
-    assert (
-        capsys.readouterr().err
-        == "anytween: say what to change: --fps, --slow, --speed or --shutter; --fps 1x keeps the rate\n"
-    )
+    advice = "--fps, --slow, --speed or --shutter; --fps 1x keeps the rate"
+    assert capsys.readouterr().err == f"anytween: say what to change: {advice}\n"
     with pytest.raises(
         OptionError,
         match=r"^say what to change: `fps`, `slow`, `speed` or `shutter`; `fps=.1x.` keeps",
