@@ -265,9 +265,6 @@ def start_job(
 ) -> Clip:
     """Open a front end's inputs and put a job on them. With no input, `size` is the output's."""
     if not job.inputs:
-        clock = {"times": times, "input_fps": input_fps}
-        for keyword in [*filter(clock.get, clock), *ReadOptions(**reading).list_given()]:
-            raise OptionError(f"{format_option(keyword)} cannot be used with no input")
         keywords = {**keywords, "size": size}
     inputs = (open(path, size, times, fps=input_fps, **reading).trim(start, end) for path in paths)
     clip: Clip = job.function(*inputs, **keywords)

@@ -52,7 +52,8 @@ def build_command(job: Job) -> Callable[..., None]:
     command.__doc__ = job.summary
     own = options.build_parameters(job.options).values()
     batch, part = (options.BATCH, options.PART) if job.inputs == 1 else ({}, {})
-    shared = batch | options.SAVE | part | options.INPUT | options.ENGINE
+    reading = options.INPUT if job.inputs else options.OUTPUT_SIZE
+    shared = batch | options.SAVE | part | reading | options.ENGINE
     return options.add_parameters(*shared.values(), own=own)(command)
 
 

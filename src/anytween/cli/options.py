@@ -68,6 +68,8 @@ SAVE = build_parameters(SaveOptions.list_options(), "Output")
 READ = build_parameters(ReadOptions.list_options(), "Input")
 INPUT = build_parameters({n: (option, None) for n, option in INPUT_OPTIONS.items()}, "Input") | READ
 PART = build_parameters({n: (option, None) for n, option in PART_OPTIONS.items()}, "Input")
+_SIZE = Option("The frames' size, such as 640x360. By default, the model's own.", "SIZE")
+OUTPUT_SIZE = build_parameters({"size": (_SIZE, None)}, "Output")  # for a job with no input
 ENGINE = build_parameters(EngineOptions.list_options(), "Model")
 
 

@@ -64,8 +64,9 @@ def train(
     if not trained.verdict:  # only the main process of several has one
         return
     display.print_notes(trained.notes)
+    steps = f"{trained.steps:,} step{'' if trained.steps == 1 else 's'}"
     display.print_line(
-        f"Wrote {trained.path}: {trained.steps:,} steps in {trained.seconds / 60:.1f} minutes."
+        f"Wrote {trained.path}: {steps} in {trained.seconds / 60:.1f} minutes."
         f" TensorBoard curves and pictures are in {trained.workshop}."
     )
     for name, psnr in trained.scores.items():
