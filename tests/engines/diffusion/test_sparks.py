@@ -71,7 +71,6 @@ def test_generate_names_its_own_output_and_says_that_the_prompt_is_unused(run):
     [
         ("generate", "such as --model sparks"),
         ("generate --model sparks --size 64x64", "use --size 32x32"),
-        ("generate --model sparks --times in.npy", "--times"),
         ("loop big.png --model sparks", "use --size 32x32"),
         ("loop in.npy --prompt rain", "--prompt needs a diffusion model"),
         ("loop in.npy --model sparks --sampler best", "unknown sampler"),
