@@ -1,11 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from anytween.errors import InputError
+from anytween.frame import Frame
 from anytween.jobs.extend import extend
 from anytween.jobs.stream import make_silent_edit
 from tests.analysis.footage import shot
-from tests.jobs.fakes import RATE, fake_runner, gapless, lingering, made, moments, ramp, stream_of
+from tests.jobs.fakes import (
+    RATE,
+    Dreamer,
+    fake_runner,
+    gapless,
+    lingering,
+    made,
+    moments,
+    ramp,
+    stream_of,
+)
 
 
 def extended(pictures, after=0, before=0):
@@ -26,6 +39,18 @@ def test_both_ends_carry_on_and_the_sound_waits():
 def test_the_user_hears_when_the_model_fails_its_trial():
     _, notes = extended(shot(12, speed=6), after=5)
     assert len(notes) == 1 and "own end, the model did not clearly beat a held" in notes[0]
+
+
+def test_a_stochastic_model_is_tried_by_the_mean_of_its_samples():
+    class Scattered(Dreamer):
+        def synthesize(self, context, times, at, seed):
+            offset = -1000 if seed % 2 else 1000
+            made = super(Dreamer, self).synthesize(context, times, at, seed)
+            return (Frame.from_array(frame.to_array() + offset) for frame in made)
+
+    runner = replace(fake_runner(notes := []), engine=Scattered())
+    frames = list(extend(stream_of(ramp(range(25))), runner, after=3, before=0).frames())
+    assert abs(moments(frames)[-1] - 27) > 10 and not notes
 
 
 @pytest.mark.parametrize(("count", "words"), [(2, "too short to try"), (7, "for 4 of the 9")])

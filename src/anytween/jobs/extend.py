@@ -94,7 +94,8 @@ def _plan_edge(
         runner.note(f"The shot at the clip's {edge} has one frame and no motion, so it is held.")
         yield from hold_frame(shot[0].frame, targets)
         return
-    if not spec.generative:  # a generative model is not meant to match what really happened
+    # A generative model is not meant to match what happened, and all samples share one result.
+    if not spec.generative and runner.sample == 0:
         _backtest(runner, shot, len(targets), info, edge)
     context = sorted(shot[: spec.history_frames], key=lambda timed: timed.time)
     yield Request(context, targets, runner, is_gap=True)

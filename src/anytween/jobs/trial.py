@@ -210,6 +210,8 @@ def backtest(
 
     `shot` starts at the edge. Half of it stays as context, or all that the engine can use if less.
     With `local`, a frame also fails for a small part that is badly wrong, as it does to the eye.
+    A stochastic model is judged by the mean of two samples, since even a perfect one's single
+    sample has twice the squared error of its forecast.
     """
     history = runner.engine.spec.history_frames
     shot = shot[: history + BACKTEST_FRAMES]
@@ -217,11 +219,12 @@ def backtest(
     hidden, context = shot[:count][::-1], shot[count:][:history]
     targets = [Target(t.time, t.time, t.duration) for t in hidden]
     request = Request(sorted(context, key=lambda timed: timed.time), targets)
-    for useful, (predicted, truth) in enumerate(
-        zip(runner.submit(request, rate), hidden, strict=True)
-    ):
-        limit = USEFUL_ERROR_RATIO * _measure_errors(context[0].frame, truth.frame)[0]
-        error, local_error = _measure_errors(_hold_in_holes(predicted, context[0]), truth.frame)
+    samples = range(2 if runner.engine.spec.stochastic else 1)
+    runs = [replace(runner, sample=sample).submit(request, rate) for sample in samples]
+    for useful, (truth, *predicted) in enumerate(zip(hidden, *runs, strict=True)):
+        limit = USEFUL_ERROR_RATIO * _measure_errors([context[0].frame], truth.frame)[0]
+        frames = [_hold_in_holes(timed, context[0]) for timed in predicted]
+        error, local_error = _measure_errors(frames, truth.frame)
         if not error <= max(limit, NEGLIGIBLE_VARIANCE_FRACTION) or (
             local and local_error > MAX_LOCAL_ERROR
         ):
@@ -235,11 +238,11 @@ def _hold_in_holes(predicted: TimedFrame, held: TimedFrame) -> Frame:
     return Frame(tuple(np.where(np.isnan(a), b, a) for a, b in pairs), held.frame.format)
 
 
-def _measure_errors(predicted: Frame, truth: Frame) -> tuple[float, float]:
-    """Return the squared error in brightness, and in the worst part's detail, over the variance."""
+def _measure_errors(samples: Sequence[Frame], truth: Frame) -> tuple[float, float]:
+    """Return their mean's squared error, overall and in the worst detail, over the variance."""
     size = truth.size_within_area(BACKTEST_AREA_PIXELS)
-    made, real = (frame.to_grey(size).astype(np.float64) for frame in (predicted, truth))
-    error = (made - real) / (real.std() + 1e-15)
+    real, *made = (frame.to_grey(size).astype(np.float64) for frame in (truth, *samples))
+    error = (np.mean(made, 0) - real) / (real.std() + 1e-15)
     detail = error - cv2.GaussianBlur(error, (0, 0), LOCAL_PIXELS)
     local = cv2.GaussianBlur(detail**2, (0, 0), LOCAL_PIXELS)
     return float(np.mean(error**2)), float(np.quantile(local, 1 - LOCAL_SHARE))
