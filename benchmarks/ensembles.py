@@ -1,7 +1,7 @@
 """Ensemble forecasts of real radar, beside pysteps' STEPS: the figures of docs/npvp.md.
 
     python benchmarks/ensembles.py FOLDER radar default
-    python benchmarks/ensembles.py FOLDER steps        in an environment that has pysteps
+    python benchmarks/ensembles.py FOLDER steps        in an environment that has pysteps 1.21
 
 FOLDER holds NetCDF files of rain in mm/h. At the first, middle and last moment that leave room,
 ten scans are shown and eight members forecast twelve more. Scores are means over the files, taken

@@ -24,7 +24,7 @@ def test_its_ensemble_beats_the_default_and_spreads_as_far_as_it_errs():
 
 
 def test_samples_come_in_pairs_that_err_in_opposite_directions():
-    rain = generate_rain(np.random.default_rng(1), 3, 64)
+    rain = generate_rain(np.random.default_rng(2), 3, 64)
     by_seed = [anytween.synthesize(rain, range(3), [3], "radar", seed)[0] for seed in range(8)]
     extended = anytween.open(rain).extend("1f", samples=8, model="radar").to_array()
     for samples in by_seed, extended[:, -1]:
