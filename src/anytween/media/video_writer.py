@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 from io import BytesIO
 from typing import cast
 
@@ -48,7 +49,8 @@ class VideoEncoder:
                 f"{fmt.name} cannot hold frames over {_MAX_STEP_SECONDS} seconds apart;"
                 " a folder can"
             )
-        self._request = request
+        # Each call of `encode` conforms its frames again, and a note is to be given only once.
+        self._request = request = replace(request, note=cache(request.note))
         self._keep_values = (
             options.lossless or choose_encoder(request.info, fmt, options).preserves_input
         )
