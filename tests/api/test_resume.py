@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import anytween
 from anytween.api import resume
-from anytween.api.segments import Segment
+from anytween.api.segments import OutputSegment
 from anytween.distributed import ProcessGroup
 from tests.jobs.fakes import quick
 from tests.media.footage import colours, ffmpeg, pan, read, sound, tone, with_alpha
@@ -135,8 +135,8 @@ def test_a_short_job_stores_nothing(clip, tmp_path, monkeypatch):
 @given(st.sets(st.integers(0, 40), min_size=1, max_size=7), st.integers(1, 60), st.integers(1, 9))
 def test_the_processes_share_the_missing_frames_evenly(edges, frames, processes):
     edges = [*sorted(edges), None]
-    gaps = [Segment(*pair) for pair in zip(edges[::2], edges[1::2], strict=False)]
-    gaps += [] if gaps[-1].stop is None else [Segment(41, None)]
+    gaps = [OutputSegment(*pair) for pair in zip(edges[::2], edges[1::2], strict=False)]
+    gaps += [] if gaps[-1].stop is None else [OutputSegment(41, None)]
     group, shares = ProcessGroup(), []
     for rank in range(processes):
         group.rank, group.world_size = rank, processes

@@ -2,13 +2,13 @@ import threading
 
 import pytest
 
-from anytween.studio.worker import Worker
+from anytween.studio.worker import TaskProcess
 from tests.studio.waiting import wait_until
 from tests.studio.work import buggy, crashing, killed, stuck
 
 
 def test_cancelling_needs_no_help_from_the_work(tmp_path):
-    worker = Worker(tmp_path)
+    worker = TaskProcess(tmp_path)
     threading.Thread(target=worker.run, args=[stuck]).start()
     wait_until(lambda: worker.state.total)
     assert worker.state.warnings == ("This will take <b>long</b>.",)
@@ -19,7 +19,7 @@ def test_cancelling_needs_no_help_from_the_work(tmp_path):
 
 
 def test_work_that_is_cancelled_while_it_waits_never_starts(tmp_path):
-    worker = Worker(tmp_path)
+    worker = TaskProcess(tmp_path)
     worker.cancel()
     worker.run(crashing)
     assert worker.state.status == "cancelled"
@@ -30,7 +30,7 @@ def test_work_that_is_cancelled_while_it_waits_never_starts(tmp_path):
     [(crashing, "crashed (exit status 3)"), (buggy, "(KeyError: 'plane')"), (killed, "memory")],
 )
 def test_only_a_kill_is_put_down_to_memory(tmp_path, work, words):
-    worker = Worker(tmp_path)
+    worker = TaskProcess(tmp_path)
     worker.run(work)
     assert worker.state.status == "failed"
     assert words in worker.state.error

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from anytween.viewer import Track, render_assets, render_viewer
+from anytween.viewer import ViewerClip, render_assets, render_viewer
 from tests.browser import captions, press
 
 RATE, BITS = 24, 8
@@ -29,7 +29,7 @@ def numbered(title, count, **facts):
     bits = np.arange(count)[:, None] >> np.arange(BITS) & 1
     rows = (255 * bits).astype(np.uint8).repeat(16, 1)
     images = np.broadcast_to(rows[:, None, :, None], (count, 72, 16 * BITS, 3))
-    return replace(Track.from_images(title, list(images.copy()), RATE), **facts)
+    return replace(ViewerClip.from_images(title, list(images.copy()), RATE), **facts)
 
 
 def slowed(positions, **facts):

@@ -22,7 +22,7 @@ from anytween.frame import Frame
 from anytween.options import Device, SaveOptions
 from anytween.progress import Progress, pass_progress_errors
 from anytween.timeline import TimedFrame, VideoInfo
-from anytween.viewer import Track, render_assets, render_viewer
+from anytween.viewer import ViewerClip, render_assets, render_viewer
 
 FRAME_SIZE, FPS = (480, 270), 24
 RAIN_SIDE_PIXELS, RAIN_SEED, RAIN_FPS = 160, 3, 4
@@ -55,8 +55,8 @@ class _Section:
     title: str
     text: str  # what to look for
     command: str  # the same job on the command line, without the program's name
-    inputs: Sequence[Track]
-    results: Sequence[Track]
+    inputs: Sequence[ViewerClip]
+    results: Sequence[ViewerClip]
     notes: Sequence[str]
 
     def render(self) -> str:
@@ -197,7 +197,7 @@ def _forecast_rain(folder: Path, device: str, progress: Progress | None) -> _Sec
     np.save(folder / "rain.npy", rain[:SEEN_SCANS])
     after = f"{FORECAST_SCANS}f"
     clip = open(folder / "rain.npy").extend(after, samples=MEMBERS, model="radar", device=device)
-    members: list[Track] = []
+    members: list[ViewerClip] = []
     notes: list[str] = []
     for result, track in save_with_tracks(clip, folder / "forecast.npy", progress):
         video = _paint_rain(f"Member {len(members) + 1}", np.load(result.path))
@@ -220,17 +220,17 @@ def _run_job(
 ) -> _Section:
     """Save a job on videos, and describe it and its inputs to the viewer."""
     ((result, track),) = save_with_tracks(clip, output, progress)
-    inputs = [Track(each.path.name).with_video(each.path, FRAME_SIZE) for each in clip.sources]
+    inputs = [ViewerClip(each.path.name).with_video(each.path, FRAME_SIZE) for each in clip.sources]
     track = replace(track, title=output.name).with_video(output, FRAME_SIZE)
     return _Section(title, text, f"{command} -o {output.name}", inputs, [track], result.notes)
 
 
-def _paint_rain(title: str, rain: NDArray[np.float32]) -> Track:
+def _paint_rain(title: str, rain: NDArray[np.float32]) -> ViewerClip:
     """Return a track of (T, H, W) rain rates, in colour and at twice the size."""
     levels = np.log(np.nan_to_num(rain).clip(MIN_RAIN)).repeat(2, 1).repeat(2, 2)
     colours = np.array([list(colour.to_bytes(3)) for colour in _RAIN_COLOURS])
     images = np.stack([np.interp(levels, np.log(_RAIN_RATES), each) for each in colours.T], -1)
-    return Track.from_images(title, list(images.astype(np.uint8)), RAIN_FPS)
+    return ViewerClip.from_images(title, list(images.astype(np.uint8)), RAIN_FPS)
 
 
 def _write_clip(path: Path, images: list[NDArray[np.uint8]], rate: int) -> Clip:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, islice
 from time import monotonic
 
-from anytween.api.segments import Segment, SegmentStore, SegmentWriter
+from anytween.api.segments import OutputSegment, SegmentStore, SegmentWriter
 from anytween.distributed import ProcessGroup
 from anytween.jobs.stream import VideoStream
 from anytween.media.conform import Encode, WriteRequest
@@ -37,7 +37,7 @@ class SegmentedRun:
         self, stream: VideoStream, store: SegmentStore, reporter: Reporter, is_video: bool
     ):
         self.stream, self.store, self.reporter, self.is_video = stream, store, reporter, is_video
-        self._segments: Sequence[Segment] = ()
+        self._segments: Sequence[OutputSegment] = ()
         self._stage = MAKING_STAGE
 
     def prepare(self, group: ProcessGroup | None, request: WriteRequest) -> None:
@@ -113,11 +113,11 @@ class SegmentedRun:
                 chunks = self._split(self._make(segment), segment.first, len(self._segments) > 1)
                 yield from chain.from_iterable(chunk for chunk, _ in chunks)
 
-    def _make(self, gap: Segment) -> Iterator[TimedFrame]:
+    def _make(self, gap: OutputSegment) -> Iterator[TimedFrame]:
         start = gap.first / self.stream.info.rate
         return _take(self.stream.read_from(start) if start else self.stream.frames(), gap)
 
-    def _report_share(self, gap: Segment) -> Iterator[TimedFrame]:
+    def _report_share(self, gap: OutputSegment) -> Iterator[TimedFrame]:
         """Yield a gap's frames, and report progress through that gap alone."""
         total = (gap.stop or self.stream.info.count) - gap.first
         for done, timed in enumerate(self._make(gap), 1):
@@ -153,7 +153,7 @@ class SegmentedRun:
             started, is_stored = monotonic(), True
 
 
-def _take(frames: Iterator[TimedFrame], segment: Segment) -> Iterator[TimedFrame]:
+def _take(frames: Iterator[TimedFrame], segment: OutputSegment) -> Iterator[TimedFrame]:
     """Yield as many of the next frames as a segment has."""
     return islice(frames, None if segment.stop is None else segment.stop - segment.first)
 
@@ -167,7 +167,9 @@ def _encode_chunk(
         yield packet
 
 
-def _choose_share(gaps: Sequence[Segment], count: int, group: ProcessGroup) -> Iterator[Segment]:
+def _choose_share(
+    gaps: Sequence[OutputSegment], count: int, group: ProcessGroup
+) -> Iterator[OutputSegment]:
     """Yield this process's part of the gaps, in an output of about `count` frames."""
     lengths = [max(1, (gap.stop or count) - gap.first) for gap in gaps]
     first, stop = (
@@ -175,7 +177,7 @@ def _choose_share(gaps: Sequence[Segment], count: int, group: ProcessGroup) -> I
     )
     for gap, length in zip(gaps, lengths, strict=True):
         if max(first, 0) < min(stop, length):
-            yield Segment(
+            yield OutputSegment(
                 gap.first + max(first, 0), gap.first + stop if stop < length else gap.stop
             )
         first, stop = first - length, stop - length

@@ -35,7 +35,7 @@ _NO_PICTURE = Frame.from_array(np.zeros((1, 1), np.uint8))
 
 
 @dataclass(frozen=True)
-class Segment:
+class OutputSegment:
     """Output frames from `first` up to `stop`, and their file, or None if they are not made yet."""
 
     first: int
@@ -119,19 +119,19 @@ class SegmentStore:
         """Return whether any segment is stored, without checking them."""
         return bool(self._list_files())
 
-    def plan(self) -> list[Segment]:
+    def plan(self) -> list[OutputSegment]:
         """Return segments that cover the whole output: intact stored ones, and the gaps."""
         found = []
         for path in self._list_files():
             if match := re.fullmatch(r"(\d+)-(\d+)", path.stem):
-                found.append(Segment(int(match[1]), int(match[2]), path))
+                found.append(OutputSegment(int(match[1]), int(match[2]), path))
         segments, position = [], 0
         for segment in sorted(found, key=lambda one: one.first):
             if segment.first >= position and _is_intact(segment):
-                segments += [Segment(position, segment.first)] * (segment.first > position)
+                segments += [OutputSegment(position, segment.first)] * (segment.first > position)
                 segments.append(segment)
                 position = segment.stop or 0
-        return [*segments, Segment(position, None)]
+        return [*segments, OutputSegment(position, None)]
 
     @contextmanager
     def create(self, first: int, keeps_planes: bool) -> Iterator[SegmentWriter]:
@@ -169,7 +169,7 @@ class SegmentStore:
         return [folder for folder in found if not folder.is_symlink() and is_trusted(folder)]
 
 
-def _is_intact(segment: Segment) -> bool:
+def _is_intact(segment: OutputSegment) -> bool:
     """Return whether a segment's file passes its checksums, as after a power cut it may not."""
     try:
         with segment._open() as (archive, _):

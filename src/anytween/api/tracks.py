@@ -20,7 +20,7 @@ from anytween.jobs.stream import VideoStream
 from anytween.media import Source
 from anytween.progress import Progress
 from anytween.timeline import TimedFrame, iter_output_ranges
-from anytween.viewer import Track
+from anytween.viewer import ViewerClip
 
 
 @dataclass
@@ -45,7 +45,7 @@ class _Recording:
 
 def save_with_tracks(
     clip: Clip, path: Path, progress: Progress | None = None, **options: Any
-) -> list[tuple[Result, Track]]:
+) -> list[tuple[Result, ViewerClip]]:
     """Do as `Clip.save_all`, and return each result with a track that still lacks its video.
 
     The clip must be one job on files that were opened with no other.
@@ -67,7 +67,7 @@ def save_with_tracks(
     ]
 
 
-def mark_faults(track: Track, report: Mapping[str, Any]) -> Track:
+def mark_faults(track: ViewerClip, report: Mapping[str, Any]) -> ViewerClip:
     """Return a track with the cuts and faults from a report of `Clip.inspect`."""
     dropped = (gap["after"] for gap in report["dropped"])
     damaged = (entry["frame"] for entry in report["damaged"])
@@ -76,14 +76,16 @@ def mark_faults(track: Track, report: Mapping[str, Any]) -> Track:
     )
 
 
-def _build_track(rows: Sequence[Mapping[str, Any]], recording: _Recording, clip: Clip) -> Track:
+def _build_track(
+    rows: Sequence[Mapping[str, Any]], recording: _Recording, clip: Clip
+) -> ViewerClip:
     """Describe the frames that were written, given the rows of their report."""
     times = sorted(recording.times)
     if len(times) != len(rows):  # a GIF or a WebP has left out what it cannot play
         scale = times[-1] / max(len(rows) - 1, 1)  # a dataset's report has dates, and no seconds
         times = [n * scale if clip.times else Fraction(row["time"]) for n, row in enumerate(rows)]
     confidence = [row["confidence"] for row in rows]
-    return Track(
+    return ViewerClip(
         kinds=[row["kind"] for row in rows],
         confidence=confidence,
         doubtful=[n for n, c in enumerate(confidence) if c is not None and c < POOR_CONFIDENCE],

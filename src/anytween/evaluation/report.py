@@ -18,7 +18,7 @@ from anytween.evaluation.predict import Predictions
 from anytween.evaluation.results import Evaluation, TaskResult, get_metric
 from anytween.evaluation.sequences import DataRange, FrameArray, normalize
 from anytween.evaluation.tasks import BOUNDED_KINDS
-from anytween.viewer import Track, render_assets, render_viewer
+from anytween.viewer import ViewerClip, render_assets, render_viewer
 
 Panel = dict[int, FrameArray]  # frames by their index in the animation
 Curves = Mapping[str, Mapping[str, Sequence[float | None]]]  # by method, metric and x
@@ -37,8 +37,8 @@ class Comparison:
     task: str
     clip: str
     first_frame: int
-    methods: list[Track]
-    truth: Track | None = None
+    methods: list[ViewerClip]
+    truth: ViewerClip | None = None
 
     def render(self) -> str:
         """Return its viewer's HTML."""
@@ -76,13 +76,13 @@ def animate_predictions(predictions: Predictions) -> Comparison:
 
 def encode_panels(
     known: Panel, panels: Mapping[str, Panel], data_range: DataRange, rate: int
-) -> list[Track]:
+) -> list[ViewerClip]:
     """Return a track for each title, with its panel's made frames and elsewhere the known."""
     numbers, tracks = sorted(set(known).union(*panels.values())), []
     for title, panel in panels.items():
         images = [_draw_frame((known | panel)[n], data_range) for n in numbers]
         kinds = ["made" if n in panel else "real" for n in numbers]
-        tracks.append(replace(Track.from_images(title, images, rate), kinds=kinds))
+        tracks.append(replace(ViewerClip.from_images(title, images, rate), kinds=kinds))
     return tracks
 
 

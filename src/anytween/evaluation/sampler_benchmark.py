@@ -57,7 +57,7 @@ from anytween.evaluation.tasks import (
 )
 from anytween.hub import require_extra
 from anytween.progress import Progress, Reporter
-from anytween.viewer import Track
+from anytween.viewer import ViewerClip
 
 SOURCE = "source"  # among the methods: the frames that the model first made between two bounds
 DEFAULT_GAP_LATENTS = 34  # the paper's 50 frames, less the 16 of the first bound
@@ -203,7 +203,7 @@ class SamplerBenchmark:
             progress = partial(self.progress, f"Sampling video {first + 1} of {count}")
             yield names, VideoBatch(backbone, self.size, len(names), (self.seed, first), progress)
 
-    def _animate(self, bounds: BoundStatistics, fills: dict[str, Video]) -> list[Track]:
+    def _animate(self, bounds: BoundStatistics, fills: dict[str, Video]) -> list[ViewerClip]:
         """Show each fill between the bounds. A loop omits its end bound, and so repeats cleanly."""
         known = dict(enumerate(bounds.start))
         panels = {name: dict(enumerate(fill, len(bounds.start))) for name, fill in fills.items()}

@@ -18,7 +18,7 @@ from anytween.progress import Progress
 from anytween.studio.preview import make_preview
 from anytween.studio.request import InputFile, JobRequest, Step, find_program, format_chain
 from anytween.timeline import format_frames
-from anytween.viewer import Track
+from anytween.viewer import ViewerClip
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ClipInfo:
     notes: tuple[str, ...] = ()  # sentences
     preview: Path | None = None
     remark: str = ""  # on how the preview differs from the file
-    track: Path | None = None  # the viewer's `Track`, as JSON
+    track: Path | None = None  # the viewer's `ViewerClip`, as JSON
     is_inspected: bool = False  # so its track has its cuts and faults
     has_sound: bool = False
     command: str = ""
@@ -42,7 +42,7 @@ Clips = tuple[ClipInfo, ...]
 
 def probe_upload(upload: InputFile, folder: Path, progress: Progress) -> Iterator[Clips]:
     """Yield an upload with its preview, and then with what `inspect` finds in it."""
-    clip, track = _add_preview(ClipInfo(upload), Track(), folder / "0", progress)
+    clip, track = _add_preview(ClipInfo(upload), ViewerClip(), folder / "0", progress)
     yield (clip,)
     clip, report = _add_faults(clip, track, progress)
     facts = [f"{report['width']}x{report['height']}", _format_count(report["frames"])]
@@ -90,8 +90,8 @@ def run_job(
 
 
 def _add_preview(
-    clip: ClipInfo, track: Track, stem: Path, progress: Progress
-) -> tuple[ClipInfo, Track]:
+    clip: ClipInfo, track: ViewerClip, stem: Path, progress: Progress
+) -> tuple[ClipInfo, ViewerClip]:
     """Make a clip viewable. Its track, and any copy of it, are stored as `stem` with a suffix."""
     copy = Path(tempfile.gettempdir(), "preview.mp4")
     preview = make_preview(clip.file.path, copy, progress)
@@ -107,7 +107,7 @@ def _add_preview(
 
 
 def _add_faults(
-    clip: ClipInfo, track: Track, progress: Progress
+    clip: ClipInfo, track: ViewerClip, progress: Progress
 ) -> tuple[ClipInfo, dict[str, Any]]:
     """Inspect a viewable clip, and store its track again with the marks. Return the report too."""
     assert clip.track
@@ -116,7 +116,7 @@ def _add_faults(
     return replace(clip, track=clip.track.with_suffix(".inspected.json"), is_inspected=True), report
 
 
-def _store_track(track: Track, path: Path) -> Path:
+def _store_track(track: ViewerClip, path: Path) -> Path:
     path.write_text(json.dumps(vars(track), separators=(",", ":")), "utf-8")
     return path
 

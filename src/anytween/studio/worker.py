@@ -1,7 +1,7 @@
 """Running one piece of the studio's work in a process of its own.
 
 Cancelling is then a kill, which frees all its memory, and a decoder that crashes takes nothing else
-with it. The process sends its whole `WorkerState` down a pipe at every change.
+with it. The process sends its whole `TaskState` down a pipe at every change.
 """
 
 import multiprocessing
@@ -33,7 +33,7 @@ _TEMP_DIR = "unfinished"
 
 
 @dataclass(frozen=True)
-class WorkerState:
+class TaskState:
     """How far a piece of work has got, and what it has made."""
 
     status: Literal["waiting", "running", "done", "failed", "cancelled"] = "waiting"
@@ -51,14 +51,14 @@ class WorkerState:
         return self.status not in ("waiting", "running")
 
 
-class Worker:
+class TaskProcess:
     """One piece of work, whose `state` any thread may read.
 
     Its finished files go in `folder`. Messages name options as the form of `job` does.
     """
 
     def __init__(self, folder: Path, job: str | None = None):
-        self.folder, self.job, self.state = folder, job, WorkerState()
+        self.folder, self.job, self.state = folder, job, TaskState()
         self._process: BaseProcess | None = None
         self._is_cancelled = False
         self._lock = threading.Lock()  # keeps a cancellation from slipping in as the work starts
@@ -104,7 +104,7 @@ class Worker:
                 self._end(replace(self.state, status="cancelled"))
         self._ended.wait()
 
-    def _end(self, state: WorkerState) -> None:
+    def _end(self, state: TaskState) -> None:
         shutil.rmtree(self.folder / _TEMP_DIR, ignore_errors=True)
         self.state = state
         self._ended.set()
@@ -123,7 +123,7 @@ def _run_in_child(work: Work, folder: Path, job: str | None, pipe: Connection) -
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle
     cv2.setNumThreads(1)  # the motion engine has a worker on every core
     tempfile.tempdir = str(folder / _TEMP_DIR)
-    state, lock = WorkerState("running", stage="Starting"), threading.Lock()
+    state, lock = TaskState("running", stage="Starting"), threading.Lock()
 
     def send(**changes: object) -> None:
         nonlocal state

@@ -14,7 +14,7 @@ from pathlib import Path
 from anytween.errors import InputError
 from anytween.studio.request import InputFile, JobRequest
 from anytween.studio.work import ClipInfo, probe_upload, run_job
-from anytween.studio.worker import Worker
+from anytween.studio.worker import TaskProcess
 
 MAX_PROBES = 2  # uploads that are described at once; jobs take every core, and so run in turn
 _UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f/\\<>:"|?*]' if os.name == "nt" else r"[\x00/]")
@@ -26,7 +26,7 @@ class Task:
 
     number: int
     title: str  # the upload's name, or the job's
-    worker: Worker
+    worker: TaskProcess
     upload: InputFile | None = None
     inputs: tuple[str, ...] = ()  # a job's, by their ids
     is_preview: bool = False
@@ -72,7 +72,7 @@ class Workspace:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        self.tasks[number] = task = Task(number, name, Worker(folder), upload)
+        self.tasks[number] = task = Task(number, name, TaskProcess(folder), upload)
         self._probes.submit(task.worker.run, partial(probe_upload, upload))
 
     def start_job(
@@ -84,7 +84,7 @@ class Workspace:
             if old.is_void:
                 self.remove(old.number)
         number, folder = self._make_folder()
-        worker = Worker(folder, job)
+        worker = TaskProcess(folder, job)
         self.tasks[number] = Task(number, job, worker, None, inputs, is_preview)
         self._jobs.submit(lambda: worker.run(partial(run_job, request, self._list_names())))
         return number

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from anytween.viewer.track import Track
+from anytween.viewer.track import ViewerClip
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 _MODULES = "dom", "clock", "marks", "timeline", "stage", "viewer", "embed"  # each after its imports
@@ -23,7 +23,7 @@ def render_assets() -> str:
     return f'<style>{style}</style><script type="module">{_MODULE_SYNTAX.sub("", code)}</script>'
 
 
-def render_viewer(label: str, inputs: Sequence[Track], results: Sequence[Track]) -> str:
+def render_viewer(label: str, inputs: Sequence[ViewerClip], results: Sequence[ViewerClip]) -> str:
     """Return the HTML of one viewer.
 
     Args:

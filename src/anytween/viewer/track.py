@@ -1,4 +1,4 @@
-"""`Track`, which describes one clip to the viewer, and the small videos that tracks point to."""
+"""`ViewerClip`, which describes one clip to the viewer, and the small videos that it plays."""
 
 import io
 from base64 import b64encode
@@ -17,7 +17,7 @@ _X264_OPTIONS = {"crf": "16", "preset": "veryfast", "g": "8", "bf": "0"}  # quic
 
 
 @dataclass(frozen=True)
-class Track:
+class ViewerClip:
     """A video that browsers play, and what is known of its frames. The viewer gets it as JSON.
 
     Attributes:
