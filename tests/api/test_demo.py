@@ -23,7 +23,7 @@ def test_the_page_has_every_job_and_both_papers(page):
     jobs = {"retime", "inspect", "repair", "extend", "loop", "bridge"}
     assert set(re.findall(r">anytween (\w+)", text)) - {"demo"} == jobs
     scenes = [*map(json.loads, re.findall(r'application/json">(.+?)</script>', text))]
-    urls = {track["url"] for scene in scenes for track in scene["inputs"] + scene["results"]}
+    urls = {clip["url"] for scene in scenes for clip in scene["inputs"] + scene["results"]}
     assert {url for url in urls if ":" not in url} == {p.name for p in page.parent.glob("*.mp4")}
     assert "stalls at frames 10, 22, 23, 24, and damage at 36." in text
     assert anytween.open(page.parent / "repaired.mp4").inspect()["stalls"] == []

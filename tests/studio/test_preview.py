@@ -10,7 +10,7 @@ from tests.studio.footage import clip, decoded, pictures
 
 
 def preview_of(path):
-    return make_preview(path, path.with_name("copy.mp4"), lambda *_: None)
+    return make_preview(anytween.open(path), path.with_name("copy.mp4"), lambda *_: None)
 
 
 def facts(preview):

@@ -63,7 +63,7 @@ def test_an_upload_stays_in_the_private_folder_and_is_never_a_page(studio, clien
 
 def test_other_files_are_neither_served_nor_taken_as_input(studio, client):
     (file := studio.home / "a.txt").write_text("private")
-    for route in "%2E%2E/app.py", "viewer/%2E%2E/track.py", f"/{file}", "clips/0-0/download":
+    for route in "%2E%2E/app.py", "viewer/%2E%2E/clip.py", f"/{file}", "clips/0-0/download":
         assert client.get(studio.address + route).status_code in (400, 404)
     for body in {"job": "loop", "inputs": [str(file)], "values": {}}, {"job": "train"}, [], None:
         assert client.post("jobs", json=body).status_code == 400

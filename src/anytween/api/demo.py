@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from anytween import media
 from anytween.api.clip import Clip
 from anytween.api.create import bridge, open
-from anytween.api.tracks import mark_faults, save_with_tracks
+from anytween.api.viewing import mark_faults, save_for_viewer
 from anytween.data.fire import render_fire
 from anytween.data.rain import MIN_RAIN, generate_rain
 from anytween.data.synthetic import render_meadow
@@ -151,7 +151,7 @@ def _run_on_meadow(folder: Path, device: str, progress: Progress | None) -> Iter
         broken.repair(device=device),
         "repaired",
     )
-    yield replace(repaired, inputs=[mark_faults(track, faults) for track in repaired.inputs])
+    yield replace(repaired, inputs=[mark_faults(each, faults) for each in repaired.inputs])
     yield run(
         "The past and the future",
         "The result starts earlier and ends later. The input is grey where it has no frame.",
@@ -199,9 +199,9 @@ def _forecast_rain(folder: Path, device: str, progress: Progress | None) -> _Sec
     clip = open(folder / "rain.npy").extend(after, samples=MEMBERS, model="radar", device=device)
     members: list[ViewerClip] = []
     notes: list[str] = []
-    for result, track in save_with_tracks(clip, folder / "forecast.npy", progress):
+    for result, shown in save_for_viewer(clip, folder / "forecast.npy", progress):
         video = _paint_rain(f"Member {len(members) + 1}", np.load(result.path))
-        members.append(replace(video, kinds=track.kinds))
+        members.append(replace(video, kinds=shown.kinds))
         notes = notes or result.notes
     return _Section(
         "NPVP: an ensemble of rain forecasts",
@@ -219,14 +219,14 @@ def _run_job(
     title: str, text: str, command: str, clip: Clip, output: Path, progress: Progress | None
 ) -> _Section:
     """Save a job on videos, and describe it and its inputs to the viewer."""
-    ((result, track),) = save_with_tracks(clip, output, progress)
+    ((result, shown),) = save_for_viewer(clip, output, progress)
     inputs = [ViewerClip(each.path.name).with_video(each.path, FRAME_SIZE) for each in clip.sources]
-    track = replace(track, title=output.name).with_video(output, FRAME_SIZE)
-    return _Section(title, text, f"{command} -o {output.name}", inputs, [track], result.notes)
+    shown = replace(shown, title=output.name).with_video(output, FRAME_SIZE)
+    return _Section(title, text, f"{command} -o {output.name}", inputs, [shown], result.notes)
 
 
 def _paint_rain(title: str, rain: NDArray[np.float32]) -> ViewerClip:
-    """Return a track of (T, H, W) rain rates, in colour and at twice the size."""
+    """Return a video of (T, H, W) rain rates, in colour and at twice the size."""
     levels = np.log(np.nan_to_num(rain).clip(MIN_RAIN)).repeat(2, 1).repeat(2, 2)
     colours = np.array([list(colour.to_bytes(3)) for colour in _RAIN_COLOURS])
     images = np.stack([np.interp(levels, np.log(_RAIN_RATES), each) for each in colours.T], -1)

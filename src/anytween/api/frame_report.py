@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
 from anytween.engines.loading import FOOTAGE
 from anytween.errors import format_option
@@ -19,6 +20,14 @@ TimeLabeller = Callable[[Fraction], str | float]  # from output seconds to a tim
 REPORT_COLUMNS = ("frame", "time", "kind", "model", "confidence")
 POOR_CONFIDENCE = 0.5  # a new frame is poor below this
 MAX_STRETCH_GAP_FRAMES = 4  # real or good frames between two poor ones of the same stretch
+
+
+class FrameRow(NamedTuple):
+    """What the viewer needs to know of a written frame."""
+
+    time: Fraction  # in the stream that was given to `save`, which the file may round or rescale
+    kind: str  # as from `classify_frame`
+    confidence: float | None
 
 
 @dataclass
@@ -58,6 +67,16 @@ def write_report(
             yield written
         if is_json:
             file.write("\n]\n")
+
+
+def hand_over_rows(
+    frames: Iterable[WrittenFrame], on_row: Callable[[FrameRow], None], slowing: Fraction
+) -> Iterator[WrittenFrame]:
+    """Pass the frames on, giving `on_row` each one's row. `save` multiplied times by `slowing`."""
+    for written in frames:
+        timed = written.timed
+        on_row(FrameRow(timed.time / slowing, classify_frame(timed), _round_confidence(timed)))
+        yield written
 
 
 def classify_frame(timed: TimedFrame) -> str:

@@ -21,7 +21,13 @@ import anytween
 from anytween import media
 from anytween.analysis.damage import detect_evident_damage
 from anytween.api.digests import describe_engine, make_digest
-from anytween.api.frame_report import classify_frame, note_poor_stretch, write_report
+from anytween.api.frame_report import (
+    FrameRow,
+    classify_frame,
+    hand_over_rows,
+    note_poor_stretch,
+    write_report,
+)
 from anytween.api.input_guard import ResolvedPath, check_unchanged, guard_inputs, restore_names
 from anytween.api.resume import MAKING_STAGE, SegmentedRun
 from anytween.api.run_context import RunContext
@@ -101,6 +107,7 @@ class Output:
     options: SaveOptions
     # Called with the complete output's temporary path. If it raises, no output appears.
     before_rename: Callable[[Path, Result], None] = lambda temporary, result: None
+    on_row: Callable[[FrameRow], None] | None = None  # is told of each frame that is written
 
     def for_sample(self, sample: int, samples: int) -> "Output":
         """Return the output for one of several samples: out.mp4 becomes out-sample1.mp4 for 0."""
@@ -168,7 +175,7 @@ def save_sample(
         output.before_rename(temporary, result)
 
     options = replace(output.options, report=report.path if report else None)
-    absolute = Output(target.path, options, before_rename)
+    absolute = Output(target.path, options, before_rename, output.on_row)
     store, group = None, ProcessGroup(run.reporter.notes)
     are_files = all(s.path != media.PIPE and s.original is None for s in clip.sources)
     if clip.engines and are_files and output.path != media.PIPE:
@@ -214,10 +221,11 @@ def save(
     fmt = media.find_output_format(path, stream.info)
     if options.first_frame is None and find_pattern(path):
         options = replace(options, first_frame=_choose_first_frame(stream, sources, times))
-    label_time = None
+    label_time, slowing = None, Fraction(1)
     if times:
         if fmt.has_rate and not MIN_PLAYABLE_FPS <= stream.info.rate <= MAX_PLAYABLE_FPS:
-            edits = slow_edits(stream.edits, stream.info.rate / FALLBACK_FPS)
+            slowing = stream.info.rate / FALLBACK_FPS
+            edits = slow_edits(stream.edits, slowing)
             stream = replace(stream.with_rate(FALLBACK_FPS), edits=edits)
             note(f"The frames cannot be watched at their true pace, so play at {FALLBACK_FPS} fps.")
         label_time = times.make_labeller(stream.edits)
@@ -252,6 +260,8 @@ def save(
         def observe(written: Iterator[WrittenFrame]) -> Iterator[WrittenFrame]:
             if report:
                 written = stack.enter_context(closing(write_report(written, report, label_time)))
+            if output.on_row:
+                written = hand_over_rows(written, output.on_row, slowing)
             written = note_poor_stretch(written, label_time, result.clocked, note)
             return _fill_result(written, result, info, bool(fmt.delay_unit_ms), note)
 

@@ -77,13 +77,13 @@ def animate_predictions(predictions: Predictions) -> Comparison:
 def encode_panels(
     known: Panel, panels: Mapping[str, Panel], data_range: DataRange, rate: int
 ) -> list[ViewerClip]:
-    """Return a track for each title, with its panel's made frames and elsewhere the known."""
-    numbers, tracks = sorted(set(known).union(*panels.values())), []
+    """Return a clip for each title, with its panel's made frames and elsewhere the known."""
+    numbers, clips = sorted(set(known).union(*panels.values())), []
     for title, panel in panels.items():
         images = [_draw_frame((known | panel)[n], data_range) for n in numbers]
         kinds = ["made" if n in panel else "real" for n in numbers]
-        tracks.append(replace(ViewerClip.from_images(title, images, rate), kinds=kinds))
-    return tracks
+        clips.append(replace(ViewerClip.from_images(title, images, rate), kinds=kinds))
+    return clips
 
 
 def _draw_frame(frame: FrameArray, data_range: DataRange) -> NDArray[np.uint8]:

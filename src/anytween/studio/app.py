@@ -7,7 +7,7 @@
 | POST uploads?name=NAME | Takes the body as a file |
 | POST jobs | Queues a job |
 | POST tasks/N/cancel, DELETE tasks/N | Stop a task, and delete it |
-| GET clips/ID/track, preview, download | Give a clip's files |
+| GET clips/ID/frames, preview, download | Give a `ViewerClip`, its video, and the real file |
 
 No route takes a path, so none can serve another file.
 """
@@ -96,8 +96,8 @@ def _describe_task(task: Task) -> dict[str, Any]:
 
 
 def _describe_clip(clip_id: str, clip: ClipInfo) -> dict[str, Any]:
-    shown = {k: v for k, v in vars(clip).items() if k not in ("file", "preview", "track")}
-    return shown | {"id": clip_id, "name": clip.file.name, "is_viewable": clip.track is not None}
+    shown = {k: v for k, v in vars(clip).items() if k not in ("file", "preview", "frames")}
+    return shown | {"id": clip_id, "name": clip.file.name, "is_viewable": clip.frames is not None}
 
 
 async def _upload(request: Request) -> Response:
@@ -143,8 +143,8 @@ async def _send_file(request: Request) -> Response:
     if part == "download":
         file = clip.file
         return FileResponse(file.path, media_type="application/octet-stream", filename=file.name)
-    if part == "track" and clip.track:
-        return FileResponse(clip.track, media_type="application/json")
+    if part == "frames" and clip.frames:
+        return FileResponse(clip.frames, media_type="application/json")
     if part == "preview" and clip.preview:
         kind = "webm" if clip.preview.suffix.lower() == ".webm" else "mp4"
         return FileResponse(clip.preview, media_type=f"video/{kind}")

@@ -9,7 +9,7 @@ from typing import Literal
 import av
 import numpy as np
 
-import anytween
+from anytween import Clip
 from anytween.api.run_context import RunContext
 from anytween.api.save import FALLBACK_FPS, MAX_PLAYABLE_FPS, MIN_PLAYABLE_FPS
 from anytween.conversion import convert, find_value_range, stretch_contrast
@@ -34,12 +34,11 @@ class Preview:
     remark: str = ""  # tells the user how it differs from the real file
 
 
-def make_preview(path: Path, copy_path: Path, progress: Progress) -> Preview:
-    """Return the file itself if every browser plays it, or else a copy written to `copy_path`."""
-    clip = anytween.open(path)
+def make_preview(clip: Clip, copy_path: Path, progress: Progress) -> Preview:
+    """Return an opened file itself if every browser plays it, or else a copy at `copy_path`."""
     (source,) = clip.sources
     if _is_playable(source):
-        return Preview(path)
+        return Preview(source.path)
     fmt, pace = source.info.format, Fraction(1)
     # Measurements, unlike pictures and video, may use only a small part of their type's range.
     is_picture = fmt.dtype == np.uint8 and fmt.colour != "bands"

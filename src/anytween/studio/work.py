@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import anytween
-from anytween.api.tracks import mark_faults, save_with_tracks
+from anytween import Clip
+from anytween.api.viewing import mark_faults, save_for_viewer
 from anytween.progress import Progress
 from anytween.studio.preview import make_preview
 from anytween.studio.request import InputFile, JobRequest, Step, find_program, format_chain
@@ -30,8 +31,8 @@ class ClipInfo:
     notes: tuple[str, ...] = ()  # sentences
     preview: Path | None = None
     remark: str = ""  # on how the preview differs from the file
-    track: Path | None = None  # the viewer's `ViewerClip`, as JSON
-    is_inspected: bool = False  # so its track has its cuts and faults
+    frames: Path | None = None  # its `ViewerClip`, as JSON
+    is_inspected: bool = False  # so `frames` has its cuts and faults
     has_sound: bool = False
     command: str = ""
     command_notes: tuple[str, ...] = ()
@@ -42,9 +43,11 @@ Clips = tuple[ClipInfo, ...]
 
 def probe_upload(upload: InputFile, folder: Path, progress: Progress) -> Iterator[Clips]:
     """Yield an upload with its preview, and then with what `inspect` finds in it."""
-    clip, track = _add_preview(ClipInfo(upload), ViewerClip(), folder / "0", progress)
+    opened, stem = anytween.open(upload.path), folder / "0"
+    clip, shown = _add_preview(ClipInfo(upload), opened, ViewerClip(), stem, progress)
     yield (clip,)
-    clip, report = _add_faults(clip, track, progress)
+    report = opened.inspect(progress)
+    clip = _add_faults(clip, shown, report)
     facts = [f"{report['width']}x{report['height']}", _format_count(report["frames"])]
     if report["rate"]:
         facts += _format_timing(Fraction(report["rate"]), report["duration"])
@@ -68,8 +71,8 @@ def run_job(
     step = Step(request, request.choose_name(job, taken))
     command, command_notes = format_chain(step, find_program())
     output = Path(tempfile.gettempdir(), step.output)
-    clips, tracks = [], []
-    for result, track in save_with_tracks(job, output, progress, **request.save_keywords):
+    clips, shown = [], []
+    for result, frames in save_for_viewer(job, output, progress, **request.save_keywords):
         path = result.path.rename(folder / result.path.name)
         facts = [
             "{}x{}".format(*result.size),
@@ -79,45 +82,43 @@ def run_job(
         facts.append(format_bytes(path.stat().st_size))
         clip = ClipInfo(InputFile(path, path.name, step), tuple(facts), tuple(result.notes))
         clips.append(replace(clip, command=command, command_notes=tuple(command_notes)))
-        tracks.append(track)
+        shown.append(frames)
     yield tuple(clips)
+    opened = [anytween.open(clip.file.path) for clip in clips]
     for n, clip in enumerate(clips):
-        clips[n], tracks[n] = _add_preview(clip, tracks[n], folder / str(n), progress)
+        clips[n], shown[n] = _add_preview(clip, opened[n], shown[n], folder / str(n), progress)
     yield tuple(clips)
     for n, clip in enumerate(clips):  # for the timeline of a job that takes it as its input
-        clips[n], _ = _add_faults(clip, tracks[n], progress)
+        clips[n] = _add_faults(clip, shown[n], opened[n].inspect(progress))
     yield tuple(clips)
 
 
 def _add_preview(
-    clip: ClipInfo, track: ViewerClip, stem: Path, progress: Progress
+    clip: ClipInfo, opened: Clip, shown: ViewerClip, stem: Path, progress: Progress
 ) -> tuple[ClipInfo, ViewerClip]:
-    """Make a clip viewable. Its track, and any copy of it, are stored as `stem` with a suffix."""
+    """Make a clip viewable. Its `ViewerClip` and any copy are stored as `stem` with a suffix."""
     copy = Path(tempfile.gettempdir(), "preview.mp4")
-    preview = make_preview(clip.file.path, copy, progress)
+    preview = make_preview(opened, copy, progress)
     path = copy.rename(stem.with_suffix(".preview.mp4")) if preview.path == copy else preview.path
-    (source,) = anytween.open(clip.file.path).sources
+    (source,) = opened.sources
     size = round(source.info.size[0] * source.info.pixel_aspect), source.info.size[1]
-    track = replace(track.with_video(path, size), pace=preview.pace)
+    shown = replace(shown.with_video(path, size), pace=preview.pace)
     facts: dict[str, Any] = source.describe()
-    has_sound = any(each["kind"] == "audio" for each in facts["tracks"])
-    stored = _store_track(track, stem.with_suffix(".json"))
-    clip = replace(clip, preview=path, remark=preview.remark, track=stored, has_sound=has_sound)
-    return clip, track
+    has_sound = any(track["kind"] == "audio" for track in facts["tracks"])
+    stored = _store(shown, stem.with_suffix(".json"))
+    clip = replace(clip, preview=path, remark=preview.remark, frames=stored, has_sound=has_sound)
+    return clip, shown
 
 
-def _add_faults(
-    clip: ClipInfo, track: ViewerClip, progress: Progress
-) -> tuple[ClipInfo, dict[str, Any]]:
-    """Inspect a viewable clip, and store its track again with the marks. Return the report too."""
-    assert clip.track
-    report = anytween.open(clip.file.path).inspect(progress)
-    _store_track(mark_faults(track, report), clip.track.with_suffix(".inspected.json"))
-    return replace(clip, track=clip.track.with_suffix(".inspected.json"), is_inspected=True), report
+def _add_faults(clip: ClipInfo, shown: ViewerClip, report: Mapping[str, Any]) -> ClipInfo:
+    """Store a viewable clip's `ViewerClip` again, with the marks from a report of `inspect`."""
+    assert clip.frames
+    stored = _store(mark_faults(shown, report), clip.frames.with_suffix(".inspected.json"))
+    return replace(clip, frames=stored, is_inspected=True)
 
 
-def _store_track(track: ViewerClip, path: Path) -> Path:
-    path.write_text(json.dumps(vars(track), separators=(",", ":")), "utf-8")
+def _store(shown: ViewerClip, path: Path) -> Path:
+    path.write_text(json.dumps(vars(shown), separators=(",", ":")), "utf-8")
     return path
 
 

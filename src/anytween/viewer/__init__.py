@@ -5,8 +5,8 @@ player is plain JavaScript in `static/`, with no build step. `ViewerClip` descri
 and `render_assets` and `render_viewer` put it in a page that works from disk.
 """
 
+from anytween.viewer.clip import ViewerClip, encode_video, read_frame_times
 from anytween.viewer.embed import STATIC_FOLDER, render_assets, render_viewer
-from anytween.viewer.track import ViewerClip, encode_video, read_frame_times
 
 __all__ = [
     "STATIC_FOLDER",

@@ -1,7 +1,7 @@
 """Putting the viewer in a static page.
 
 A page that is opened from disk may import no module and fetch no file, so the viewer's code and
-each viewer's tracks are written into the page itself.
+each viewer's clips are written into the page itself.
 """
 
 import json
@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from anytween.viewer.track import ViewerClip
+from anytween.viewer.clip import ViewerClip
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 _MODULES = "dom", "clock", "marks", "timeline", "stage", "viewer", "embed"  # each after its imports

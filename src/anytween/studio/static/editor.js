@@ -37,7 +37,7 @@ function snapSpeed(depth) {
 /** The in and out points: a handle for each on the timeline, with shade beyond it, and buttons. */
 export class PartEditor {
   constructor(viewer, form) {
-    Object.assign(this, { form, clock: viewer.clock, track: viewer.clock.lead.track });
+    Object.assign(this, { form, clock: viewer.clock, clip: viewer.clock.lead.clip });
     const { bar, legend } = viewer.timeline;
     this.shades = ["in", "out"].map((side) => {
       const handle = element("div", { className: "handle", title: `The ${side} point` });
@@ -63,7 +63,7 @@ export class PartEditor {
   /** Put the "in" or the "out" point at the playhead. The other one goes if it is in the way. */
   mark(side) {
     const { frame, count } = this.clock;
-    const [first, stop] = readPart(this.form.values, this.track);
+    const [first, stop] = readPart(this.form.values, this.clip);
     if (side === "in")
       this.form.setValues({ start: frame ? `${frame}f` : "", ...(stop <= frame && { end: "" }) });
     else
@@ -74,7 +74,7 @@ export class PartEditor {
   }
 
   update(isShown) {
-    const [[first, stop], { count }] = [readPart(this.form.values, this.track), this.clock];
+    const [[first, stop], { count }] = [readPart(this.form.values, this.clip), this.clock];
     for (const node of [this.tools, ...this.shades]) node.hidden = !isShown;
     this.shades[0].style.width = toPercent(first / count);
     this.shades[1].style.width = toPercent(1 - stop / count);
@@ -85,7 +85,7 @@ export class PartEditor {
 /** The speed at each frame as a curve. A click adds a key, which can be dragged or deleted. */
 export class RampEditor {
   constructor(viewer, form) {
-    Object.assign(this, { form, clock: viewer.clock, track: viewer.clock.lead.track, handles: [] });
+    Object.assign(this, { form, clock: viewer.clock, clip: viewer.clock.lead.clip, handles: [] });
     const svg = document.createElementNS(SVG, "svg");
     svg.setAttribute("viewBox", "0 0 1 1");
     svg.setAttribute("preserveAspectRatio", "none");
@@ -103,7 +103,7 @@ export class RampEditor {
   }
 
   get keys() {
-    return parseRamp(this.form.values.speed, this.track);
+    return parseRamp(this.form.values.speed, this.clip);
   }
 
   set keys(keys) {
@@ -171,7 +171,7 @@ export class RampEditor {
   update(isShown) {
     this.root.hidden = !isShown;
     const { keys, handles, clock } = this;
-    const speedAt = readSpeeds(this.form.values, this.track);
+    const speedAt = readSpeeds(this.form.values, this.clip);
     const xs = Array.from({ length: CURVE_POINTS + 1 }, (_, n) => n / CURVE_POINTS);
     this.curve.setAttribute(
       "points",

@@ -129,7 +129,7 @@ class Studio {
 
   /** Fill the form in for a GIF of a result, at a low rate and size that the user may then change. */
   prepareGif(clip) {
-    const { size, times } = this.review.tracks.get(clip.id) ?? { size: [0], times: [0, 1] };
+    const { size, times } = this.review.viewerClips.get(clip.id) ?? { size: [0], times: [0, 1] };
     // With a whole divisor it only leaves frames out, and makes none.
     const divisor = Math.round((times.length - 1) / times.at(-1) / SMALL_GIF.fps);
     this.setInput(0, clip.id);
@@ -169,8 +169,8 @@ class Studio {
   async choosePreview(clip) {
     if (!clip.is_viewable)
       throw new Error(clip.task.error || "a preview can start once the clip is shown");
-    const track = await this.review.fetchTrack(clip);
-    return narrowToPreview(this.form.values, track, this.review.findPlayhead(clip.id));
+    const viewerClip = await this.review.fetchViewerClip(clip);
+    return narrowToPreview(this.form.values, viewerClip, this.review.findPlayhead(clip.id));
   }
 
   cancel(task) {

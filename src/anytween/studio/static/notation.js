@@ -5,9 +5,9 @@ import { findNearestFrame } from "./viewer/clock.js";
 
 const UNIT_SECONDS = { ms: 0.001, s: 1, m: 60, min: 60, h: 3600 };
 
-/** Return the frame of a track at a place such as 90f, 1.5s or 1:02.5, or null. */
-export function parsePlace(text = "", track) {
-  const count = track.times.length - 1;
+/** Return the frame of a clip at a place such as 90f, 1.5s or 1:02.5, or null. */
+export function parsePlace(text = "", clip) {
+  const count = clip.times.length - 1;
   const [, number, unit] =
     text
       .trim()
@@ -17,9 +17,9 @@ export function parsePlace(text = "", track) {
   const value = number.split(":").reduce((sum, part) => 60 * sum + Number(part), 0);
   if (unit === "f") return Number.isInteger(value) ? Math.min(value, count) : null;
   const isSeconds = !unit && (number.includes(":") || value === 0);
-  const time = value * (isSeconds ? 1 : UNIT_SECONDS[unit]) * track.pace;
+  const time = value * (isSeconds ? 1 : UNIT_SECONDS[unit]) * clip.pace;
   if (Number.isNaN(time)) return null;
-  return time >= track.times[count] ? count : findNearestFrame(track.times, time);
+  return time >= clip.times[count] ? count : findNearestFrame(clip.times, time);
 }
 
 /** Return a factor such as 4, 25% or 1/4 as a positive number, or null. */
@@ -31,13 +31,13 @@ export function parseFactor(text = "") {
 }
 
 /** Return a ramp's keys, each a `frame` and a `speed`, or none if the text is not a ramp. */
-export function parseRamp(text = "", track) {
+export function parseRamp(text = "", clip) {
   const pairs = text
     .split(/[,;]/)
     .filter((pair) => pair.trim())
     .map((pair) => pair.split("="));
   const keys = pairs.map(([place, speed]) => ({
-    frame: parsePlace(place, track),
+    frame: parsePlace(place, clip),
     speed: parseFactor(speed),
   }));
   return keys.every(({ frame, speed }) => frame !== null && speed !== null) ? keys : [];
@@ -54,8 +54,8 @@ export function formatRamp(keys) {
 }
 
 /** Return a function from a frame to the speed that a retime's values give it. */
-export function readSpeeds(values, track) {
-  const keys = parseRamp(values.speed, track);
+export function readSpeeds(values, clip) {
+  const keys = parseRamp(values.speed, clip);
   const constant = parseFactor(values.speed) ?? 1 / (parseFactor(values.slow) ?? 1);
   return (frame) => {
     const next = keys.findIndex((key) => key.frame > frame);
@@ -67,9 +67,9 @@ export function readSpeeds(values, track) {
 }
 
 /** Return the first frame of the part that some values choose, and the first after it. */
-export function readPart(values, track) {
+export function readPart(values, clip) {
   return [
-    parsePlace(values.start, track) ?? 0,
-    parsePlace(values.end, track) ?? track.times.length - 1,
+    parsePlace(values.start, clip) ?? 0,
+    parsePlace(values.end, clip) ?? clip.times.length - 1,
   ];
 }

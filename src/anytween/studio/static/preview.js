@@ -7,8 +7,8 @@ const MIN_FRAMES = 3; // of input
 const REPAIR_MARGIN_FRAMES = 6; // on each side of the frames to rebuild
 
 /** Return a job's values with a part that starts at the playhead, or as near as the user's allows. */
-export function narrowToPreview(values, track, playhead) {
-  const [first, stop] = readPart(values, track);
+export function narrowToPreview(values, clip, playhead) {
+  const [first, stop] = readPart(values, clip);
   const named = [...(values.frames ?? "").matchAll(/(\d+)(?: ?[-–] ?(\d+))?/g)];
   if (named.length) {
     const [frames, low, high = low] =
@@ -18,12 +18,12 @@ export function narrowToPreview(values, track, playhead) {
     return { ...values, frames, start: `${start}f`, end: `${end}f` };
   }
   if (stop - first <= MIN_FRAMES) return values;
-  const speedAt = readSpeeds(values, track);
+  const speedAt = readSpeeds(values, clip);
   let start = first <= playhead && playhead < stop ? playhead : first;
   let [end, seconds] = [start, 0];
   while ((seconds < PREVIEW_SECONDS || end - start < MIN_FRAMES) && end - start < stop - first) {
     const frame = end < stop ? end++ : --start;
-    seconds += (track.times[frame + 1] - track.times[frame]) / speedAt(frame);
+    seconds += (clip.times[frame + 1] - clip.times[frame]) / speedAt(frame);
   }
   return { ...values, start: `${start}f`, end: `${end}f` };
 }

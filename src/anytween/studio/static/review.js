@@ -16,7 +16,7 @@ export class Review {
     this.viewer = null;
     this.shown = null; // the id of the viewer's clip
     this.wanted = null; // what the viewer is, or is about to be, built from
-    this.tracks = new Map(); // by id: the latest of each clip that has been shown
+    this.viewerClips = new Map(); // by id: the latest of each clip that has been shown
     addEventListener("keydown", (event) => this.handleKey(event));
   }
 
@@ -29,15 +29,15 @@ export class Review {
     else this.viewer.handleKey(event);
   }
 
-  async fetchTrack(clip, title) {
-    const track = await call("GET", `clips/${clip.id}/track`);
-    this.tracks.set(clip.id, track);
-    return { ...track, title, url: `clips/${clip.id}/preview` };
+  async fetchViewerClip(clip, title) {
+    const viewerClip = await call("GET", `clips/${clip.id}/frames`);
+    this.viewerClips.set(clip.id, viewerClip);
+    return { ...viewerClip, title, url: `clips/${clip.id}/preview` };
   }
 
   /** Return the frame of a clip that is on the screen, as the result or as its input; or else 0. */
   findPlayhead(id) {
-    const player = this.viewer?.players.find(({ track }) => track.url === `clips/${id}/preview`);
+    const player = this.viewer?.players.find(({ clip }) => clip.url === `clips/${id}/preview`);
     return player?.frames[this.viewer.clock.frame] ?? 0;
   }
 
@@ -76,18 +76,18 @@ export class Review {
         : task.is_upload
           ? "Original"
           : "Result";
-    const tracks = await Promise.all([
-      Promise.all(inputs.map((each, n) => this.fetchTrack(each, nameInput(n)))),
-      Promise.all(results.map((each) => this.fetchTrack(each, name(each)))),
+    const fetched = await Promise.all([
+      Promise.all(inputs.map((each, n) => this.fetchViewerClip(each, nameInput(n)))),
+      Promise.all(results.map((each) => this.fetchViewerClip(each, name(each)))),
     ]).catch(() => null);
     if (wanted !== this.wanted) return;
-    if (!tracks)
+    if (!fetched)
       this.wanted = null; // so that the next poll tries again
     else
       this.replaceViewer(clip, {
         label: clip.name,
-        inputs: tracks[0],
-        results: tracks[1],
+        inputs: fetched[0],
+        results: fetched[1],
         hasSound: clip.has_sound,
       });
   }

@@ -27,11 +27,11 @@ export function findNearestFrame(times, time) {
   return isLater ? frame + 1 : frame;
 }
 
-/** A track's <video>, and which of its frames goes with each of the lead's. */
+/** A clip's <video>, and which of its frames goes with each of the lead's. */
 export class Player {
-  /** `origins` is the track's time at each of the lead's frames, or null where it has none. */
-  constructor(track, lead, origins = null) {
-    this.track = track;
+  /** `origins` is the clip's time at each of the lead's frames, or null where it has none. */
+  constructor(clip, lead, origins = null) {
+    this.clip = clip;
     this.video = element("video", {
       muted: true,
       playsInline: true,
@@ -41,30 +41,30 @@ export class Player {
     this.video.disablePictureInPicture = true;
     this.isShown = true;
     this.busySince = null;
-    const end = track.times.at(-1) - ROUNDING_SECONDS;
+    const end = clip.times.at(-1) - ROUNDING_SECONDS;
     this.targets = lead.times.slice(0, -1).map((time, n) => {
       if (!origins) return Math.min(time, end);
-      const target = origins[n] === null ? null : origins[n] * track.pace;
+      const target = origins[n] === null ? null : origins[n] * clip.pace;
       if (target === null || (target >= end && lead.kinds[n] === "made")) return null;
       return Math.min(target, end);
     });
     // A real frame may have been moved a little, to lie on the result's grid.
     const find = (n) => (lead.kinds[n] === "real" ? findNearestFrame : findFrame);
-    let held = findFrame(track.times, this.targets.find((target) => target !== null) ?? 0);
+    let held = findFrame(clip.times, this.targets.find((target) => target !== null) ?? 0);
     this.frames = this.targets.map((target, n) => {
-      if (target !== null) held = find(n)(track.times, target);
+      if (target !== null) held = find(n)(clip.times, target);
       return held;
     });
   }
 
   /** Start to load the video, or load it again after a failure. */
   load() {
-    if (!this.video.src || this.video.error) this.video.src = this.track.url;
+    if (!this.video.src || this.video.error) this.video.src = this.clip.url;
   }
 
   /** Stop on the frame that goes with one of the lead's. */
   show(leadFrame) {
-    const [frame, { times }] = [this.frames[leadFrame], this.track];
+    const [frame, { times }] = [this.frames[leadFrame], this.clip];
     const middle = (times[frame] + times[frame + 1]) / 2;
     this.video.pause();
     if (Math.abs(this.video.currentTime - middle) > ROUNDING_SECONDS)
@@ -73,18 +73,18 @@ export class Player {
 
   /** Keep up with a lead that is at `time` in its `frame`, and plays at `rate`. */
   follow(frame, time, leadTimes, rate) {
-    const { video, targets, track } = this;
+    const { video, targets, clip } = this;
     if (video.seeking) return;
     const from = targets[frame + 1] == null && frame > 0 ? frame - 1 : frame;
     const isMoving = targets[frame] !== null && targets[from] !== null && targets[from + 1] != null;
     const slope = (targets[from + 1] - targets[from]) / (leadTimes[from + 1] - leadTimes[from]);
     const speed = slope * rate;
     if (!isMoving || speed < 1.5 * MIN_RATE || speed > MAX_RATE / 1.5) {
-      if (findFrame(track.times, video.currentTime) === this.frames[frame]) video.pause();
+      if (findFrame(clip.times, video.currentTime) === this.frames[frame]) video.pause();
       else this.show(frame);
       return;
     }
-    const target = Math.min(targets[frame] + slope * (time - leadTimes[frame]), track.times.at(-1));
+    const target = Math.min(targets[frame] + slope * (time - leadTimes[frame]), clip.times.at(-1));
     const lag = target - video.currentTime;
     if (Math.abs(lag) > MAX_LAG_SECONDS * speed) {
       video.currentTime = target;
@@ -150,8 +150,8 @@ export class Clock {
     if (lead.video.playbackRate !== this.rate) lead.video.playbackRate = this.rate;
     lead.play();
     const time = lead.video.currentTime;
-    const frame = findFrame(lead.track.times, time);
-    for (const player of followers) player.follow(frame, time, lead.track.times, this.rate);
+    const frame = findFrame(lead.clip.times, time);
+    for (const player of followers) player.follow(frame, time, lead.clip.times, this.rate);
     if (frame !== this.frame) {
       this.frame = frame;
       this.onChange();

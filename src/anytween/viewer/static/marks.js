@@ -6,12 +6,12 @@
  * Cuts and faults are the inputs', at the frames that show them. With no input they are the lead's.
  */
 export function findMarks(lead, inputs) {
-  const { kinds, doubtful } = lead.track;
+  const { kinds, doubtful } = lead.clip;
   const select = (kind) => new Set([...kinds.keys()].filter((frame) => kinds[frame] === kind));
   const marks = { made: select("made"), held: select("held"), doubtful: new Set(doubtful) };
   Object.assign(marks, { cut: new Set(), fault: new Set() });
-  for (const { track, frames, targets } of inputs.length ? inputs : [lead]) {
-    const [cuts, faults] = [new Set(track.cuts), new Set(track.faults)];
+  for (const { clip, frames, targets } of inputs.length ? inputs : [lead]) {
+    const [cuts, faults] = [new Set(clip.cuts), new Set(clip.faults)];
     frames.forEach((shown, frame) => {
       if (targets[frame] === null) return;
       if (faults.has(shown)) marks.fault.add(frame);

@@ -11,7 +11,7 @@ export class Pane {
   constructor(players) {
     this.players = players;
     this.starts = players.map(({ targets }) => targets.findIndex((time) => time !== null));
-    this.title = players[0].track.title;
+    this.title = players[0].clip.title;
     this.picture = element("div", { className: "picture" }, ...players.map(({ video }) => video));
     this.name = element("b");
     this.detail = element("span");
@@ -25,7 +25,7 @@ export class Pane {
     for (const each of this.players) each.video.hidden = each !== player;
     const [frame, { title, kinds, confidence, doubtful }] = [
       player.frames[leadFrame],
-      player.track,
+      player.clip,
     ];
     const isInput = this.root.classList.contains("input");
     let kind = isInput ? "" : (kinds[frame] ?? "");

@@ -13,13 +13,13 @@ export class Viewer {
   /**
    * Build a viewer, as `root`, paused on its first frame. No video is fetched until `load`.
    *
-   * `scene` has a `label`, and the tracks of its `inputs` and `results`: see viewer/embed.py.
+   * `scene` has a `label`, and the clips of its `inputs` and `results`: see viewer/embed.py.
    * With `hasSound`, a button turns the first result's sound on.
    */
   constructor(scene) {
     const [first] = scene.results;
-    const inputs = scene.inputs.map((track, n) => new Player(track, first, first.origins[n]));
-    const results = scene.results.map((track) => new Player(track, first));
+    const inputs = scene.inputs.map((clip, n) => new Player(clip, first, first.origins[n]));
+    const results = scene.results.map((clip) => new Player(clip, first));
     this.players = [...inputs, ...results];
     this.clock = new Clock(results[0], [...inputs, ...results.slice(1)], () => this.update());
     this.panes = [inputs, ...results.map((player) => [player])]
@@ -160,6 +160,6 @@ export class Viewer {
     for (const pane of this.panes) pane.update(frame);
     this.timeline.update();
     setText(this.playButton, isPlaying ? "Pause" : "Play");
-    setText(this.position, `${frame} / ${count - 1} · ${lead.track.times[frame].toFixed(2)} s`);
+    setText(this.position, `${frame} / ${count - 1} · ${lead.clip.times[frame].toFixed(2)} s`);
   }
 }

@@ -51,13 +51,13 @@ class ViewerClip:
     def from_images(
         cls, title: str, images: Sequence[NDArray[np.uint8]], rate: int | Fraction
     ) -> Self:
-        """Return a track whose URL holds the video itself. See `encode_video` for the arguments."""
+        """Return a clip whose URL holds the video itself. See `encode_video` for the arguments."""
         url = f"data:video/mp4;base64,{b64encode(encode_video(images, rate)).decode()}"
         times = [round(float(number / rate), 6) for number in range(len(images) + 1)]
         return cls(title, url, (images[0].shape[1], images[0].shape[0]), times)
 
     def with_video(self, path: Path, size: tuple[int, int]) -> Self:
-        """Return the track with the frame times of a video, and that file's name as its URL."""
+        """Return the clip with the frame times of a video, and that file's name as its URL."""
         return replace(self, url=path.name, size=size, times=read_frame_times(path))
 
 

@@ -3,15 +3,15 @@ import pytest
 import xarray as xr
 
 import anytween
-from anytween.api.tracks import save_with_tracks
+from anytween.api.viewing import save_for_viewer
 from tests.studio.footage import clip, pictures
 
 
 def describe(job, path):
     """A job's kinds of frame by their first letters, and the input's frame that each shows."""
-    ((_, track),) = save_with_tracks(job, path)
-    places = [[None if t is None else round(25 * t, 2) for t in each] for each in track.origins]
-    return "".join(kind[0] for kind in track.kinds), *places
+    ((_, shown),) = save_for_viewer(job, path)
+    places = [[None if t is None else round(25 * t, 2) for t in each] for each in shown.origins]
+    return "".join(kind[0] for kind in shown.kinds), *places
 
 
 @pytest.fixture
@@ -41,11 +41,12 @@ def test_a_gif_is_described_by_the_frames_that_it_keeps(video, tmp_path):
     assert places == pytest.approx(np.arange(12) / 2, abs=0.25)
 
 
-def test_a_dataset_keeps_its_own_uneven_times(tmp_path):
+@pytest.mark.parametrize("name", ["b.nc", "b.gif"])
+def test_a_dataset_keeps_its_own_uneven_times(tmp_path, name):
     minutes = np.array([0, 5, 10, 20, 25]) * np.timedelta64(1, "m")
     times = np.datetime64("2024-01-01T00:00", "ns") + minutes
     rain = xr.DataArray(pictures(5)[..., 1] / 10, {"time": times}, ("time", "y", "x"), "rain")
     rain.to_netcdf(tmp_path / "a.nc")
     job = anytween.open(tmp_path / "a.nc").extend("1f")
-    ((_, track),) = save_with_tracks(job, tmp_path / "b.nc")
-    assert track.origins == [[0, 300, 600, 1200, 1500, 1800]]
+    ((_, shown),) = save_for_viewer(job, tmp_path / name)
+    assert shown.origins == [[0, 300, 600, 1200, 1500, 1800]]
