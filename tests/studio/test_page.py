@@ -164,6 +164,11 @@ def test_a_result_outlives_a_mistake_a_cancel_and_another_upload(page, studio, t
     expect(page.get_by_role("link", name="Download")).to_have_count(0)
     press(page, "a-2x.mp4")
     assert len(decoded(download(page)[1])) == 20
+    saved = Path(page.get_by_text("Saved as").inner_text().removeprefix("Saved as "))
+    row = page.locator("#list li", has_text="a-2x.mp4")
+    press(row, "Remove")
+    expect(row).to_have_count(0)
+    assert len(decoded(saved)) == 20
 
 
 def test_a_part_and_a_ramp_from_the_timeline_are_previewed_and_make_a_small_gif(page, tmp_path):

@@ -101,12 +101,21 @@ def test_a_signal_in_the_middle_of_work_leaves_nothing(launch, tmp_path, name):
         assert list(studio.home.rglob("*")) == [studio.home / "tmp"]
 
 
-def test_it_clears_what_a_kill_left_and_has_a_new_token(launch):
-    with launch() as killed:
+def test_a_result_outlasts_a_kill_and_the_next_studio_clears_the_rest(launch, tmp_path):
+    with (
+        launch() as killed,
+        httpx.Client(base_url=killed.address, trust_env=False, timeout=60) as client,
+    ):
+        number = upload(client, "a.mp4", clip(tmp_path / "a.mp4").read_bytes())
+        job = {"job": "retime", "inputs": [f"{number}-0"], "values": {"fps": "1x"}}
+        client.post("jobs", json=job)
+        wait_until(lambda: all(task["status"] == "done" for task in client.get("tasks").json()))
+        result = client.get(f"clips/{number + 1}-0/download").content
         killed.process.kill()
     left = killed.scratch
     with launch(killed.home) as studio:
         assert studio.scratch != left
+        assert (studio.home / "anytween-results/a-1x.mp4").read_bytes() == result
         assert studio.address.split("/")[3] != killed.address.split("/")[3]
 
 

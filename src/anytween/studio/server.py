@@ -2,7 +2,7 @@
 
 The token is the first part of every path. A cookie would not do, since browsers send cookies to
 every port of a host, and so to other users' servers. Files lie in a private scratch folder, which
-goes when the server does.
+goes when the server does, so each result is also saved in the working directory.
 """
 
 import os

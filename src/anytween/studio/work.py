@@ -5,6 +5,7 @@ into its own folder once that is whole, and yields its clips again whenever it k
 """
 
 import json
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,11 +16,23 @@ from typing import Any
 import anytween
 from anytween import Clip
 from anytween.api.viewing import mark_faults, save_for_viewer
+from anytween.errors import OutputError
+from anytween.files import as_output_error, atomic_write
 from anytween.progress import Progress
+from anytween.scratch import PRIVATE_MODE
 from anytween.studio.preview import make_preview
-from anytween.studio.request import InputFile, JobRequest, Step, find_program, format_chain
+from anytween.studio.request import (
+    InputFile,
+    JobRequest,
+    Step,
+    find_program,
+    format_chain,
+    make_unique,
+)
 from anytween.timeline import format_frames
 from anytween.viewer import ViewerClip
+
+RESULTS_FOLDER = Path("anytween-results")  # in the working directory; it outlasts the studio
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,7 @@ class ClipInfo:
     frames: Path | None = None  # its `ViewerClip`, as JSON
     is_inspected: bool = False  # so `frames` has its cuts and faults
     has_sound: bool = False
+    saved_as: str = ""  # the path of a result's copy in `RESULTS_FOLDER`
     command: str = ""
     command_notes: tuple[str, ...] = ()
 
@@ -61,11 +75,12 @@ def probe_upload(upload: InputFile, folder: Path, progress: Progress) -> Iterato
 
 
 def run_job(
-    request: JobRequest, taken: Collection[str], folder: Path, progress: Progress
+    request: JobRequest, taken: Collection[str], is_preview: bool, folder: Path, progress: Progress
 ) -> Iterator[Clips]:
     """Yield a job's samples once they are written, then as each is previewed and inspected.
 
-    Its output gets a name that is not `taken`.
+    Its output gets a name that is not `taken`. Unless it `is_preview`, each sample is also
+    copied to `RESULTS_FOLDER`.
     """
     job = request.build_clip()
     step = Step(request, request.choose_name(job, taken))
@@ -81,7 +96,8 @@ def run_job(
         facts += _format_timing(result.rate, result.duration) if result.clocked else []
         facts.append(format_bytes(path.stat().st_size))
         clip = ClipInfo(InputFile(path, path.name, step), tuple(facts), tuple(result.notes))
-        clips.append(replace(clip, command=command, command_notes=tuple(command_notes)))
+        clip = replace(clip, command=command, command_notes=tuple(command_notes))
+        clips.append(clip if is_preview else _save_copy(clip))
         shown.append(frames)
     yield tuple(clips)
     opened = [anytween.open(clip.file.path) for clip in clips]
@@ -91,6 +107,22 @@ def run_job(
     for n, clip in enumerate(clips):  # for the timeline of a job that takes it as its input
         clips[n] = _add_faults(clip, shown[n], opened[n].inspect(progress))
     yield tuple(clips)
+
+
+def _save_copy(clip: ClipInfo) -> ClipInfo:
+    """Copy a result to `RESULTS_FOLDER`, under a free name. A failure is only a note on it."""
+    try:
+        with as_output_error(RESULTS_FOLDER):
+            RESULTS_FOLDER.mkdir(PRIVATE_MODE, exist_ok=True)
+            taken = {path.name for path in RESULTS_FOLDER.iterdir()}
+        path = RESULTS_FOLDER / make_unique(clip.file.name, taken)
+        with atomic_write(path, overwrite=False) as temporary:
+            shutil.copyfile(clip.file.path, temporary)
+    except OutputError as error:
+        return replace(
+            clip, notes=(f"Download this before the studio stops: {error}.", *clip.notes)
+        )
+    return replace(clip, saved_as=str(path.absolute()))
 
 
 def _add_preview(

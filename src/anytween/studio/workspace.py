@@ -86,11 +86,13 @@ class Workspace:
         number, folder = self._make_folder()
         worker = TaskProcess(folder, job)
         self.tasks[number] = Task(number, job, worker, None, inputs, is_preview)
-        self._jobs.submit(lambda: worker.run(partial(run_job, request, self._list_names())))
+        self._jobs.submit(
+            lambda: worker.run(partial(run_job, request, self._list_names(), is_preview))
+        )
         return number
 
     def remove(self, number: int) -> None:
-        """Stop a task, and delete its files. Raise InputError if another task takes one of them."""
+        """Stop a task, and delete its folder. Raise InputError if another task takes its clips."""
         if task := self.tasks.get(number):
             others = (other for other in [*self.tasks.values()] if not other.is_void)
             if any(task.clips.keys() & other.inputs for other in others):

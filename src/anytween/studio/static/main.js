@@ -178,8 +178,8 @@ class Studio {
   }
 
   async remove(task) {
-    const isResult = !task.is_upload && !task.is_preview && task.clips.length > 0;
-    if (isResult && !confirm(`Delete ${task.clips.map(({ name }) => name).join(", ")}?`)) return;
+    const unsaved = task.is_upload || task.is_preview ? [] : task.clips.filter((c) => !c.saved_as);
+    if (unsaved.length && !confirm(`Delete ${unsaved.map(({ name }) => name).join(", ")}?`)) return;
     await this.attempt(async () => {
       await call("DELETE", `tasks/${task.number}`);
       const isGone = (id) => task.clips.some((clip) => clip.id === id);

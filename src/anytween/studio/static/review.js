@@ -180,6 +180,7 @@ export class Review {
       element("ul", { className: "facts" }, ...facts.map((fact) => element("li", {}, fact))),
       ...[...task.warnings, ...clip.notes].map((note) => element("p", { className: "note" }, note)),
       clip.remark && element("p", { className: "remark" }, clip.remark),
+      clip.saved_as && element("p", { className: "remark" }, `Saved as ${clip.saved_as}`),
       clip.command && buildCommand(clip),
     ];
   }
