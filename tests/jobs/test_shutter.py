@@ -8,6 +8,7 @@ import pytest
 
 import anytween
 from anytween.conversion import convert
+from anytween.engines.motion import pipeline
 from anytween.errors import OptionError
 from anytween.frame import Frame, PixelFormat
 from anytween.jobs.light_sum import LightSum
@@ -19,10 +20,10 @@ from tests.analysis.footage import shot
 from tests.jobs.fakes import RATE, fake_runner, gapless, moments, ramp, stream_of
 
 
-def render_lamp(time):
-    """A bright disc that crosses a dim, textured wall at 8 pixels a frame."""
+def render_lamp(time, speed):
+    """A bright disc that crosses a dim, textured wall at `speed` pixels a frame."""
     y, x = np.indices((96, 256))
-    disc = (14.5 - np.hypot(x - 40 - 8 * time, y - 48)).clip(0, 1)[..., None]
+    disc = (14.5 - np.hypot(x - 40 - speed * time, y - 48)).clip(0, 1)[..., None]
     return (1 - disc) * WALL + disc * 250
 
 
@@ -45,12 +46,14 @@ def stamped(pictures):
 
 
 @pytest.mark.slow
-def test_the_blur_is_that_of_a_real_shutter():
-    clip = np.array([render_lamp(time) for time in range(20)]).round().astype(np.uint8)
+@pytest.mark.parametrize(("speed", "frames"), [(8, 20), (26, 7)])
+def test_the_blur_is_that_of_a_real_shutter(speed, frames):
+    clip = np.array([render_lamp(time, speed) for time in range(frames)]).round().astype(np.uint8)
     made = anytween.open(clip, fps=60).retime(24, shutter=180).to_array()
-    assert len(made) == 8
+    assert len(made) == round(frames / 2.5)
     for index, frame in enumerate(made):
-        lit = np.array([render_lamp(2.5 * (index + n)) for n in np.linspace(-0.25, 0.25, 41)])
+        times = 2.5 * (index + np.linspace(-0.25, 0.25, 41))
+        lit = np.array([render_lamp(time, speed) for time in times])
         truth = np.mean(lit**2.2, 0) ** (1 / 2.2)
         swept = np.ptp(lit, axis=0) > 50
         error, in_gamma, sharp = (
@@ -93,6 +96,15 @@ def test_only_the_subframes_that_motion_needs_are_made():
         return len(made) / 12
 
     assert count_made(0) == 0 and 1 <= count_made(2) <= 3 and 6 <= count_made(10) <= 12
+
+
+@pytest.mark.slow
+def test_nearby_subframes_share_an_estimate_of_the_motion(monkeypatch):
+    times, refine = [], pipeline.refine_motion
+    monkeypatch.setattr(pipeline, "refine_motion", lambda *a: times.append(a[-1]) or refine(*a))
+    clip = np.array([render_lamp(time, 26) for time in range(7)]).round().astype(np.uint8)
+    anytween.open(clip, fps=60).retime(60, shutter=360).to_array()
+    assert sorted(times) == pytest.approx(np.repeat([1 / 6, 1 / 2, 5 / 6], 6))
 
 
 def test_a_timelapse_averages_real_frames():

@@ -44,6 +44,7 @@ class EngineSpec:
         takes_nodata: Whether it learned to work around missing values, so they need no filling in.
             Given any, it leaves a forecast missing where its own flow comes in from outside.
         takes_seam: Whether it is a `Joiner`, and so can morph, wipe and dissolve.
+        shares_motion: Whether it is a `MotionSharer`, and so has a quicker way to make sub-frames.
         prefetch: From a frame size to how many frames to request early, to keep the engine busy.
     """
 
@@ -61,6 +62,7 @@ class EngineSpec:
     max_missing_frames: int = 0
     takes_nodata: bool = False
     takes_seam: bool = False
+    shares_motion: bool = False
     prefetch: Callable[[tuple[int, int]], int] = lambda size: 0
 
     @property
@@ -109,6 +111,18 @@ class Joiner(Engine, Protocol):
 
         With "auto" it follows the action if it can, morphs sides that match, and else wipes. If it
         `prefers_morph`, a looser match will do.
+        """
+        ...
+
+
+class MotionSharer(Engine, Protocol):
+    """An engine that can make frames at nearby times from one estimate of the motion."""
+
+    def with_shared_motion(self, estimates: int) -> Engine:
+        """Return an engine that estimates the motion at only so many even times in each gap.
+
+        Things still lie where they should in each frame, but their outlines are those of the
+        nearest estimate. That is quicker, and does not show once the frames are averaged.
         """
         ...
 

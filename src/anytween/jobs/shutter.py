@@ -13,12 +13,13 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import groupby
 from operator import itemgetter
+from typing import cast
 
 import cv2
 import numpy as np
 
 from anytween.analysis.frame_comparison import warp
-from anytween.engines.base import EngineSpec
+from anytween.engines.base import EngineSpec, MotionSharer
 from anytween.errors import InputError, OptionError, format_option
 from anytween.frame import Frame
 from anytween.jobs.intervals import MAX_RUN_ON_STEPS, FrameInterval
@@ -30,6 +31,8 @@ from anytween.timemap import OutputGrid
 
 SPACING_PIXELS = 1.5  # the furthest that anything moves from one sub-frame to the next
 MAX_SUBFRAMES = 32  # that are made for one output frame
+# The sub-frames near one estimate of the motion share it. With fewer, a fast thing blurs in bands.
+ESTIMATES_PER_EXPOSURE = 3
 SAME_PLACE_PIXELS = 0.2  # a real frame serves for a sub-frame in which things lie this near
 FLOW_AREA_PIXELS = 384 * 216  # at which motion is measured
 MIN_FLOW_SIDE_PIXELS = 32
@@ -62,6 +65,11 @@ def expose(
     exposure: Fraction,
 ) -> Iterator[TimedFrame]:
     """Yield the output's frames, each blurred over `exposure` of the time from one to the next."""
+    if runner.engine.spec.shares_motion:
+        shortest_steps = exposure * info.rate / (grid.rate * grid.timing.max_slow)
+        estimates = math.ceil(ESTIMATES_PER_EXPOSURE / shortest_steps)
+        engine = cast(MotionSharer, runner.engine).with_shared_motion(estimates)
+        runner = replace(runner, engine=engine)
     purposes: deque[Subframe] = deque()  # of the frames that are planned and not yet read
     planner = _ExposurePlanner(runner.engine.spec, 1 / info.rate, grid, exposure, purposes)
     made = runner.run_plan(planner.plan(intervals), info.rate)

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from anytween.detection import DetectionLimit, find_detection_limit
-from anytween.engines.base import Engine, Joiner, select_context
+from anytween.engines.base import Engine, Joiner, MotionSharer, select_context
 from anytween.engines.loading import load_engine
 from anytween.engines.measurements import holes, labels
 from anytween.engines.measurements.holes import Mask
@@ -102,6 +102,11 @@ class MeasurementEngine:
     def with_seam(self, mode: SeamMode, prefers_morph: bool) -> Engine:
         """Return an engine for seams, as a `Joiner` does, if the spec `takes_seam`."""
         inner = cast(Joiner, self.engine).with_seam(mode, prefers_morph)
+        return MeasurementEngine(inner, self.measurement)
+
+    def with_shared_motion(self, estimates: int) -> Engine:
+        """Return an engine for sub-frames, as a `MotionSharer` does, if the spec says so."""
+        inner = cast(MotionSharer, self.engine).with_shared_motion(estimates)
         return MeasurementEngine(inner, self.measurement)
 
     def _find_limits(self, context: Sequence[Frame]) -> list[DetectionLimit | None]:

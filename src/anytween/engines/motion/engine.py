@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 # Makes the frames of one gap, from the part of it that has gone by, or those beyond one end, from
 # the number of steps.
-Segment = Callable[[float], Frame]
+FrameMaker = Callable[[float], Frame]
 
 
 def load_exported(config: Mapping[str, Any], networks: Mapping[str, bytes]) -> Network:
@@ -70,7 +70,11 @@ class MotionEngine:
     def __init__(self, network: Network, preset: QualityPreset):
         self.network, self.preset, self.cache = network, preset, FlowCache()
         self.spec = EngineSpec(
-            context_frames=2, history_frames=3, takes_seam=True, prefetch=self._count_prefetch
+            context_frames=2,
+            history_frames=3,
+            takes_seam=True,
+            shares_motion=True,
+            prefetch=self._count_prefetch,
         )
 
     def synthesize(
@@ -88,6 +92,10 @@ class MotionEngine:
         from anytween.engines.motion.seams import SeamEngine
 
         return SeamEngine(self, mode, prefers_morph)
+
+    def with_shared_motion(self, estimates: int) -> "MotionEngine":
+        """Return an engine for sub-frames, as a `MotionSharer` does."""
+        return MotionEngine(self.network, replace(self.preset, shared_estimates=estimates))
 
     def list_frame_tasks(
         self, context: Sequence[Frame], times: Sequence[float], at: Sequence[float]
@@ -121,10 +129,10 @@ class MotionEngine:
         """Yield the flow from each target to the frames beside it, as `trace.py` describes."""
         size, network = context[0].size, self.network
 
-        def prepare_gap(known: Context, gap: int) -> Segment:
+        def prepare_gap(known: Context, gap: int) -> FrameMaker:
             return trace_gap(network, self._measure_gap(known, gap), size)
 
-        def prepare_future(run: Context) -> Segment:
+        def prepare_future(run: Context) -> FrameMaker:
             gap = len(run.frames) - 1
             return trace_future(network, self._measure_gap(run, gap) if gap else None, size)
 
@@ -149,10 +157,10 @@ class MotionEngine:
         self,
         context: Context,
         at: Sequence[float],
-        prepare_gap: Callable[[Context, int], Segment],
-        prepare_future: Callable[[Context], Segment],
+        prepare_gap: Callable[[Context, int], FrameMaker],
+        prepare_future: Callable[[Context], FrameMaker],
     ) -> Iterator[Callable[[], Frame]]:
-        """Yield a task for each target. The first of a segment to run prepares it for the rest."""
+        """Yield a task for each target. The first in a gap to run prepares it for the rest."""
         for gap, times in groupby(at, partial(bisect, context.times)):
             if 0 < gap < len(context.times):
                 start, end = context.times[gap - 1 : gap + 1]
@@ -161,13 +169,12 @@ class MotionEngine:
                 run, sign = (context[-3:], 1) if gap else (context[:3].reversed(), -1)
                 prepare, start = partial(prepare_future, run), sign * run.times[-1]
                 step = sign * (run.times[-1] - run.times[-2]) if len(run.times) > 1 else sign
-            segment = Lazy[Segment]()
+            maker = Lazy[FrameMaker]()
             yield from (
-                partial(_make_frame, segment, prepare, float((time - start) / step))
-                for time in times
+                partial(_make_frame, maker, prepare, float((time - start) / step)) for time in times
             )
 
-    def _prepare_gap(self, context: Context, gap: int) -> Segment:
+    def _prepare_gap(self, context: Context, gap: int) -> FrameMaker:
         anchors, is_long = context.frames[gap - 1 : gap + 1], context.is_long(gap)
         if not is_long and all(map(np.array_equal, anchors[0].planes, anchors[1].planes)):
             return lambda t: replace(anchors[0], confidence=1.0)
@@ -181,7 +188,7 @@ class MotionEngine:
             scales = self.preset.choose_usual(anchors[0])
         return interpolate(self.network, self.cache, context, gap, scales, self.preset)
 
-    def _prepare_future(self, context: Context) -> Segment:
+    def _prepare_future(self, context: Context) -> FrameMaker:
         if len(context.frames) == 1:  # there is no motion to go on
             return lambda steps: context.frames[0]
         last_gap, state = self._measure_last_gap(context)
@@ -194,7 +201,7 @@ class MotionEngine:
 
         return make
 
-    def _prepare_wipe(self, context: Context, gap: int) -> Segment:
+    def _prepare_wipe(self, context: Context, gap: int) -> FrameMaker:
         wipe, across = Wipe.plan(self._measure_sides(context, gap)), self._measure_gap(context, gap)
         planes = PlaneStacks(context.frames[gap - 1 : gap + 1])
         return lambda t: replace(
@@ -255,5 +262,5 @@ def _serve(
 _get_engine: Callable[..., MotionEngine] = cache(MotionEngine)
 
 
-def _make_frame(segment: Lazy[Segment], prepare: Callable[[], Segment], time: float) -> Frame:
-    return segment.get(prepare)(time)
+def _make_frame(maker: Lazy[FrameMaker], prepare: Callable[[], FrameMaker], time: float) -> Frame:
+    return maker.get(prepare)(time)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
+from anytween.engines.executor import Lazy, count_tasks_ahead
 from anytween.engines.motion.flow_cache import Context, FlowCache
 from anytween.engines.motion.ops import Field
 from anytween.engines.motion.overlays import find_overlay, hold_overlay
@@ -16,6 +17,7 @@ from anytween.engines.motion.render import RenderPlan, warp_and_blend
 from anytween.engines.motion.sprites import find_lost_sprites
 from anytween.engines.motion.tiles import Tiles
 from anytween.engines.motion.trajectory import (
+    CURVATURE,
     PATH,
     Gap,
     make_coarse_motion,
@@ -24,6 +26,8 @@ from anytween.engines.motion.trajectory import (
     splat_to_target,
 )
 from anytween.frame import Frame
+
+Estimate = Callable[[float], list[Field]]  # from a time in a gap to its motion at each scale
 
 POOR_ERROR = 0.1  # of the range: the anchors' disagreement at which confidence is one half
 
@@ -52,9 +56,15 @@ def interpolate(
     overlay = find_overlay(context.frames_around(gap), flows[0])
     planes = PlaneStacks(context.frames[gap - 1 : gap + 1])
 
+    def estimate(t: float) -> list[Field]:
+        return [hold_overlay(overlay, refine_motion(network, one, t), t) for one in tiled]
+
+    shared = preset.shared_estimates
+    get_motions = share_estimates(estimate, shared) if shared else estimate
+
     def make_frame(t: float) -> Frame:
         t = min(max(t, 1e-5), 1 - 1e-5)
-        motions = [hold_overlay(overlay, refine_motion(network, one, t), t) for one in tiled]
+        motions = get_motions(t)
         sprites = find_lost_sprites(flows[0], motions[0], t)
         frame = planes.mix(
             partial(warp_and_blend, RenderPlan(t, flows[0], motions, overlay, sprites, preset))
@@ -62,6 +72,24 @@ def interpolate(
         return replace(frame, confidence=rate_confidence(tiled[0], 2 * min(t, 1 - t)))
 
     return make_frame
+
+
+def share_estimates(estimate: Estimate, count: int) -> Estimate:
+    """Divide a gap into `count` parts, and give every time the estimate for the middle of its part.
+
+    The flow is the whole gap's, so it serves at any time. The curvature is rescaled, since a curved
+    path leaves the straight one in proportion to t(1 - t).
+    """
+    get_slot = lru_cache(count_tasks_ahead())(lambda middle: Lazy[list[Field]]())
+
+    def get_motions(t: float) -> list[Field]:
+        middle = (int(t * count) + 0.5) / count
+        motions = [motion.copy() for motion in get_slot(middle).get(partial(estimate, middle))]
+        for motion in motions:
+            motion[CURVATURE] *= t * (1 - t) / (middle * (1 - middle))
+        return motions
+
+    return get_motions
 
 
 def choose_tiles(anchors: Gap, scale: Scale) -> TiledGap:

@@ -60,6 +60,8 @@ class QualityPreset:
             faint parts matter as much as their peaks, and would earn no tiles.
         cubic: Sample the full-size planes bicubically, and not bilinearly.
         min_motion: Pixels of motion across a gap below which a plain blend will do.
+        shared_estimates: If set, the network runs at only so many even times in each gap, and each
+            frame takes the nearest one's motion.
     """
 
     usual: tuple[Scale, ...]
@@ -69,6 +71,7 @@ class QualityPreset:
     grey: tuple[Scale, ...]
     cubic: bool = True
     min_motion: float = 0
+    shared_estimates: int = 0
 
     def choose_usual(self, frame: Frame) -> tuple[Scale, ...]:
         """Return the passes for a gap between evenly spaced frames like this one."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from anytween.engines.executor import run_in_order
 from anytween.engines.motion.bars import Crop
-from anytween.engines.motion.engine import MotionEngine, Segment
+from anytween.engines.motion.engine import FrameMaker, MotionEngine
 from anytween.engines.motion.flow_cache import Context
 from anytween.engines.motion.ops import lerp
 from anytween.engines.motion.planes import PlaneStacks
@@ -46,7 +46,7 @@ class SeamEngine(MotionEngine):
         """Yield the frame at each time in `at`. No worker process is used, as none has the mode."""
         return run_in_order(self.list_frame_tasks(context, times, at))
 
-    def _prepare_gap(self, context: Context, gap: int) -> Segment:
+    def _prepare_gap(self, context: Context, gap: int) -> FrameMaker:
         anchors = context.frames[gap - 1 : gap + 1]
         if self.mode == "dissolve":
             return _prepare_dissolve(anchors)
@@ -56,7 +56,7 @@ class SeamEngine(MotionEngine):
         picture, bars = self._prepare_picture(cropped, gap), _prepare_dissolve(anchors)
         return lambda t: crop.paste(picture(t), bars(t))
 
-    def _prepare_picture(self, context: Context, gap: int) -> Segment:
+    def _prepare_picture(self, context: Context, gap: int) -> FrameMaker:
         if self.mode == "morph":
             return self._prepare_morph(context, gap)
         if self.mode == "wipe":
@@ -69,7 +69,7 @@ class SeamEngine(MotionEngine):
                 return self._prepare_wipe(context, gap)
         return super()._prepare_gap(context, gap)
 
-    def _prepare_morph(self, context: Context, gap: int) -> Segment:
+    def _prepare_morph(self, context: Context, gap: int) -> FrameMaker:
         return super()._prepare_gap(context[gap - 1 : gap + 1], 1)
 
     def _suits_morph(self, fit: SeamFit) -> bool:
@@ -80,7 +80,7 @@ class SeamEngine(MotionEngine):
         return is_jump and fit.still_apart > JUMP_APART
 
 
-def _prepare_dissolve(anchors: Sequence[Frame]) -> Segment:
+def _prepare_dissolve(anchors: Sequence[Frame]) -> FrameMaker:
     """Mix the anchors where they stand. That is no estimate, so it has no confidence."""
     planes = PlaneStacks(anchors)
     return lambda t: planes.mix(lambda stacks, _: lerp(stacks[0].astype(np.float32), stacks[1], t))
