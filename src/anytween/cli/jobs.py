@@ -54,6 +54,8 @@ def build_command(job: Job) -> Callable[..., None]:
     batch, part = (options.BATCH, options.PART) if job.inputs == 1 else ({}, {})
     reading = options.INPUT if job.inputs else options.OUTPUT_SIZE
     shared = batch | options.SAVE | part | reading | options.ENGINE
+    if job.inputs == 2:
+        del shared["times"]  # one file of times cannot describe two clips
     return options.add_parameters(*shared.values(), own=own)(command)
 
 
