@@ -52,7 +52,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         sync_playwright() as playwright,
         subprocess.Popen(
-            command, stdout=subprocess.PIPE, env=os.environ | {"PATH": path}
+            command, cwd=folder, stdout=subprocess.PIPE, env=os.environ | {"PATH": path}
         ) as studio,
     ):
         try:

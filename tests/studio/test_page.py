@@ -175,7 +175,12 @@ def test_a_part_and_a_ramp_from_the_timeline_are_previewed_and_make_a_small_gif(
     drop(page, clip(tmp_path / "a.mp4", pictures(24)))
     timeline, ramp = page.get_by_label("Timeline"), page.get_by_label("Speed ramp")
     expect(page.locator("video")).to_have_js_property("readyState", 4)
-    for key in "ArrowRight", "ArrowRight", "i", "End", "ArrowLeft", "o":
+    fill(page, start="1sec")
+    press(page, "Preview")
+    expect(page.get_by_label("From", exact=True)).to_have_accessible_description(
+        "a preview needs a place such as 90f, 1.5s or 1:02.5"
+    )
+    for key in "ArrowRight", "ArrowRight", "I", "End", "ArrowLeft", "o":
         timeline.press(key)
     box = ramp.bounding_box()
     ramp.click(position={"x": box["width"] * 12.5 / 24, "y": box["height"] * 0.675})
@@ -200,12 +205,19 @@ def test_run_waits_for_an_upload_and_samples_are_shown_together(page, tmp_path):
     np.save(tmp_path / "rain.npy", pictures(6)[..., 0] / np.float32(50))
     held = []
     page.route("**/uploads?*", lambda route: held.append(route))
-    drop(page, tmp_path / "rain.npy", wait=False)
-    fill(page, "extend", after="2f", samples="2", model="radar")
-    press(page, "Run")
-    expect(page.locator("#status")).to_contain_text("when the upload is done")
-    wait_until(lambda: page.title() and held)  # Playwright takes events only during its own calls
-    held[0].continue_()
+
+    def run_during_upload():
+        drop(page, tmp_path / "rain.npy", wait=False)
+        fill(page, "extend", after="2f", samples="2", model="radar")
+        press(page, "Run")
+        expect(page.locator("#status")).to_contain_text("when the upload is done")
+        wait_until(lambda: page.title() and held)  # Playwright takes events only in its own calls
+        return held.pop()
+
+    run_during_upload().abort()
+    expect(page.locator("#status")).to_be_empty()
+    expect(page.locator("#error")).to_have_text("rain.npy could not be sent; drop it in again")
+    run_during_upload().continue_()
     wait_for_result(page, "rain-extended-sample1.npy")
     expect(page.locator(".caption b")).to_have_text(["Original", "Sample 1", "Sample 2"])
     press(page, "rain-extended-sample2.npy")
@@ -213,13 +225,13 @@ def test_run_waits_for_an_upload_and_samples_are_shown_together(page, tmp_path):
     assert (name, len(np.load(file))) == ("rain-extended-sample2.npy", 8)
 
 
-@pytest.mark.parametrize("width", [390, 1280, 1920])
-def test_the_form_stays_put_whatever_the_job(page, width):
-    page.set_viewport_size({"width": width, "height": 900})
-    places = set()
-    for job in "retime", "bridge", "generate":
-        fill(page, job)
-        boxes = [page.locator(part).bounding_box() for part in ("#form", "#screen")]
-        places.add(tuple((box["x"], box["width"]) for box in boxes))
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert len(places) == 1
+def test_the_form_stays_put_whatever_the_job(page):
+    for width in 390, 1280, 1920:
+        page.set_viewport_size({"width": width, "height": 900})
+        places = set()
+        for job in "retime", "bridge", "generate":
+            fill(page, job)
+            boxes = [page.locator(part).bounding_box() for part in ("#form", "#screen")]
+            places.add(tuple((box["x"], box["width"]) for box in boxes))
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert len(places) == 1

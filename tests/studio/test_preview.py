@@ -73,6 +73,15 @@ def test_measurements_fill_the_range_from_black_to_white(tmp_path, measure):
     assert np.corrcoef(luma.ravel(), grey.ravel())[0, 1] > 0.98
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_a_result_on_another_scale_than_its_upload_gets_its_own_range(tmp_path, dtype):
+    grey = pictures(2)[..., 1]
+    np.save(upload := tmp_path / "a.npy", grey.astype(np.uint16))
+    np.save(result := tmp_path / "b.npy", grey.astype(dtype) * 200)
+    preview = make_preview(anytween.open(result), tmp_path / "c.mp4", lambda *_: None, [upload])
+    assert np.ptp(decoded(preview.path)[:, : grey[0].size]) > 200
+
+
 def test_a_dataset_too_slow_to_watch_plays_faster_and_says_by_how_much(tmp_path):
     times = np.datetime64("2024-01-01T00:00", "ns") + np.arange(4) * np.timedelta64(5, "m")
     rain = xr.DataArray(pictures(4)[..., 1] / 10, {"time": times}, ("time", "y", "x"), "rain")

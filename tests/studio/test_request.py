@@ -56,11 +56,13 @@ def test_a_shell_reads_names_and_prompts_as_text(tmp_path):
 
 
 def test_two_uploads_of_one_name_are_told_apart_and_one_used_twice_is_not():
-    one, other = InputFile(Path("1/a.mp4"), "a.mp4"), InputFile(Path("2/a.mp4"), "a.mp4")
+    one, other = (InputFile(Path(f"{n}/a.mp4"), "a.mp4", number=n) for n in (1, 2))
     assert format_chain(Step(JobRequest("bridge", (one, other), {}), "b.mp4"), []) == (
         "bridge a.mp4 a-2.mp4 -o b.mp4",
-        ["Two files are called a.mp4: save the later as a-2.mp4."],
+        ["Two files are called a.mp4: save the later upload as a-2.mp4."],
     )
+    swapped = Step(JobRequest("bridge", (other, one), {}), "b.mp4")
+    assert format_chain(swapped, [])[0] == "bridge a-2.mp4 a.mp4 -o b.mp4"
     mended = InputFile(Path("3/b.mp4"), "b.mp4", Step(JobRequest("repair", (other,), {}), "b.mp4"))
     assert format_chain(Step(JobRequest("bridge", (mended, mended), {}), "c.mp4"), []) == (
         "repair a.mp4 -o b.mp4 &&\nbridge b.mp4 b.mp4 -o c.mp4",

@@ -53,11 +53,12 @@ def test_it_answers_only_its_own_page(client, headers, status):
 
 
 def test_an_upload_stays_in_the_private_folder_and_is_never_a_page(studio, client):
-    number = upload(client, "../../../a.html", b"<p>")
+    number = upload(client, "../../../\x15\ra.html", b"<p>")
     answer = client.get(f"clips/{number}-0/download")
     assert (answer.content, answer.headers["content-type"]) == (b"<p>", "application/octet-stream")
     (file,) = studio.home.rglob("*a.html")
     assert file.parent == studio.scratch / str(number) / "upload"
+    assert file.name.isprintable()  # a terminal would obey it in the pasted command, even in quotes
     assert studio.scratch.stat().st_mode & 0o777 == 0o700
 
 
@@ -73,7 +74,9 @@ def test_other_files_are_neither_served_nor_taken_as_input(studio, client):
 def test_jobs_wait_their_turn_and_keep_their_input_from_being_removed(studio, client, tmp_path):
     number = upload(client, "a.mp4", clip(tmp_path / "a.mp4").read_bytes())
     job = {"job": "retime", "inputs": [f"{number}-0"], "values": {"slow": "500"}}
-    first, second = (client.post("jobs", json=job).json()["number"] for _ in range(2))
+    first, again = (client.post("jobs", json=job).json()["number"] for _ in range(2))
+    assert again == first  # a double click on Run
+    second = client.post("jobs", json=job | {"values": {"slow": "400"}}).json()["number"]
     assert client.get("tasks").json()[-1]["status"] == "waiting"
     assert "made from this clip" in client.delete(f"tasks/{number}").json()["error"]
     for each in second, first:

@@ -1,11 +1,12 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from anytween.studio.request import InputFile, JobRequest
-from anytween.studio.work import RESULTS_FOLDER, run_job
-from tests.studio.footage import clip
+from anytween.studio.work import RESULTS_FOLDER, probe_upload, run_job
+from tests.studio.footage import clip, decoded, pictures
 
 
 @pytest.fixture
@@ -44,3 +45,15 @@ def test_a_result_that_cannot_be_saved_can_still_be_downloaded(run, upload):
     assert result.notes[0].startswith("Download this before the studio stops: cannot write")
     assert result.preview.exists()
     assert not result.saved_as
+
+
+def test_measurements_look_the_same_all_along_a_chain(run, tmp_path):
+    values = pictures(4)[..., 1] / np.float32(50)
+    values[0] *= 3  # only the upload has this frame, which sets the range
+    np.save(tmp_path / "a.npy", values)
+    upload = InputFile(tmp_path / "a.npy", "a.npy")
+    *_, (original,) = probe_upload(upload, Path(tempfile.mkdtemp()), lambda *_: None)
+    first = run(upload, start="1f")
+    for result in first, run(first.file, start="1f"):
+        difference = decoded(result.preview)[-1] - 1.0 * decoded(original.preview)[-1]
+        assert np.abs(difference).mean() < 3

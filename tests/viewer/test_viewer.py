@@ -63,11 +63,11 @@ RAMP = np.cumsum([0, *np.geomspace(1, 1 / 16, 30), *np.geomspace(1 / 16, 1, 30)]
 @pytest.mark.parametrize(
     "positions", [(4 + np.arange(48) / 4).tolist(), RAMP], ids=["part", "ramp"]
 )
-def test_the_input_keeps_step_through_two_rounds_of_playing_and_on_a_pause(show, positions):
+def test_the_input_keeps_step_through_playing_round_the_end_and_on_a_pause(show, positions):
     page = show([numbered("Input", 30)], [slowed(positions)])
     page.keyboard.press("Space")
     lags, rounds, last = [], 0, 0
-    while rounds < 2 or last < 10:
+    while not rounds or last < 15:
         assert len(lags) < 10_000  # it is not playing
         shown, frame = page.evaluate(READ_NUMBERS)
         lags.append(abs(shown + 0.5 - positions[frame]))

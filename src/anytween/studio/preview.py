@@ -1,6 +1,6 @@
 """Previews for the studio: the file itself where browsers play it, or else an H.264 copy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Literal
 import av
 import numpy as np
 
+import anytween
 from anytween import Clip
 from anytween.api.run_context import RunContext
 from anytween.api.save import FALLBACK_FPS, MAX_PLAYABLE_FPS, MIN_PLAYABLE_FPS
@@ -16,8 +17,11 @@ from anytween.conversion import convert, find_value_range, stretch_contrast
 from anytween.frame import Frame, PixelFormat
 from anytween.jobs.stream import VideoStream
 from anytween.media import Source
-from anytween.progress import Progress
+from anytween.progress import Progress, Reporter
+from anytween.timeline import VideoInfo
 from anytween.viewer import read_frame_times
+
+Levels = tuple[float, float]  # the values that are shown as black and as white
 
 MAX_AREA_PIXELS = 1920 * 1080  # of a copy
 STAGE = "Making a copy to show"
@@ -34,20 +38,22 @@ class Preview:
     remark: str = ""  # tells the user how it differs from the real file
 
 
-def make_preview(clip: Clip, copy_path: Path, progress: Progress) -> Preview:
-    """Return an opened file itself if every browser plays it, or else a copy at `copy_path`."""
+def make_preview(
+    clip: Clip, copy_path: Path, progress: Progress, uploads: Sequence[Path] = ()
+) -> Preview:
+    """Return an opened file itself if every browser plays it, or else a copy at `copy_path`.
+
+    Measurements are stretched as the `uploads` that they were made from are, so that they compare.
+    """
     (source,) = clip.sources
     if _is_playable(source):
         return Preview(source.path)
     fmt, pace = source.info.format, Fraction(1)
-    # Measurements, unlike pictures and video, may use only a small part of their type's range.
-    is_picture = fmt.dtype == np.uint8 and fmt.colour != "bands"
-    is_video = source.info.has_timestamps and not source.info.dataset
-    stretch = not (is_picture or is_video or fmt.colour == "yuv")
+    levels = _choose_levels(clip, uploads, progress) if _needs_stretch(source.info) else None
 
     def build(run: RunContext) -> VideoStream:
         nonlocal pace
-        stream = _convert_for_browser(clip.build(run), stretch, progress)
+        stream = _convert_for_browser(clip.build(run), levels)
         if clip.times and not MIN_PLAYABLE_FPS <= stream.info.rate <= MAX_PLAYABLE_FPS:
             pace, stream = stream.info.rate / FALLBACK_FPS, stream.with_rate(FALLBACK_FPS)
         return replace(stream, edits=[]) if clip.times else stream
@@ -56,7 +62,7 @@ def make_preview(clip: Clip, copy_path: Path, progress: Progress) -> Preview:
     copy.save(copy_path, progress=lambda _, done, total: progress(STAGE, done, total))
     remark = "Shown as an 8-bit copy" if fmt.depth > 8 else "Shown as a copy"
     remark += " of the first band" if fmt.colour == "bands" else ""
-    remark += ", with its contrast stretched." if stretch else "."
+    remark += ", with its contrast stretched." if levels else "."
     return Preview(copy_path, float(pace), remark)
 
 
@@ -74,9 +80,31 @@ def _is_playable(source: Source) -> bool:
         return False
 
 
-def _convert_for_browser(stream: VideoStream, stretch: bool, progress: Progress) -> VideoStream:
+def _needs_stretch(info: VideoInfo) -> bool:
+    """Whether frames are measurements, which may use only a small part of their type's range."""
+    is_picture = info.format.dtype == np.uint8 and info.format.colour != "bands"
+    is_video = info.has_timestamps and not info.dataset
+    return not (is_picture or is_video or info.format.colour == "yuv")
+
+
+def _choose_levels(clip: Clip, uploads: Sequence[Path], progress: Progress) -> Levels:
+    """Return the range of the uploads, or the clip's own if it is of another type or scale."""
+
+    def measure(clips: Sequence[Clip]) -> Levels:
+        streams = (each.build(RunContext(Reporter(None))) for each in clips)
+        frames = (timed for each in streams for timed in each.iter_with_progress(STAGE, progress))
+        return find_value_range(timed.frame for timed in frames)
+
+    own, dtype = measure([clip]), clip.sources[0].info.format.dtype
+    opened = map(anytween.open, uploads)
+    low, high = measure([each for each in opened if each.sources[0].info.format.dtype == dtype])
+    width = high - low
+    return (low, high) if low - width < own[0] and own[1] < high + width else own
+
+
+def _convert_for_browser(stream: VideoStream, levels: Levels | None) -> VideoStream:
     """Return a stream in 8-bit 4:2:0 of an even size, with no codec, so that it saves as H.264."""
-    tone_map = _fit_contrast(stream, progress) if stretch else lambda frame: frame
+    tone_map = _make_stretcher(stream.info, levels) if levels else lambda frame: frame
     first = tone_map(next(stream.frames()).frame)
     width, height = (max(2, side // 2 * 2) for side in first.size_within_area(MAX_AREA_PIXELS))
     fmt = replace(first.format, dtype=np.dtype(np.uint8), depth=8, alpha=False)
@@ -85,10 +113,8 @@ def _convert_for_browser(stream: VideoStream, stretch: bool, progress: Progress)
     return stream.map_frames(info, lambda frame: convert(tone_map(frame), fmt, info.size))
 
 
-def _fit_contrast(stream: VideoStream, progress: Progress) -> Callable[[Frame], Frame]:
-    """Return a function that stretches the stream's whole range to 8 bits. NaN becomes black."""
-    frames = (timed.frame for timed in stream.iter_with_progress(STAGE, progress))
-    black, white = find_value_range(frames)
-    colour: Literal["rgb", "grey"] = "rgb" if stream.info.format.colour == "rgb" else "grey"
+def _make_stretcher(info: VideoInfo, levels: Levels) -> Callable[[Frame], Frame]:
+    """Return a function that stretches the range `levels` to 8 bits. NaN becomes black."""
+    colour: Literal["rgb", "grey"] = "rgb" if info.format.colour == "rgb" else "grey"
     fmt = PixelFormat(colour, np.dtype(np.uint8), 8)
-    return lambda frame: stretch_contrast(frame, black, white, fmt)
+    return lambda frame: stretch_contrast(frame, *levels, fmt)

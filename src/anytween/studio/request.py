@@ -27,6 +27,7 @@ class InputFile:
     path: Path  # in the server's folder
     name: str  # by which the user knows it
     step: "Step | None" = None  # which made it
+    number: int = 0  # an upload's, which rises with each
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ class Step:
                 yield from file.step.iter_chain()
         yield self
 
+    def list_uploads(self) -> list[InputFile]:
+        """Return the uploads that its chain starts from, each once, the earliest first."""
+        files = (file for step in self.iter_chain() for file in step.request.inputs)
+        uploads = {file.path: file for file in files if not file.step}
+        return sorted(uploads.values(), key=lambda file: file.number)
+
 
 def format_chain(last: Step, program: list[str]) -> tuple[str, list[str]]:
     """Return a POSIX shell command that makes a step's output from the uploads, and notes on it.
@@ -80,14 +87,12 @@ def format_chain(last: Step, program: list[str]) -> tuple[str, list[str]]:
     It is for a folder that holds the uploads, so those of one name must be renamed.
     """
     steps = {step.output: step for step in last.iter_chain()}.values()
-    files = {file.path: file for step in steps for file in step.request.inputs}
-    names = {path: file.name for path, file in files.items() if file.step}
-    notes = []
-    for path, file in files.items():
-        if not file.step:
-            names[path] = make_unique(file.name, {*names.values(), *(s.output for s in steps)})
-        if names[path] != file.name:
-            notes.append(f"Two files are called {file.name}: save the later as {names[path]}.")
+    names = {file.path: file.name for step in steps for file in step.request.inputs if file.step}
+    outputs, notes = {step.output for step in steps}, []
+    for file in last.list_uploads():
+        name = names[file.path] = make_unique(file.name, {*names.values(), *outputs})
+        if name != file.name:
+            notes.append(f"Two files are called {file.name}: save the later upload as {name}.")
     lines = (shlex.join([*program, *_list_arguments(step, names)]) for step in steps)
     return " &&\n".join(lines), notes
 

@@ -119,9 +119,8 @@ def _save_copy(clip: ClipInfo) -> ClipInfo:
         with atomic_write(path, overwrite=False) as temporary:
             shutil.copyfile(clip.file.path, temporary)
     except OutputError as error:
-        return replace(
-            clip, notes=(f"Download this before the studio stops: {error}.", *clip.notes)
-        )
+        warning = f"Download this before the studio stops: {error}."
+        return replace(clip, notes=(warning, *clip.notes))
     return replace(clip, saved_as=str(path.absolute()))
 
 
@@ -130,7 +129,8 @@ def _add_preview(
 ) -> tuple[ClipInfo, ViewerClip]:
     """Make a clip viewable. Its `ViewerClip` and any copy are stored as `stem` with a suffix."""
     copy = Path(tempfile.gettempdir(), "preview.mp4")
-    preview = make_preview(opened, copy, progress)
+    uploads = [file.path for file in clip.file.step.list_uploads()] if clip.file.step else []
+    preview = make_preview(opened, copy, progress, uploads)
     path = copy.rename(stem.with_suffix(".preview.mp4")) if preview.path == copy else preview.path
     (source,) = opened.sources
     size = round(source.info.size[0] * source.info.pixel_aspect), source.info.size[1]

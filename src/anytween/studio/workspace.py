@@ -17,7 +17,8 @@ from anytween.studio.work import ClipInfo, probe_upload, run_job
 from anytween.studio.worker import TaskProcess
 
 MAX_PROBES = 2  # uploads that are described at once; jobs take every core, and so run in turn
-_UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f/\\<>:"|?*]' if os.name == "nt" else r"[\x00/]")
+# A terminal obeys a control character in a pasted command, even between quotes.
+_UNSAFE_IN_NAME = re.compile(r"[\x00-\x1f\x7f/]" + (r'|[\\<>:"|?*]' if os.name == "nt" else ""))
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Task:
     upload: InputFile | None = None
     inputs: tuple[str, ...] = ()  # a job's, by their ids
     is_preview: bool = False
+    request: JobRequest | None = None
 
     @property
     def clips(self) -> dict[str, ClipInfo]:
@@ -65,7 +67,7 @@ class Workspace:
         name = _UNSAFE_IN_NAME.sub("_", name)
         name = name if name.strip(".") else "upload"
         number, folder = self._make_folder()
-        upload = InputFile(folder / "upload" / name, name)
+        upload = InputFile(folder / "upload" / name, name, number=number)
         try:
             upload.path.parent.mkdir()
             yield number, upload.path
@@ -78,14 +80,19 @@ class Workspace:
     def start_job(
         self, job: str, inputs: tuple[str, ...], options: dict[str, object], is_preview: bool
     ) -> int:
-        """Queue a job on some clips, and return its number. Void jobs leave the list."""
+        """Queue a job on some clips, and return its number. Void jobs leave the list.
+
+        If the same job has not made its result yet, as after a double click, that one stands.
+        """
         request = JobRequest(job, tuple(self.get_clip(each).file for each in inputs), options)
         for old in [*self.tasks.values()]:
             if old.is_void:
                 self.remove(old.number)
+            elif (old.request, old.is_preview) == (request, is_preview) and not old.clips:
+                return old.number
         number, folder = self._make_folder()
         worker = TaskProcess(folder, job)
-        self.tasks[number] = Task(number, job, worker, None, inputs, is_preview)
+        self.tasks[number] = Task(number, job, worker, None, inputs, is_preview, request)
         self._jobs.submit(
             lambda: worker.run(partial(run_job, request, self._list_names(), is_preview))
         )

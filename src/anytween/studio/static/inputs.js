@@ -63,6 +63,7 @@ export class InputSlots {
       if (outcome instanceof Error) studio.form.showError(outcome.message);
       else studio.draft.inputs[slot] = studio.draft.selected = outcome;
       studio.draw();
+      return outcome;
     };
     this.uploads[slot] = sending;
     sending.finished = finish();
@@ -76,9 +77,12 @@ export class InputSlots {
     this.uploads[slot] = null;
   }
 
-  /** Wait until no upload is under way. */
+  /** Wait until no upload is under way. Throw the error of one that fails. */
   async settle() {
-    while (this.uploads.some(Boolean)) await this.uploads.find(Boolean).finished;
+    while (this.uploads.some(Boolean)) {
+      const outcome = await this.uploads.find(Boolean).finished;
+      if (outcome instanceof Error) throw outcome;
+    }
   }
 
   draw() {

@@ -149,8 +149,8 @@ class Studio {
     this.isStarting = true;
     this.form.clearError();
     this.draw();
-    await this.slots.settle();
     await this.attempt(async () => {
+      await this.slots.settle();
       const { job, inputCount } = this.form;
       const inputs = this.draft.inputs.slice(0, inputCount).filter((id) => this.clips.has(id));
       if (inputs.length < inputCount)

@@ -1,6 +1,7 @@
 // Choosing the short stretch that Preview makes. All other options stay, so it looks as the whole will.
 
-import { readPart, readSpeeds } from "./notation.js";
+import { StudioError } from "./api.js";
+import { parsePlace, readPart, readSpeeds } from "./notation.js";
 
 const PREVIEW_SECONDS = 1.5; // of output
 const MIN_FRAMES = 3; // of input
@@ -8,6 +9,11 @@ const REPAIR_MARGIN_FRAMES = 6; // on each side of the frames to rebuild
 
 /** Return a job's values with a part that starts at the playhead, or as near as the user's allows. */
 export function narrowToPreview(values, clip, playhead) {
+  const field = ["start", "end"].find(
+    (keyword) => values[keyword]?.trim() && parsePlace(values[keyword], clip) === null,
+  );
+  if (field)
+    throw new StudioError("a preview needs a place such as 90f, 1.5s or 1:02.5", { field });
   const [first, stop] = readPart(values, clip);
   const named = [...(values.frames ?? "").matchAll(/(\d+)(?: ?[-–] ?(\d+))?/g)];
   if (named.length) {

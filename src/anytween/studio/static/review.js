@@ -24,7 +24,7 @@ export class Review {
   handleKey(event) {
     if (!this.viewer || event.target.matches("input, select") || event.ctrlKey || event.metaKey)
       return;
-    const side = { i: "in", o: "out" }[event.key];
+    const side = { i: "in", o: "out" }[event.key.toLowerCase()];
     if (side && !this.partEditor.tools.hidden) this.partEditor.mark(side);
     else this.viewer.handleKey(event);
   }
