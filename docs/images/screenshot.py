@@ -41,6 +41,7 @@ def run_jobs(page: Page, clip: Path) -> None:
     page.get_by_label("meadow-repaired-ramp.mp4").wait_for()
     page.get_by_label("Timeline").click()
     page.wait_for_timeout(3000)  # for the pictures, and the list
+    page.get_by_text("Saved as").evaluate("line => line.remove()")  # it has a temporary path
 
 
 def main() -> None:
