@@ -155,6 +155,12 @@ def test_the_command_line_and_batches_take_parts_and_the_true_rate(tmp_path, cap
     assert (facts["frames"], facts["rate"]) == (20, "50")
 
 
+@pytest.mark.parametrize("number", [1, 9])
+def test_a_frame_outside_the_part_cannot_be_repaired(number):
+    with pytest.raises(OptionError, match=f"no frame {number}: the clip has frames 3 to 8"):
+        anytween.open(shot(14)).trim("3f", "9f").repair([number]).to_array()
+
+
 def test_named_cuts_replace_those_that_are_found():
     frames = np.concatenate([shot(6), shot(6, seed=1)])
 

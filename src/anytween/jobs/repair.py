@@ -137,7 +137,7 @@ def repair(
         log = RepairLog(range(info.first_number, stop if stream.end else MAX_INPUT_FRAMES))
         first, source = find_first_number(read_with_context(stream), info)
         if named:
-            layout = _lay_out_named(source, first, info, named, repeats)
+            layout = _lay_out_named(source, first, stream, named, repeats)
         else:
             if _may_have_holes(info):
                 source = _fill_holes(source, first, info.rate, runner, log)
@@ -211,7 +211,7 @@ def _lay_out_detected(
 def _lay_out_named(
     frames: Iterable[TimedFrame],
     first: int,
-    info: VideoInfo,
+    stream: VideoStream,
     named: Sequence[range],
     repeats: RepeatsMode,
 ) -> Iterator[OutputFrame]:
@@ -232,8 +232,10 @@ def _lay_out_named(
             pending.append((timed, is_named))
             yield replace(timed, broken=timed.broken or is_named)
 
-    number = -1
+    info, stop = stream.info, 0
     for number, flags in enumerate(find_faults(hide_named(), info, repeats), first):
         timed, is_named = pending.popleft()
         yield OutputFrame(timed, number, faulty=is_named, usable=flags.is_usable, cut=flags.cut)
-    _check_frames_exist(named, range(info.first_number, number + 1))
+        if is_inside(timed, stream.end):
+            stop = number + 1
+    _check_frames_exist(named, range(info.first_number, stop))
