@@ -14,9 +14,9 @@ from tests.browser import captions, press
 from tests.studio.footage import clip, decoded, pictures
 from tests.studio.waiting import wait_until
 
-DROP = """(target, [name, bytes]) => {
+DROP = """(target, [name, bytes, copies = 1]) => {
     const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    while (copies--) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
     const options = {dataTransfer, bubbles: true, cancelable: true};
     return ["dragover", "drop"].map((type) => target.dispatchEvent(new DragEvent(type, options)));
 }"""
@@ -136,6 +136,8 @@ def test_a_job_outlives_a_reload_and_a_lost_connection(page, studio, client, tmp
 
 def test_a_result_outlives_a_mistake_a_cancel_and_another_upload(page, studio, tmp_path):
     drop(page, clip(tmp_path / "a.mp4"))
+    page.locator("#screen").evaluate(DROP, ["one-of-two.mp4", [0], 2])
+    expect(page.locator("#error")).to_contain_text("Add one at a time")
     fill(page, fps="2x")
     press(page, "Run")
     wait_for_result(page, "a-2x.mp4")

@@ -182,8 +182,8 @@ class SamplerBenchmark:
                     own = {method: (videos[n], nfe) for method, (videos, nfe) in fills.items()}
                     scorer.add(number, name, bounds, own)
                     if animate and number < ANIMATED_VIDEOS:
-                        tracks = self._animate(bounds, {m: video for m, (video, _) in own.items()})
-                        comparisons.append(Comparison(task, name, 0, tracks))
+                        clips = self._animate(bounds, {m: video for m, (video, _) in own.items()})
+                        comparisons.append(Comparison(task, name, 0, clips))
         for scorer in scorers.values():
             scorer.videos = self.group.all_gather(scorer.videos)
         results = {task: scorer.summarize() for task, scorer in scorers.items()}

@@ -36,7 +36,11 @@ export class InputSlots {
     if (!form.inputCount) form.setJob(Object.keys(form.forms)[0]);
     const isFull = (slot) => draft.inputs[slot] || this.uploads[slot];
     first ??= form.inputCount === 2 && files.length === 1 && isFull(0) && !isFull(1) ? 1 : 0;
-    files.slice(0, form.inputCount - first).forEach((file, n) => this.send(file, first + n));
+    if (files.length > form.inputCount - first) {
+      form.showError("This job has no place for that many files. Add one at a time.");
+      return;
+    }
+    files.forEach((file, n) => this.send(file, first + n));
   }
 
   send(file, slot) {
