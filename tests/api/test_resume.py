@@ -1,5 +1,6 @@
 """A long retime that is stopped goes on from its finished segments."""
 
+import gc
 from itertools import count
 
 import av
@@ -150,3 +151,20 @@ def test_the_processes_share_the_missing_frames_evenly(edges, frames, processes)
     assert [n for share in shares for n in list_frames(share)] == list_frames(gaps)
     assert np.ptp([len(list_frames(share)) for share in shares]) <= 1
     assert sum(one.stop is None for share in shares for one in share) == 1
+
+
+def test_each_segments_encoder_is_freed_without_the_garbage_collector(clip, tmp_path):
+    def count_encoders(*_):
+        kinds = (type(each) for each in gc.get_objects())
+        alive.append(sum(kind is av.VideoCodecContext for kind in kinds))
+
+    alive = []
+    gc.collect()
+    gc.disable()
+    try:
+        count_encoders()
+        clip.retime("2x").save(tmp_path / "out.mp4")
+        count_encoders()
+    finally:
+        gc.enable()
+    assert alive[1] - alive[0] <= 2

@@ -78,9 +78,16 @@ class VideoEncoder:
 
     def encode(self, frames: Iterator[TimedFrame]) -> Iterator[Packet]:
         """Convert and encode frames, from a keyframe on, and yield all of their packets."""
-        # PyAV makes an encoder for a container, which tells it where its headers go.
-        stream = self._unused or self.add_stream(av.open(BytesIO(), "w", self._request.fmt.muxer))
-        self._unused, time_base = None, stream.codec_context.time_base
+        # PyAV makes an encoder for a container, which tells it where its headers go. Closing the
+        # container frees the encoder, which would otherwise wait for the garbage collector.
+        with av.open(BytesIO(), "w", self._request.fmt.muxer) as spare:
+            stream, self._unused = self._unused or self.add_stream(spare), None
+            yield from self._encode_with(stream, frames)
+
+    def _encode_with(
+        self, stream: av.VideoStream, frames: Iterator[TimedFrame]
+    ) -> Iterator[Packet]:
+        time_base = stream.codec_context.time_base
         durations: dict[int | None, int] = {}  # of the frames still in the encoder, by pts
 
         def encode_frame(av_frame: av.VideoFrame | None) -> Iterator[Packet]:
