@@ -110,3 +110,15 @@ def test_a_long_clip_tries_only_so_many_starts(monkeypatch):
     poses = np.arange(400)
     poses[74:77] = poses[349:352] = 0, 1, 2
     assert points(poses, 200) == (75, 350, 400)
+
+
+@pytest.mark.parametrize(("max_bytes", "made"), [(10**8, 6), (0, 12)])
+def test_a_seam_that_is_paced_is_not_made_again_unless_it_is_large(monkeypatch, max_bytes, made):
+    monkeypatch.setattr("anytween.jobs.loop.MAX_KEPT_BYTES", max_bytes)
+    runner, calls = fake_runner(), []
+    make = runner.engine._frame
+    runner.engine._frame = lambda *arguments: calls.append(1) or make(*arguments)
+    values = [7, 8, 9, 10, 11, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0]
+    looped = loop(stream_of(ramp(values)), runner, True, 6)
+    assert moments(looped.frames()) == pytest.approx([*values, 1, 2, 3, 4, 5, 6])
+    assert len(calls) == made

@@ -2,7 +2,7 @@
 
 1. `find_loop_points` finds two moments, at least half the clip apart, that look and move alike. The
    clip is trimmed to them, less a few frames to make room for the seam.
-2. `_choose_seam_positions` chooses how many new frames close the seam, and where they lie, so that
+2. `_pace_seam` chooses how many new frames close the seam, and where they lie, so that
    the picture changes there at the same speed as beside it.
 3. If that seam is long and no model was named, `trial` may give it to `footage` instead.
 
@@ -11,7 +11,7 @@ A frame's *change* here is its mean absolute difference in brightness from the f
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, islice, pairwise
 
@@ -39,6 +39,7 @@ GENERATED_SEAM_FRAMES = 34  # the default for a generative engine, as in the CPA
 MAX_SEAM_FRAMES = 48  # unless more are asked for
 PACING_ATTEMPTS = 4
 PACING_AREA_PIXELS = 640 * 480  # larger frames are shrunk to this to measure their change
+MAX_KEPT_BYTES = 160_000_000  # of a seam that is kept from pacing; a larger one is made again
 MIN_CHANGE_RATIO = 0.7  # of a change in the seam to the smallest beside it
 MAX_CHANGE_RATIO = 1.1  # of a change in the seam to the largest beside it
 
@@ -48,6 +49,14 @@ MOTION_WEIGHT = 3.0  # of the difference from the frame before, against the pict
 MAX_START_FRAMES = 2048  # candidates, evenly spread, so that memory does not grow with length
 END_BATCH_FRAMES = 128  # candidate ends that are compared with all the starts at once
 LENGTH_BONUS_FRACTION = 0.15  # the whole clip wins unless a loop of half is better by this share
+
+
+@dataclass(frozen=True)
+class _Pacing:
+    """Where the new frames lie across the seam, and those frames if they have been made already."""
+
+    positions: list[Fraction]
+    frames: list[TimedFrame] | None = None
 
 
 def loop(
@@ -81,12 +90,13 @@ def loop(
         # Within one shot the camera has only moved on, and a dissolve would bring it to a halt.
         kept = trim(stream.iter_with_progress("Finding cuts", runner.progress))
         mode = "dissolve" if any(flags.cut for flags in find_faults(kept, info)) else "wipe"
-    runner, seam, positions = _plan_seam(seam, read_seam, runner.for_seams(mode), count)
+    runner, seam, pacing = _plan_seam(seam, read_seam, runner.for_seams(mode), count)
+    positions = pacing.positions
     seam.note_if_unrelated(runner, mode)
 
     def frames() -> Iterator[TimedFrame]:
         request = seam.build_request(runner.engine.spec, positions)
-        return chain(trim(stream.frames()), runner.submit(request, info.rate))
+        return chain(trim(stream.frames()), pacing.frames or runner.submit(request, info.rate))
 
     looped = replace(info, count=(stop or info.count) - first + len(positions), loops=True)
     # The audio of the trimmed frames plays on under the new ones. After that only ambience does.
@@ -100,15 +110,15 @@ def loop(
 
 def _plan_seam(
     seam: Seam, read_seam: Callable[[EngineRunner], Seam], runner: EngineRunner, count: int | None
-) -> tuple[EngineRunner, Seam, list[Fraction]]:
+) -> tuple[EngineRunner, Seam, _Pacing]:
     """Return the model for the seam, the frames beside it, and the new frames' positions.
 
     With no `count`, `footage` is tried only if the default model needs a long seam, and chosen only
     if it suits the clip. `seam` is then read again, since `footage` needs more frames.
     """
     footage = offer_footage(runner, count or 0)
-    positions = None if footage else _choose_seam_positions(seam, runner, count)
-    if positions and (footage := offer_footage(runner, len(positions))):
+    pacing = None if footage else _pace_seam(seam, runner, count)
+    if pacing and (footage := offer_footage(runner, len(pacing.positions))):
         seam = read_seam(footage)
     if footage:
         length = count or GENERATED_SEAM_FRAMES
@@ -116,15 +126,15 @@ def _plan_seam(
             runner, footage, seam.before, length, seam.after, seam.rate, "the seam", keeps=not count
         )
         if choice and choice.runner is footage:
-            return footage, seam, make_even_positions(length)
-    if positions is None:
+            return footage, seam, _Pacing(make_even_positions(length))
+    if pacing is None:
         seam = replace(
             seam,
             before=seam.before[-MIN_SEAM_SIDE_FRAMES:],
             after=seam.after[:MIN_SEAM_SIDE_FRAMES],
         )
-        positions = _choose_seam_positions(seam, runner, count)
-    return runner, seam, positions
+        pacing = _pace_seam(seam, runner, count)
+    return runner, seam, pacing
 
 
 def _choose_trim(
@@ -155,7 +165,7 @@ def _choose_trim(
     return first, stop
 
 
-def _choose_seam_positions(seam: Seam, runner: EngineRunner, count: int | None) -> list[Fraction]:
+def _pace_seam(seam: Seam, runner: EngineRunner, count: int | None) -> _Pacing:
     """Return positions across the seam at which the picture changes about as fast as beside it.
 
     Each attempt makes the frames and measures their changes. If any is out of range, the positions
@@ -165,18 +175,21 @@ def _choose_seam_positions(seam: Seam, runner: EngineRunner, count: int | None) 
     usual = [c for side in (seam.before, seam.after) for c in _measure_changes(side) if c > 0]
     # Nothing moves, or the engine cannot make frames at other times.
     if not usual or spec.grid_steps:
-        return positions
+        return _Pacing(positions)
     low, high = MIN_CHANGE_RATIO * min(usual), MAX_CHANGE_RATIO * max(usual)
     ideal = float(np.mean(usual))
+    frame_bytes = sum(plane.nbytes for plane in seam.before[-1].frame.planes)
     attempts = []
     for attempt in range(PACING_ATTEMPTS):
         runner.progress("Pacing the seam", attempt, PACING_ATTEMPTS)
         made = runner.submit(seam.build_request(spec, positions), seam.rate)
-        changes = _measure_changes(chain(seam.before[-1:], made, seam.after[:1]))
+        kept = list(made) if len(positions) * frame_bytes <= MAX_KEPT_BYTES else None
+        changes = _measure_changes(chain(seam.before[-1:], kept or made, seam.after[:1]))
         worst_ratio = max(max(changes) / high, low / max(min(changes), 1e-3 * low))
         attempts.append((worst_ratio, positions))
         if worst_ratio <= 1:  # every change is in range
-            break
+            return _Pacing(positions, kept)
+        del kept  # before the next attempt's frames are made
         cumulative = np.cumsum([0, *np.maximum(changes, 0.05 * ideal)])  # strictly rising
         mean, length = cumulative[-1] / len(changes), len(positions)
         if not count and not 1.2 * low < mean < ideal:
@@ -184,7 +197,7 @@ def _choose_seam_positions(seam: Seam, runner: EngineRunner, count: int | None) 
         even = np.array(make_even_positions(length), float) * cumulative[-1]
         respaced = np.interp(even, cumulative, np.array([0, *positions, 1], float))
         positions = [Fraction(round(position * 10**6), 10**6) for position in respaced]
-    return min(attempts)[1]
+    return _Pacing(min(attempts)[1])
 
 
 def _adjust_length(length: int, ratio: float) -> int:
