@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import httpx
 import psutil
@@ -86,15 +87,22 @@ def test_jobs_wait_their_turn_and_keep_their_input_from_being_removed(studio, cl
     assert not [path for path in studio.scratch.rglob("*") if path.is_file()]
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_a_signal_in_the_middle_of_work_leaves_nothing(launch, tmp_path, name):
+@contextmanager
+def start_retime(launch, tmp_path, **values):
+    """Give a studio of its own a job. Yield it, a client, and the number of the job's upload."""
     with (
         launch() as studio,
         httpx.Client(base_url=studio.address, trust_env=False, timeout=60) as client,
     ):
         number = upload(client, "a.mp4", clip(tmp_path / "a.mp4").read_bytes())
-        job = {"job": "retime", "inputs": [f"{number}-0"], "values": {"slow": "500"}}
+        job = {"job": "retime", "inputs": [f"{number}-0"], "values": values}
         client.post("jobs", json=job)
+        yield studio, client, number
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_in_the_middle_of_work_leaves_nothing(launch, tmp_path, name):
+    with start_retime(launch, tmp_path, slow="500") as (studio, client, _):
         wait_until(lambda: all(task["total"] for task in client.get("tasks").json()))
         workers = studio.workers()
         (os.killpg if name == "SIGINT" else os.kill)(studio.process.pid, getattr(signal, name))
@@ -105,13 +113,7 @@ def test_a_signal_in_the_middle_of_work_leaves_nothing(launch, tmp_path, name):
 
 
 def test_a_result_outlasts_a_kill_and_the_next_studio_clears_the_rest(launch, tmp_path):
-    with (
-        launch() as killed,
-        httpx.Client(base_url=killed.address, trust_env=False, timeout=60) as client,
-    ):
-        number = upload(client, "a.mp4", clip(tmp_path / "a.mp4").read_bytes())
-        job = {"job": "retime", "inputs": [f"{number}-0"], "values": {"fps": "1x"}}
-        client.post("jobs", json=job)
+    with start_retime(launch, tmp_path, fps="1x") as (killed, client, number):
         wait_until(lambda: all(task["status"] == "done" for task in client.get("tasks").json()))
         result = client.get(f"clips/{number + 1}-0/download").content
         killed.process.kill()
